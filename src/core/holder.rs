@@ -1,0 +1,238 @@
+//! A granted claim.
+
+use std::borrow::Cow;
+use std::fmt::{self, Display};
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::time::{Stamp, lenient};
+use super::{Decision, Loss, Name, Now, Secs, decide, format_duration};
+
+/// Names one live participant: its presence, its doorbell and its claim id.
+pub(crate) type Token = Uuid;
+
+/// How long a holder counts as alive after a heartbeat, in a store that cannot see processes.
+pub(crate) const HEARTBEAT_TTL: Duration = Duration::from_secs(10);
+
+/// How many others a claim will hold a lease with.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    /// Alone.
+    #[default]
+    Exclusive,
+    /// With any number of holders that are not exclusive.
+    Shared,
+    /// As one of at most this many. Where holders differ, the smallest number counts.
+    Slots(NonZeroU32),
+}
+
+impl Mode {
+    /// The most holders that there may be while one of them has this mode.
+    pub(super) fn capacity(self) -> usize {
+        match self {
+            Self::Exclusive => 1,
+            Self::Shared => usize::MAX,
+            Self::Slots(slots) => slots.get() as usize,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Holder {
+    pub tie: Tie,
+    /// Larger than that of every earlier grant.
+    pub fence: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub mode: Mode,
+    pub since: Timestamp,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub waited: Secs,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ttl: Option<Secs>,
+    /// Where the TTL counts from.
+    #[serde(default, deserialize_with = "lenient")]
+    pub renewed: Option<Stamp>,
+    /// Present only in a store that cannot see processes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub heartbeat: Option<Stamp>,
+    /// Still waiting for the other leases of its request, so no work has begun under it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub provisional: bool,
+    /// The other leases held under the same id. They are renewed together.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub also: Vec<Name>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
+    /// The program's name and never its arguments, which may hold secrets.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub program: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
+}
+
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// What keeps a claim alive.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Tie {
+    /// Nothing but its TTL.
+    Detached { id: String },
+    /// A process that cannot be stopped, only fenced.
+    Guard { id: Token, pid: u32 },
+    /// A process and the job that it supervises, which must be gone before the lease moves on.
+    Job(Job),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Job {
+    pub id: Token,
+    /// The supervisor.
+    pub pid: u32,
+    pub grace: Secs,
+    /// Missing where the supervisor cannot see the process table.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub place: Option<Place>,
+    /// Children that the supervisor had before the job, and that are no part of it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub spared: Vec<Process>,
+    /// The commands running now.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub commands: Vec<Process>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stop: Option<Stop>,
+}
+
+/// Where a job's pids mean something, and when its supervisor started.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Place {
+    pub boot: Uuid,
+    pub namespace: u64,
+    pub start: u64,
+}
+
+/// A pid with its start time, which tells the process from a later one that reuses the pid.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Process {
+    pub pid: u32,
+    pub start: u64,
+}
+
+/// An order to stop a job. It cannot be taken back.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Stop {
+    pub reason: Loss,
+    pub since: Stamp,
+    /// TERM has been sent, so nobody sends it again.
+    pub warned: bool,
+}
+
+impl Tie {
+    pub fn id(&self) -> Cow<'_, str> {
+        match self {
+            Self::Detached { id } => id.into(),
+            Self::Guard { id, .. } | Self::Job(Job { id, .. }) => {
+                id.hyphenated().encode_lower(&mut Uuid::encode_buffer()).to_owned().into()
+            }
+        }
+    }
+
+    /// The token and pid of an attached claim.
+    fn attachment(&self) -> Option<(Token, u32)> {
+        match self {
+            Self::Detached { .. } => None,
+            Self::Guard { id, pid } | Self::Job(Job { id, pid, .. }) => Some((*id, *pid)),
+        }
+    }
+}
+
+impl Holder {
+    pub fn token(&self) -> Option<Token> {
+        self.tie.attachment().map(|(token, _)| token)
+    }
+
+    pub fn pid(&self) -> Option<u32> {
+        self.tie.attachment().map(|(_, pid)| pid)
+    }
+
+    pub fn job(&self) -> Option<&Job> {
+        if let Tie::Job(job) = &self.tie { Some(job) } else { None }
+    }
+
+    pub fn job_mut(&mut self) -> Option<&mut Job> {
+        if let Tie::Job(job) = &mut self.tie { Some(job) } else { None }
+    }
+
+    pub fn stop(&self) -> Option<Stop> {
+        self.job()?.stop
+    }
+
+    /// What the caller with the id `me` may do about this holder.
+    pub(super) fn decide(&self, me: &str, now: &Now) -> Decision {
+        decide(
+            me,
+            Some(&self.tie.id()),
+            now.reading(self.renewed),
+            now.steady.micros,
+            self.ttl.map(Secs::get),
+        )
+    }
+
+    pub fn is_expired(&self, now: &Now) -> bool {
+        verdict_on(self.renewed, self.ttl.map(Secs::get), now) == Decision::Expired
+    }
+
+    /// Past its TTL and not a job, so a contender may take its place at once.
+    pub(super) fn is_displaceable(&self, now: &Now) -> bool {
+        self.job().is_none() && self.is_expired(now)
+    }
+
+    /// The time until the TTL runs out, if there is one and it has not.
+    pub fn ttl_left(&self, now: &Now) -> Option<Duration> {
+        now.left(self.renewed?, self.ttl?.get())
+    }
+
+    /// The time until this holder's standing changes with nobody acting.
+    pub fn next_deadline(&self, now: &Now) -> Option<Duration> {
+        let heartbeat = self.heartbeat.and_then(|beat| now.left(beat, HEARTBEAT_TTL));
+        self.ttl_left(now).into_iter().chain(heartbeat).min()
+    }
+
+    /// Who this is and for how long it has held the lease, for messages.
+    pub fn describe(&self, now: &Now) -> impl Display {
+        Description(self, now.wall.duration_since(self.since).try_into().unwrap_or_default())
+    }
+}
+
+/// What the decision table tells anyone but its owner about a stamp.
+pub(super) fn verdict_on(stamp: Option<Stamp>, ttl: Option<Duration>, now: &Now) -> Decision {
+    decide("contender", Some("holder"), now.reading(stamp), now.steady.micros, ttl)
+}
+
+struct Description<'a>(&'a Holder, Duration);
+
+impl Display for Description<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self(holder, age) = self;
+        match holder.pid() {
+            Some(pid) => {
+                write!(f, "{} (pid {pid}", holder.program.as_deref().unwrap_or("a process"))?
+            }
+            None => write!(f, "id {} (detached", holder.tie.id())?,
+        }
+        if let (Some(host), Some(_)) = (&holder.host, holder.heartbeat) {
+            write!(f, " on {host}")?;
+        }
+        if let Some(label) = &holder.label {
+            write!(f, ", \"{label}\"")?;
+        }
+        write!(f, ") for {}", format_duration(*age))
+    }
+}

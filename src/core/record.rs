@@ -1,0 +1,175 @@
+//! The record of one lease, and its JSON form.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::holder::is_default;
+use super::time::Stamp;
+use super::{Holder, Link, Mode, Name, Progress, RunEntry, Success, Token, without_bom};
+
+/// The version of everything that a store holds.
+pub(crate) const FORMAT_VERSION: u64 = 1;
+
+pub(crate) const MAX_RECORD_BYTES: usize = 16 << 20;
+
+/// Fences stay below this, so that a JSON reader that uses doubles gets them exactly.
+const FENCE_LIMIT: u64 = 1 << 53;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Record {
+    pub version: u64,
+    pub name: Name,
+    /// The last fence granted.
+    pub fence: u64,
+    /// In the order granted. Their number never exceeds the capacity of any of their modes.
+    pub holders: Vec<Holder>,
+    /// An earlier record was lost while someone was at work, so `holders` may be incomplete.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unlisted: bool,
+    /// Callers turned away since the last grant.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub busy_skips: u64,
+    /// How many runs have finished.
+    #[serde(default)]
+    pub runs: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_run: Option<RunEntry>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_success: Option<Success>,
+    /// When an `unless` test last found nothing to do.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_fresh: Option<Timestamp>,
+    /// When the value last saved under this lease was obtained. The value itself is never here.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub value_obtained: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sweep: Option<Progress>,
+    /// In the order that they will be served.
+    pub waiters: Vec<Waiter>,
+}
+
+/// A request in the queue. Every change rewrites all of these, so they hold little.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Waiter {
+    pub id: Token,
+    pub pid: u32,
+    /// Unix microseconds.
+    pub since: i64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub mode: Mode,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rank: Rank,
+    /// The id that it will hold under, if it asks for a detached claim.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub alias: Option<String>,
+    /// The claims that cannot end until this wait does.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub under: Vec<Link>,
+    /// When it was called to claim. It clears this whenever it looks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub turn: Option<Stamp>,
+    /// It has been asked to look again soon, and has not yet.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub alerted: bool,
+}
+
+/// A higher rank is served first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Rank {
+    Priority(i32),
+    /// A thief that a later thief overtook. It is never served, and leaves when it next looks.
+    Outbid,
+    Thief,
+}
+
+impl Default for Rank {
+    fn default() -> Self {
+        Self::Priority(0)
+    }
+}
+
+/// Why some bytes are not a record.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Unreadable {
+    /// They must be left alone.
+    Newer(u64),
+    Damaged(String),
+}
+
+impl Unreadable {
+    /// Reads versioned JSON, telling a newer format from damage whatever its shape.
+    pub fn check<'a, T: Deserialize<'a>>(
+        bytes: &'a [u8],
+        version: impl Fn(&T) -> u64,
+    ) -> Result<T, Self> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u64,
+        }
+        let text = str::from_utf8(without_bom(bytes))
+            .map_err(|_| Self::Damaged("it is not text".into()))?;
+        let fault = match serde_json::from_str(text) {
+            Ok(whole) if version(&whole) == FORMAT_VERSION => return Ok(whole),
+            Ok(_) => "its version is unknown".into(),
+            Err(error) => {
+                format!("it cannot be read at line {}, column {}", error.line(), error.column())
+            }
+        };
+        match serde_json::from_str(text) {
+            Ok(Versioned { version }) if version > FORMAT_VERSION => Err(Self::Newer(version)),
+            _ => Err(Self::Damaged(fault)),
+        }
+    }
+}
+
+impl Record {
+    pub fn new(name: Name) -> Self {
+        Self {
+            version: FORMAT_VERSION,
+            name,
+            fence: 0,
+            holders: Vec::new(),
+            unlisted: false,
+            busy_skips: 0,
+            runs: 0,
+            last_run: None,
+            last_success: None,
+            last_fresh: None,
+            value_obtained: None,
+            sweep: None,
+            waiters: Vec::new(),
+        }
+    }
+
+    pub fn parse(bytes: &[u8]) -> Result<Self, Unreadable> {
+        if bytes.len() > MAX_RECORD_BYTES {
+            return Err(Unreadable::Damaged(format!(
+                "it is over the limit of {} MiB",
+                MAX_RECORD_BYTES >> 20
+            )));
+        }
+        let record = Unreadable::check(bytes.trim_ascii_end(), |record: &Self| record.version)?;
+        if record.fence >= FENCE_LIMIT - 1 {
+            return Err(Unreadable::Damaged("its fence is out of range".into()));
+        }
+        Ok(record)
+    }
+
+    /// Replaces the contents of `bytes` with this record.
+    pub fn write(&self, bytes: &mut Vec<u8>) {
+        bytes.clear();
+        // Writing to a vector cannot fail, and neither can any field's serializer.
+        _ = serde_json::to_writer(&mut *bytes, self);
+        bytes.push(b'\n');
+    }
+
+    /// Takes the next fence. Following the clock keeps fences rising when a record is lost, and
+    /// following the last fence keeps them rising when the clock steps back.
+    pub(super) fn next_fence(&mut self, wall: Timestamp) -> u64 {
+        let clock =
+            u64::try_from(wall.as_microsecond()).ok().filter(|micros| *micros < FENCE_LIMIT / 2);
+        self.fence = (self.fence + 1).max(clock.unwrap_or(0));
+        self.fence
+    }
+}

@@ -1,0 +1,209 @@
+//! What is remembered of a claim once it ends.
+
+use std::fmt::{self, Display};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::holder::is_default;
+use super::{Holder, Mode, Secs};
+
+/// How a run ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    /// The job exited 0, or the holder released the lease.
+    Succeeded,
+    /// The job exited non-zero, or the closure returned an error.
+    Failed,
+    /// A signal ended the job, or told it to stop.
+    Killed,
+    /// The holder outlasted its TTL.
+    Expired,
+    /// The lease was stolen or released by force.
+    Stolen,
+    /// The holder vanished or panicked.
+    Crashed,
+    /// A sweep used up its budget.
+    Paused,
+}
+
+impl Outcome {
+    /// The word used in JSON and in `TENURE_PREVIOUS`.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Succeeded => "succeeded",
+            Self::Failed => "failed",
+            Self::Killed => "killed",
+            Self::Expired => "expired",
+            Self::Stolen => "stolen",
+            Self::Crashed => "crashed",
+            Self::Paused => "paused",
+        }
+    }
+}
+
+impl Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+/// Why a lease is no longer its holder's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Loss {
+    /// Its TTL ran out.
+    Expired,
+    /// Someone stole it, or released it by force.
+    Stolen,
+    /// The store has no such claim: it was released already, never granted, or its record is gone.
+    Gone,
+}
+
+impl Loss {
+    pub(crate) fn cause(self) -> &'static str {
+        match self {
+            Self::Expired => "its TTL ran out",
+            Self::Stolen => "it was stolen or released by force",
+            Self::Gone => "the store has no such claim",
+        }
+    }
+}
+
+impl From<Loss> for Outcome {
+    fn from(loss: Loss) -> Self {
+        match loss {
+            Loss::Expired => Self::Expired,
+            Loss::Stolen => Self::Stolen,
+            Loss::Gone => Self::Crashed,
+        }
+    }
+}
+
+/// How a holder ends its claim.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Ending {
+    /// It did no work, so nothing is recorded.
+    Unused,
+    /// It looked at the real thing and found nothing to do.
+    Fresh,
+    Ran {
+        outcome: Outcome,
+        exit_code: Option<u8>,
+    },
+    /// It finished work that counts from `began`, which for a sweep may be an earlier run's start.
+    Completed {
+        began: Timestamp,
+        exit_code: Option<u8>,
+    },
+}
+
+impl From<Outcome> for Ending {
+    fn from(outcome: Outcome) -> Self {
+        Self::Ran { outcome, exit_code: None }
+    }
+}
+
+/// A finished run, as the record and the history keep it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct RunEntry {
+    pub outcome: Outcome,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<u8>,
+    pub started: Timestamp,
+    pub finished: Timestamp,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub waited: Secs,
+    pub fence: u64,
+    pub id: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pid: Option<u32>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub mode: Mode,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub program: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
+}
+
+impl RunEntry {
+    pub(super) fn of(
+        holder: Holder,
+        outcome: Outcome,
+        exit_code: Option<u8>,
+        finished: Timestamp,
+    ) -> Self {
+        let (id, pid) = (holder.tie.id().into_owned(), holder.pid());
+        let Holder { since: started, waited, fence, mode, host, program, label, .. } = holder;
+        Self {
+            outcome,
+            exit_code,
+            started,
+            finished,
+            waited,
+            fence,
+            id,
+            pid,
+            mode,
+            host,
+            program,
+            label,
+        }
+    }
+}
+
+/// The last successful run.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Success {
+    pub started: Timestamp,
+    /// Orders successes even when the clock has stepped between them.
+    pub fence: u64,
+    /// The boot of the machine that it ran on.
+    pub boot: Uuid,
+}
+
+/// How far a sweep's cycle has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Progress {
+    /// Whether it is going on, and if not, why.
+    pub state: SweepState,
+    /// The distinct items in the list.
+    pub total: u64,
+    /// The items finished, failed ones included.
+    pub done: u64,
+    /// The items that failed.
+    pub failed: u64,
+}
+
+/// The state of a sweep's cycle. All but `Completed` are resumed by the next call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SweepState {
+    /// A holder is at work on it.
+    Running,
+    /// It used up its budget.
+    Paused,
+    /// Its holder crashed, was stopped or lost the lease.
+    Interrupted,
+    /// A whole chunk failed.
+    Failed,
+    /// Every item is done.
+    Completed,
+}
+
+impl Display for SweepState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Running => "running",
+            Self::Paused => "paused",
+            Self::Interrupted => "interrupted",
+            Self::Failed => "failed",
+            Self::Completed => "completed",
+        })
+    }
+}

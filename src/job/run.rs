@@ -1,0 +1,115 @@
+//! A job that is one command.
+
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+
+use super::command::{Command, null_device};
+use super::supervisor::{Halt, Style, Supervisor, stopped};
+use super::{Exit, Job};
+use crate::core::{Ending, Loss, Outcome, Process};
+use crate::error::{Error, ErrorKind, Result};
+use crate::lease::Guard;
+use crate::once::{Entry, Task};
+
+impl Job {
+    /// Runs the command under a [`Request`](crate::Request), or under a [`Task`] if that is due.
+    /// Returns `None` if there was nothing to do.
+    ///
+    /// If the command exits by itself, what it left in the background is left alone and holds
+    /// nothing. If it dies by a signal or is stopped, the lease is held until its whole tree is gone.
+    /// A failure to record the result is a [`Warning`](crate::NoticeKind::Warning), not an error.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Request::acquire`](crate::Request::acquire), [`CannotRun`](ErrorKind::CannotRun),
+    /// and [`Lost`](ErrorKind::Lost) once the job has been stopped at its TTL or for a thief.
+    pub fn run(&self, task: impl Into<Task>) -> Result<Option<Exit>> {
+        let mut task = task.into();
+        let spared = self.enlist(&mut task.gate.request);
+        let test = self
+            .unless
+            .as_ref()
+            .map(|test| |guard: &Guard| self.test(test.as_bytes(), guard, &spared));
+        let guard = match task.enter(None, test)? {
+            Entry::Done(exit) => return Ok(exit),
+            Entry::Turn(guard) => guard,
+        };
+        let mut supervisor = Supervisor::new(self, &guard, &spared, Style::Direct)
+            .inspect_err(|_| guard.withdraw())?;
+        let ran = supervisor.run(&self.command());
+        let exit = supervisor.conclude(ran, |_| task.succeed(&guard, Some(0)))?;
+        // To those who share the work, 0 means that it is complete.
+        let unfinished =
+            supervisor.told.filter(|_| task.gate.shares_failure && exit == Exit::Code(0));
+        Ok(Some(unfinished.map_or(exit, Exit::by)))
+    }
+
+    /// Returns the result of the whole call if the test settles it.
+    fn test(&self, test: &[u8], guard: &Guard, spared: &[Process]) -> Result<Option<Option<Exit>>> {
+        let (null, mut supervisor) =
+            (null_device()?, Supervisor::new(self, guard, spared, Style::Direct)?);
+        let streams = [Some(null.as_fd()), Some(null.as_fd()), self.command().streams[2]];
+        let ran = supervisor.run(&Command {
+            words: vec![b"/bin/sh", b"-c", test],
+            streams,
+            item: None,
+            timeout: None,
+        });
+        if matches!(ran, Ok(Exit::Code(1..))) && supervisor.may_go_on().is_ok() {
+            guard.lease().explain(format_args!("the test says that there is work to do"));
+            return Ok(None);
+        }
+        let exit = supervisor.conclude(ran, |guard| {
+            guard.lease().explain(format_args!("the test says that there is nothing to do"));
+            guard.end(Ending::Fresh, &[])
+        })?;
+        Ok(Some(supervisor.told.map(Exit::by).or(Some(exit).filter(|exit| *exit != Exit::Code(0)))))
+    }
+}
+
+impl Supervisor<'_> {
+    /// Ends the claim as the command's fate requires, through `succeed` if it succeeded.
+    pub(super) fn conclude(
+        &self,
+        ran: Result<Exit, Halt>,
+        succeed: impl FnOnce(&Guard) -> Result<()>,
+    ) -> Result<Exit> {
+        let exit = match ran {
+            Ok(exit) => exit,
+            Err(Halt::Told(signal)) => Exit::by(signal),
+            Err(Halt::Failed(error)) => {
+                _ = self.guard.end(ending_after(&error), &[]);
+                return Err(error);
+            }
+        };
+        let recorded = match (self.lost, exit.ending(self.told.is_some())) {
+            (Some(loss), _) => self
+                .guard
+                .end(Ending::Ran { outcome: loss.into(), exit_code: Some(exit.code()) }, &[]),
+            (None, Ending::Ran { outcome: Outcome::Succeeded, .. }) => succeed(self.guard),
+            (None, ending) => self.guard.end(ending, &[]),
+        };
+        match (self.lost, recorded.map_err(|error| (error.kind(), error))) {
+            // With no word to this process, a contender stopped the job while it was frozen.
+            (Some(loss), _)
+            | (None, Err((ErrorKind::Lost(loss @ (Loss::Expired | Loss::Stolen)), _))) => {
+                return Err(stopped(self.guard, loss));
+            }
+            (None, Err((_, error))) => self
+                .guard
+                .lease()
+                .warn(format_args!("the job {exit}, but recording that failed: {error}")),
+            (None, Ok(())) => {}
+        }
+        Ok(exit)
+    }
+}
+
+/// How to record a run that `error` cut short.
+pub(super) fn ending_after(error: &Error) -> Ending {
+    match error.kind() {
+        ErrorKind::CannotRun { exit_code } => Exit::Code(exit_code).ending(false),
+        ErrorKind::Lost(loss) => Outcome::from(loss).into(),
+        _ => Outcome::Failed.into(),
+    }
+}

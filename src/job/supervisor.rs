@@ -1,0 +1,358 @@
+//! The one loop that watches a job's commands, its signals and its claim.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use rustix::process::Signal;
+
+use super::command::{Command, Environment};
+use super::drain::Tree;
+use super::{Exit, Job};
+use crate::core::{Loss, Process};
+use crate::error::{Error, ErrorKind, Result};
+use crate::lease::{Guard, Pinned};
+use crate::store::Doorbell;
+use crate::sys::{self, Caught, Launch, Reaper, Signals, SpawnError, Waited};
+
+/// How a job takes a signal that asks it to end.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Style {
+    /// As it would with no supervisor, except that TERM is backed by KILL.
+    Direct,
+    /// It is left to finish for the grace period first.
+    Sheltered,
+    /// Its commands are separate trees, and any such signal ends them all.
+    Items,
+}
+
+/// Why a job starts nothing more.
+pub(super) enum Halt {
+    Told(Signal),
+    Failed(Error),
+}
+
+impl From<Error> for Halt {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+/// A command whose processes are gone, apart from any that it meant to leave behind.
+pub(super) struct Finished {
+    pub id: usize,
+    pub exit: Exit,
+    pub timed_out: bool,
+}
+
+struct Running {
+    id: usize,
+    pid: u32,
+    process: Option<Process>,
+    /// Only an item has a tree of its own.
+    tree: Option<Tree>,
+    deadline: Option<Instant>,
+    timed_out: bool,
+    exit: Option<Exit>,
+}
+
+pub(super) struct Supervisor<'a> {
+    pub guard: &'a Guard,
+    style: Style,
+    grace: Duration,
+    environment: Environment,
+    lent: Vec<OwnedFd>,
+    doorbells: Vec<Doorbell>,
+    tree: Tree,
+    since: Option<u64>,
+    /// Children that are not the job's are left for their owner to reap.
+    reaps_all: bool,
+    running: Vec<Running>,
+    next_look: Option<Instant>,
+    /// When to stop a job that has been left time to end by itself.
+    stop_at: Option<Instant>,
+    /// Ctrl-Z has been pressed, and this process has not yet followed the job in stopping.
+    suspending: bool,
+    /// The first signal that asked the job to end.
+    pub told: Option<Signal>,
+    /// Why the lease is no longer the job's.
+    pub lost: Option<Loss>,
+    signals: Signals,
+    reaper: Reaper,
+    _pinned: Pinned,
+}
+
+impl<'a> Supervisor<'a> {
+    pub fn new(job: &Job, guard: &'a Guard, spared: &[Process], style: Style) -> Result<Self> {
+        let signals = Signals::catch().map_err(|cause| Error::os("catch signals", cause))?;
+        let signals = signals.ok_or_else(|| {
+            Error::invalid("this process is supervising a job already; run one at a time")
+        })?;
+        let pinned = Pinned::to_thread(guard);
+        let environment = Environment::new(guard, pinned.for_job(), style == Style::Items);
+        let mut held = guard.held();
+        let since = held.main.holder.job().and_then(|job| job.place).map(|place| place.start);
+        Ok(Self {
+            guard,
+            style,
+            grace: job.grace,
+            environment,
+            lent: held.lend()?,
+            doorbells: held.doorbells(),
+            tree: Tree::new(held.main.link().to_string(), Some(spared.to_vec()), since),
+            since,
+            reaps_all: spared.is_empty(),
+            running: Vec::new(),
+            next_look: None,
+            stop_at: None,
+            suspending: false,
+            told: None,
+            lost: None,
+            signals,
+            reaper: Reaper::start(),
+            _pinned: pinned,
+        })
+    }
+
+    pub fn in_flight(&self) -> usize {
+        self.running.len()
+    }
+
+    /// Fails once the job has been told to stop, or has lost its lease.
+    pub fn may_go_on(&self) -> Result<(), Halt> {
+        match (self.lost, self.told) {
+            (Some(loss), _) => Err(stopped(self.guard, loss).into()),
+            (None, Some(signal)) => Err(Halt::Told(signal)),
+            (None, None) => Ok(()),
+        }
+    }
+
+    pub fn spawn(&mut self, id: usize, command: &Command<'_>) -> Result<(), Halt> {
+        let mark =
+            (self.style == Style::Items).then(|| format!("item-{}-{id}", self.guard.fence()));
+        let (arguments, environment) =
+            (command.arguments()?, self.environment.for_command(command, mark.as_deref()));
+        let pid = loop {
+            self.listen();
+            self.suspend_if_idle();
+            self.may_go_on()?;
+            let lent: Vec<_> = self.lent.iter().map(AsFd::as_fd).collect();
+            let vetoes: Vec<_> =
+                self.doorbells.iter().map(AsFd::as_fd).chain([self.signals.fd()]).collect();
+            let launch = Launch {
+                arguments: &arguments,
+                environment: &environment,
+                streams: command.streams,
+                lent: &lent,
+                vetoes: &vetoes,
+            };
+            match launch.spawn(&self.signals) {
+                Ok(pid) => break pid,
+                Err(SpawnError::Vetoed) => {}
+                Err(SpawnError::Exec(cause)) => return Err(command.cannot_run(&cause).into()),
+                Err(SpawnError::System(cause)) => {
+                    return Err(Error::os("start a process", cause).into());
+                }
+            }
+        };
+        let mut tree = mark.map(|mark| Tree::new(mark, None, self.since));
+        tree.iter_mut().chain([&mut self.tree]).for_each(|tree| tree.children.push(pid));
+        let process = self.since.and_then(|_| sys::entry(pid)).map(|entry| entry.process);
+        let deadline = command.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        self.running.push(Running {
+            id,
+            pid,
+            process,
+            tree,
+            deadline,
+            timed_out: false,
+            exit: None,
+        });
+        self.look();
+        Ok(())
+    }
+
+    /// Runs one command to its end.
+    pub fn run(&mut self, command: &Command<'_>) -> Result<Exit, Halt> {
+        self.spawn(0, command)?;
+        loop {
+            if let Some(finished) = self.next(None) {
+                return Ok(finished.exit);
+            }
+        }
+    }
+
+    /// Sleeps until a command has finished or `until`. With none running, it also returns once the
+    /// job has been halted.
+    pub fn next(&mut self, until: Option<Instant>) -> Option<Finished> {
+        loop {
+            self.listen();
+            // Signals are taken after each death too, so that an item which Ctrl-C killed has not failed.
+            while self.reap() {
+                self.listen();
+            }
+            let now = Instant::now();
+            if self.stop_at.take_if(|due| *due <= now).is_some() {
+                self.stop();
+            }
+            let draining = self.tree.drain(&self.reaper);
+            let mut wake =
+                [draining, self.next_look, self.stop_at, until].into_iter().flatten().min();
+            for (index, command) in self.running.iter_mut().enumerate() {
+                command.timed_out |=
+                    command.exit.is_none() && command.deadline.take_if(|due| *due <= now).is_some();
+                let own_drain = command.tree.as_mut().and_then(|tree| {
+                    if command.timed_out || matches!(command.exit, Some(Exit::Signal(_))) {
+                        tree.stop(&self.reaper, self.grace, self.tree.is_stopping());
+                    }
+                    tree.drain(&self.reaper)
+                });
+                if let (Some(exit), None, None) = (command.exit, own_drain, draining) {
+                    let Running { id, timed_out, .. } = self.running.remove(index);
+                    return Some(Finished { id, exit, timed_out });
+                }
+                wake = [wake, own_drain, command.deadline.filter(|_| command.exit.is_none())]
+                    .into_iter()
+                    .flatten()
+                    .min();
+            }
+            let is_over = self.running.is_empty()
+                && draining.is_none()
+                && (self.told.is_some() || self.lost.is_some());
+            if is_over || until.is_some_and(|until| until <= now) {
+                return None;
+            }
+            self.suspend_if_idle();
+            if sys::wait(self.doorbells.iter().map(AsFd::as_fd).chain([self.signals.fd()]), wake)
+                .is_err()
+            {
+                // The job must not be left unwatched, so this goes on by the clock.
+                std::thread::sleep(Duration::from_millis(10));
+            }
+        }
+    }
+
+    /// Stops the whole job.
+    pub fn stop(&mut self) {
+        self.tree.stop(&self.reaper, self.grace, false);
+    }
+
+    fn listen(&mut self) {
+        for caught in self.signals.take() {
+            self.take(caught);
+        }
+        let rung = self.guard.held().claims().fold(false, |rung, claim| claim.listen() | rung);
+        if rung || self.next_look.is_some_and(|due| due <= Instant::now()) {
+            self.look();
+        }
+    }
+
+    fn take(&mut self, Caught { signal, from_terminal }: Caught) {
+        let ends = [Signal::TERM, Signal::INT, Signal::HUP, Signal::QUIT].contains(&signal);
+        // The terminal sends these to the whole group. A hangup it sends to the session's leader alone.
+        let delivered =
+            from_terminal && [Signal::INT, Signal::QUIT, Signal::TSTP].contains(&signal);
+        if ends {
+            self.guard.lease().explain(format_args!("got signal {}", signal.as_raw()));
+            self.told.get_or_insert(signal);
+            if self.style != Style::Direct {
+                self.stop_at.get_or_insert(Instant::now() + self.grace);
+            }
+        }
+        self.suspending |= signal == Signal::TSTP;
+        if signal == Signal::CHILD || delivered || (ends && self.style == Style::Sheltered) {
+        } else if signal == Signal::TERM && !self.tree.is_stopping() {
+            self.stop();
+        } else {
+            self.tree.signal(&self.reaper, &[signal]);
+        }
+    }
+
+    /// Returns whether a command has ended.
+    fn reap(&mut self) -> bool {
+        let mut ended = false;
+        let own = self
+            .running
+            .iter()
+            .filter(|command| command.exit.is_none())
+            .map(|command| Some(command.pid));
+        let targets: Vec<_> = if self.reaps_all { vec![None] } else { own.collect() };
+        for target in targets {
+            while let Some((pid, waited)) = self.reaper.reap(target) {
+                let Some(command) = self
+                    .running
+                    .iter_mut()
+                    .find(|command| command.pid == pid && command.exit.is_none())
+                else {
+                    continue;
+                };
+                let exit = match waited {
+                    Waited::Exited(code) => Exit::Code(code),
+                    Waited::Killed(signal) => Exit::Signal(signal),
+                    // A job that handles Ctrl-Z by itself, or ignores it, decides for us both.
+                    Waited::Stopped if self.suspending => {
+                        self.suspend();
+                        continue;
+                    }
+                    Waited::Stopped => continue,
+                };
+                (command.exit, ended) = (Some(exit), true);
+                command
+                    .tree
+                    .iter_mut()
+                    .chain([&mut self.tree])
+                    .for_each(|tree| tree.children.retain(|child| *child != pid));
+                if self.style != Style::Items && matches!(exit, Exit::Signal(_)) {
+                    self.stop();
+                }
+            }
+        }
+        ended
+    }
+
+    fn suspend_if_idle(&mut self) {
+        if self.suspending && self.running.is_empty() {
+            self.suspend();
+        }
+    }
+
+    fn suspend(&mut self) {
+        self.suspending = false;
+        sys::suspend();
+        self.tree.signal(&self.reaper, &[Signal::CONT]);
+        self.next_look = Some(Instant::now());
+    }
+
+    /// Tells the record what is running, and learns when the TTL is up and whether to stop.
+    fn look(&mut self) {
+        self.next_look = None;
+        if self.lost.is_some() {
+            return;
+        }
+        let commands: Vec<_> = self.running.iter().filter_map(|command| command.process).collect();
+        for claim in self.guard.held().claims() {
+            match claim.supervise(&commands) {
+                Ok(left) => {
+                    self.next_look = left
+                        .map(|left| Instant::now() + left)
+                        .into_iter()
+                        .chain(self.next_look)
+                        .min()
+                }
+                Err((loss, warned)) => {
+                    claim.lease.explain(format_args!("stopping the job: {}", loss.cause()));
+                    self.lost.get_or_insert(loss);
+                    self.tree.stop(&self.reaper, self.grace, warned);
+                }
+            }
+        }
+    }
+}
+
+/// The error for a job that lost its lease.
+pub(super) fn stopped(guard: &Guard, loss: Loss) -> Error {
+    let name = guard.lease().key();
+    Error::new(
+        ErrorKind::Lost(loss),
+        format_args!("the job was stopped because it lost {name}: {}", loss.cause()),
+    )
+}

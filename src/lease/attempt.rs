@@ -1,0 +1,330 @@
+//! The wait for one lease, as a state machine that never sleeps itself.
+
+use std::time::{Duration, Instant};
+
+use super::Lease;
+use super::claim::Claim;
+use super::handle::Seat;
+use crate::core::{
+    Ask, Loss, MAX_PARTICIPANTS, Name, Now, Obstacle, Ring, StopStep, Verdict, Vigil, find_cycle,
+    format_duration,
+};
+use crate::error::{Error, ErrorKind, Result};
+use crate::notice::NoticeKind;
+use crate::store::{Doorbell, Patience, Plan, Pursuit, Wire};
+
+/// How long a waiter may put off a look that is not for its own turn, or go without one while it
+/// cannot watch someone.
+pub(super) const SOON: Duration = Duration::from_millis(100);
+
+/// The longest sleep. It covers faults that nobody is left awake to report, such as a holder dying
+/// while both lookouts are frozen.
+const PATROL: Duration = Duration::from_secs(30);
+
+/// How long a wait lasts before it is announced.
+const ANNOUNCE: Duration = Duration::from_secs(1);
+
+/// How long our own KILL gets to work before we give up on a job.
+const OWN_KILL_TIME: Duration = Duration::from_secs(1);
+
+/// The most survivors of a job that are watched at once.
+const WATCHED_SURVIVORS: usize = 8;
+
+/// When a wait began, and how long it may last.
+#[derive(Clone, Copy)]
+pub(super) struct Timing {
+    pub started: Instant,
+    pub limit: Option<Duration>,
+    /// The wait has been announced, or need not be.
+    pub announced: bool,
+}
+
+impl Timing {
+    pub fn deadline(&self) -> Option<Instant> {
+        self.started.checked_add(self.limit?)
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.deadline().is_some_and(|deadline| Instant::now() >= deadline)
+    }
+
+    /// The next moment at which the waiter has something to say or must give up.
+    pub fn next_event(&self) -> Option<Instant> {
+        (!self.announced).then(|| self.started + ANNOUNCE).into_iter().chain(self.deadline()).min()
+    }
+
+    pub fn announce(
+        &mut self,
+        lease: &Lease,
+        what: impl std::fmt::Display,
+        Obstacle(who): &Obstacle,
+    ) {
+        if !self.announced && self.started.elapsed() >= ANNOUNCE {
+            self.announced = true;
+            lease
+                .store()
+                .tell(NoticeKind::Waiting, format_args!("waiting for {what}, which is {who}"));
+        }
+    }
+
+    /// The error for a caller that will not wait any longer for `what`.
+    pub fn refusal(&self, what: impl std::fmt::Display, Obstacle(who): &Obstacle) -> Error {
+        match self.limit {
+            Some(limit) => Error::new(
+                ErrorKind::TimedOut,
+                format_args!("gave up after {}: {what} is {who}", format_duration(limit)),
+            ),
+            None => Error::new(ErrorKind::Busy, format_args!("busy: {what} is {who}")),
+        }
+    }
+}
+
+/// What was seen of a job being stopped, to be written down at the next look.
+enum Sighting {
+    Warned(u64),
+    Gone(u64),
+}
+
+pub(super) struct Attempt {
+    lease: Lease,
+    /// Handed to the claim once there is one.
+    seat: Option<Seat>,
+    ask: Ask,
+    next_look: Instant,
+    pub wires: Vec<Wire>,
+    sightings: Vec<Sighting>,
+    first_kill: Option<Instant>,
+    /// The fence of the last run when the caller arrived.
+    last_run_on_arrival: Option<u64>,
+}
+
+impl Attempt {
+    pub fn new(lease: Lease, seat: Seat, ask: Ask, now: Instant) -> Self {
+        let (wires, sightings) = (Vec::new(), Vec::new());
+        Self {
+            lease,
+            seat: Some(seat),
+            ask,
+            next_look: now,
+            wires,
+            sightings,
+            first_kill: None,
+            last_run_on_arrival: None,
+        }
+    }
+
+    pub fn doorbell(&self) -> Option<&Doorbell> {
+        self.seat.as_ref()?.session.doorbell()
+    }
+
+    pub fn next_look(&self) -> Instant {
+        self.next_look
+    }
+
+    /// Takes in whatever woke the caller.
+    pub fn listen(&mut self) {
+        let mut news = self.doorbell().and_then(Doorbell::answer);
+        self.wires
+            .retain(|wire| wire.tripped().inspect(|ring| news = news.max(Some(*ring))).is_none());
+        match news {
+            Some(Ring::Soon) => self.look_within(SOON),
+            Some(Ring::Now | Ring::Evicted) => self.look_within(Duration::ZERO),
+            None => {}
+        }
+    }
+
+    fn look_within(&mut self, delay: Duration) {
+        self.next_look = self.next_look.min(Instant::now() + delay);
+    }
+
+    /// Asks the core. `None` means that the caller is in the queue.
+    pub fn look(&mut self, timing: &mut Timing, patience: Patience) -> Result<Option<Claim>> {
+        let Some(seat) = &mut self.seat else { return Ok(None) };
+        let is_first = self.ask.queued.is_none();
+        let is_last = !is_first && timing.is_over();
+        if !is_first {
+            self.ask.waited = timing.started.elapsed();
+        }
+        let (verdict, now) =
+            seat.session.update(&Plan { attend: true, patience, writes: &[] }, |change| {
+                if is_first {
+                    self.last_run_on_arrival = change.record.last_run.as_ref().map(|run| run.fence);
+                }
+                for sighting in &self.sightings {
+                    match *sighting {
+                        Sighting::Warned(fence) => change.note_warned(fence),
+                        Sighting::Gone(fence) => change.note_stopped(fence),
+                    }
+                }
+                let verdict = match change.claim(&self.ask) {
+                    Verdict::Wait(vigil) if is_last => {
+                        change.leave(true);
+                        Verdict::Busy(vigil.obstacle)
+                    }
+                    verdict => verdict,
+                };
+                Ok((verdict, change.now))
+            })?;
+        self.lease.report_repair(seat);
+        self.sightings.clear();
+        self.wires.clear();
+        self.ask.queued = None;
+        let name = self.lease.key();
+        match verdict {
+            Verdict::Wait(vigil) => self.keep(&vigil, now, timing, is_first).map(|()| None),
+            Verdict::Granted(grant) => {
+                let awaited =
+                    grant.previous.as_ref().map(|run| run.fence) != self.last_run_on_arrival;
+                Ok(self
+                    .seat
+                    .take()
+                    .map(|seat| Claim::new(self.lease.clone(), seat, *grant, awaited)))
+            }
+            Verdict::Busy(obstacle) => Err(timing.refusal(name, &obstacle)),
+            Verdict::Outbid => Err(Error::new(
+                ErrorKind::Lost(Loss::Stolen),
+                format_args!("{name} went to a later thief"),
+            )),
+            Verdict::OwnJob => Err(Error::new(
+                ErrorKind::Deadlock,
+                format_args!(
+                    "deadlock: this is part of the job that holds {name}, so it cannot evict it"
+                ),
+            )),
+            Verdict::Full => Err(Error::invalid(format_args!(
+                "{name} is at its limit of {MAX_PARTICIPANTS} holders and waiters; try again when some have gone"
+            ))),
+        }
+    }
+
+    /// Gets ready to sleep.
+    fn keep(&mut self, vigil: &Vigil, now: Now, timing: &mut Timing, is_first: bool) -> Result<()> {
+        self.ask.queued = Some(vigil.since);
+        if is_first {
+            self.lease.explain(format_args!("queued; it is {}", vigil.obstacle.0));
+            if vigil.entangled && self.ask.waits {
+                self.refuse_cycle()?;
+            }
+        }
+        timing.announce(&self.lease, self.lease.key(), &vigil.obstacle);
+        self.next_look = Instant::now() + PATROL;
+        // A TTL has run out only once it is strictly past.
+        self.look_within(vigil.within.map_or(PATROL, |left| left + Duration::from_micros(1)));
+        self.see_to_stops(vigil, now, timing)?;
+        let Some(seat) = &mut self.seat else { return Ok(()) };
+        let watch = seat.session.watch(&vigil.holders, &vigil.waiters);
+        self.wires.extend(watch.wires);
+        if watch.stale {
+            self.look_within(Duration::ZERO);
+        } else if watch.blind || vigil.blind {
+            self.look_within(SOON);
+        }
+        Ok(())
+    }
+
+    /// Does for jobs under orders to stop what a frozen or dead supervisor cannot.
+    fn see_to_stops(&mut self, vigil: &Vigil, now: Now, timing: &Timing) -> Result<()> {
+        for holder in &vigil.stopping {
+            let (Some((step, until_next)), Some(seat)) = (holder.stop_step(&now), &mut self.seat)
+            else {
+                continue;
+            };
+            let pursuit = (step != StopStep::Defer).then(|| seat.session.pursue(holder, step));
+            self.look_within(
+                until_next.map_or(OWN_KILL_TIME, |left| left + Duration::from_micros(1)),
+            );
+            let survivor = match pursuit {
+                None => continue,
+                Some(Pursuit::Gone) => {
+                    self.report(Sighting::Gone(holder.fence));
+                    continue;
+                }
+                Some(Pursuit::Hidden) => {
+                    self.look_within(SOON);
+                    "it cannot be reached from here".into()
+                }
+                Some(Pursuit::Running { survivors, signalled }) => {
+                    if signalled {
+                        let signal = if step == StopStep::Terminate { "TERM" } else { "KILL" };
+                        self.lease.explain(format_args!(
+                            "sent {signal} to the job of {}",
+                            holder.describe(&now)
+                        ));
+                    }
+                    if signalled && step == StopStep::Terminate {
+                        self.report(Sighting::Warned(holder.fence));
+                    }
+                    for survivor in survivors.iter().take(WATCHED_SURVIVORS) {
+                        match Wire::of_process(*survivor) {
+                            Some(wire) => self.wires.push(wire),
+                            None => self.look_within(SOON / 4),
+                        }
+                    }
+                    survivors.first().map_or_else(String::new, |survivor| {
+                        format!("pid {} survives", survivor.pid)
+                    })
+                }
+            };
+            let killed_for = matches!(step, StopStep::Kill | StopStep::GiveUp)
+                .then(|| self.first_kill.get_or_insert_with(Instant::now).elapsed());
+            if step == StopStep::GiveUp && !self.ask.waits && killed_for >= Some(OWN_KILL_TIME) {
+                self.leave(true);
+                let why = Obstacle(format!(
+                    "{}; its job could not be stopped: {survivor}",
+                    vigil.obstacle.0
+                ));
+                return Err(timing.refusal(self.lease.key(), &why));
+            }
+        }
+        Ok(())
+    }
+
+    fn report(&mut self, sighting: Sighting) {
+        self.sightings.push(sighting);
+        self.look_within(Duration::ZERO);
+    }
+
+    /// Called once in the queue, so that of two who close a cycle together at least one sees it.
+    fn refuse_cycle(&self) -> Result<()> {
+        let load = |name: &Name| {
+            self.lease.store().lease_named(name.clone()).visit(|session| session.inspect(true)).ok()
+        };
+        let cycle = self.seat.as_ref().and_then(|seat| {
+            find_cycle(self.lease.key(), seat.token, |name| Some(load(name)?.record))
+        });
+        let Some(cycle) = cycle else { return Ok(()) };
+        let path: Vec<_> = cycle.iter().map(Name::to_string).collect();
+        let message = format!(
+            "deadlock: waiting for {} would close the cycle {}, where each lease's holder waits for the next; \
+             ask for the leases together, or outside one another",
+            self.lease.key(),
+            path.join(" -> ")
+        );
+        Err(Error::new(ErrorKind::Deadlock, message))
+    }
+
+    /// Leaves the queue. If that fails, dropping the seat says the same, as a death.
+    fn leave(&mut self, skipped: bool) {
+        let Some(mut seat) = self.seat.take().filter(Seat::is_ours) else { return };
+        let mut leave = || {
+            seat.session.update(&Plan::default(), |change| {
+                change.leave(skipped);
+                Ok(())
+            })
+        };
+        if self.ask.queued.is_none() || leave().is_ok() {
+            self.lease.return_seat(seat);
+        }
+    }
+
+    /// Gives up without another word to a store that has just failed.
+    pub fn abandon(&mut self) {
+        self.seat = None;
+    }
+}
+
+impl Drop for Attempt {
+    fn drop(&mut self) {
+        self.leave(false);
+    }
+}

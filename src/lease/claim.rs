@@ -1,0 +1,224 @@
+//! One granted claim, and the fenced changes that its holder makes.
+
+use std::time::Duration;
+
+use super::Lease;
+use super::handle::Seat;
+use super::status::read_history;
+use crate::core::{
+    Change, Ending, Grant, Holder, Key, Link, Loss, Name, Now, Outcome, Process, Ring, RunEntry,
+    Token,
+};
+use crate::error::{Error, ErrorKind, Result};
+use crate::store::{Doorbell, Patience, Plan, Session, Write};
+use crate::sys;
+
+/// How soon a supervisor tries again after the store has failed it.
+const RETRY: Duration = Duration::from_secs(1);
+
+pub(crate) struct Claim {
+    pub lease: Lease,
+    /// `None` once the claim has ended.
+    seat: Option<Seat>,
+    token: Token,
+    /// The claim as it was last seen in the record.
+    pub holder: Holder,
+    pub proceeded: bool,
+    pub previous: Option<RunEntry>,
+    /// `previous` ended while this claim's request was waiting.
+    pub awaited: bool,
+    evicted: bool,
+}
+
+/// The error for a claim that is not the caller's. If the record has no trace of it, the history
+/// may say why.
+pub(super) fn lost(
+    session: &mut dyn Session,
+    name: &Name,
+    loss: Loss,
+    was_it: impl Fn(&RunEntry) -> bool,
+) -> Error {
+    let recorded = || read_history(session).ok()?.into_iter().rfind(was_it);
+    let loss = match (loss == Loss::Gone).then(recorded).flatten().map(|run| run.outcome) {
+        Some(Outcome::Stolen) => Loss::Stolen,
+        Some(Outcome::Expired | Outcome::Crashed) => Loss::Expired,
+        _ => loss,
+    };
+    Error::new(ErrorKind::Lost(loss), format_args!("{name} is no longer yours: {}", loss.cause()))
+}
+
+impl Claim {
+    pub fn new(
+        lease: Lease,
+        seat: Seat,
+        Grant { holder, proceeded, previous }: Grant,
+        awaited: bool,
+    ) -> Self {
+        let last = previous.as_ref().map_or("none", |run| run.outcome.as_str());
+        lease.explain(format_args!("granted with fence {}; the last run was {last}", holder.fence));
+        Self {
+            lease,
+            token: seat.token,
+            seat: Some(seat),
+            holder,
+            proceeded,
+            previous,
+            awaited,
+            evicted: false,
+        }
+    }
+
+    pub fn link(&self) -> Link {
+        Link { id: self.token, name: self.lease.key().clone() }
+    }
+
+    pub fn doorbell(&self) -> Option<&Doorbell> {
+        self.seat.as_ref()?.session.doorbell()
+    }
+
+    /// Empties the doorbell, and returns whether it had rung.
+    pub fn listen(&mut self) -> bool {
+        let ring = self.doorbell().and_then(Doorbell::answer);
+        self.evicted |= ring == Some(Ring::Evicted);
+        ring.is_some()
+    }
+
+    pub fn session(&mut self) -> Result<&mut dyn Session> {
+        Self::session_of(&mut self.seat, &self.lease)
+    }
+
+    fn session_of<'a>(seat: &'a mut Option<Seat>, lease: &Lease) -> Result<&'a mut dyn Session> {
+        match seat.as_mut().filter(|seat| seat.is_ours()) {
+            Some(seat) => Ok(&mut *seat.session),
+            None => Err(Error::new(
+                ErrorKind::Lost(Loss::Gone),
+                format_args!("{} is not held by this process", lease.key()),
+            )),
+        }
+    }
+
+    /// Changes the record as this claim's holder. The plan's writes go ahead if `body` succeeds.
+    pub fn act<T>(
+        &mut self,
+        plan: &Plan<'_>,
+        mut body: impl FnMut(&mut Change<'_>, Key<'_>) -> Result<T, Loss>,
+    ) -> Result<T> {
+        let session = Self::session_of(&mut self.seat, &self.lease)?;
+        let doorbell = session.doorbell().cloned();
+        let result = session.update(plan, |change| {
+            // With the record lost, only the doorbell knows whether this claim may be restored.
+            if change.record.unlisted {
+                self.evicted |= doorbell.as_ref().and_then(Doorbell::answer) == Some(Ring::Evicted);
+            }
+            let result = body(
+                change,
+                if self.evicted { Key::Evicted(&self.holder) } else { Key::Own(&self.holder) },
+            );
+            change.effects.may_write = result.is_ok();
+            Ok(result)
+        })?;
+        result.map_err(|loss| {
+            self.evicted = true;
+            lost(session, self.lease.key(), loss, |run| run.fence == self.holder.fence)
+        })
+    }
+
+    pub fn verify(&mut self) -> Result<()> {
+        self.act(&Plan::default(), |change, key| change.verify(key).map(drop))
+    }
+
+    pub fn renew(&mut self, ttl: Option<Duration>) -> Result<()> {
+        self.holder =
+            self.act(&Plan::default(), |change, key| change.renew(key, ttl.map(Into::into)))?;
+        Ok(())
+    }
+
+    /// A supervisor's look at its claim, which notes the `commands` running. Returns how soon to look
+    /// again, or else why the job must stop and whether someone has sent it TERM already.
+    pub fn supervise(&mut self, commands: &[Process]) -> Result<Option<Duration>, (Loss, bool)> {
+        let looked = self.act(&Plan::default(), |change, key| {
+            Ok((change.supervise(key, commands)?, change.now))
+        });
+        let (now, retry) = match looked.map_err(|error| (error.kind(), error)) {
+            Ok((holder, now)) => {
+                self.holder = holder;
+                (now, None)
+            }
+            Err((ErrorKind::Lost(loss), _)) => return Err((loss, false)),
+            // A store that cannot be changed can often be read, and the TTL holds either way.
+            Err((_, error)) => {
+                self.lease.explain(format_args!("{error}"));
+                let Ok(snapshot) = self.session().and_then(|session| session.inspect(false)) else {
+                    return self.go_by_memory();
+                };
+                let stored = snapshot
+                    .record
+                    .holders
+                    .into_iter()
+                    .find(|holder| holder.fence == self.holder.fence);
+                stored.into_iter().for_each(|holder| self.holder = holder);
+                (snapshot.now, Some(RETRY))
+            }
+        };
+        self.standing(&now, retry)
+    }
+
+    fn go_by_memory(&self) -> Result<Option<Duration>, (Loss, bool)> {
+        self.standing(&sys::now(), Some(RETRY))
+    }
+
+    fn standing(
+        &self,
+        now: &Now,
+        retry: Option<Duration>,
+    ) -> Result<Option<Duration>, (Loss, bool)> {
+        match self.holder.stop() {
+            Some(stop) => Err((stop.reason, stop.warned)),
+            None if self.holder.is_expired(now) => Err((Loss::Expired, false)),
+            None => Ok(self
+                .holder
+                .ttl_left(now)
+                .map(|left| left + Duration::from_micros(1))
+                .into_iter()
+                .chain(retry)
+                .min()),
+        }
+    }
+
+    /// Ends the claim in one transaction with `writes` and `edit`. If the store fails, the claim is
+    /// still there to be ended again.
+    pub fn end(
+        &mut self,
+        ending: Ending,
+        writes: &[Write<'_>],
+        edit: impl Fn(&mut Change<'_>),
+    ) -> Result<()> {
+        if !self.seat.as_ref().is_some_and(Seat::is_ours) {
+            return Ok(());
+        }
+        let patience = if ending == Ending::Unused { Patience::Bounded } else { Patience::Endless };
+        let ended = self.act(&Plan { attend: false, patience, writes }, |change, key| {
+            change.release(key, ending, sys::boot()).inspect(|()| edit(change))
+        });
+        if let Some(mut seat) = self.seat.take_if(|_| ended.is_ok() || self.evicted) {
+            self.lease.explain(format_args!("released"));
+            if self.evicted {
+                self.lease.report_repair(&mut seat)
+            } else {
+                self.lease.return_seat(seat)
+            }
+        }
+        ended
+    }
+
+    /// Lets go of the session without a word, which for an attached claim is its holder's death.
+    pub fn forsake(&mut self) {
+        self.seat = None;
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        _ = self.end(Ending::Unused, &[], |_| {});
+    }
+}

@@ -1,0 +1,236 @@
+//! Claims that are tied to an id and not to a process, and acting on a claim by its id.
+
+use std::time::Duration;
+
+use uuid::Uuid;
+
+use super::claim::lost;
+use super::request::{Kind, MAX_TEXT_BYTES, check_ttl};
+use super::{Lease, Request, chain};
+use crate::core::{Action, Change, Ending, Key, Loss, Name, Outcome, Ring, Token};
+use crate::error::{Error, ErrorKind, Result};
+use crate::store::{Plan, Write};
+use crate::sys;
+
+/// The TTL of a detached claim whose request gives none: 10 seconds.
+pub const DEFAULT_DETACHED_TTL: Duration = Duration::from_secs(10);
+
+/// How long, in all, a holder gets to restore its claim to a record that was lost.
+const RESTORE_TRIES: u32 = 50;
+const RESTORE_PAUSE: Duration = Duration::from_millis(20);
+
+/// The grant of a detached claim.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Receipt {
+    /// [`Action::Claim`], or [`Action::Proceed`] if the id held the lease already.
+    pub action: Action,
+    /// The id to renew and release it by.
+    pub id: String,
+    /// The grant's fence.
+    pub fence: u64,
+}
+
+/// A claim named by its id, made by [`Lease::detached`]. Dropping it does nothing.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Detached {
+    lease: Lease,
+    id: String,
+    fence: Option<u64>,
+}
+
+fn check_id(id: &str) -> Result<String> {
+    match id.trim() {
+        "" => Err(Error::invalid("the id is empty; pass the one that acquiring the lease gave")),
+        id if id.len() > MAX_TEXT_BYTES || id.contains(char::is_control) => {
+            Err(Error::invalid(format_args!(
+                "an id is at most {MAX_TEXT_BYTES} bytes of text without control characters"
+            )))
+        }
+        id => Ok(id.to_owned()),
+    }
+}
+
+impl Request {
+    /// Takes the lease for a holder that is no single process, under `id` or a new one. Only its
+    /// TTL frees it after a crash, and that is [`DEFAULT_DETACHED_TTL`] unless the request has one.
+    /// If `id` holds the lease already, its TTL restarts.
+    ///
+    /// ```
+    /// # let folder = tempfile::tempdir()?;
+    /// # let lease = tenure::Store::open(folder.path())?.lease("deploy")?;
+    /// let receipt = lease.request().no_wait().acquire_detached(None)?;
+    /// // Later, perhaps in another process:
+    /// let claim = lease.detached(&receipt.id)?;
+    /// claim.renew()?;
+    /// claim.release()?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn acquire_detached(mut self, id: Option<&str>) -> Result<Receipt> {
+        if self.flock.is_some() || !self.check()?.is_empty() {
+            return Err(Error::invalid(
+                "a detached claim is on one lease, with no other lease and no flock beside it",
+            ));
+        }
+        let id = id.map_or_else(|| Ok(Uuid::new_v4().to_string()), check_id)?;
+        self.holder = Kind::Detached(id.clone());
+        self.ttl = self.ttl.or(Some(DEFAULT_DETACHED_TTL));
+        let guard = self.acquire()?;
+        let claim = &mut guard.held().main;
+        claim.forsake();
+        Ok(Receipt {
+            action: if claim.proceeded { Action::Proceed } else { Action::Claim },
+            id,
+            fence: guard.fence(),
+        })
+    }
+}
+
+impl Lease {
+    /// The claim that has this id: a detached one, or to renew it, that of a job or a guard.
+    pub fn detached(&self, id: &str) -> Result<Detached> {
+        Ok(Detached { lease: self.clone(), id: check_id(id)?, fence: None })
+    }
+
+    /// The claim on this lease of a job that this process is part of.
+    pub fn enclosing_claim(&self) -> Option<Detached> {
+        let link = chain::current().into_iter().rfind(|link| link.name == *self.key())?;
+        self.detached(&link.id.to_string()).ok()
+    }
+
+    /// Stops and evicts whoever holds the lease, which then goes to the queue.
+    ///
+    /// # Errors
+    ///
+    /// [`Busy`](ErrorKind::Busy) if a job survives.
+    pub fn force_release(&self) -> Result<()> {
+        let record = self.visit(|session| session.inspect(true))?.record;
+        if record.holders.is_empty() && !record.unlisted {
+            return Ok(());
+        }
+        self.request().steal().acquire()?.end(Ending::Unused, &[])
+    }
+
+    /// Deletes all that the store has under this name: history, successes, value and sweep.
+    ///
+    /// # Errors
+    ///
+    /// [`Busy`](ErrorKind::Busy) while the lease is held or waited for.
+    pub fn forget(&self) -> Result<()> {
+        let erase = |change: &mut Change<'_>| {
+            change.survey();
+            let record = &*change.record;
+            let is_held = record.unlisted
+                || record
+                    .holders
+                    .iter()
+                    .any(|holder| holder.token().is_some() || !holder.is_expired(&change.now));
+            if is_held || !record.waiters.is_empty() {
+                let who = change.obstacle(record.waiters.len()).0;
+                return Err(Error::new(
+                    ErrorKind::Busy,
+                    format_args!("busy: {} is {who}", self.key()),
+                ));
+            }
+            change.effects.may_write = true;
+            Ok(())
+        };
+        self.visit(|session| match session.inspect(false)?.exists {
+            true => session.update(&Plan { writes: &[Write::Erase], ..Plan::default() }, erase),
+            false => Ok(()),
+        })
+    }
+}
+
+impl Detached {
+    /// Acts only on the grant with this fence, and not on a later one under the same id.
+    pub fn fence(self, fence: u64) -> Self {
+        Self { fence: Some(fence), ..self }
+    }
+
+    /// Restarts the TTL, on every lease that was taken with this one too.
+    ///
+    /// # Errors
+    ///
+    /// [`Lost`](ErrorKind::Lost) if the id does not hold the lease. A claim past its TTL does
+    /// until someone takes it.
+    pub fn renew(&self) -> Result<()> {
+        self.renew_all(None)
+    }
+
+    /// Restarts the TTL with a new length, as [`Detached::renew`] does with the old one.
+    pub fn renew_for(&self, ttl: Duration) -> Result<()> {
+        check_ttl(Some(ttl))?;
+        self.renew_all(Some(ttl))
+    }
+
+    /// Releases a detached claim and records a success.
+    ///
+    /// # Errors
+    ///
+    /// [`Lost`](ErrorKind::Lost), with nothing changed, if the id does not hold the lease.
+    pub fn release(&self) -> Result<()> {
+        self.end(Outcome::Succeeded)
+    }
+
+    /// Releases a detached claim and records a failure, which does not use up a schedule's period.
+    pub fn fail(&self) -> Result<()> {
+        self.end(Outcome::Failed)
+    }
+
+    fn end(&self, outcome: Outcome) -> Result<()> {
+        let released = self.act(|change, key| match change.verify(key)?.pid() {
+            None => change.release(key, outcome.into(), sys::boot()).map(Ok),
+            Some(pid) => Ok(Err(pid)),
+        });
+        released?.map_err(|pid| {
+            Error::invalid(format_args!(
+                "that claim lasts as long as pid {pid} holds it; end that, or release {} by force",
+                self.lease.key()
+            ))
+        })
+    }
+
+    fn renew_all(&self, ttl: Option<Duration>) -> Result<()> {
+        let renew = |claim: &Self| claim.act(|change, key| change.renew(key, ttl.map(Into::into)));
+        let sibling = |name: Name| Self {
+            lease: self.lease.store().lease_named(name),
+            id: self.id.clone(),
+            fence: None,
+        };
+        renew(self)?.also.into_iter().try_for_each(|name| renew(&sibling(name)).map(drop))
+    }
+
+    fn act<T>(&self, body: impl Fn(&mut Change<'_>, Key<'_>) -> Result<T, Loss>) -> Result<T> {
+        let key = Key::Id { id: &self.id, fence: self.fence };
+        self.lease.visit(|session| {
+            let mut result = Err(Loss::Gone);
+            let tries = if session.inspect(false)?.exists { RESTORE_TRIES } else { 0 };
+            for _ in 0..tries {
+                let mut awaits_restore = false;
+                result = session.update(&Plan::default(), |change| {
+                    change.reap();
+                    let result = body(change, key);
+                    // A job's supervisor restores its claim to a lost record when it is rung.
+                    let holder = self
+                        .id
+                        .parse::<Token>()
+                        .ok()
+                        .filter(|_| change.record.unlisted && result.is_err());
+                    awaits_restore = holder.is_some();
+                    change.effects.rings.extend(holder.map(|token| (token, Ring::Now)));
+                    Ok(result)
+                })?;
+                if !awaits_restore {
+                    break;
+                }
+                std::thread::sleep(RESTORE_PAUSE);
+            }
+            let was_it = |run: &crate::core::RunEntry| {
+                run.id == self.id && self.fence.is_none_or(|fence| fence == run.fence)
+            };
+            result.map_err(|loss| lost(session, self.lease.key(), loss, was_it))
+        })
+    }
+}

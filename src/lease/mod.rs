@@ -1,0 +1,28 @@
+//! Asking for, waiting for, holding and looking at a lease: the loop that drives the core.
+
+mod acquisition;
+#[cfg(feature = "tokio")]
+mod asynchronous;
+mod attempt;
+mod cancel;
+mod chain;
+mod claim;
+mod detached;
+mod flock;
+mod guard;
+mod handle;
+mod report;
+mod request;
+mod status;
+mod watch;
+
+pub use cancel::Cancel;
+pub(crate) use chain::Pinned;
+pub use detached::{DEFAULT_DETACHED_TTL, Detached, Receipt};
+pub use guard::Guard;
+pub use handle::{Lease, Store};
+pub use report::{HolderInfo, Run, State, Status, WaiterInfo};
+pub use request::Request;
+pub(crate) use request::Supervision;
+pub(crate) use status::read_ledger;
+pub use watch::{Event, EventKind, Watch};

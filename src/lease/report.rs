@@ -1,0 +1,222 @@
+//! What a lease looks like from outside. These types serialize to the command's JSON.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::ser::SerializeMap;
+use serde::{Serialize, Serializer};
+
+use crate::core::{Mode, Outcome, Progress, RunEntry};
+
+/// A lease at one moment.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Status {
+    /// The lease's name.
+    pub name: String,
+    /// Whether it is held, and in what health.
+    pub state: State,
+    /// In the order granted.
+    pub holders: Vec<HolderInfo>,
+    /// In the order that they will be served.
+    pub waiters: Vec<WaiterInfo>,
+    /// The run that ended last.
+    pub last_run: Option<Run>,
+    /// When the last successful run started.
+    #[serde(serialize_with = "maybe_time")]
+    pub last_success: Option<Timestamp>,
+    /// When an `unless` test last found nothing to do.
+    #[serde(serialize_with = "maybe_time")]
+    pub last_fresh: Option<Timestamp>,
+    /// Callers turned away since the last grant.
+    pub busy_skips: u64,
+    /// The present or last cycle, if the lease has been swept.
+    pub sweep: Option<Progress>,
+    /// When the value last saved by a refresh was obtained.
+    #[serde(serialize_with = "maybe_time")]
+    pub value_obtained: Option<Timestamp>,
+    /// What is wrong with the record, if it is damaged. The next claim sets it aside.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub damage: Option<String>,
+    /// The time by the store's clock when this was read.
+    #[serde(skip)]
+    pub read_at: Timestamp,
+}
+
+impl Status {
+    /// Whether the work succeeded, or was found not to be needed, within `max_age`. A time further
+    /// than that in the future came from a wrong clock, and does not count.
+    pub fn is_fresh(&self, max_age: Duration) -> bool {
+        let mut times = self.last_success.into_iter().chain(self.last_fresh);
+        times.any(|time| self.read_at.duration_since(time).unsigned_abs() <= max_age)
+    }
+}
+
+/// Whether a lease is held, and in what health.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    /// Nobody holds it.
+    Free,
+    /// Its holders are past their TTL, and nobody has taken over yet.
+    Expired,
+    /// Its job lives on, but the `tenure` that supervised it has died.
+    Orphaned,
+    /// Someone holds it.
+    Held,
+}
+
+impl State {
+    /// The word used in JSON.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Free => "free",
+            Self::Expired => "expired",
+            Self::Orphaned => "orphaned",
+            Self::Held => "held",
+        }
+    }
+}
+
+/// One holder of a lease.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct HolderInfo {
+    /// The claim's id.
+    pub id: String,
+    /// The holding process, or `None` for a detached claim.
+    pub pid: Option<u32>,
+    /// How it shares the lease.
+    #[serde(flatten, serialize_with = "mode")]
+    pub mode: Mode,
+    /// The fence of its grant.
+    pub fence: u64,
+    /// When it was granted.
+    #[serde(serialize_with = "time")]
+    pub since: Timestamp,
+    /// When its TTL runs out, if it has one.
+    #[serde(serialize_with = "maybe_time")]
+    pub expires: Option<Timestamp>,
+    /// The name of the job's program, or of the program that holds a guard.
+    pub program: Option<String>,
+    /// The label that its request gave.
+    pub label: Option<String>,
+    /// The machine that it runs on.
+    pub host: Option<String>,
+}
+
+/// One request in a lease's queue.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct WaiterInfo {
+    /// The id that it will hold the lease under.
+    pub id: String,
+    /// The waiting process.
+    pub pid: u32,
+    /// How it will share the lease.
+    #[serde(flatten, serialize_with = "mode")]
+    pub mode: Mode,
+    /// Its priority. A thief shows the highest there is.
+    pub priority: i32,
+    /// When it joined the queue.
+    #[serde(serialize_with = "time")]
+    pub since: Timestamp,
+}
+
+/// A finished run.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Run {
+    /// How it ended.
+    pub outcome: Outcome,
+    /// Its command's exit code, with death by signal N as 128+N.
+    pub exit_code: Option<u8>,
+    /// When it was granted the lease.
+    #[serde(serialize_with = "time")]
+    pub started: Timestamp,
+    /// When it ended, or for a crash when that was found.
+    #[serde(serialize_with = "time")]
+    pub finished: Timestamp,
+    /// How long it queued.
+    #[serde(serialize_with = "seconds")]
+    pub wait: Duration,
+    /// How long it held the lease.
+    #[serde(serialize_with = "seconds")]
+    pub duration: Duration,
+    /// The fence of its grant.
+    pub fence: u64,
+    /// Its claim's id.
+    pub id: String,
+    /// The process that held the lease, or `None` for a detached claim.
+    pub pid: Option<u32>,
+    /// How it shared the lease.
+    #[serde(flatten, serialize_with = "mode")]
+    pub mode: Mode,
+    /// The name of its program.
+    pub program: Option<String>,
+    /// The label that its request gave.
+    pub label: Option<String>,
+    /// The machine that it ran on.
+    pub host: Option<String>,
+}
+
+impl From<RunEntry> for Run {
+    fn from(entry: RunEntry) -> Self {
+        let RunEntry {
+            outcome,
+            exit_code,
+            started,
+            finished,
+            waited,
+            fence,
+            id,
+            pid,
+            mode,
+            host,
+            program,
+            label,
+        } = entry;
+        let duration = finished.duration_since(started).try_into().unwrap_or_default();
+        Self {
+            outcome,
+            exit_code,
+            started,
+            finished,
+            wait: waited.get(),
+            duration,
+            fence,
+            id,
+            pid,
+            mode,
+            program,
+            label,
+            host,
+        }
+    }
+}
+
+/// In whole seconds, which is all that `jq`'s `fromdate` reads.
+fn time<S: Serializer>(time: &Timestamp, output: S) -> Result<S::Ok, S::Error> {
+    output.collect_str(&format_args!("{time:.0}"))
+}
+
+fn maybe_time<S: Serializer>(maybe: &Option<Timestamp>, output: S) -> Result<S::Ok, S::Error> {
+    match maybe {
+        Some(known) => time(known, output),
+        None => output.serialize_none(),
+    }
+}
+
+fn seconds<S: Serializer>(duration: &Duration, output: S) -> Result<S::Ok, S::Error> {
+    crate::core::Secs::from(*duration).serialize(output)
+}
+
+fn mode<S: Serializer>(mode: &Mode, output: S) -> Result<S::Ok, S::Error> {
+    let mut fields = output.serialize_map(None)?;
+    fields
+        .serialize_entry("mode", if *mode == Mode::Exclusive { "exclusive" } else { "shared" })?;
+    if let Mode::Slots(slots) = mode {
+        fields.serialize_entry("slots", slots)?;
+    }
+    fields.end()
+}

@@ -1,0 +1,285 @@
+//! What a caller asks for.
+
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::acquisition::Acquisition;
+use super::{Cancel, Guard, Lease, Pinned, chain};
+use crate::core::{Ask, Job, Link, Mode, Name, Outcome, Process, Rank, Tie, Token};
+use crate::error::{Error, Result, RunError};
+use crate::sys;
+
+/// The longest label or detached id, in bytes.
+pub(super) const MAX_TEXT_BYTES: usize = 1024;
+
+/// The most leases that one request takes.
+const MAX_LEASES: usize = 64;
+
+/// A request for a lease, made by [`Lease::request`].
+///
+/// ```
+/// # let folder = tempfile::tempdir()?;
+/// # let store = tenure::Store::open(folder.path())?;
+/// use std::time::Duration;
+///
+/// let lease = store.lease("index")?;
+/// let reader = lease.request().shared().timeout(Duration::from_secs(5)).acquire()?;
+/// let writer = lease.request().label("rebuild").try_acquire();
+/// assert_eq!(writer.unwrap_err().kind(), tenure::ErrorKind::Busy);
+/// reader.release()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use = "a request does nothing until it is acquired"]
+pub struct Request {
+    pub(crate) lease: Lease,
+    pub(crate) mode: Mode,
+    pub(super) wait: Wait,
+    pub(super) ttl: Option<Duration>,
+    priority: i32,
+    label: Option<String>,
+    also: Vec<String>,
+    pub(super) flock: Option<PathBuf>,
+    pub(super) cancel: Option<Cancel>,
+    under: Vec<Link>,
+    pub(super) holder: Kind,
+}
+
+/// What a request does about present holders.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Wait {
+    No,
+    For(Duration),
+    Forever,
+    Steal,
+}
+
+/// What will hold the lease.
+#[derive(Clone, Debug)]
+pub(super) enum Kind {
+    Guard,
+    Job(Supervision),
+    Detached(String),
+}
+
+/// What a contender needs to know to stop a job.
+#[derive(Clone, Debug)]
+pub(crate) struct Supervision {
+    pub program: String,
+    pub grace: Duration,
+    pub spared: Vec<Process>,
+}
+
+pub(super) fn check_ttl(ttl: Option<Duration>) -> Result<()> {
+    match ttl {
+        Some(Duration::ZERO) => {
+            Err(Error::invalid("a TTL of zero would expire at once; give a longer one"))
+        }
+        _ => Ok(()),
+    }
+}
+
+impl Request {
+    pub(super) fn new(lease: Lease) -> Self {
+        Self {
+            lease,
+            mode: Mode::Exclusive,
+            wait: Wait::Forever,
+            ttl: None,
+            priority: 0,
+            label: None,
+            also: Vec::new(),
+            flock: None,
+            cancel: None,
+            under: Vec::new(),
+            holder: Kind::Guard,
+        }
+    }
+
+    /// Holds the lease together with other shared holders. Replaces [`Request::slots`].
+    pub fn shared(self) -> Self {
+        Self { mode: Mode::Shared, ..self }
+    }
+
+    /// Holds the lease as one of at most `slots`. Where callers differ, the smallest number counts.
+    /// Replaces [`Request::shared`].
+    pub fn slots(self, slots: NonZeroU32) -> Self {
+        Self { mode: Mode::Slots(slots), ..self }
+    }
+
+    /// Waits for at most `limit`, then fails with [`TimedOut`](crate::ErrorKind::TimedOut). Zero is
+    /// the same as [`Request::no_wait`].
+    pub fn timeout(self, limit: Duration) -> Self {
+        Self { wait: if limit.is_zero() { Wait::No } else { Wait::For(limit) }, ..self }
+    }
+
+    /// Fails with [`Busy`](crate::ErrorKind::Busy) unless the lease can be granted without passing
+    /// a waiter. If only a job past its TTL is in the way, it still sees that job stopped.
+    pub fn no_wait(self) -> Self {
+        Self { wait: Wait::No, ..self }
+    }
+
+    /// Takes the lease from its holders, ahead of the queue, in place of any waiting. Jobs are
+    /// stopped first, and other holders are fenced. A steal must be exclusive.
+    pub fn steal(self) -> Self {
+        Self { wait: Wait::Steal, ..self }
+    }
+
+    /// Lets a contender take the lease once `ttl` passes with no [`Guard::renew`].
+    pub fn ttl(self, ttl: Duration) -> Self {
+        Self { ttl: Some(ttl), ..self }
+    }
+
+    /// A higher priority is served first, and equals in arrival order. It never evicts a holder.
+    /// The default is 0.
+    pub fn priority(self, priority: i32) -> Self {
+        Self { priority, ..self }
+    }
+
+    /// Text of up to 1,024 bytes to show in the status and the history.
+    pub fn label(self, label: impl Into<String>) -> Self {
+        Self { label: Some(label.into()), ..self }
+    }
+
+    /// Holds another lease of the same store too, on the same terms. Leases are taken in order of
+    /// name, so requests cannot deadlock whatever order they list them in.
+    pub fn also(mut self, name: impl Into<String>) -> Self {
+        self.also.push(name.into());
+        self
+    }
+
+    /// Also holds a plain `flock` on `file`, which is created if need be, so that programs which
+    /// use that and this request exclude each other. It is shared unless the request is exclusive.
+    pub fn flock(self, file: impl Into<PathBuf>) -> Self {
+        Self { flock: Some(file.into()), ..self }
+    }
+
+    /// Lets `cancel` end the wait with [`Cancelled`](crate::ErrorKind::Cancelled).
+    pub fn cancel_on(self, cancel: &Cancel) -> Self {
+        Self { cancel: Some(cancel.clone()), ..self }
+    }
+
+    /// Declares that `guard` will not be released until this request ends, so that a wait which
+    /// could never end fails with [`Deadlock`](crate::ErrorKind::Deadlock).
+    ///
+    /// A guard can move between threads, so this is not assumed. It is known without saying inside
+    /// a closure that runs under a lease, and inside a job.
+    pub fn under(mut self, guard: &Guard) -> Self {
+        self.under.extend(guard.links());
+        self
+    }
+
+    /// Takes the lease.
+    ///
+    /// # Errors
+    ///
+    /// [`Busy`](crate::ErrorKind::Busy), [`TimedOut`](crate::ErrorKind::TimedOut),
+    /// [`Cancelled`](crate::ErrorKind::Cancelled) and [`Deadlock`](crate::ErrorKind::Deadlock) mean
+    /// that it was not granted. A thief that a later thief overtakes gets
+    /// [`Lost`](crate::ErrorKind::Lost).
+    pub fn acquire(self) -> Result<Guard> {
+        Acquisition::new(self)?.wait()
+    }
+
+    /// Takes the lease if it is free. Short for [`Request::no_wait`] then [`Request::acquire`].
+    pub fn try_acquire(self) -> Result<Guard> {
+        self.no_wait().acquire()
+    }
+
+    /// Holds the lease while `work` runs, and records whether it succeeded, failed or panicked.
+    ///
+    /// ```
+    /// # let folder = tempfile::tempdir()?;
+    /// # let lease = tenure::Store::open(folder.path())?.lease("index")?;
+    /// let fence = lease.request().run(|guard| Ok::<_, std::io::Error>(guard.fence()))?;
+    /// assert!(lease.acquire()?.fence() > fence);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn run<T, E>(self, work: impl FnOnce(&Guard) -> Result<T, E>) -> Result<T, RunError<E>> {
+        let guard = self.acquire()?;
+        let result = Pinned::to_thread(&guard).during(|| work(&guard));
+        guard.conclude(result, |guard| guard.end(Outcome::Succeeded.into(), &[]))
+    }
+
+    pub(crate) fn supervise(&mut self, supervision: Supervision) {
+        self.holder = Kind::Job(supervision);
+    }
+
+    pub(super) fn waits(&self) -> bool {
+        matches!(self.wait, Wait::For(_) | Wait::Forever)
+    }
+
+    /// Refuses a shared request for work that only one may do.
+    pub(crate) fn check_exclusive(&self, work: &str) -> Result<()> {
+        match self.mode {
+            Mode::Exclusive => Ok(()),
+            _ => Err(Error::invalid(format_args!(
+                "{work} needs the lease to itself, so it cannot be shared or have slots"
+            ))),
+        }
+    }
+
+    /// Checks the options against each other, and returns the names of the other leases.
+    pub(crate) fn check(&self) -> Result<Vec<Name>> {
+        check_ttl(self.ttl)?;
+        let fault: String = if self.wait == Wait::Steal && self.mode != Mode::Exclusive {
+            "a steal takes the whole lease, so it cannot be shared or have slots".into()
+        } else if self.label.as_ref().is_some_and(|label| label.len() > MAX_TEXT_BYTES) {
+            format!("the label is over the limit of {MAX_TEXT_BYTES} bytes; shorten it")
+        } else if self.also.len() >= MAX_LEASES {
+            format!("one request holds at most {MAX_LEASES} leases; use one lease for the group")
+        } else {
+            let mut others =
+                self.also.iter().map(|name| Name::new(name)).collect::<Result<Vec<_>>>()?;
+            others.retain(|name| name != self.lease.key());
+            others.sort();
+            others.dedup();
+            return Ok(others);
+        };
+        Err(Error::invalid(fault))
+    }
+
+    /// This request as the core takes it, from the participant `id` in process `pid`.
+    pub(super) fn ask(&self, id: Token, pid: u32) -> Ask {
+        let own_name = || sys::program().map(str::to_owned);
+        let (tie, program) = match &self.holder {
+            Kind::Guard => (Tie::Guard { id, pid }, own_name()),
+            Kind::Detached(id) => (Tie::Detached { id: id.clone() }, None),
+            Kind::Job(Supervision { program, grace, spared }) => {
+                let job = Job {
+                    id,
+                    pid,
+                    grace: (*grace).into(),
+                    place: sys::place(),
+                    spared: spared.clone(),
+                    commands: Vec::new(),
+                    stop: None,
+                };
+                (Tie::Job(job), Some(program.clone()))
+            }
+        };
+        Ask {
+            heartbeat: self.lease.store().backend.is_remote()
+                && !matches!(tie, Tie::Detached { .. }),
+            tie,
+            pid,
+            mode: self.mode,
+            rank: if self.wait == Wait::Steal {
+                Rank::Thief
+            } else {
+                Rank::Priority(self.priority)
+            },
+            ttl: self.ttl.map(Into::into),
+            under: [chain::current(), self.under.clone()].concat(),
+            waits: self.waits(),
+            queued: None,
+            waited: Duration::ZERO,
+            provisional: false,
+            also: Vec::new(),
+            host: Some(sys::host().to_owned()),
+            program,
+            label: self.label.clone(),
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! Looking at a lease. Nothing here takes it or delays anyone.
+
+use std::collections::BTreeSet;
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{HolderInfo, Lease, Run, State, Status, WaiterInfo};
+use crate::core::{Holder, Ledger, Name, Now, Rank, RunEntry, Unreadable, Waiter};
+use crate::error::{Error, Result};
+use crate::store::{Blob, Session, Snapshot};
+
+impl Lease {
+    /// Who holds the lease, who waits, and how its runs have gone. A name never used is free.
+    pub fn status(&self) -> Result<Status> {
+        self.visit(|session| {
+            let snapshot = session.inspect(true)?;
+            status_of(session, &snapshot)
+        })
+    }
+
+    /// Recent runs, newest last. The store keeps several hundred.
+    pub fn history(&self) -> Result<Vec<Run>> {
+        self.visit(|session| {
+            let last = session.inspect(true)?.record.last_run;
+            let mut runs = read_history(session)?;
+            // A crash is written down only when someone next asks for the lease.
+            let unwritten = last.filter(|last| runs.iter().all(|run| run.fence != last.fence));
+            runs.extend(unwritten);
+            Ok(runs.into_iter().map(Run::from).collect())
+        })
+    }
+}
+
+/// Skips damaged lines. A run is there twice if its release was cut short, and the later one counts.
+pub(super) fn read_history(session: &mut dyn Session) -> Result<Vec<RunEntry>> {
+    let (bytes, mut seen) = (session.read(Blob::History)?, BTreeSet::new());
+    let newest_first = bytes
+        .rsplit(|byte| *byte == b'\n')
+        .filter_map(|line| serde_json::from_slice::<RunEntry>(line).ok());
+    let mut runs: Vec<_> = newest_first.filter(|run| seen.insert(run.fence)).collect();
+    runs.reverse();
+    Ok(runs)
+}
+
+/// The synced successes. A damaged ledger has none, so the work is done again.
+pub(crate) fn read_ledger(session: &mut dyn Session, name: &Name) -> Result<Ledger> {
+    match Unreadable::check(&session.read(Blob::Ledger)?, |ledger: &Ledger| ledger.version) {
+        Ok(ledger) => Ok(ledger),
+        Err(Unreadable::Newer(version)) => {
+            Err(Error::newer_format(format_args!("the last success of {name}"), version))
+        }
+        Err(Unreadable::Damaged(_)) => Ok(Ledger::default()),
+    }
+}
+
+pub(super) fn status_of(session: &mut dyn Session, snapshot: &Snapshot) -> Result<Status> {
+    let Snapshot { record, now, orphans, .. } = snapshot;
+    let state_of = |holder: &Holder| match () {
+        () if holder.is_expired(now) => State::Expired,
+        () if orphans.contains(&holder.fence) => State::Orphaned,
+        () => State::Held,
+    };
+    let states = record.holders.iter().map(state_of).chain(record.unlisted.then_some(State::Held));
+    let synced = if snapshot.exists { read_ledger(session, &record.name)?.last } else { None };
+    Ok(Status {
+        name: record.name.as_str().to_owned(),
+        state: states.max().unwrap_or(State::Free),
+        holders: record.holders.iter().map(|holder| holder_info(holder, now)).collect(),
+        waiters: record.waiters.iter().filter_map(waiter_info).collect(),
+        last_run: record.last_run.clone().map(Run::from),
+        last_success: crate::core::Success::later(record.last_success, synced)
+            .map(|success| success.started),
+        last_fresh: record.last_fresh,
+        busy_skips: record.busy_skips,
+        sweep: record.sweep,
+        value_obtained: record.value_obtained,
+        damage: snapshot.damage.clone(),
+        read_at: now.wall,
+    })
+}
+
+fn holder_info(holder: &Holder, now: &Now) -> HolderInfo {
+    let expires = || {
+        let ttl = SignedDuration::try_from(holder.ttl?.get()).ok()?;
+        now.wall.checked_sub(now.since(holder.renewed?)?).ok()?.checked_add(ttl).ok()
+    };
+    HolderInfo {
+        id: holder.tie.id().into_owned(),
+        pid: holder.pid(),
+        mode: holder.mode,
+        fence: holder.fence,
+        since: holder.since,
+        expires: expires(),
+        program: holder.program.clone(),
+        label: holder.label.clone(),
+        host: holder.host.clone(),
+    }
+}
+
+fn waiter_info(waiter: &Waiter) -> Option<WaiterInfo> {
+    let priority = match waiter.rank {
+        Rank::Priority(priority) => priority,
+        Rank::Thief => i32::MAX,
+        Rank::Outbid => return None,
+    };
+    let id = waiter.alias.clone().unwrap_or_else(|| waiter.id.to_string());
+    let since = Timestamp::from_microsecond(waiter.since).unwrap_or_default();
+    Some(WaiterInfo { id, pid: waiter.pid, mode: waiter.mode, priority, since })
+}

@@ -1,0 +1,301 @@
+//! Following changes to leases as they happen.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::fmt;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+
+use super::attempt::SOON;
+use super::status::{read_history, status_of};
+use super::{HolderInfo, Lease, Run, State, Status, Store};
+use crate::core::{Holder, Name, Record};
+use crate::error::{Error, Result};
+use crate::store::{Changes, Session, Wire};
+use crate::sys;
+
+/// A change to a lease, with the lease's status after it.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Event {
+    /// What happened.
+    #[serde(rename = "event")]
+    pub kind: EventKind,
+    /// The lease afterwards.
+    #[serde(flatten)]
+    pub status: Status,
+}
+
+/// What an [`Event`] reports.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum EventKind {
+    /// Nothing yet: this is how the lease stood when the watch began.
+    Initial,
+    /// The last of its holders is new.
+    Granted,
+    /// A run ended, and is now the last run.
+    Released,
+    /// A refresh saved a new value.
+    Value,
+    /// The queue changed.
+    Queue,
+    /// A sweep moved on.
+    Progress,
+    /// Anything else, such as a renewal, an expiry or a caller turned away.
+    Changed,
+}
+
+/// A blocking iterator of [`Event`]s, made by [`Lease::watch`] or [`Store::watch`].
+///
+/// It sleeps until something changes, and holders never wait for it. A slow watcher still hears of
+/// every run that the history keeps, while changes to the queue may be merged. An error about one
+/// lease does not end it; one about the whole store does.
+pub struct Watch {
+    store: Store,
+    /// `None` after it has failed.
+    changes: Option<Box<dyn Changes>>,
+    seen: BTreeMap<Name, Seen>,
+    /// What may change a lease with no write to the store: a death or a deadline.
+    alarms: BTreeMap<Name, (Vec<Wire>, Option<Instant>)>,
+    ready: VecDeque<Result<Event>>,
+}
+
+struct Seen {
+    status: Status,
+    holders: Vec<Holder>,
+    fence: u64,
+    runs: u64,
+}
+
+impl Lease {
+    /// The lease's present status, then each change to it.
+    ///
+    /// ```
+    /// # let folder = tempfile::tempdir()?;
+    /// # let lease = tenure::Store::open(folder.path())?.lease("index")?;
+    /// use tenure::EventKind::{Granted, Initial, Released};
+    ///
+    /// let watch = lease.watch()?;
+    /// lease.acquire()?.release()?;
+    /// let kinds = watch.take(3).map(|event| Ok(event?.kind)).collect::<tenure::Result<Vec<_>>>()?;
+    /// assert_eq!(kinds, [Initial, Granted, Released]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn watch(&self) -> Result<Watch> {
+        Watch::new(self.store(), Some(self.key().clone()))
+    }
+}
+
+impl Store {
+    /// The present status of every lease, then each change to any, new ones included.
+    pub fn watch(&self) -> Result<Watch> {
+        Watch::new(self, None)
+    }
+}
+
+impl Watch {
+    fn new(store: &Store, only: Option<Name>) -> Result<Self> {
+        let mut changes = Arc::clone(&store.backend).changes(only.clone())?;
+        let names: BTreeSet<_> = changes.take()?.into_iter().chain(only).collect();
+        let mut watch = Self {
+            store: store.clone(),
+            changes: Some(changes),
+            seen: BTreeMap::new(),
+            alarms: BTreeMap::new(),
+            ready: VecDeque::new(),
+        };
+        names.into_iter().for_each(|name| watch.look(name, true));
+        Ok(watch)
+    }
+
+    /// Sleeps until some leases may have changed, and returns which.
+    fn wait(&self, changes: &mut dyn Changes) -> Result<BTreeSet<Name>> {
+        let wires = self.alarms.values().flat_map(|(wires, _)| wires).map(AsFd::as_fd);
+        let timer = changes.fd().is_none().then(|| Instant::now() + 2 * SOON);
+        let until = self.alarms.values().filter_map(|(_, deadline)| *deadline).chain(timer).min();
+        sys::wait(wires.chain(changes.fd()), until)
+            .map_err(|cause| Error::os("wait for a change", cause))?;
+        let now = Instant::now();
+        let is_due = |(wires, deadline): &(Vec<Wire>, Option<Instant>)| {
+            deadline.is_some_and(|due| due <= now) || wires.iter().any(sys::is_ready)
+        };
+        let due =
+            self.alarms.iter().filter(|(_, alarm)| is_due(alarm)).map(|(name, _)| name.clone());
+        Ok(due.chain(changes.take()?).collect())
+    }
+
+    fn look(&mut self, name: Name, initial: bool) {
+        self.alarms.remove(&name);
+        let lease = self.store.lease_named(name);
+        if let Err(error) = lease.visit(|session| self.compare(session, initial)) {
+            self.ready.push_back(Err(error));
+        }
+    }
+
+    fn compare(&mut self, session: &mut dyn Session, initial: bool) -> Result<()> {
+        let snapshot = session.inspect(true)?;
+        let (record, status) = (&snapshot.record, status_of(session, &snapshot)?);
+        let before = self.seen.remove(&record.name);
+        let events = if initial {
+            vec![Event { kind: EventKind::Initial, status: status.clone() }]
+        } else {
+            let before = before.unwrap_or_else(|| Seen::unused(&status));
+            before.events_to(&status, record, &before.missed_runs(session, record)?)
+        };
+        self.ready.extend(events.into_iter().map(Ok));
+
+        // Each waiter but the last is watched by the one behind it, which writes its death down.
+        let watch = session
+            .watch(&record.holders, record.waiters.last().map(|waiter| waiter.id).as_slice());
+        let deadlines =
+            record.holders.iter().filter_map(|holder| holder.next_deadline(&snapshot.now));
+        let unwatched = (watch.blind || watch.stale || record.unlisted).then_some(SOON);
+        let deadline = deadlines
+            .chain(unwatched)
+            .min()
+            .map(|left| Instant::now() + left + Duration::from_millis(1));
+        if deadline.is_some() || !watch.wires.is_empty() {
+            self.alarms.insert(record.name.clone(), (watch.wires, deadline));
+        }
+        self.seen.insert(
+            record.name.clone(),
+            Seen {
+                status,
+                holders: record.holders.clone(),
+                fence: record.fence,
+                runs: record.runs,
+            },
+        );
+        Ok(())
+    }
+}
+
+impl Seen {
+    /// How a lease stands before its first use.
+    fn unused(like: &Status) -> Self {
+        let status = Status {
+            state: State::Free,
+            holders: Vec::new(),
+            waiters: Vec::new(),
+            last_run: None,
+            last_success: None,
+            last_fresh: None,
+            busy_skips: 0,
+            sweep: None,
+            value_obtained: None,
+            damage: None,
+            ..like.clone()
+        };
+        Self { status, holders: Vec::new(), fence: 0, runs: 0 }
+    }
+
+    /// The runs that have ended since, oldest first.
+    fn missed_runs(&self, session: &mut dyn Session, record: &Record) -> Result<Vec<Run>> {
+        let mut runs = if record.runs.wrapping_sub(self.runs) > 1 {
+            read_history(session)?
+        } else {
+            Vec::new()
+        };
+        let last =
+            record.last_run.clone().filter(|last| runs.iter().all(|run| run.fence != last.fence));
+        runs.extend(last);
+        let holds = |holders: &[Holder], fence| holders.iter().any(|holder| holder.fence == fence);
+        runs.retain(|run| {
+            (run.fence > self.fence || holds(&self.holders, run.fence))
+                && run.fence <= record.fence
+                && !holds(&record.holders, run.fence)
+        });
+        Ok(runs.into_iter().map(Run::from).collect())
+    }
+
+    /// The steps from here to `after`, with the grants and releases that fell between two looks.
+    fn events_to(&self, after: &Status, record: &Record, runs: &[Run]) -> Vec<Event> {
+        let mut events = Vec::new();
+        let mut step = Status {
+            holders: self.status.holders.clone(),
+            last_run: self.status.last_run.clone(),
+            ..after.clone()
+        };
+        let mut emit = |kind, status: &Status| events.push(Event { kind, status: status.clone() });
+        for run in runs {
+            if step.holders.iter().all(|holder| holder.fence != run.fence) {
+                let Run { id, pid, mode, fence, started: since, program, label, host, .. } =
+                    run.clone();
+                step.holders.push(HolderInfo {
+                    id,
+                    pid,
+                    mode,
+                    fence,
+                    since,
+                    expires: None,
+                    program,
+                    label,
+                    host,
+                });
+                step.state = State::Held;
+                emit(EventKind::Granted, &step);
+            }
+            step.holders.retain(|holder| holder.fence != run.fence);
+            step.state = if step.holders.is_empty() { State::Free } else { State::Held };
+            step.last_run = Some(run.clone());
+            emit(EventKind::Released, &step);
+        }
+        let before = &self.status;
+        let granted = after.holders.iter().any(|holder| holder.fence > self.fence);
+        let holders = |holders: &[Holder]| {
+            holders
+                .iter()
+                .map(|holder| (holder.fence, holder.renewed, holder.ttl))
+                .collect::<Vec<_>>()
+        };
+        let rest = |status: &Status| {
+            (
+                status.state,
+                status.last_success,
+                status.last_fresh,
+                status.busy_skips,
+                status.damage.clone(),
+            )
+        };
+        let kind = match () {
+            () if granted => Some(EventKind::Granted),
+            () if !runs.is_empty() => (step.state != after.state).then_some(EventKind::Changed),
+            () if after.waiters != before.waiters => Some(EventKind::Queue),
+            () if after.sweep != before.sweep => Some(EventKind::Progress),
+            () => (holders(&record.holders) != holders(&self.holders)
+                || rest(after) != rest(before))
+            .then_some(EventKind::Changed),
+        };
+        kind.into_iter().for_each(|kind| emit(kind, after));
+        if after.value_obtained.is_some() && after.value_obtained != before.value_obtained {
+            emit(EventKind::Value, after);
+        }
+        events
+    }
+}
+
+impl Iterator for Watch {
+    type Item = Result<Event>;
+
+    fn next(&mut self) -> Option<Result<Event>> {
+        while self.ready.is_empty() {
+            let mut changes = self.changes.take()?;
+            match self.wait(&mut *changes) {
+                Ok(names) => names.into_iter().for_each(|name| self.look(name, false)),
+                Err(error) => return Some(Err(error)),
+            }
+            self.changes = Some(changes);
+        }
+        self.ready.pop_front()
+    }
+}
+
+impl fmt::Debug for Watch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Watch").field("store", &self.store).finish_non_exhaustive()
+    }
+}

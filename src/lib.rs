@@ -1,0 +1,67 @@
+//! Makes processes take turns.
+//!
+//! A [`Lease`] is a named lock with a fair queue. The kernel frees it when its holder dies, a TTL
+//! frees it when its holder hangs, and every grant has a larger [fence](Guard::fence) than the last.
+//!
+//! ```
+//! # let folder = tempfile::tempdir()?;
+//! let store = tenure::Store::open(folder.path())?; // or Store::open_default()
+//! let guard = store.lease("index")?.acquire()?;
+//! // No other process or thread holds "index" here.
+//! guard.release()?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! # What a lease cannot do
+//!
+//! - It is advisory: it holds back only those who ask for it.
+//! - It cannot stop Rust code. A [`Guard`] past its TTL, or stolen, is *fenced*: it can no longer
+//!   renew, release or save anything, but its thread runs on. A [`job::Job`] is really stopped.
+//! - It does not make side effects happen exactly once. A crash repeats the work in flight.
+//!
+//! # Where to start
+//!
+//! | To | Use |
+//! |---|---|
+//! | Hold a lease, shared or alone, waiting or not | [`Lease::request`] |
+//! | Have one of many callers do the work, once a period | [`Lease::once`], [`Task`] |
+//! | Share a token that must be refreshed by one caller at a time | [`Lease::refresh`], [`Refresh`] |
+//! | Work through a long list, and resume after a crash | [`Lease::sweep`], [`Sweep`] |
+//! | Run a command under a lease | [`job::Job`] |
+//! | See who holds what | [`Lease::status`], [`Lease::history`], [`Lease::watch`] |
+//!
+//! # Features
+//!
+//! | Feature | Gives |
+//! |---|---|
+//! | `cli` (default) | The `tenure` command. A library user turns it off with `default-features = false`. |
+//! | `tokio` | `acquire_async`, `Guard::lost` and `Refresh::get_async`. |
+//! | `postgres` | Stores at `postgres://` URLs, shared between hosts. |
+
+mod core;
+mod error;
+pub mod job;
+mod lease;
+mod notice;
+mod once;
+mod refresh;
+mod store;
+mod sweep;
+mod sys;
+
+pub use jiff::Timestamp;
+
+pub use self::core::{
+    Action, Decision, Every, Loss, Mode, Outcome, Progress, SweepState, decide, format_duration,
+    parse_duration, printable,
+};
+pub use error::{Error, ErrorKind, Result, RunError};
+pub use lease::{
+    Cancel, DEFAULT_DETACHED_TTL, Detached, Event, EventKind, Guard, HolderInfo, Lease, Receipt,
+    Request, Run, State, Status, Store, WaiterInfo, Watch,
+};
+pub use notice::{Notice, NoticeKind};
+pub use once::Task;
+pub use refresh::{Credential, DEFAULT_SKEW, Refresh, RefreshError, is_unexpired};
+pub use store::MAX_VALUE_BYTES;
+pub use sweep::{FailedItem, ItemList, Report, Separator, Sweep};

@@ -1,0 +1,36 @@
+//! What a store has to say that is not an error.
+
+use std::fmt::{self, Display};
+
+use crate::core::printable;
+
+/// One line for a person, passed to the function given to [`Store::observe`](crate::Store::observe).
+#[derive(Clone, Copy, Debug)]
+pub struct Notice<'a> {
+    pub(crate) kind: NoticeKind,
+    pub(crate) text: fmt::Arguments<'a>,
+}
+
+/// How much a [`Notice`] matters, in rising order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum NoticeKind {
+    /// A decision, and the reason for it.
+    Decision,
+    /// A request has waited for a second, and this is for whom.
+    Waiting,
+    /// Something went wrong that did not fail the call, such as a damaged record being set aside.
+    Warning,
+}
+
+impl Notice<'_> {
+    /// How much it matters.
+    pub fn kind(&self) -> NoticeKind {
+        self.kind
+    }
+}
+
+impl Display for Notice<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&printable(&self.text.to_string()))
+    }
+}

@@ -1,0 +1,266 @@
+//! Doing work only if it is still needed: look, take the lease, look again.
+
+use std::time::Duration;
+
+use jiff::tz::TimeZone;
+
+use crate::core::{Ending, Every, Ledger, Outcome, Success, backoff, format_duration};
+use crate::error::{Error, ErrorKind, Result, RunError};
+use crate::lease::{Guard, Lease, Pinned, Request, read_ledger};
+use crate::store::{Session, Write};
+use crate::sys;
+
+/// The way in to every recipe.
+#[derive(Clone, Debug)]
+pub(crate) struct Gate {
+    pub request: Request,
+    pub retry_after: Option<Duration>,
+    /// A caller that waited while the work failed takes that failure for its own.
+    pub shares_failure: bool,
+}
+
+pub(crate) enum Entry<T> {
+    /// A look found the work done.
+    Done(T),
+    /// The work is the caller's to do.
+    Turn(Guard),
+}
+
+/// Sees whether the work is done. It is given the guard on the second look.
+pub(crate) trait Look<T>: FnMut(Option<&Guard>) -> Result<Option<T>> {}
+
+impl<T, F: FnMut(Option<&Guard>) -> Result<Option<T>>> Look<T> for F {}
+
+impl Gate {
+    pub fn new(request: Request, shares_failure: bool) -> Self {
+        Self { request, retry_after: None, shares_failure }
+    }
+
+    pub fn lease(&self) -> &Lease {
+        &self.request.lease
+    }
+
+    pub fn enter<T>(&self, mut look: impl Look<T>) -> Result<Entry<T>> {
+        match self.look_first(&mut look)? {
+            Some(done) => Ok(Entry::Done(done)),
+            None => self.look_again(self.request.clone().acquire()?, look),
+        }
+    }
+
+    #[cfg(feature = "tokio")]
+    pub async fn enter_async<T>(&self, mut look: impl Look<T>) -> Result<Entry<T>> {
+        if let Some(done) = self.look_first(&mut look)? {
+            return Ok(Entry::Done(done));
+        }
+        let guard = self.request.clone().acquire_async().await?;
+        Lease::off_executor(|| self.look_again(guard, look))
+    }
+
+    fn look_first<T>(&self, look: &mut impl Look<T>) -> Result<Option<T>> {
+        self.request.check()?;
+        look(None)
+    }
+
+    fn look_again<T>(&self, guard: Guard, mut look: impl Look<T>) -> Result<Entry<T>> {
+        let guard = guard.expecting_an_ending();
+        let settled = look(Some(&guard)).transpose().or_else(|| self.refusal(&guard).map(Err));
+        let Some(settled) = settled else { return Ok(Entry::Turn(guard)) };
+        guard.withdraw();
+        settled.map(Entry::Done)
+    }
+
+    /// Why the last run's failure keeps this caller from trying.
+    fn refusal(&self, guard: &Guard) -> Option<Error> {
+        let (claim, name) = (&guard.held().main, self.lease().key());
+        let last = claim.previous.as_ref()?;
+        let code =
+            || last.exit_code.map_or(String::new(), |code| format!(" with exit code {code}"));
+        if self.shares_failure && claim.awaited && last.outcome == Outcome::Failed {
+            let message = format!(
+                "the run of {name} that this call waited for failed{}; a new call will try again",
+                code()
+            );
+            return Some(Error::new(
+                ErrorKind::LeaderFailed { exit_code: last.exit_code },
+                message,
+            ));
+        }
+        let left = format_duration(backoff(last, self.retry_after?, claim.holder.since)?);
+        let message = format!(
+            "not retrying {name} for another {left}: its last run ended as {}{}",
+            last.outcome,
+            code()
+        );
+        Some(Error::new(ErrorKind::BackingOff, message))
+    }
+}
+
+/// Whether work on a schedule is due.
+pub(crate) fn is_due(lease: &Lease, session: &mut dyn Session, every: Every) -> Result<bool> {
+    let snapshot = session.inspect(false)?;
+    let mut ledger =
+        if snapshot.exists { read_ledger(session, lease.key())? } else { Ledger::default() };
+    snapshot.record.last_success.into_iter().for_each(|success| ledger.add(success));
+    let due = every.is_due(&ledger, snapshot.now.wall, sys::boot(), TimeZone::system);
+    match ledger.last {
+        Some(last) => lease.explain(format_args!(
+            "{}due ({every}); the last success began at {:.0}",
+            if due { "" } else { "not " },
+            last.started
+        )),
+        None => lease.explain(format_args!("due ({every}); it has never succeeded")),
+    }
+    Ok(due)
+}
+
+/// The ledger with `guard`'s run in it, as a success that counts from `began` or else from its grant.
+pub(crate) fn ledger_with(guard: &Guard, began: Option<jiff::Timestamp>) -> Result<Vec<u8>> {
+    let claim = &mut guard.held().main;
+    let mut ledger = read_ledger(claim.session()?, guard.lease().key())?;
+    ledger.add(Success {
+        started: began.unwrap_or(claim.holder.since),
+        fence: guard.fence(),
+        boot: sys::boot(),
+    });
+    serde_json::to_vec(&ledger).map_err(|cause| Error::os("record the success", cause))
+}
+
+/// Work that runs under a lease only if it is needed, made by [`Request::task`] or [`Request::once`].
+///
+/// Work that is not due takes no lease. Work that is due takes it and asks again, since whoever
+/// held it may just have done the work.
+///
+/// ```
+/// # let folder = tempfile::tempdir()?;
+/// # let lease = tenure::Store::open(folder.path())?.lease("cache")?;
+/// # let cache = folder.path().join("cache");
+/// let prewarm = || lease.request().once().run_unless(|| cache.exists(), |_| std::fs::write(&cache, "warm"));
+/// assert!(prewarm()?.is_some());
+/// assert!(prewarm()?.is_none());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use = "a task does nothing until it is run"]
+pub struct Task {
+    pub(crate) gate: Gate,
+    every: Option<Every>,
+}
+
+impl Request {
+    /// Work that runs whenever it is called, until [`Task::every`] or a test says otherwise.
+    pub fn task(self) -> Task {
+        Task { gate: Gate::new(self, false), every: None }
+    }
+
+    /// Work that one of many callers does for them all. With no schedule and no test, it is due once
+    /// a boot. If it fails, those who waited for it get [`LeaderFailed`](ErrorKind::LeaderFailed)
+    /// rather than repeat it one by one. If its holder dies, the next takes over.
+    pub fn once(self) -> Task {
+        Task { gate: Gate::new(self, true), every: None }
+    }
+}
+
+impl From<Request> for Task {
+    fn from(request: Request) -> Self {
+        request.task()
+    }
+}
+
+impl Lease {
+    /// Runs `work` unless it has succeeded in this period, waiting for anyone who is at it now.
+    /// Returns `None` if someone else did it. Short for [`Request::once`].
+    ///
+    /// ```
+    /// # let folder = tempfile::tempdir()?;
+    /// # let lease = tenure::Store::open(folder.path())?.lease("cache")?;
+    /// let prewarm = || Ok::<_, std::io::Error>("warmed");
+    /// assert_eq!(lease.once(tenure::Every::Boot, prewarm)?, Some("warmed"));
+    /// assert_eq!(lease.once(tenure::Every::Boot, prewarm)?, None);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn once<T, E>(
+        &self,
+        every: Every,
+        work: impl FnOnce() -> Result<T, E>,
+    ) -> Result<Option<T>, RunError<E>> {
+        self.request().once().every(every).run(|_| work())
+    }
+}
+
+impl Task {
+    /// Runs only if due. A success is synced before it is reported.
+    pub fn every(self, every: Every) -> Self {
+        Self { every: Some(every), ..self }
+    }
+
+    /// Fails with [`BackingOff`](ErrorKind::BackingOff) within `pause` of a run that failed, was
+    /// killed or expired.
+    pub fn retry_after(mut self, pause: Duration) -> Self {
+        self.gate.retry_after = Some(pause);
+        self
+    }
+
+    /// Runs `work` if it is due, and otherwise returns `None`.
+    pub fn run<T, E>(
+        self,
+        work: impl FnOnce(&Guard) -> Result<T, E>,
+    ) -> Result<Option<T>, RunError<E>> {
+        self.run_tested(None::<fn() -> bool>, work)
+    }
+
+    /// Runs `work` if it is due and `is_done`, which is called under the lease, says that the real
+    /// thing is not there. Finding it there counts as fresh for [`Status::is_fresh`](crate::Status::is_fresh).
+    pub fn run_unless<T, E>(
+        self,
+        is_done: impl FnOnce() -> bool,
+        work: impl FnOnce(&Guard) -> Result<T, E>,
+    ) -> Result<Option<T>, RunError<E>> {
+        self.run_tested(Some(is_done), work)
+    }
+
+    fn run_tested<T, E>(
+        mut self,
+        is_done: Option<impl FnOnce() -> bool>,
+        work: impl FnOnce(&Guard) -> Result<T, E>,
+    ) -> Result<Option<T>, RunError<E>> {
+        let test = is_done.map(|is_done| {
+            |guard: &Guard| {
+                Pinned::to_thread(guard)
+                    .during(is_done)
+                    .then(|| guard.end(Ending::Fresh, &[]))
+                    .transpose()
+            }
+        });
+        let Entry::Turn(guard) = self.enter((), test)? else { return Ok(None) };
+        let result = Pinned::to_thread(&guard).during(|| work(&guard));
+        guard.conclude(result, |guard| self.succeed(guard, None)).map(Some)
+    }
+
+    /// Returns `not_due`, or what `test` gives if it settles the matter, or else the caller's turn.
+    pub(crate) fn enter<T: Clone>(
+        &mut self,
+        not_due: T,
+        mut test: Option<impl FnOnce(&Guard) -> Result<Option<T>>>,
+    ) -> Result<Entry<T>> {
+        if self.gate.shares_failure {
+            self.gate.request.check_exclusive("work that is done once")?;
+            self.every = self.every.or(test.is_none().then_some(Every::Boot));
+        }
+        let lease = self.gate.lease();
+        self.gate.enter(|guard: Option<&Guard>| match self.every {
+            Some(every) if !lease.look(guard, |session| is_due(lease, session, every))? => {
+                Ok(Some(not_due.clone()))
+            }
+            _ => guard.and_then(|guard| Some(test.take()?(guard))).unwrap_or(Ok(None)),
+        })
+    }
+
+    pub(crate) fn succeed(&self, guard: &Guard, exit_code: Option<u8>) -> Result<()> {
+        let ending = Ending::Ran { outcome: Outcome::Succeeded, exit_code };
+        match self.every.map(|_| ledger_with(guard, None)) {
+            None => guard.end(ending, &[]),
+            Some(Ok(ledger)) => guard.end(ending, &[Write::Ledger(&ledger)]),
+            Some(Err(error)) => guard.end(ending, &[]).and(Err(error)),
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! The files beside the record: the ledger, the history and a sweep's journal.
+
+use std::ffi::{CStr, CString};
+use std::fs::File;
+use std::io::Write as _;
+
+use rustix::fs::OFlags;
+
+use super::folder::{Folder, TEMPORARY, name_for};
+use super::record::RECORD;
+use crate::core::{RunEntry, Token};
+use crate::error::Result;
+use crate::store::{Blob, Write};
+use crate::sys;
+
+pub(super) const VALUE: &CStr = c"value";
+const LEDGER: &CStr = c"success.json";
+const JOURNAL: &CStr = c"sweep.jsonl";
+const HISTORY: &CStr = c"history.jsonl";
+const OLDER_HISTORY: &CStr = c"history.1.jsonl";
+
+/// The size past which the history becomes the older history.
+const HISTORY_BYTES: u64 = 128 << 10;
+
+/// More than any ledger or history that we write.
+const SMALL_BLOB_BYTES: u64 = 4 << 20;
+
+pub(super) fn read(folder: &Folder, blob: Blob) -> Result<Vec<u8>> {
+    let (names, limit): (&[&CStr], _) = match blob {
+        Blob::Ledger => (&[LEDGER], SMALL_BLOB_BYTES),
+        Blob::History => (&[OLDER_HISTORY, HISTORY], SMALL_BLOB_BYTES),
+        Blob::Journal => (&[JOURNAL], u64::MAX),
+    };
+    let mut bytes = Vec::new();
+    names.iter().try_for_each(|name| folder.read(name, limit, &mut bytes))?;
+    Ok(bytes)
+}
+
+/// The files that a session appends to, kept open between transactions.
+#[derive(Default)]
+pub(super) struct Logs {
+    history: Option<File>,
+    journal: Option<File>,
+}
+
+/// Appends whole lines or nothing, and returns the file's new size. Called under the guard.
+fn append(
+    slot: &mut Option<File>,
+    folder: &Folder,
+    name: &CStr,
+    bytes: &[u8],
+    reopen_past: u64,
+) -> Result<u64> {
+    let kept = slot.take().and_then(|file| Some((sys::info(&file, c"").ok()?, file)));
+    let (mut file, info) = match kept.filter(|(info, _)| info.links > 0 && info.size <= reopen_past)
+    {
+        Some((info, file)) => (file, info),
+        None => folder.writable(name, OFlags::APPEND)?,
+    };
+    file.write_all(bytes)
+        .inspect_err(|_| _ = file.set_len(info.size))
+        .map_err(|cause| folder.error("write", name, cause))?;
+    *slot = Some(file);
+    Ok(info.size + bytes.len() as u64)
+}
+
+impl Logs {
+    /// The history is a convenience, so a failure to write it stops nothing.
+    pub fn add_history(&mut self, folder: &Folder, runs: &[RunEntry]) {
+        let mut lines = Vec::with_capacity(512);
+        for run in runs {
+            _ = serde_json::to_writer(&mut lines, run);
+            lines.push(b'\n');
+        }
+        // A file that another session has rotated is past the limit, so it is never written again.
+        if append(&mut self.history, folder, HISTORY, &lines, HISTORY_BYTES)
+            .is_ok_and(|size| size > HISTORY_BYTES)
+        {
+            // With nothing to replace, ext4 does not flush the file first.
+            folder.remove(OLDER_HISTORY);
+            _ = folder.rename(HISTORY, OLDER_HISTORY);
+        }
+    }
+}
+
+/// A transaction's writes on their way to disk. Whatever may be slow happens outside the guard:
+/// contents are synced before it is taken, and renames after it is dropped.
+pub(super) struct Batch<'a> {
+    writes: &'a [Write<'a>],
+    /// A synced temporary file for each write that replaces a file.
+    staged: Vec<CString>,
+    applied: bool,
+    /// It has made a file that was not there, perhaps in a folder that was not either.
+    is_first: bool,
+}
+
+impl<'a> Batch<'a> {
+    pub fn new(writes: &'a [Write<'a>]) -> Self {
+        Self { writes, staged: Vec::new(), applied: false, is_first: false }
+    }
+
+    fn replacements(&self) -> impl Iterator<Item = (&'static CStr, &'a [u8])> + use<'a> {
+        self.writes.iter().filter_map(|write| match write {
+            Write::Ledger(bytes) => Some((LEDGER, *bytes)),
+            Write::Journal(bytes) => Some((JOURNAL, *bytes)),
+            _ => None,
+        })
+    }
+
+    pub fn stage(&mut self, folder: &Folder, token: Token) -> Result<()> {
+        for (target, bytes) in self.replacements().skip(self.staged.len()) {
+            let name = name_for(token, &format!(".{}{TEMPORARY}", self.staged.len()));
+            self.staged.push(name.clone());
+            let (mut file, _) = folder.writable(&name, OFlags::empty())?;
+            file.write_all(bytes)
+                .and_then(|()| file.sync_all())
+                .map_err(|cause| folder.error("write", target, cause))?;
+        }
+        Ok(())
+    }
+
+    pub fn erases(&self) -> bool {
+        self.writes.iter().any(|write| matches!(write, Write::Erase))
+    }
+
+    pub fn apply(&mut self, folder: &Folder, logs: &mut Logs) -> Result<()> {
+        self.applied = true;
+        let is_new = |name| sys::info(folder, name).is_err();
+        for ((target, _), staged) in self.replacements().zip(&self.staged) {
+            self.is_first |= is_new(target);
+            folder.rename(staged, target)?;
+        }
+        self.staged.clear();
+        for write in self.writes {
+            match write {
+                Write::Ledger(_) | Write::Journal(_) => {}
+                Write::AppendJournal { bytes, .. } => {
+                    _ = append(&mut logs.journal, folder, JOURNAL, bytes, u64::MAX)?
+                }
+                Write::Value(draft, _) => {
+                    self.is_first |= is_new(VALUE);
+                    draft.install()?;
+                }
+                Write::Erase => {
+                    // The record goes last: until then it keeps everyone else out.
+                    folder
+                        .names()
+                        .iter()
+                        .filter(|name| ***name != *RECORD)
+                        .for_each(|name| folder.remove(name));
+                    rustix::fs::unlinkat(folder, RECORD, rustix::fs::AtFlags::empty())
+                        .map_err(|errno| folder.error("remove", RECORD, errno))?;
+                    _ = std::fs::remove_dir(&folder.path);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Syncs what was applied, and removes what was staged in vain.
+    pub fn finish(&mut self, folder: &Folder, logs: &Logs) -> Result<()> {
+        self.staged.drain(..).for_each(|name| folder.remove(&name));
+        if !self.applied {
+            return Ok(());
+        }
+        for write in self.writes {
+            match (write, &logs.journal) {
+                (Write::AppendJournal { sync: true, .. }, Some(journal)) => {
+                    journal.sync_data().map_err(|cause| folder.error("sync", JOURNAL, cause))?
+                }
+                (Write::Value(draft, _), _) => draft.sync_folder()?,
+                _ => {}
+            }
+        }
+        if self.is_first || self.replacements().next().is_some() {
+            folder.sync(self.is_first)
+        } else {
+            Ok(())
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! The store's own folder: where it is, whether it is safe to use, and who shares it.
+
+use std::fs::{DirBuilder, Metadata};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Gid, Mode, OFlags, Uid};
+use rustix::io::Errno;
+use rustix::process::{getegid, geteuid, getgroups};
+
+use crate::error::{Error, Result};
+use crate::sys;
+
+const GROUP_WRITE: u32 = 0o020;
+const WORLD_WRITE: u32 = 0o002;
+
+/// `XDG_*` and `TMPDIR` are ignored, because cron and a login shell must find the same store.
+pub(crate) fn default_path() -> Result<PathBuf> {
+    if geteuid().is_root() {
+        return Ok("/var/lib/tenure".into());
+    }
+    let home = std::env::home_dir().filter(|home| home.is_absolute());
+    home.map(|home| home.join(".local/state/tenure")).ok_or_else(|| {
+        Error::invalid("this user has no home folder to keep a store in; set TENURE_STORE")
+    })
+}
+
+pub(crate) fn create_private_folders(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+pub(super) struct Root {
+    pub fd: OwnedFd,
+    pub access: Access,
+}
+
+/// Who must be able to use what is created in a store.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Access {
+    Private,
+    /// Root is working in this user's private store.
+    OnBehalf(Uid, Gid),
+    Group(Gid),
+}
+
+impl Access {
+    /// Gives a new file or folder the owner and mode that it needs, whatever the umask.
+    pub fn apply(self, fd: impl AsFd, is_folder: bool) -> Result<(), Errno> {
+        match self {
+            Self::Private => Ok(()),
+            Self::OnBehalf(user, group) => rustix::fs::fchown(fd, Some(user), Some(group)),
+            Self::Group(group) => {
+                // The store's owner need not be in its group, and then cannot give files to it.
+                _ = rustix::fs::fchown(&fd, None, Some(group));
+                rustix::fs::fchmod(fd, Mode::from_raw_mode(if is_folder { 0o2770 } else { 0o660 }))
+            }
+        }
+    }
+}
+
+impl Root {
+    /// Returns `None` if there is no such folder and `create` is false.
+    pub fn open(path: &Path, create: bool) -> Result<Option<Self>> {
+        let open = || rustix::fs::open(path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty());
+        let opened = match open() {
+            Err(Errno::NOENT) if !create => return Ok(None),
+            Err(Errno::NOENT) => {
+                refuse_squatters(path)?;
+                create_private_folders(path)
+                    .map_err(|cause| Error::file("create the store", path, cause))?;
+                open()
+            }
+            opened => opened,
+        };
+        let failed = |errno| Error::file("open the store", path, errno);
+        let fd = opened.map_err(failed)?;
+        let stat = rustix::fs::fstat(&fd).map_err(failed)?;
+        refuse_squatters(path)?;
+        let mode = Mode::from_raw_mode(stat.st_mode);
+        if mode.contains(Mode::WOTH) {
+            return Err(Error::invalid(format_args!(
+                "any user can write to the store {}; use a new folder inside it, or share it by group (chmod 2770)",
+                path.display()
+            )));
+        }
+        if let Some(kind) = sys::network_filesystem(&fd) {
+            return Err(Error::invalid(format_args!(
+                "the store {} is on a network filesystem ({kind}), where holders on other hosts would look dead; \
+                 set TENURE_STORE to a local folder, or to a postgres:// URL to share leases between hosts",
+                path.display()
+            )));
+        }
+        let (user, group) = (Uid::from_raw(stat.st_uid), Gid::from_raw(stat.st_gid));
+        let access = match () {
+            () if mode.contains(Mode::WGRP) => Access::Group(group),
+            () if !user.is_root() && geteuid().is_root() => Access::OnBehalf(user, group),
+            () => Access::Private,
+        };
+        Ok(Some(Self { fd, access }))
+    }
+}
+
+/// Refuses a path through something that another user made in a folder where anyone can, unless
+/// they have shared it with a group of ours.
+fn refuse_squatters(store: &Path) -> Result<()> {
+    let me = geteuid().as_raw();
+    let is_shared_with_us = |entry: &Metadata| {
+        let group = Gid::from_raw(entry.gid());
+        entry.is_dir()
+            && entry.mode() & (GROUP_WRITE | WORLD_WRITE) == GROUP_WRITE
+            && (getegid() == group || getgroups().is_ok_and(|groups| groups.contains(&group)))
+    };
+    for (path, parent) in store.ancestors().zip(store.ancestors().skip(1)) {
+        if let Ok(entry) = path.symlink_metadata()
+            && ![0, me].contains(&entry.uid())
+            && parent.metadata().is_ok_and(|parent| parent.mode() & WORLD_WRITE != 0)
+            && !is_shared_with_us(&entry)
+        {
+            return Err(Error::invalid(format_args!(
+                "the store {} is not safe: user {} made {} in a folder that anyone can write to; use another path",
+                store.display(),
+                entry.uid(),
+                path.display()
+            )));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,357 @@
+//! One participant's session with a lease's folder, and the one function that changes a record.
+
+use std::ffi::OsStr;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::fs::OFlags;
+use rustix::io::Errno;
+
+use super::FileStore;
+use super::blobs::{self, Batch, Logs, VALUE};
+use super::folder::Folder;
+use super::presence::{self, Presence};
+use super::record::{self, Backoff, Loaded, Lock, RecordFile};
+use super::witness::{self, Sight};
+use crate::core::{Change, Effects, Holder, Name, Record, StopStep, Token};
+use crate::error::{Error, Result};
+use crate::store::shelf::read_value;
+use crate::store::{Blob, Body, Doorbell, Plan, Pursuit, Session, Shelf, Snapshot, Stored, Watch};
+use crate::sys;
+
+pub(super) struct FileSession {
+    store: Arc<FileStore>,
+    me: Participant,
+    open: Option<Open>,
+}
+
+struct Participant {
+    name: Name,
+    token: Token,
+    presence: Option<Presence>,
+    /// It holds the lease, and so has the folder occupied.
+    holding: bool,
+    /// Its FIFO should close when its claim ends: a job has a copy, or a waiter has no other way to hear.
+    spent: bool,
+    repair: Option<String>,
+}
+
+struct Open {
+    folder: Folder,
+    record: Option<RecordFile>,
+    logs: Logs,
+}
+
+impl FileSession {
+    pub fn new(store: Arc<FileStore>, name: Name, token: Token) -> Self {
+        Self {
+            store,
+            me: Participant {
+                name,
+                token,
+                presence: None,
+                holding: false,
+                spent: false,
+                repair: None,
+            },
+            open: None,
+        }
+    }
+
+    fn connect(&mut self, create: bool) -> Result<Option<(&mut Open, &mut Participant)>> {
+        if self.open.is_none() {
+            let folder =
+                Folder::open(&self.store.path, &FileStore::folder_name(&self.me.name), create)?;
+            self.open = folder.map(|folder| Open { folder, record: None, logs: Logs::default() });
+        }
+        Ok(self.open.as_mut().map(|open| (open, &mut self.me)))
+    }
+
+    /// Reads from the folder. If that finds nothing, a folder kept open may have been removed, and
+    /// the one now at its path is tried.
+    fn look<T: Default>(
+        &mut self,
+        is_nothing: impl Fn(&T) -> bool,
+        read: impl Fn(&Folder) -> Result<T>,
+    ) -> Result<T> {
+        if let Some(open) = &self.open {
+            let found = read(&open.folder)?;
+            if !is_nothing(&found) || self.me.holding {
+                return Ok(found);
+            }
+            self.open = None;
+        }
+        self.connect(false)?.map_or_else(|| Ok(T::default()), |(open, _)| read(&open.folder))
+    }
+
+    fn sight(&mut self) -> Option<Sight<'_>> {
+        let (open, me) = self.connect(false).ok()??;
+        Some(Sight { folder: &open.folder, name: &me.name })
+    }
+
+    /// Closes what a sleeper can open again, if this process may run short of descriptors.
+    fn economise(&mut self) {
+        if !self.me.holding && presence::is_crowded() {
+            self.open = None;
+        }
+    }
+
+    fn commit(
+        &mut self,
+        plan: &Plan<'_>,
+        batch: &mut Batch<'_>,
+        body: &mut Body<'_>,
+    ) -> Result<Effects> {
+        let mut backoff = Backoff::new(plan.patience);
+        loop {
+            let Some((Open { folder, record: slot, logs }, me)) = self.connect(true)? else {
+                continue;
+            };
+            let file =
+                slot.take().map_or_else(|| RecordFile::open(folder), |kept| Ok(Some(kept)))?;
+            let Some(mut file) = file else {
+                (self.open, self.me.holding) = (None, false);
+                continue;
+            };
+            batch.stage(folder, me.token)?;
+            match file.try_lock(folder)? {
+                Lock::Replaced => {}
+                Lock::Contended => {
+                    let pause = backoff.next(&file, folder)?;
+                    *slot = Some(file);
+                    if pause.is_zero() {
+                        std::thread::yield_now();
+                    } else {
+                        self.economise();
+                        std::thread::sleep(pause);
+                    }
+                }
+                Lock::Held(size) => {
+                    let effects = me.change(
+                        Locked { folder, file: &mut file, size, logs },
+                        plan,
+                        batch,
+                        body,
+                    );
+                    file.unlock();
+                    *slot = Some(file);
+                    if let Some(effects) = effects? {
+                        return Ok(effects);
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// The files of a transaction in progress.
+struct Locked<'a> {
+    folder: &'a Folder,
+    file: &'a mut RecordFile,
+    size: u64,
+    logs: &'a mut Logs,
+}
+
+impl Participant {
+    /// Read, decide, write. Returns `None` if the record was deleted meanwhile, and nothing was written.
+    fn change(
+        &mut self,
+        locked: Locked<'_>,
+        plan: &Plan<'_>,
+        batch: &mut Batch<'_>,
+        body: &mut Body<'_>,
+    ) -> Result<Option<Effects>> {
+        let Locked { folder, file, size, logs } = locked;
+        let Loaded { mut record, afresh, damage } = file.load(size, folder, &self.name)?;
+        if plan.attend {
+            self.attend(folder, &record)?;
+        }
+        let mut sight = Sight { folder, name: &self.name };
+        let mut change = Change::new(&mut record, sys::now(), &mut sight, self.token);
+        body(&mut change)?;
+        let effects = change.effects;
+        self.spent |= !effects.dead.is_empty() || (self.holding && (afresh || record.unlisted));
+
+        // If the record is deleted after this check, whoever starts afresh finds the folder
+        // occupied and grants nothing. So neither a grant nor a late swap can make a second holder.
+        let at_stake = file.prepare(&record)? || effects.holding == Some(true);
+        let mut write = || {
+            if at_stake {
+                folder.occupy()?;
+                if file.size_if_current(folder)?.is_none() {
+                    return Ok(false);
+                }
+            }
+            if effects.may_write {
+                batch.apply(folder, logs)?;
+            }
+            Ok(true)
+        };
+        let written = write().and_then(|current| {
+            if current && !(effects.may_write && batch.erases()) {
+                if let Some(fault) = damage {
+                    let kept = file
+                        .set_aside(folder)
+                        .map(|path| format!("; the old one is kept as {path}"));
+                    self.repair = Some(fault + &kept.unwrap_or_default());
+                }
+                if !effects.finished.is_empty() {
+                    logs.add_history(folder, &effects.finished);
+                }
+                file.commit(record, folder)?;
+            }
+            Ok(current)
+        });
+        let occupied = self.holding || at_stake;
+        if let (Ok(true), Some(holding)) = (&written, effects.holding) {
+            self.holding = holding;
+        }
+        if occupied && !self.holding {
+            folder.vacate();
+        }
+        Ok(written?.then_some(effects))
+    }
+
+    fn attend(&mut self, folder: &Folder, record: &Record) -> Result<()> {
+        if !self.presence.as_ref().is_some_and(|presence| presence.is_in(folder)) {
+            self.presence = None;
+            if record.waiters.is_empty() {
+                presence::tidy(folder, record);
+            }
+            self.presence = Some(Presence::create(folder, self.token)?);
+        }
+        Ok(())
+    }
+}
+
+impl Session for FileSession {
+    fn transact(&mut self, plan: &Plan<'_>, body: &mut Body<'_>) -> Result<()> {
+        let mut batch = Batch::new(plan.writes);
+        let effects = self.commit(plan, &mut batch, body);
+        let Some(Open { folder, logs, .. }) = &self.open else { return effects.map(drop) };
+        // Nobody is woken to a result that is not yet on the disk.
+        let synced = batch.finish(folder, logs);
+        let effects = effects.inspect_err(|_| self.economise())?;
+        if let Some(Open { folder, .. }) = &self.open {
+            effects
+                .rings
+                .iter()
+                .for_each(|(token, ring)| _ = presence::ring(folder, *token, *ring));
+            effects.dead.iter().for_each(|token| presence::remove(folder, *token));
+        }
+        synced
+    }
+
+    fn inspect(&mut self, survey: bool) -> Result<Snapshot> {
+        let mut tries = 0;
+        loop {
+            let bytes = self.look(Vec::is_empty, record::glance)?;
+            let (Some(Open { folder, .. }), me) = (&self.open, &self.me) else {
+                return Ok(Snapshot::new(Record::new(self.me.name.clone()), sys::now(), false));
+            };
+            let Loaded { record, damage, .. } = record::interpret(&bytes, folder, &me.name)?;
+            let mut snapshot = Snapshot { damage, ..Snapshot::new(record, sys::now(), true) };
+            let found_dead = survey && snapshot.survey(&mut Sight { folder, name: &me.name });
+            tries += 1;
+            if survey && snapshot.record.unlisted && tries < 10 {
+                // The first grant of a lease occupies the folder a moment before it is written down.
+                std::thread::sleep(Duration::from_millis(2));
+                continue;
+            }
+            // A holder that released after the record was read looks just like one that crashed.
+            if !found_dead || tries == 100 || record::glance(folder)? == bytes {
+                return Ok(snapshot);
+            }
+        }
+    }
+
+    fn read(&mut self, blob: Blob) -> Result<Vec<u8>> {
+        self.look(Vec::is_empty, |folder| blobs::read(folder, blob))
+    }
+
+    fn value(&mut self) -> Result<Option<Stored>> {
+        self.look(Option::is_none, |folder| {
+            let stored = read_value(
+                folder.as_fd(),
+                OsStr::from_bytes(VALUE.to_bytes()),
+                Shelf::IN_STORE,
+                folder.is_shared(),
+            );
+            stored.map_err(|cause| folder.error("read", VALUE, cause))
+        })
+    }
+
+    fn shelf(&mut self) -> Result<Shelf> {
+        let path = self.store.path.clone();
+        let (Open { folder, .. }, _) =
+            self.connect(true)?.ok_or_else(|| Error::file("open", &path, Errno::NOENT))?;
+        let fd = folder.reopen().map_err(|errno| Error::file("open", &folder.path, errno))?;
+        Shelf::new(
+            fd,
+            folder.path.clone(),
+            OsStr::from_bytes(VALUE.to_bytes()).into(),
+            folder.is_shared(),
+        )
+    }
+
+    fn doorbell(&self) -> Option<&Doorbell> {
+        self.me.presence.as_ref().map(|presence| &presence.doorbell)
+    }
+
+    fn watch(&mut self, holders: &[Holder], waiters: &[Token]) -> Watch {
+        let mut watch = self.sight().map_or(Watch { blind: true, ..Watch::default() }, |sight| {
+            sight.watch(holders, waiters)
+        });
+        if self.me.presence.is_none() {
+            // Only an onlooker cares whether a job that lives on still has its supervisor.
+            watch.wires.extend(holders.iter().filter_map(witness::orphaning));
+        }
+        self.economise();
+        watch
+    }
+
+    fn pursue(&mut self, holder: &Holder, step: StopStep) -> Pursuit {
+        self.sight().and_then(|sight| sight.pursue(holder, step)).unwrap_or(Pursuit::Hidden)
+    }
+
+    fn lend(&mut self) -> Result<Vec<OwnedFd>> {
+        self.me.spent = true;
+        let (Some(open), Some(presence)) = (&self.open, &self.me.presence) else {
+            return Ok(Vec::new());
+        };
+        // Append mode means nothing to a FIFO. It marks this descriptor as the job's.
+        let marked = rustix::fs::fcntl_setfl(&presence.doorbell, OFlags::APPEND | OFlags::NONBLOCK)
+            .map_err(Into::into);
+        let lent = marked.and_then(|()| {
+            [presence.doorbell.as_fd(), open.folder.as_fd()]
+                .iter()
+                .map(|fd| fd.try_clone_to_owned())
+                .collect()
+        });
+        lent.map_err(|cause: std::io::Error| Error::os("hand the lease to the job", cause))
+    }
+
+    fn is_reusable(&self) -> bool {
+        !self.me.spent
+            && !self.me.holding
+            && self.me.presence.as_ref().is_none_or(Presence::is_ours)
+    }
+
+    fn take_repair(&mut self) -> Option<String> {
+        self.me.repair.take()
+    }
+}
+
+impl Drop for FileSession {
+    fn drop(&mut self) {
+        let Some(presence) = self.me.presence.take().filter(Presence::is_ours) else { return };
+        if let Ok(Some((open, me))) = self.connect(false) {
+            open.folder.remove(&presence.name);
+            if me.holding {
+                open.folder.vacate();
+            }
+        }
+    }
+}

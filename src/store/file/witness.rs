@@ -1,0 +1,157 @@
+//! What this machine can tell of other participants, and how it reaches their jobs.
+
+use rustix::fs::Mode;
+use rustix::process::Signal;
+
+use super::folder::Folder;
+use super::presence::{self, Probe};
+use crate::core::{
+    Holder, Job, Link, Liveness, Name, Process, Ring, StopStep, Token, Waiter, Witness,
+};
+use crate::store::{CHAIN_VARIABLE, Pursuit, Watch, Wire};
+use crate::sys::{self, Search};
+
+pub(super) struct Sight<'a> {
+    pub folder: &'a Folder,
+    pub name: &'a Name,
+}
+
+/// The supervisor of a job whose pids mean the same here as they did to it.
+fn supervisor_of(job: &Job) -> Option<Process> {
+    let (theirs, ours) = (job.place?, sys::place()?);
+    (theirs.boot == ours.boot && theirs.namespace == ours.namespace)
+        .then_some(Process { pid: job.pid, start: theirs.start })
+}
+
+impl Sight<'_> {
+    /// Runs `with` on a search for the job by its recorded commands and by its environment.
+    fn search<T>(&self, job: &Job, with: impl FnOnce(Search<'_>, Process) -> T) -> Option<T> {
+        let supervisor = supervisor_of(job)?;
+        let word = Link { id: job.id, name: self.name.clone() }.to_string();
+        let mark = Some((CHAIN_VARIABLE, word.as_str()));
+        Some(with(
+            Search {
+                roots: &job.commands,
+                spared: &job.spared,
+                mark,
+                since: supervisor.start,
+                ..Search::default()
+            },
+            supervisor,
+        ))
+    }
+
+    /// A process of the job that lives on though nothing holds its FIFO.
+    fn survivor(&self, holder: &Holder) -> Option<Process> {
+        self.search(holder.job()?, |search, _| {
+            search
+                .roots
+                .iter()
+                .copied()
+                .find(|root| sys::is_running(*root))
+                .or_else(|| search.run().first().copied())
+        })?
+    }
+
+    /// Whether whoever can have written the record could have signalled `process` themselves.
+    fn vouches_for(&self, process: Process) -> bool {
+        rustix::fs::fstat(self.folder).is_ok_and(|folder| {
+            let has_one_writer = !self.folder.is_shared()
+                && !Mode::from_raw_mode(folder.st_mode).intersects(Mode::WGRP | Mode::WOTH);
+            has_one_writer && (folder.st_uid == 0 || sys::owner(process.pid) == Some(folder.st_uid))
+        })
+    }
+
+    pub fn pursue(&self, holder: &Holder, step: StopStep) -> Option<Pursuit> {
+        let job = holder.job()?;
+        // Rung before the search: a command that the search is too early for will see the ring.
+        let forewarned = presence::ring(self.folder, job.id, Ring::Evicted);
+        self.search(job, |search, supervisor| {
+            let supervised = sys::is_running(supervisor);
+            let fifo = presence::identify(self.folder, job.id);
+            let all = Search {
+                supervisor: supervised.then_some(job.pid),
+                children: supervised,
+                fifo,
+                ..search
+            };
+            // A record may be a lie, so a process is signalled only on evidence of its own.
+            let roots: Vec<_> =
+                all.roots.iter().copied().filter(|root| self.vouches_for(*root)).collect();
+            let proven =
+                Search { roots: &roots, children: all.supervisor_holds_fifo(), ..all }.run();
+            let signalled = match step {
+                StopStep::Terminate => {
+                    sys::signal_all(&proven, Signal::TERM) & sys::signal_all(&proven, Signal::CONT)
+                }
+                StopStep::Kill | StopStep::GiveUp => sys::signal_all(&proven, Signal::KILL),
+                StopStep::Defer | StopStep::Await => false,
+            };
+            let survivors = if proven.is_empty() { all.run() } else { proven };
+            match survivors[..] {
+                [] if supervised && forewarned => Pursuit::Gone,
+                [] => Pursuit::Hidden,
+                _ => Pursuit::Running { survivors, signalled },
+            }
+        })
+    }
+
+    pub fn watch(&self, holders: &[Holder], waiters: &[Token]) -> Watch {
+        let mut watch = Watch::default();
+        let holders = holders.iter().filter_map(|holder| Some((holder.token()?, Some(holder))));
+        let everyone = holders.chain(waiters.iter().map(|token| (*token, None)));
+        for (token, holder) in everyone.filter(|(token, _)| !presence::is_local(*token)) {
+            let wire = match presence::probe(self.folder, token) {
+                Probe::Alive(fifo) => sys::SEES_FIFO_CLOSE.then_some(Wire::Presence(fifo)),
+                Probe::Missing | Probe::Unsure => None,
+                Probe::Dead => {
+                    let survivor = holder.and_then(|holder| self.survivor(holder));
+                    watch.stale |= survivor.is_none();
+                    survivor.and_then(Wire::of_process)
+                }
+            };
+            watch.blind |= wire.is_none();
+            watch.wires.extend(wire);
+        }
+        watch
+    }
+}
+
+impl Witness for Sight<'_> {
+    fn holder(&mut self, holder: &Holder) -> Liveness {
+        match holder.token().map(|token| presence::probe(self.folder, token)) {
+            Some(Probe::Alive(_)) => Liveness::Alive,
+            Some(Probe::Unsure) | None => Liveness::Unknown,
+            Some(Probe::Missing) if self.folder.is_occupied() => Liveness::Unknown,
+            Some(Probe::Dead | Probe::Missing) => {
+                self.survivor(holder).map_or(Liveness::Dead, |_| Liveness::Alive)
+            }
+        }
+    }
+
+    /// One whose FIFO was deleted returns to its place when it next looks.
+    fn waiter(&mut self, waiter: &Waiter) -> Liveness {
+        match presence::probe(self.folder, waiter.id) {
+            Probe::Alive(_) => Liveness::Alive,
+            Probe::Unsure => Liveness::Unknown,
+            Probe::Dead | Probe::Missing => Liveness::Dead,
+        }
+    }
+
+    fn is_frozen(&mut self, waiter: &Waiter) -> bool {
+        waiter.pid != sys::pid() && sys::entry(waiter.pid).is_some_and(|entry| entry.stopped)
+    }
+
+    fn is_orphaned(&mut self, holder: &Holder) -> bool {
+        holder.job().and_then(supervisor_of).is_some_and(|supervisor| !sys::is_running(supervisor))
+    }
+
+    fn anyone_at_work(&mut self) -> bool {
+        self.folder.is_occupied()
+    }
+}
+
+/// A wire that trips when a job loses its supervisor.
+pub(super) fn orphaning(holder: &Holder) -> Option<Wire> {
+    Wire::of_process(supervisor_of(holder.job()?)?)
+}

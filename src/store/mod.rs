@@ -1,0 +1,199 @@
+//! The seam between the rules and wherever leases are kept.
+//!
+//! A store hands the core a record, the time and a witness inside a transaction, writes what the
+//! core decided, and wakes whom it named. It holds no lease logic of its own.
+
+mod doorbell;
+mod file;
+mod shelf;
+
+use std::ffi::OsStr;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::sync::Arc;
+
+pub(crate) use doorbell::{Doorbell, Wire};
+pub(crate) use file::{FileStore, default_path};
+pub use shelf::MAX_VALUE_BYTES;
+pub(crate) use shelf::{Draft, Shelf, Stored};
+
+use crate::core::{Change, Holder, Name, Now, Record, StopStep, Token, Witness};
+use crate::error::{Error, Result};
+
+/// The environment variable that lists the claims a process runs under.
+pub(crate) const CHAIN_VARIABLE: &str = "TENURE_CHAIN";
+
+/// Opens the store at a URL. The URL is never shown, since it may hold a password.
+pub(crate) fn open_url(scheme: &str, _url: &str) -> Result<Arc<dyn Backend>> {
+    Err(match scheme.to_ascii_lowercase().as_str() {
+        "postgres" | "postgresql" => Error::invalid(
+            "this build of tenure cannot use a PostgreSQL store; install it with the cargo feature 'postgres' (--features postgres)",
+        ),
+        _ => Error::invalid(format_args!(
+            "a store cannot be a {scheme}:// URL; name a folder, or a postgres:// URL"
+        )),
+    })
+}
+
+pub(crate) trait Backend: Send + Sync {
+    /// What `TENURE_STORE` must be for another process to use this store. It may hold a password.
+    fn address(&self) -> &OsStr;
+    /// The address as it may be shown.
+    fn location(&self) -> String;
+    /// Whether other hosts share it, so that holders are known by heartbeat and not by sight.
+    fn is_remote(&self) -> bool;
+    /// Makes a session. It does no I/O until it is used.
+    fn session(self: Arc<Self>, name: Name, token: Token) -> Box<dyn Session>;
+    fn names(&self) -> Result<Vec<Name>>;
+    fn changes(self: Arc<Self>, only: Option<Name>) -> Result<Box<dyn Changes>>;
+}
+
+/// Changes a record. It may be called again if a try is not committed.
+pub(crate) type Body<'a> = dyn FnMut(&mut Change<'_>) -> Result<()> + 'a;
+
+/// One participant's connection to one lease. Dropping it is that participant's death.
+pub(crate) trait Session: Send {
+    /// Runs `body` alone on the record, and commits the result with its effects. An error from
+    /// `body` changes nothing.
+    fn transact(&mut self, plan: &Plan<'_>, body: &mut Body<'_>) -> Result<()>;
+
+    /// Reads the record without delaying anyone. With `survey`, the dead are left out.
+    fn inspect(&mut self, survey: bool) -> Result<Snapshot>;
+
+    /// The contents of a blob, which are empty if it was never written.
+    fn read(&mut self, blob: Blob) -> Result<Vec<u8>>;
+
+    fn value(&mut self) -> Result<Option<Stored>>;
+
+    /// Where a new value is drafted, and kept if it is not adopted.
+    fn shelf(&mut self) -> Result<Shelf>;
+
+    /// Present after a transaction with [`Plan::attend`].
+    fn doorbell(&self) -> Option<&Doorbell>;
+
+    /// Prepares to sleep until the doorbell rings or one of these participants dies.
+    fn watch(&mut self, holders: &[Holder], waiters: &[Token]) -> Watch;
+
+    /// Takes a step in stopping someone else's job, and reports what is left of it.
+    fn pursue(&mut self, holder: &Holder, step: StopStep) -> Pursuit;
+
+    /// Descriptors that vouch for this holder for as long as a job keeps them open.
+    fn lend(&mut self) -> Result<Vec<OwnedFd>>;
+
+    /// Whether it can serve another request once its claim is released.
+    fn is_reusable(&self) -> bool;
+
+    /// Why a damaged record was set aside, once.
+    fn take_repair(&mut self) -> Option<String>;
+}
+
+impl dyn Session + '_ {
+    /// [`Session::transact`] for a body that has an answer.
+    pub fn update<T>(
+        &mut self,
+        plan: &Plan<'_>,
+        mut body: impl FnMut(&mut Change<'_>) -> Result<T>,
+    ) -> Result<T> {
+        loop {
+            let mut answer = None;
+            self.transact(plan, &mut |change| body(change).map(|given| answer = Some(given)))?;
+            if let Some(answer) = answer {
+                return Ok(answer);
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Plan<'a> {
+    /// The caller is about to wait or to hold, so others must be able to see and ring it.
+    pub attend: bool,
+    pub patience: Patience,
+    /// Carried out in order before the record is, and only if the body sets `may_write`.
+    pub writes: &'a [Write<'a>],
+}
+
+/// How long to wait for another process's transaction before giving up with `Stalled`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Patience {
+    /// Hardly at all, because the thread has other work.
+    Brief,
+    #[default]
+    Bounded,
+    /// For as long as it takes, because a result would be lost.
+    Endless,
+}
+
+/// A fenced write. All are synced before the transaction returns, unless they say otherwise.
+#[derive(Clone, Copy)]
+pub(crate) enum Write<'a> {
+    Ledger(&'a [u8]),
+    Journal(&'a [u8]),
+    AppendJournal {
+        bytes: &'a [u8],
+        sync: bool,
+    },
+    Value(&'a Draft<'a>, #[allow(dead_code, reason = "a file store renames the draft")] &'a Stored),
+    /// Delete the lease and all that it holds, in place of writing the record.
+    Erase,
+}
+
+/// What a lease keeps beside its record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Blob {
+    Ledger,
+    /// Finished runs as lines of JSON, oldest first.
+    History,
+    Journal,
+}
+
+pub(crate) struct Snapshot {
+    pub record: Record,
+    pub now: Now,
+    /// Whether the store has anything under this name.
+    pub exists: bool,
+    /// Jobs whose supervisor has died, by fence. Filled in by a survey.
+    pub orphans: Vec<u64>,
+    /// What is wrong with the stored record, if `record` stands in for it.
+    pub damage: Option<String>,
+}
+
+impl Snapshot {
+    pub fn new(record: Record, now: Now, exists: bool) -> Self {
+        Self { record, now, exists, orphans: Vec::new(), damage: None }
+    }
+
+    /// Leaves out the dead, and returns whether a holder was found to have lost its process.
+    fn survey(&mut self, witness: &mut dyn Witness) -> bool {
+        let holders = self.record.holders.len();
+        Change::new(&mut self.record, self.now, witness, Token::nil()).survey();
+        let orphans = self.record.holders.iter().filter(|holder| witness.is_orphaned(holder));
+        self.orphans = orphans.map(|holder| holder.fence).collect();
+        self.record.holders.len() < holders || !self.orphans.is_empty()
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Watch {
+    pub wires: Vec<Wire>,
+    /// Someone cannot be watched, so look again from time to time.
+    pub blind: bool,
+    /// Someone has died already, so look again now.
+    pub stale: bool,
+}
+
+pub(crate) enum Pursuit {
+    /// Nothing of the job is left, and its supervisor can start no more of it.
+    Gone,
+    /// These remain. `signalled` is whether any of them took this step's signal.
+    Running { survivors: Vec<crate::core::Process>, signalled: bool },
+    /// The job cannot be seen from here.
+    Hidden,
+}
+
+/// Tells which leases have changed.
+pub(crate) trait Changes: Send {
+    /// Readable when there is something to take. Without one, take on a timer.
+    fn fd(&self) -> Option<BorrowedFd<'_>>;
+    /// The leases that may have changed since the last call. The first call gives them all.
+    fn take(&mut self) -> Result<Vec<Name>>;
+}

@@ -1,0 +1,116 @@
+//! Sweeps whose work is a closure.
+
+use std::convert::Infallible;
+use std::fmt::Display;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{Cycle, Report, Sweep, Worker};
+use crate::core::{Outcome, SweepState};
+use crate::error::{Error, ErrorKind, Result, RunError};
+use crate::lease::Pinned;
+
+struct Closure<F>(F);
+
+impl<R, E, F: FnMut(&mut Cycle<'_, R>, &[usize]) -> Result<(), RunError<E>>> Worker<R>
+    for Closure<F>
+{
+    type Halt = RunError<E>;
+
+    fn work(&mut self, cycle: &mut Cycle<'_, R>, chunk: &[usize]) -> Result<(), Self::Halt> {
+        self.0(cycle, chunk)
+    }
+
+    fn rest(&mut self, pause: Duration) -> Result<(), Self::Halt> {
+        std::thread::sleep(pause);
+        Ok(())
+    }
+}
+
+impl<I> Sweep<'_, I> {
+    /// Calls `work` on each item that is not done yet. An error counts that item as failed, with the
+    /// error as its reason, and the rest go on. Returns `None` if no cycle is due.
+    ///
+    /// # Errors
+    ///
+    /// [`Lost`](ErrorKind::Lost) ends the sweep at the next item, with nothing more written.
+    pub fn run<R, F>(self, mut work: impl FnMut(&I) -> Result<R, F>) -> Result<Option<Report<I, R>>>
+    where
+        R: Serialize + DeserializeOwned,
+        F: Display,
+    {
+        let swept = self.run_with::<R, Infallible>(|cycle, items, chunk| {
+            for &index in chunk {
+                cycle.start(&[index])?;
+                cycle.finish(index, work(&items[index]).map_err(|reason| reason.to_string()));
+            }
+            Ok(())
+        });
+        swept.map_err(|RunError::Lease(error)| error)
+    }
+
+    /// Calls `work` on each chunk, for one result for each of its items in order. An error for the
+    /// chunk as a whole fails the cycle, which the next call resumes at that chunk. Returns `None` if
+    /// no cycle is due.
+    ///
+    /// ```
+    /// # let folder = tempfile::tempdir()?;
+    /// # let lease = tenure::Store::open(folder.path())?.lease("squares")?;
+    /// let mut sizes = Vec::new();
+    /// lease.sweep(1..=17).run_chunks(|chunk| {
+    ///     sizes.push(chunk.len());
+    ///     Ok::<_, std::io::Error>(chunk.iter().map(|n| Ok::<u32, String>(*n * *n)).collect())
+    /// })?;
+    /// assert_eq!(sizes, [8, 8, 1]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn run_chunks<R, F, E>(
+        self,
+        mut work: impl FnMut(&[&I]) -> Result<Vec<Result<R, F>>, E>,
+    ) -> Result<Option<Report<I, R>>, RunError<E>>
+    where
+        R: Serialize + DeserializeOwned,
+        F: Display,
+    {
+        self.run_with(|cycle, items, chunk| {
+            cycle.start(chunk)?;
+            let results = work(&chunk.iter().map(|index| &items[*index]).collect::<Vec<_>>())
+                .map_err(RunError::Work)?;
+            if results.len() != chunk.len() {
+                let (given, wanted) = (results.len(), chunk.len());
+                return Err(Error::invalid(format_args!(
+                    "a chunk of {wanted} items gave {given} results; return one for each item"
+                ))
+                .into());
+            }
+            chunk.iter().zip(results).for_each(|(index, result)| {
+                cycle.finish(*index, result.map_err(|reason| reason.to_string()))
+            });
+            Ok(())
+        })
+    }
+
+    fn run_with<R: Serialize + DeserializeOwned, E>(
+        mut self,
+        mut work: impl FnMut(&mut Cycle<'_, R>, &[I], &[usize]) -> Result<(), RunError<E>>,
+    ) -> Result<Option<Report<I, R>>, RunError<E>> {
+        let swept = self.open(|guard, mut cycle, items| {
+            let mut worker =
+                Closure(|cycle: &mut Cycle<'_, R>, chunk: &[usize]| work(cycle, items, chunk));
+            if let Err(halt) = Pinned::to_thread(guard).during(|| cycle.drive(&mut worker)) {
+                let is_ours =
+                    matches!(&halt, RunError::Lease(error) if error.kind() != ErrorKind::Invalid);
+                _ = cycle.stop(
+                    if is_ours { SweepState::Interrupted } else { SweepState::Failed },
+                    Outcome::Failed.into(),
+                );
+                return Err(halt);
+            }
+            cycle.close(|_| None)?;
+            Ok((cycle.progress, cycle.results))
+        })?;
+        Ok(swept.map(|(progress, results)| Report { progress, items: self.items, results }))
+    }
+}

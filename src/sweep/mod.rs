@@ -1,0 +1,200 @@
+//! Working through a list under a lease, with progress that survives a crash.
+
+mod closures;
+mod cycle;
+mod items;
+mod journal;
+mod report;
+
+use std::collections::HashSet;
+use std::fmt::{self, Display};
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+pub(crate) use cycle::{Cycle, Worker};
+pub use items::{ItemList, Separator};
+pub use report::{FailedItem, Report};
+
+use crate::core::{Every, Progress};
+use crate::error::{Error, Result};
+use crate::lease::{Guard, Lease, Request};
+use crate::once::{Entry, Gate, is_due};
+use crate::store::{Blob, Session};
+
+type Observer<'a> = dyn FnMut(&Progress) + 'a;
+
+const DEFAULT_CHUNK: NonZeroUsize = NonZeroUsize::new(8).expect("8 is not zero");
+
+/// One full cycle over a list of items, made by [`Lease::sweep`] or [`Request::sweep_by`].
+///
+/// Progress is kept by each item's key and not by its position, so a list that changes between a
+/// crash and the resume loses and repeats nothing. After a kill only the items in flight run again,
+/// and after a power cut at most one chunk. An item that has crashed or failed the cycle three times
+/// running counts as failed, so that it cannot block the rest.
+///
+/// ```
+/// # let folder = tempfile::tempdir()?;
+/// # let lease = tenure::Store::open(folder.path())?.lease("numbers")?;
+/// let report = lease.sweep(["1", "2", "x"]).run(|text| text.parse::<u32>())?.expect("always due");
+/// assert_eq!(report.successes().map(|(_, number)| number).sum::<u32>(), 3);
+/// assert_eq!(report.failures().count(), 1);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[must_use = "a sweep does nothing until it is run"]
+pub struct Sweep<'a, I> {
+    pub(crate) gate: Gate,
+    items: Vec<I>,
+    pub(crate) keys: ItemList,
+    pub(crate) settings: Settings,
+    observer: Box<Observer<'a>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Settings {
+    pub chunk: NonZeroUsize,
+    pause: Duration,
+    budget: Option<Duration>,
+    every: Option<Every>,
+    restart: bool,
+    allow_empty: bool,
+}
+
+impl Lease {
+    /// A sweep over items whose `Display` form is their key. It is busy if anyone holds the lease.
+    pub fn sweep<'a, I: Display>(&self, items: impl IntoIterator<Item = I>) -> Sweep<'a, I> {
+        self.request().no_wait().sweep_by(items, I::to_string)
+    }
+}
+
+impl Request {
+    /// A sweep over items of any type, each known by a key of at most 64 KiB. Of items with the same
+    /// key, the first counts.
+    pub fn sweep_by<'a, I, K: AsRef<[u8]>>(
+        self,
+        items: impl IntoIterator<Item = I>,
+        mut key: impl FnMut(&I) -> K,
+    ) -> Sweep<'a, I> {
+        let mut items: Vec<_> = items.into_iter().collect();
+        let (mut all, mut keys) = (ItemList::default(), ItemList::default());
+        items.iter().for_each(|item| all.push(key(item).as_ref()));
+        let mut seen = HashSet::with_capacity(items.len());
+        let mut is_first = all.iter().map(|key| seen.insert(key).then(|| keys.push(key)).is_some());
+        items.retain(|_| is_first.next() == Some(true));
+        let settings = Settings {
+            chunk: DEFAULT_CHUNK,
+            pause: Duration::ZERO,
+            budget: None,
+            every: None,
+            restart: false,
+            allow_empty: false,
+        };
+        Sweep { gate: Gate::new(self, false), items, keys, settings, observer: Box::new(|_| {}) }
+    }
+}
+
+impl<'a, I> Sweep<'a, I> {
+    /// How many items go between synced checkpoints, at each of which the TTL is renewed. The
+    /// default is 8, and 0 counts as 1.
+    pub fn chunk(mut self, size: usize) -> Self {
+        self.settings.chunk = NonZeroUsize::new(size).unwrap_or(NonZeroUsize::MIN);
+        self
+    }
+
+    /// Sleeps between chunks, and never after the last.
+    pub fn pause(mut self, pause: Duration) -> Self {
+        self.settings.pause = pause;
+        self
+    }
+
+    /// Starts no new chunk after `budget`, and leaves the cycle paused for the next call.
+    pub fn budget(mut self, budget: Duration) -> Self {
+        self.settings.budget = Some(budget);
+        self
+    }
+
+    /// Begins a cycle only if one is due, counting from when the last completed one began. An
+    /// unfinished cycle is always due.
+    pub fn every(mut self, every: Every) -> Self {
+        self.settings.every = Some(every);
+        self
+    }
+
+    /// Fails with [`BackingOff`](crate::ErrorKind::BackingOff) within `pause` of a call that failed.
+    pub fn retry_after(mut self, pause: Duration) -> Self {
+        self.gate.retry_after = Some(pause);
+        self
+    }
+
+    /// Drops an unfinished cycle and begins again.
+    pub fn restart(mut self) -> Self {
+        self.settings.restart = true;
+        self
+    }
+
+    /// Lets an empty list complete a cycle. Otherwise it is an error, because a producer that failed
+    /// must not use up the period.
+    pub fn allow_empty(mut self) -> Self {
+        self.settings.allow_empty = true;
+        self
+    }
+
+    /// Has `observer` called at the start, after each item and at the end.
+    pub fn on_progress(self, observer: impl FnMut(&Progress) + 'a) -> Self {
+        Self { observer: Box::new(observer), ..self }
+    }
+
+    /// Takes the lease if a cycle is due, and hands `run` that cycle with the items.
+    pub(crate) fn open<R, T, E>(
+        &mut self,
+        run: impl FnOnce(&Guard, Cycle<'_, R>, &[I]) -> Result<T, E>,
+    ) -> Result<Option<T>, E>
+    where
+        R: serde::Serialize + serde::de::DeserializeOwned,
+        E: From<Error>,
+    {
+        self.check()?;
+        let look = |guard: Option<&Guard>| {
+            Ok((!self.gate.lease().look(guard, |session| self.is_due(session))?).then_some(()))
+        };
+        let Entry::Turn(guard) = self.gate.enter(look)? else { return Ok(None) };
+        let mut observer = |progress: &Progress| (self.observer)(progress);
+        let cycle = Cycle::open(&guard, &self.settings, &self.keys, &mut observer)
+            .inspect_err(|_| guard.withdraw())?;
+        run(&guard, cycle, &self.items).map(Some)
+    }
+
+    fn check(&self) -> Result<()> {
+        if self.items.is_empty() && !self.settings.allow_empty {
+            return Err(Error::invalid(
+                "the list of items is empty; if that is expected, pass --allow-empty",
+            ));
+        }
+        if self.keys.iter().any(|key| key.len() > items::MAX_ITEM_BYTES) {
+            return Err(Error::invalid(
+                "an item's key is over the limit of 64 KiB; use a shorter one",
+            ));
+        }
+        self.gate.request.check_exclusive("a sweep")
+    }
+
+    fn is_due(&self, session: &mut dyn Session) -> Result<bool> {
+        let (lease, Some(every)) = (self.gate.lease(), self.settings.every) else {
+            return Ok(true);
+        };
+        let is_unfinished = |session: &mut dyn Session| {
+            Ok(journal::header(&session.read(Blob::Journal)?, lease.key())?
+                .is_some_and(|header| !header.completed))
+        };
+        if is_due(lease, session, every)? { Ok(true) } else { is_unfinished(session) }
+    }
+}
+
+impl<I> fmt::Debug for Sweep<'_, I> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sweep")
+            .field("lease", self.gate.lease())
+            .field("items", &self.items.len())
+            .field("settings", &self.settings)
+            .finish_non_exhaustive()
+    }
+}

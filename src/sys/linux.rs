@@ -1,0 +1,332 @@
+//! Linux.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::fs::{self, File};
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::Duration;
+
+use rustix::fs::{
+    AtFlags, FallocateFlags, FileType, MemfdFlags, Mode, OFlags, StatxFlags, inotify,
+};
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags, Signal};
+use rustix::time::{ClockId, clock_gettime};
+use uuid::Uuid;
+
+use super::tree::{Entry, is_running};
+use super::{FileId, FileInfo};
+use crate::core::Process;
+
+/// Whether `poll` on a FIFO's write end reports that its last reader has gone.
+pub(crate) const SEES_FIFO_CLOSE: bool = true;
+
+pub(super) const SIGNAL_LIMIT: c_int = 65;
+
+/// `PF_KTHREAD` and `PF_EXITING` in the flags of `/proc/PID/stat`.
+const KERNEL_THREAD: u64 = 0x0020_0000;
+const EXITING: u64 = 0x4;
+
+/// A clock that never steps, and that stops while the machine is suspended.
+pub(super) fn steady_micros() -> i64 {
+    let time = clock_gettime(ClockId::Monotonic);
+    time.tv_sec * 1_000_000 + time.tv_nsec / 1000
+}
+
+pub(super) fn boot() -> Option<Uuid> {
+    Uuid::try_parse_ascii(read_small("/proc/sys/kernel/random/boot_id", &mut [0; 64])?.trim_ascii())
+        .ok()
+}
+
+/// Reads a `/proc` file that the kernel hands over in one piece.
+fn read_small<'a>(path: &str, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+    let file = rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).ok()?;
+    let length = rustix::io::read(file, &mut *buffer).ok()?;
+    buffer.get(..length)
+}
+
+/// Fields of `/proc/PID/stat`, numbered as in proc_pid_stat(5).
+struct Stat<'a>(&'a str);
+
+impl<'a> Stat<'a> {
+    fn read(pid: impl std::fmt::Display, buffer: &'a mut [u8; 1024]) -> Option<Self> {
+        Self::parse(read_small(&format!("/proc/{pid}/stat"), buffer)?)
+    }
+
+    fn parse(line: &'a [u8]) -> Option<Self> {
+        // The second field is the program's name in parentheses, and may hold any byte.
+        let rest = line.get(line.iter().rposition(|byte| *byte == b')')? + 2..)?;
+        str::from_utf8(rest).ok().map(Self)
+    }
+
+    fn number(&self, field: usize) -> Option<u64> {
+        self.0.split(' ').nth(field - 3)?.parse().ok()
+    }
+}
+
+/// This process's pid namespace and start time, if `/proc` shows that namespace.
+pub(super) fn own_identity() -> Option<(u64, u64)> {
+    let mut buffer = [0; 1024];
+    let line = read_small("/proc/self/stat", &mut buffer)?;
+    let shown = str::from_utf8(line.split(|byte| *byte == b' ').next()?).ok()?;
+    let start = Stat::parse(line)?.number(22).filter(|_| shown.parse() == Ok(super::pid()))?;
+    let link = fs::read_link("/proc/self/ns/pid").ok()?;
+    Some((link.to_str()?.strip_prefix("pid:[")?.strip_suffix(']')?.parse().ok()?, start))
+}
+
+pub(super) fn pids() -> Vec<u32> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+pub(crate) fn entry(pid: u32) -> Option<Entry> {
+    let mut buffer = [0; 1024];
+    let stat = Stat::read(pid, &mut buffer)?;
+    // A process whose first thread has exited shows as a zombie while the others work on.
+    if stat.0.starts_with(['Z', 'X']) && stat.number(20)? <= 1 {
+        return None;
+    }
+    let process = Process { pid, start: stat.number(22)? };
+    Some(Entry {
+        process,
+        parent: stat.number(4)?.try_into().ok()?,
+        stopped: stat.0.starts_with('T'),
+    })
+}
+
+/// The real user of a process, which is who may signal it.
+pub(crate) fn owner(pid: u32) -> Option<u32> {
+    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    status
+        .lines()
+        .find_map(|line| line.strip_prefix("Uid:"))?
+        .split_whitespace()
+        .next()?
+        .parse()
+        .ok()
+}
+
+/// The environment that a process was started with, as NUL-terminated pairs.
+pub(super) fn environment(pid: u32) -> Vec<u8> {
+    // In the middle of an exec a process has no environment yet, and `env_end` is 0.
+    let is_in_exec = || {
+        let mut buffer = [0; 1024];
+        Stat::read(pid, &mut buffer).is_some_and(|stat| {
+            let is_user =
+                stat.number(9).is_some_and(|flags| flags & (KERNEL_THREAD | EXITING) == 0);
+            is_user && stat.number(51) == Some(0)
+        })
+    };
+    let read = || fs::read(format!("/proc/{pid}/environ"));
+    match read() {
+        Ok(environment) if environment.is_empty() => {
+            (0..100)
+                .take_while(|_| is_in_exec())
+                .for_each(|_| std::thread::sleep(Duration::from_micros(200)));
+            read().unwrap_or_default()
+        }
+        other => other.unwrap_or_default(),
+    }
+}
+
+/// Whether a process has `fifo` open through the descriptor that was lent to a job. That one alone
+/// is in append mode, which tells it from those of watchers and ringers.
+pub(super) fn holds_lent(pid: u32, fifo: FileId) -> bool {
+    let is_lent = |fd: &str| {
+        let text = fs::read_to_string(format!("/proc/{pid}/fdinfo/{fd}")).ok()?;
+        let field = |key| text.lines().find_map(|line| line.strip_prefix(key)).map(str::trim);
+        let flags = u32::from_str_radix(field("flags:")?, 8).ok()?;
+        // Only a likely descriptor is examined, since `stat` on a dead network mount hangs.
+        let likely = OFlags::from_bits_retain(flags)
+            .contains(OFlags::RDWR | OFlags::APPEND | OFlags::NONBLOCK);
+        let file = likely.then(|| fs::metadata(format!("/proc/{pid}/fd/{fd}")))?.ok()?;
+        Some(FileId { device: file.dev(), inode: file.ino() } == fifo)
+    };
+    let mut fds = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+    fds.any(|fd| fd.file_name().to_str().and_then(is_lent) == Some(true))
+}
+
+/// A descriptor that becomes readable when `process` ends.
+pub(crate) fn death_wire(process: Process) -> Option<OwnedFd> {
+    let wire = rustix::process::pidfd_open(
+        Pid::from_raw(process.pid.try_into().ok()?)?,
+        PidfdFlags::empty(),
+    )
+    .ok()?;
+    // Checked after opening, so that the descriptor cannot name a later owner of the pid.
+    is_running(process).then_some(wire)
+}
+
+pub(super) fn signal(process: Process, signal: Signal) -> bool {
+    match death_wire(process) {
+        Some(wire) => rustix::process::pidfd_send_signal(wire, signal).is_ok(),
+        None => super::signals::signal_by_pid(process, signal),
+    }
+}
+
+/// Makes orphaned descendants children of this process, or stops that. Returns the old setting.
+pub(super) fn adopt_orphans(adopt: bool) -> bool {
+    let before = rustix::process::child_subreaper().is_ok_and(|setting| setting.is_some());
+    _ = rustix::process::set_child_subreaper(adopt.then_some(Pid::INIT));
+    before
+}
+
+pub(super) const ADOPTS_ORPHANS: bool = true;
+
+/// Whether a terminal sent this signal, in which case the whole foreground group has had it.
+pub(super) fn is_from_terminal(info: &libc::siginfo_t) -> bool {
+    info.si_code == libc::SI_KERNEL
+}
+
+pub(super) fn errno_location() -> *mut c_int {
+    // SAFETY: it has no preconditions.
+    unsafe { libc::__errno_location() }
+}
+
+/// Runs `child` in a new process, as `vfork` would: sharing memory saves copying the page tables.
+///
+/// # Safety
+///
+/// `child` must be async-signal-safe, write only to its own stack, use less than `stack` bytes of
+/// it, and end in exec or `_exit`. All signals must be blocked.
+pub(super) unsafe fn start_child<F: Fn() -> c_int>(stack: usize, child: &F) -> io::Result<u32> {
+    extern "C" fn enter<F: Fn() -> c_int>(child: *mut c_void) -> c_int {
+        // SAFETY: this is the reference passed below, and the parent is suspended while it is used.
+        unsafe { (*child.cast::<F>())() }
+    }
+    let mut stack = Box::<[u128]>::new_uninit_slice(stack / size_of::<u128>());
+    let top: *mut MaybeUninit<u128> = stack.as_mut_ptr_range().end;
+    let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+    // SAFETY: the stack is aligned and outlives the child's use of it, since CLONE_VFORK suspends
+    // this thread until the child execs or exits. The caller vouches for `child`.
+    let pid = unsafe {
+        libc::clone(enter::<F>, top.cast(), flags, std::ptr::from_ref(child).cast_mut().cast())
+    };
+    pid.try_into().map_err(|_| io::Error::last_os_error())
+}
+
+/// Searches `PATH` and execs as a shell would. It returns only on failure.
+///
+/// # Safety
+///
+/// Both lists must be null-terminated arrays of C strings.
+pub(super) unsafe fn exec(
+    program: &CStr,
+    arguments: *const *const c_char,
+    environment: *const *const c_char,
+) {
+    // SAFETY: the caller vouches for the lists.
+    unsafe { libc::execvpe(program.as_ptr(), arguments, environment) };
+}
+
+/// Looks at `name` in a folder without following a symlink, or at `fd` itself if `name` is empty.
+pub(crate) fn info(fd: impl AsFd, name: &CStr) -> Result<FileInfo, Errno> {
+    // Asking for a file's times makes its next write journal a new, finer timestamp.
+    let wanted = StatxFlags::TYPE | StatxFlags::INO | StatxFlags::NLINK | StatxFlags::SIZE;
+    let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::EMPTY_PATH;
+    match rustix::fs::statx(&fd, name, flags, wanted) {
+        Ok(stat) => Ok(FileInfo {
+            id: FileId {
+                device: rustix::fs::makedev(stat.stx_dev_major, stat.stx_dev_minor),
+                inode: stat.stx_ino,
+            },
+            kind: FileType::from_raw_mode(stat.stx_mode.into()),
+            links: stat.stx_nlink.into(),
+            size: stat.stx_size,
+        }),
+        Err(Errno::NOSYS) => rustix::fs::statat(fd, name, flags).map(FileInfo::from),
+        Err(errno) => Err(errno),
+    }
+}
+
+pub(crate) fn make_fifo(folder: BorrowedFd<'_>, _path: &Path, name: &CStr) -> Result<(), Errno> {
+    rustix::fs::mkfifoat(folder, name, Mode::RUSR | Mode::WUSR)
+}
+
+/// Sets room aside for `file` to grow to `size`, where the filesystem can.
+pub(crate) fn reserve(file: &File, size: u64) -> io::Result<()> {
+    match rustix::fs::fallocate(file, FallocateFlags::KEEP_SIZE, 0, size) {
+        Err(Errno::OPNOTSUPP | Errno::NOSYS) => Ok(()),
+        other => Ok(other?),
+    }
+}
+
+/// A file with no name, that needs no room on a disk.
+pub(crate) fn memory_file() -> io::Result<File> {
+    Ok(rustix::fs::memfd_create(c"tenure", MemfdFlags::CLOEXEC)?.into())
+}
+
+/// The kind of network filesystem that `fd` is on, if any. The numbers are from `linux/magic.h`.
+pub(crate) fn network_filesystem(fd: impl AsFd) -> Option<&'static str> {
+    Some(match rustix::fs::fstatfs(fd).ok()?.f_type as u32 {
+        0x6969 => "NFS",
+        0x517B | 0xFF53_4D42 | 0xFE53_4D42 => "SMB",
+        0x0102_1997 => "9p",
+        0x00C3_6400 => "Ceph",
+        0x5346_414F | 0x6B41_4653 => "AFS",
+        0x7375_7245 => "Coda",
+        0x7461_636F => "OCFS2",
+        0x0116_1970 => "GFS2",
+        0x0BD0_0BD0 => "Lustre",
+        _ => return None,
+    })
+}
+
+/// The process that has an exclusive `flock` on `file`.
+pub(crate) fn lock_holder(file: FileId) -> Option<u32> {
+    let inode = format!(":{}", file.inode);
+    fs::read_to_string("/proc/locks").ok()?.lines().find_map(|line| {
+        match line.split_whitespace().collect::<Vec<_>>()[..] {
+            [_, "FLOCK", _, "WRITE", pid, place, ..] if place.ends_with(&inode) => pid.parse().ok(),
+            _ => None,
+        }
+    })
+}
+
+/// Reports which of some folders have had their contents changed.
+pub(crate) struct FolderWatch {
+    inotify: OwnedFd,
+}
+
+impl FolderWatch {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self {
+            inotify: inotify::init(inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK)?,
+        })
+    }
+
+    /// Returns the key that changes to `folder` are reported under.
+    pub fn add(&mut self, folder: &Path) -> io::Result<i32> {
+        use inotify::WatchFlags as On;
+        let events =
+            On::MODIFY | On::CREATE | On::DELETE | On::MOVED_TO | On::DELETE_SELF | On::ONLYDIR;
+        Ok(inotify::add_watch(&self.inotify, folder, events)?)
+    }
+
+    /// Readable when there are changes to take. Without one, the caller must look on a timer.
+    pub fn fd(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.inotify.as_fd())
+    }
+
+    /// Each changed folder's key with the name of the entry, or `None` if anything may have changed.
+    pub fn take(&mut self) -> Option<Vec<(i32, String)>> {
+        let mut buffer = [MaybeUninit::uninit(); 8192];
+        let mut reader = inotify::Reader::new(&self.inotify, &mut buffer);
+        let mut changes = Some(Vec::new());
+        while let Ok(event) = reader.next() {
+            if event.events().contains(inotify::ReadFlags::QUEUE_OVERFLOW) {
+                changes = None;
+            } else if let Some(changes) = &mut changes {
+                changes.push((
+                    event.wd(),
+                    event.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+                ));
+            }
+        }
+        changes
+    }
+}

@@ -1,0 +1,47 @@
+//! Facts about this machine and this process.
+
+use std::path::Path;
+use std::sync::OnceLock;
+use std::time::SystemTime;
+
+use jiff::Timestamp;
+use uuid::Uuid;
+
+use super::os;
+use crate::core::{Now, Place};
+
+pub(crate) fn now() -> Now {
+    let wall = Timestamp::try_from(SystemTime::now()).unwrap_or_default();
+    let wall = Timestamp::from_microsecond(wall.as_microsecond()).unwrap_or_default();
+    Now::new(wall, boot(), os::steady_micros())
+}
+
+/// The kernel's id for this boot, or all ones where it cannot be read.
+pub(crate) fn boot() -> Uuid {
+    static BOOT: OnceLock<Uuid> = OnceLock::new();
+    *BOOT.get_or_init(|| os::boot().unwrap_or(Uuid::max()))
+}
+
+pub(crate) fn pid() -> u32 {
+    std::process::id()
+}
+
+pub(crate) fn host() -> &'static str {
+    static HOST: OnceLock<String> = OnceLock::new();
+    HOST.get_or_init(|| rustix::system::uname().nodename().to_string_lossy().into_owned())
+}
+
+/// The name that this process was started by.
+pub(crate) fn program() -> Option<&'static str> {
+    static PROGRAM: OnceLock<Option<String>> = OnceLock::new();
+    let name = || {
+        Some(Path::new(&std::env::args_os().next()?).file_name()?.to_string_lossy().into_owned())
+    };
+    PROGRAM.get_or_init(name).as_deref()
+}
+
+/// Where this process's pids mean something, unless it cannot see its own process table.
+pub(crate) fn place() -> Option<Place> {
+    let (namespace, start) = os::own_identity()?;
+    Some(Place { boot: boot(), namespace, start })
+}

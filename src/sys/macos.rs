@@ -1,0 +1,276 @@
+//! macOS. It has no subreaper, no pidfd and no reliable word of a FIFO's close, so callers probe on
+//! a timer, and find a job's strays by their environment alone.
+
+use std::ffi::{CStr, CString, OsStr, c_char, c_int};
+use std::fs::File;
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
+use std::ptr::null_mut;
+
+use rustix::fs::AtFlags;
+use rustix::io::Errno;
+use uuid::Uuid;
+
+pub(super) use super::signals::signal_by_pid as signal;
+use super::tree::Entry;
+use super::{FileId, FileInfo};
+use crate::core::Process;
+
+pub(crate) const SEES_FIFO_CLOSE: bool = false;
+pub(super) const ADOPTS_ORPHANS: bool = false;
+pub(super) const SIGNAL_LIMIT: c_int = 32;
+
+/// A clock that never steps, and that stops while the machine sleeps.
+pub(super) fn steady_micros() -> i64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is valid for writing.
+    unsafe { libc::clock_gettime(libc::CLOCK_UPTIME_RAW, &mut time) };
+    time.tv_sec * 1_000_000 + time.tv_nsec / 1000
+}
+
+pub(super) fn boot() -> Option<Uuid> {
+    let mut text = [0u8; 64];
+    let mut length = text.len();
+    // SAFETY: `length` is the size of `text`, and no new value is passed.
+    let failed = unsafe {
+        libc::sysctlbyname(
+            c"kern.bootsessionuuid".as_ptr(),
+            text.as_mut_ptr().cast(),
+            &mut length,
+            null_mut(),
+            0,
+        )
+    };
+    (failed == 0)
+        .then(|| Uuid::try_parse_ascii(CStr::from_bytes_until_nul(&text).ok()?.to_bytes()).ok())?
+}
+
+/// There is one pid namespace.
+pub(super) fn own_identity() -> Option<(u64, u64)> {
+    Some((0, entry(super::pid())?.process.start))
+}
+
+pub(super) fn pids() -> Vec<u32> {
+    // SAFETY: with no buffer, it only counts.
+    let count = unsafe { libc::proc_listallpids(null_mut(), 0) };
+    let mut pids = vec![0u32; usize::try_from(count).unwrap_or(0) + 256];
+    // SAFETY: the size is that of the buffer in bytes.
+    let count = unsafe {
+        libc::proc_listallpids(pids.as_mut_ptr().cast(), size_of_val(&pids[..]) as c_int)
+    };
+    pids.truncate(usize::try_from(count).unwrap_or(0));
+    pids
+}
+
+fn bsd_info(pid: u32) -> Option<libc::proc_bsdinfo> {
+    let mut info = MaybeUninit::<libc::proc_bsdinfo>::zeroed();
+    let size = size_of::<libc::proc_bsdinfo>() as c_int;
+    // SAFETY: the buffer has the size passed.
+    let written = unsafe {
+        libc::proc_pidinfo(
+            pid.try_into().ok()?,
+            libc::PROC_PIDTBSDINFO,
+            0,
+            info.as_mut_ptr().cast(),
+            size,
+        )
+    };
+    // SAFETY: the structure is plain integers, and began as zeros.
+    (written == size).then(|| unsafe { info.assume_init() })
+}
+
+pub(crate) fn entry(pid: u32) -> Option<Entry> {
+    let info = bsd_info(pid).filter(|info| info.pbi_status != libc::SZOMB)?;
+    let process = Process { pid, start: info.pbi_start_tvsec * 1_000_000 + info.pbi_start_tvusec };
+    Some(Entry { process, parent: info.pbi_ppid, stopped: info.pbi_status == libc::SSTOP })
+}
+
+pub(crate) fn owner(pid: u32) -> Option<u32> {
+    bsd_info(pid).map(|info| info.pbi_ruid)
+}
+
+/// The environment that a process was started with, as NUL-terminated pairs.
+pub(super) fn environment(pid: u32) -> Vec<u8> {
+    let mut name = [libc::CTL_KERN, libc::KERN_PROCARGS2, pid as c_int];
+    let mut bytes = vec![0u8; 1 << 20];
+    let mut length = bytes.len();
+    // SAFETY: `name` has three parts, `length` is the size of `bytes`, and no new value is passed.
+    let failed = unsafe {
+        libc::sysctl(name.as_mut_ptr(), 3, bytes.as_mut_ptr().cast(), &mut length, null_mut(), 0)
+    };
+    bytes.truncate(if failed == 0 { length } else { 0 });
+    // The count of arguments, the program's path, padding, the arguments, then the environment.
+    let Some((count, strings)) = bytes.split_first_chunk() else { return Vec::new() };
+    let strings = strings.split(|byte| *byte == 0).skip(1).skip_while(|string| string.is_empty());
+    strings.skip(u32::from_ne_bytes(*count) as usize).collect::<Vec<_>>().join(&0)
+}
+
+/// Whether a process has `fifo` open through the descriptor that was lent to a job.
+pub(super) fn holds_lent(pid: u32, fifo: FileId) -> bool {
+    /// `struct vnode_fdinfo` and its flavour, from `sys/proc_info.h`.
+    #[repr(C)]
+    struct VnodeFdInfo {
+        open_flags: u32,
+        rest_of_file_info: [u32; 5],
+        vnode: libc::vnode_info,
+    }
+    const PROC_PIDFDVNODEINFO: c_int = 1;
+
+    let is_lent = |fd: &libc::proc_fdinfo| {
+        let mut info = MaybeUninit::<VnodeFdInfo>::zeroed();
+        let size = size_of::<VnodeFdInfo>() as c_int;
+        // SAFETY: the buffer has the size passed. The structure is plain integers, and began as zeros.
+        let (written, info) = unsafe {
+            let written = libc::proc_pidfdinfo(
+                pid as c_int,
+                fd.proc_fd,
+                PROC_PIDFDVNODEINFO,
+                info.as_mut_ptr().cast(),
+                size,
+            );
+            (written, info.assume_init())
+        };
+        let id =
+            FileId { device: info.vnode.vi_stat.vst_dev.into(), inode: info.vnode.vi_stat.vst_ino };
+        written == size && info.open_flags & libc::O_APPEND as u32 != 0 && id == fifo
+    };
+    let mut fds = vec![
+        libc::proc_fdinfo { proc_fd: 0, proc_fdtype: 0 };
+        bsd_info(pid).map_or(0, |info| info.pbi_nfiles as usize)
+    ];
+    // SAFETY: the size is that of the buffer in bytes.
+    let written = unsafe {
+        libc::proc_pidinfo(
+            pid as c_int,
+            libc::PROC_PIDLISTFDS,
+            0,
+            fds.as_mut_ptr().cast(),
+            size_of_val(&fds[..]) as c_int,
+        )
+    };
+    fds.truncate(usize::try_from(written).unwrap_or(0) / size_of::<libc::proc_fdinfo>());
+    fds.iter().filter(|fd| fd.proc_fdtype == libc::PROX_FDTYPE_VNODE as u32).any(is_lent)
+}
+
+pub(crate) fn death_wire(_process: Process) -> Option<OwnedFd> {
+    None
+}
+
+pub(super) fn adopt_orphans(_adopt: bool) -> bool {
+    false
+}
+
+/// Whether a terminal sent this signal, in which case the whole foreground group has had it.
+pub(super) fn is_from_terminal(info: &libc::siginfo_t) -> bool {
+    info.si_pid == 0
+}
+
+pub(super) fn errno_location() -> *mut c_int {
+    // SAFETY: it has no preconditions.
+    unsafe { libc::__error() }
+}
+
+/// Runs `child` in a new process.
+///
+/// # Safety
+///
+/// `child` must be async-signal-safe, and end in exec or `_exit`.
+pub(super) unsafe fn start_child<F: Fn() -> c_int>(_stack: usize, child: &F) -> io::Result<u32> {
+    // SAFETY: the caller vouches for what the child does.
+    match unsafe { libc::fork() } {
+        // SAFETY: `_exit` runs nothing of the parent's.
+        0 => unsafe { libc::_exit(child()) },
+        pid => pid.try_into().map_err(|_| io::Error::last_os_error()),
+    }
+}
+
+/// Searches `PATH` and execs as a shell would. It returns only on failure.
+///
+/// # Safety
+///
+/// Both lists must be null-terminated arrays of C strings, and this must be a forked child.
+pub(super) unsafe fn exec(
+    program: &CStr,
+    arguments: *const *const c_char,
+    environment: *const *const c_char,
+) {
+    // SAFETY: the child has its own copy of `environ`, and the caller vouches for the lists.
+    unsafe {
+        *libc::_NSGetEnviron() = environment.cast_mut().cast();
+        libc::execvp(program.as_ptr(), arguments);
+    }
+}
+
+/// Looks at `name` in a folder without following a symlink, or at `fd` itself if `name` is empty.
+pub(crate) fn info(fd: impl AsFd, name: &CStr) -> Result<FileInfo, Errno> {
+    let stat = if name.is_empty() {
+        rustix::fs::fstat(fd)
+    } else {
+        rustix::fs::statat(fd, name, AtFlags::SYMLINK_NOFOLLOW)
+    };
+    stat.map(FileInfo::from)
+}
+
+/// By path, because `mkfifoat` came only with macOS 13.
+pub(crate) fn make_fifo(_folder: BorrowedFd<'_>, path: &Path, name: &CStr) -> Result<(), Errno> {
+    let path = path.join(OsStr::from_bytes(name.to_bytes())).into_os_string().into_vec();
+    let path = CString::new(path).map_err(|_| Errno::INVAL)?;
+    // SAFETY: `path` is a C string.
+    match unsafe { libc::mkfifo(path.as_ptr(), 0o600) } {
+        0 => Ok(()),
+        _ => Err(Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)),
+    }
+}
+
+/// Sets room aside for `file` to grow to `size`, where the filesystem can.
+pub(crate) fn reserve(file: &File, size: u64) -> io::Result<()> {
+    let mut request = libc::fstore_t {
+        fst_flags: libc::F_ALLOCATEALL,
+        fst_posmode: libc::F_PEOFPOSMODE,
+        fst_offset: 0,
+        fst_length: size.try_into().unwrap_or(i64::MAX),
+        fst_bytesalloc: 0,
+    };
+    // SAFETY: F_PREALLOCATE takes a pointer to this structure.
+    let failed = unsafe { libc::fcntl(file.as_raw_fd(), libc::F_PREALLOCATE, &mut request) } == -1;
+    let error = io::Error::last_os_error();
+    if failed && error.raw_os_error() != Some(libc::ENOTSUP) { Err(error) } else { Ok(()) }
+}
+
+/// A file with no name.
+pub(crate) fn memory_file() -> io::Result<File> {
+    tempfile::tempfile()
+}
+
+pub(crate) fn network_filesystem(fd: impl AsFd) -> Option<&'static str> {
+    (rustix::fs::fstatfs(fd).ok()?.f_flags & libc::MNT_LOCAL as u32 == 0).then_some("not local")
+}
+
+/// The kernel does not say who holds a `flock`.
+pub(crate) fn lock_holder(_file: FileId) -> Option<u32> {
+    None
+}
+
+/// Has the caller look at every folder on a timer: kqueue does not report writes inside a folder.
+pub(crate) struct FolderWatch;
+
+impl FolderWatch {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self)
+    }
+
+    pub fn add(&mut self, folder: &Path) -> io::Result<i32> {
+        folder.metadata().map(|_| 0)
+    }
+
+    pub fn fd(&self) -> Option<BorrowedFd<'_>> {
+        None
+    }
+
+    pub fn take(&mut self) -> Option<Vec<(i32, String)>> {
+        None
+    }
+}

@@ -1,0 +1,28 @@
+//! The operating system: clocks, FIFOs, signals and process trees. Every difference between
+//! platforms, and every `unsafe` block of the library, is below here.
+
+#![allow(unsafe_code)]
+
+#[cfg_attr(target_os = "linux", path = "linux.rs")]
+#[cfg_attr(target_os = "macos", path = "macos.rs")]
+mod os;
+
+mod file;
+mod machine;
+mod poll;
+mod signals;
+mod spawn;
+mod tree;
+
+pub(crate) use file::{FileId, FileInfo, file_error, modified};
+pub(crate) use machine::{boot, host, now, pid, place, program};
+pub(crate) use os::{
+    FolderWatch, SEES_FIFO_CLOSE, death_wire, info, lock_holder, make_fifo, memory_file,
+    network_filesystem, reserve,
+};
+#[cfg(feature = "tokio")]
+pub(crate) use poll::wait_async;
+pub(crate) use poll::{is_ready, pipe, wait};
+pub(crate) use signals::{Caught, Signals, die_by, prepare_process, suspend};
+pub(crate) use spawn::{Launch, Reaper, SpawnError, Strings, Waited};
+pub(crate) use tree::{Search, entry, is_running, owner, signal_all};

@@ -1,0 +1,223 @@
+//! Catching signals on a job's behalf, and leaving the job the dispositions it would have had.
+
+use std::ffi::{c_int, c_void};
+use std::io;
+use std::mem::zeroed;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd};
+use std::ptr::{null, null_mut};
+use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
+
+use rustix::fs::{Mode, OFlags};
+use rustix::process::{Pid, Signal};
+
+use super::os;
+use crate::core::Process;
+
+const CAUGHT: [Signal; 9] = [
+    Signal::CHILD,
+    Signal::TERM,
+    Signal::INT,
+    Signal::HUP,
+    Signal::QUIT,
+    Signal::USR1,
+    Signal::USR2,
+    Signal::ALARM,
+    Signal::TSTP,
+];
+
+/// Where the handler writes, or -1 while no [`Signals`] exists.
+static SINK: AtomicI32 = AtomicI32::new(-1);
+
+/// If SIGPIPE is ignored, this process's parent chose that and Rust's runtime did not.
+static PIPE_IS_INHERITED: AtomicBool = AtomicBool::new(false);
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Caught {
+    pub signal: Signal,
+    pub from_terminal: bool,
+}
+
+/// Turns signals into bytes on a pipe for as long as it lives. Ignored signals stay ignored.
+pub(crate) struct Signals {
+    reader: OwnedFd,
+    _writer: OwnedFd,
+    replaced: Vec<(Signal, libc::sigaction)>,
+    mask: libc::sigset_t,
+}
+
+extern "C" fn record(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
+    // SAFETY: SA_SIGINFO makes `info` valid. `write` is async-signal-safe, and errno is put back.
+    unsafe {
+        let errno = *os::errno_location();
+        let note = [signal as u8, os::is_from_terminal(&*info).into()];
+        libc::write(SINK.load(Ordering::Relaxed), note.as_ptr().cast(), note.len());
+        *os::errno_location() = errno;
+    }
+}
+
+extern "C" fn shrug(_: c_int, _: *mut libc::siginfo_t, _: *mut c_void) {}
+
+fn action(handler: libc::sighandler_t) -> libc::sigaction {
+    // SAFETY: all zeros is a valid `sigaction`, with an empty mask.
+    let mut action: libc::sigaction = unsafe { zeroed() };
+    action.sa_sigaction = handler;
+    action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART;
+    action
+}
+
+/// Returns the action for `signal`, after replacing it if `new` is given. Async-signal-safe.
+fn swap(signal: c_int, new: Option<&libc::sigaction>) -> libc::sigaction {
+    let mut old = action(libc::SIG_DFL);
+    // SAFETY: both pointers are valid or null, and every handler passed is async-signal-safe.
+    unsafe { libc::sigaction(signal, new.map_or(null(), |new| new), &mut old) };
+    old
+}
+
+fn is_ignored(signal: Signal) -> bool {
+    swap(signal.as_raw(), None).sa_sigaction == libc::SIG_IGN
+}
+
+/// Changes this thread's signal mask, and returns the old one.
+fn change_mask(how: c_int, set: &libc::sigset_t) -> libc::sigset_t {
+    let mut old = set_of(&[]);
+    // SAFETY: both pointers are valid.
+    unsafe { libc::pthread_sigmask(how, set, &mut old) };
+    old
+}
+
+fn set_of(signals: &[Signal]) -> libc::sigset_t {
+    // SAFETY: `sigemptyset` initialises the set that `sigaddset` then adds valid signals to.
+    unsafe {
+        let mut set = zeroed();
+        libc::sigemptyset(&mut set);
+        signals.iter().for_each(|signal| _ = libc::sigaddset(&mut set, signal.as_raw()));
+        set
+    }
+}
+
+impl Signals {
+    /// Returns `None` if this process is catching them already.
+    pub fn catch() -> io::Result<Option<Self>> {
+        let (reader, writer) = super::pipe()?;
+        if SINK
+            .compare_exchange(-1, writer.as_raw_fd(), Ordering::SeqCst, Ordering::SeqCst)
+            .is_err()
+        {
+            return Ok(None);
+        }
+        let catching = action(record as *const () as libc::sighandler_t);
+        // While SIGCHLD is ignored the kernel discards exit statuses, so it is caught regardless.
+        let wanted =
+            CAUGHT.into_iter().filter(|signal| *signal == Signal::CHILD || !is_ignored(*signal));
+        let replaced =
+            wanted.map(|signal| (signal, swap(signal.as_raw(), Some(&catching)))).collect();
+        let mask = change_mask(libc::SIG_UNBLOCK, &set_of(&[Signal::CHILD]));
+        Ok(Some(Self { reader, _writer: writer, replaced, mask }))
+    }
+
+    /// Readable while a signal is waiting to be taken.
+    pub fn fd(&self) -> BorrowedFd<'_> {
+        self.reader.as_fd()
+    }
+
+    pub fn take(&self) -> Vec<Caught> {
+        let mut notes = [0; 256];
+        let length = rustix::io::read(&self.reader, &mut notes).unwrap_or(0);
+        let caught = |note: &[u8]| {
+            Some(Caught {
+                signal: Signal::from_named_raw(note[0].into())?,
+                from_terminal: note[1] != 0,
+            })
+        };
+        notes[..length].chunks_exact(2).filter_map(caught).collect()
+    }
+
+    /// Runs `start` with every signal blocked, so that no handler runs in a child that shares memory.
+    pub(super) fn blocked<T>(start: impl FnOnce() -> T) -> T {
+        let mut all = set_of(&[]);
+        // SAFETY: the set is valid.
+        unsafe { libc::sigfillset(&mut all) };
+        let before = change_mask(libc::SIG_SETMASK, &all);
+        let result = start();
+        change_mask(libc::SIG_SETMASK, &before);
+        result
+    }
+
+    /// In a new child, puts back the signal state that this process was given. Async-signal-safe.
+    pub(super) fn hand_down(&self) {
+        for signal in 1..os::SIGNAL_LIMIT {
+            let keep = match swap(signal, None).sa_sigaction {
+                libc::SIG_DFL => true,
+                libc::SIG_IGN => {
+                    signal != libc::SIGPIPE || PIPE_IS_INHERITED.load(Ordering::Relaxed)
+                }
+                _ => false,
+            };
+            if !keep {
+                let was_ignored = self.replaced.iter().any(|(caught, old)| {
+                    caught.as_raw() == signal && old.sa_sigaction == libc::SIG_IGN
+                });
+                swap(
+                    signal,
+                    Some(&action(if was_ignored { libc::SIG_IGN } else { libc::SIG_DFL })),
+                );
+            }
+        }
+        change_mask(libc::SIG_SETMASK, &self.mask);
+    }
+}
+
+impl Drop for Signals {
+    fn drop(&mut self) {
+        for (signal, old) in &self.replaced {
+            swap(signal.as_raw(), Some(old));
+        }
+        // SAFETY: the mask is one that the system gave.
+        unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.mask, null_mut()) };
+        SINK.store(-1, Ordering::SeqCst);
+    }
+}
+
+/// Takes the default action for `signal`, whatever is set for it.
+fn raise(signal: Signal) {
+    let before = swap(signal.as_raw(), Some(&action(libc::SIG_DFL)));
+    let mask = change_mask(libc::SIG_UNBLOCK, &set_of(&[signal]));
+    // SAFETY: it has no preconditions.
+    unsafe { libc::raise(signal.as_raw()) };
+    change_mask(libc::SIG_SETMASK, &mask);
+    swap(signal.as_raw(), Some(&before));
+}
+
+/// Stops this process as Ctrl-Z does, and returns once it is continued.
+pub(crate) fn suspend() {
+    raise(Signal::TSTP);
+}
+
+/// Ends this process by `signal`. It returns only in an init process, which the kernel protects.
+pub(crate) fn die_by(signal: Signal) {
+    raise(signal);
+}
+
+pub(super) fn signal_by_pid(process: Process, signal: Signal) -> bool {
+    let pid = process.pid.try_into().ok().and_then(Pid::from_raw);
+    pid.is_some_and(|pid| {
+        super::is_running(process) && rustix::process::kill_process(pid, signal).is_ok()
+    })
+}
+
+/// Does the set-up that Rust's runtime would have, in a way that no child can see.
+pub(crate) fn prepare_process() {
+    PIPE_IS_INHERITED.store(true, Ordering::Relaxed);
+    // A handler turns these into plain write errors, and exec resets it.
+    for signal in [Signal::PIPE, Signal::XFSZ].into_iter().filter(|signal| !is_ignored(*signal)) {
+        swap(signal.as_raw(), Some(&action(shrug as *const () as libc::sighandler_t)));
+    }
+    // A closed standard stream is filled, or a record would take its number and get our messages.
+    for stream in 0..3 {
+        // SAFETY: F_GETFD only asks whether a descriptor is open.
+        if unsafe { libc::fcntl(stream, libc::F_GETFD) } == -1 {
+            _ = rustix::fs::open(c"/dev/null", OFlags::RDWR | OFlags::CLOEXEC, Mode::empty())
+                .map(OwnedFd::into_raw_fd);
+        }
+    }
+}

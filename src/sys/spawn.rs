@@ -1,0 +1,178 @@
+//! Starting and reaping children.
+
+use std::ffi::{CStr, c_char, c_int};
+use std::io::{self, Read};
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::ptr::null;
+
+use rustix::io::Errno;
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
+
+use super::{Search, Signals, is_ready, os};
+use crate::core::Process;
+
+/// Lent descriptors go above the numbers that scripts redirect, and below the 64 that a descriptor
+/// table holds before it must grow. The second choice is for a low limit on open files.
+const LENT_FROM: [c_int; 2] = [40, 10];
+
+/// A child's stack, apart from the copy of the argument list that `execvp` makes for a script.
+const STACK: usize = 64 << 10;
+
+/// A list of C strings in one buffer.
+#[derive(Clone, Default)]
+pub(crate) struct Strings(Vec<u8>);
+
+impl Strings {
+    /// Adds the concatenation of `parts`. Returns false, and adds nothing, if they hold a NUL.
+    #[must_use]
+    pub fn push(&mut self, parts: &[&[u8]]) -> bool {
+        let clean = parts.iter().all(|part| !part.contains(&0));
+        if clean {
+            parts.iter().for_each(|part| self.0.extend_from_slice(part));
+            self.0.push(0);
+        }
+        clean
+    }
+
+    fn pointers(&self) -> Vec<*const c_char> {
+        self.0
+            .split_inclusive(|byte| *byte == 0)
+            .map(|string| string.as_ptr().cast())
+            .chain([null()])
+            .collect()
+    }
+}
+
+pub(crate) struct Launch<'a> {
+    /// The program, then its arguments.
+    pub arguments: &'a Strings,
+    pub environment: &'a Strings,
+    /// Replacements for standard input, output and error.
+    pub streams: [Option<BorrowedFd<'a>>; 3],
+    /// Descriptors that the child inherits.
+    pub lent: &'a [BorrowedFd<'a>],
+    /// The child does not exec if any of these is readable. It looks once it exists, so whoever
+    /// writes to one and then searches for the child either prevents it or finds it.
+    pub vetoes: &'a [BorrowedFd<'a>],
+}
+
+pub(crate) enum SpawnError {
+    Vetoed,
+    /// No process could be made.
+    System(io::Error),
+    /// The program could not be run.
+    Exec(io::Error),
+}
+
+impl Launch<'_> {
+    /// Starts the child in this process group, and returns its pid once it has exec'd.
+    pub fn spawn(&self, signals: &Signals) -> Result<u32, SpawnError> {
+        let program = CStr::from_bytes_until_nul(&self.arguments.0).unwrap_or_default();
+        let (arguments, environment) = (self.arguments.pointers(), self.environment.pointers());
+        let (mut failure, report) = io::pipe().map_err(SpawnError::System)?;
+        let child = || {
+            let mut errno = 0;
+            if !self.vetoes.iter().any(is_ready) {
+                self.arrange_descriptors();
+                signals.hand_down();
+                // SAFETY: `pointers` makes null-terminated lists of C strings.
+                unsafe { os::exec(program, arguments.as_ptr(), environment.as_ptr()) };
+                errno = io::Error::last_os_error().raw_os_error().unwrap_or(libc::EINVAL);
+            }
+            _ = rustix::io::write(&report, &errno.to_ne_bytes());
+            // SAFETY: `_exit` runs nothing of the parent's.
+            unsafe { libc::_exit(127) }
+        };
+        let stack = STACK + size_of_val(&arguments[..]);
+        // SAFETY: `child` makes only async-signal-safe calls, allocates nothing and never returns.
+        let pid = Signals::blocked(|| unsafe { os::start_child(stack, &child) })
+            .map_err(SpawnError::System)?;
+        drop(report);
+        let mut errno = [0; 4];
+        if failure.read_exact(&mut errno).is_err() {
+            return Ok(pid);
+        }
+        _ = rustix::process::waitpid(Pid::from_raw(pid as c_int), WaitOptions::empty());
+        Err(match c_int::from_ne_bytes(errno) {
+            0 => SpawnError::Vetoed,
+            errno => SpawnError::Exec(io::Error::from_raw_os_error(errno)),
+        })
+    }
+
+    fn arrange_descriptors(&self) {
+        for fd in self.lent.iter().map(AsRawFd::as_raw_fd) {
+            // SAFETY: these calls change only the child's own table of descriptors.
+            unsafe {
+                if LENT_FROM.iter().all(|lowest| libc::fcntl(fd, libc::F_DUPFD, *lowest) == -1) {
+                    libc::fcntl(fd, libc::F_SETFD, 0);
+                }
+            }
+        }
+        for (number, stream) in (0..).zip(self.streams) {
+            // SAFETY: as above.
+            stream.map(|stream| unsafe { libc::dup2(stream.as_raw_fd(), number) });
+        }
+    }
+}
+
+/// What has become of a child.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Waited {
+    Exited(u8),
+    Killed(u8),
+    Stopped,
+}
+
+/// Makes this process the parent of its orphaned descendants for as long as it lives.
+pub(crate) struct Reaper {
+    adopted_before: bool,
+}
+
+impl Reaper {
+    pub fn start() -> Self {
+        Self { adopted_before: os::adopt_orphans(true) }
+    }
+
+    fn has_children() -> bool {
+        let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        !matches!(rustix::process::waitid(WaitId::All, peek), Err(Errno::CHILD))
+    }
+
+    /// The descendants that this process has now.
+    pub fn descendants() -> Vec<Process> {
+        let search = Search { supervisor: Some(super::pid()), children: true, ..Search::default() };
+        if Self::has_children() { search.run() } else { Vec::new() }
+    }
+
+    /// Whether it is certain, without a search, that this process has no descendants.
+    pub fn is_alone(&self) -> bool {
+        os::ADOPTS_ORPHANS && !Self::has_children()
+    }
+
+    /// News of the child `pid`, or of any child.
+    pub fn reap(&self, pid: Option<u32>) -> Option<(u32, Waited)> {
+        let options = WaitOptions::NOHANG | WaitOptions::UNTRACED;
+        let (pid, status) = match pid {
+            Some(pid) => rustix::process::waitpid(Pid::from_raw(pid as c_int), options),
+            None => rustix::process::wait(options),
+        }
+        .ok()??;
+        let waited = match (status.exit_status(), status.terminating_signal()) {
+            (Some(code), _) => Waited::Exited(code as u8),
+            (_, Some(signal)) => Waited::Killed(signal as u8),
+            _ => Waited::Stopped,
+        };
+        Some((pid.as_raw_pid() as u32, waited))
+    }
+
+    /// Signals a child that has not been reaped, whose pid therefore cannot have been reused.
+    pub fn signal_child(&self, pid: u32, signal: Signal) {
+        _ = Pid::from_raw(pid as c_int).map(|pid| rustix::process::kill_process(pid, signal));
+    }
+}
+
+impl Drop for Reaper {
+    fn drop(&mut self) {
+        os::adopt_orphans(self.adopted_before);
+    }
+}

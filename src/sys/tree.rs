@@ -1,0 +1,116 @@
+//! Finding and signalling the processes of a job.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rustix::process::Signal;
+
+pub(crate) use super::os::{entry, owner};
+use super::{FileId, os, pid};
+use crate::core::Process;
+
+/// How often an empty search looks again for processes that began while it ran.
+const ROUNDS: usize = 8;
+
+/// A live process. A zombie is not one.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Entry {
+    pub process: Process,
+    pub parent: u32,
+    pub stopped: bool,
+}
+
+pub(crate) fn is_running(process: Process) -> bool {
+    entry(process.pid).is_some_and(|entry| entry.process == process)
+}
+
+/// Sends `signal` to each process that is still the one meant. Returns whether any got it.
+pub(crate) fn signal_all(processes: &[Process], signal: Signal) -> bool {
+    processes.iter().filter(|process| os::signal(**process, signal)).count() > 0
+}
+
+/// Describes a job's processes: those that match any of the fields, and their descendants. The
+/// caller and the supervisor are never among them.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Search<'a> {
+    pub roots: &'a [Process],
+    pub supervisor: Option<u32>,
+    /// Whether the supervisor's children match, apart from `spared`.
+    pub children: bool,
+    pub spared: &'a [Process],
+    /// An environment variable, and a word that its value holds.
+    pub mark: Option<(&'a str, &'a str)>,
+    /// A presence FIFO that was lent to the job.
+    pub fifo: Option<FileId>,
+    /// No process that started before this bears the mark or holds the FIFO.
+    pub since: u64,
+}
+
+impl Search<'_> {
+    /// The matching processes, parents before their children.
+    pub fn run(&self) -> Vec<Process> {
+        let mut seen = BTreeSet::new();
+        let mut table = BTreeMap::new();
+        let mut found = Vec::new();
+        // A process that forks and exits during the scan hides its child from that scan. "Nobody"
+        // is the answer that frees a lease, so it is given only once no new pid turns up.
+        for _ in 0..ROUNDS {
+            let fresh: Vec<_> = os::pids().into_iter().filter(|pid| seen.insert(*pid)).collect();
+            table.extend(fresh.iter().filter_map(|pid| Some((*pid, entry(*pid)?))));
+            for pid in &fresh {
+                let Some(known) = table.get(pid) else { continue };
+                // Its parent died during the scan, so it has another by now.
+                let current =
+                    if table.contains_key(&known.parent) { Some(*known) } else { entry(*pid) };
+                found
+                    .extend(current.filter(|entry| self.matches(entry)).map(|entry| entry.process));
+            }
+            if fresh.is_empty() || !found.is_empty() {
+                break;
+            }
+        }
+        let mut children = BTreeMap::<_, Vec<_>>::new();
+        for entry in table.values() {
+            children.entry(entry.parent).or_default().push(entry.process);
+        }
+        let mut members = BTreeSet::from_iter(found.iter().copied());
+        let mut next = 0;
+        while let Some(parent) = found.get(next) {
+            found.extend(
+                children
+                    .remove(&parent.pid)
+                    .into_iter()
+                    .flatten()
+                    .filter(|child| members.insert(*child)),
+            );
+            next += 1;
+        }
+        let me = pid();
+        found.retain(|process| process.pid != me && Some(process.pid) != self.supervisor);
+        found
+    }
+
+    fn matches(&self, entry: &Entry) -> bool {
+        let Process { pid, start } = entry.process;
+        if Some(pid) == self.supervisor || self.spared.contains(&entry.process) {
+            return false;
+        }
+        self.roots.contains(&entry.process)
+            || (self.children && Some(entry.parent) == self.supervisor)
+            || (start >= self.since
+                && (self.mark.is_some_and(|(variable, word)| bears_mark(pid, variable, word))
+                    || self.fifo.is_some_and(|fifo| os::holds_lent(pid, fifo))))
+    }
+
+    /// Whether the supervisor has the FIFO open, which proves that it is what a record says it is.
+    pub fn supervisor_holds_fifo(&self) -> bool {
+        self.supervisor.zip(self.fifo).is_some_and(|(pid, fifo)| os::holds_lent(pid, fifo))
+    }
+}
+
+fn bears_mark(pid: u32, variable: &str, word: &str) -> bool {
+    let environment = os::environment(pid);
+    let mut values = environment
+        .split(|byte| *byte == 0)
+        .filter_map(|pair| pair.strip_prefix(variable.as_bytes())?.strip_prefix(b"="));
+    values.any(|value| value.split(|byte| *byte == b' ').any(|found| found == word.as_bytes()))
+}
