@@ -1,0 +1,94 @@
+//! The text format that node_exporter's textfile collector reads.
+
+use std::fmt::Write;
+
+use tenure::{Outcome, State, Status, Timestamp};
+
+type Gauge = (&'static str, &'static str, fn(&Status) -> Option<f64>);
+
+const GAUGES: [Gauge; 13] = [
+    ("holders", "How many hold the lease.", |it| Some(it.holders.len() as f64)),
+    ("waiters", "How many wait for the lease.", |it| Some(it.waiters.len() as f64)),
+    ("busy_skips", "Callers turned away since the last grant.", |it| Some(it.busy_skips as f64)),
+    ("held_since_timestamp_seconds", "When the oldest holder was granted the lease.", |it| {
+        it.holders.first().map(|holder| seconds(holder.since))
+    }),
+    (
+        "last_success_timestamp_seconds",
+        "When the last successful run started, or 0 if none has.",
+        |it| Some(it.last_success.map_or(0.0, seconds)),
+    ),
+    (
+        "last_fresh_timestamp_seconds",
+        "The later of the last success and the last --unless that found nothing to do, or 0.",
+        |it| Some(it.last_success.max(it.last_fresh).map_or(0.0, seconds)),
+    ),
+    ("last_run_timestamp_seconds", "When the last run ended.", |it| {
+        it.last_run.as_ref().map(|run| seconds(run.finished))
+    }),
+    ("last_run_duration_seconds", "How long the last run held the lease.", |it| {
+        it.last_run.as_ref().map(|run| run.duration.as_secs_f64())
+    }),
+    ("last_run_succeeded", "Whether the last run succeeded.", |it| {
+        it.last_run.as_ref().map(|run| f64::from(run.outcome == Outcome::Succeeded))
+    }),
+    ("last_run_exit_code", "The exit code of the last run's command.", |it| {
+        it.last_run.as_ref()?.exit_code.map(f64::from)
+    }),
+    ("sweep_items", "Items in the sweep's list.", |it| it.sweep.map(|sweep| sweep.total as f64)),
+    ("sweep_items_done", "Items finished in this cycle, failed ones included.", |it| {
+        it.sweep.map(|sweep| sweep.done as f64)
+    }),
+    ("sweep_items_failed", "Items that failed in this cycle.", |it| {
+        it.sweep.map(|sweep| sweep.failed as f64)
+    }),
+];
+
+fn seconds(time: Timestamp) -> f64 {
+    time.as_millisecond() as f64 / 1000.0
+}
+
+/// A name has no control characters, so these two are all that need escaping.
+fn label(name: &str) -> String {
+    format!("lease=\"{}\"", name.replace('\\', r"\\").replace('"', "\\\""))
+}
+
+/// `unreadable` names the leases that have no status.
+pub fn render(statuses: &[Status], unreadable: &[String]) -> String {
+    let mut text = String::new();
+    let mut family = |name: &str, help: &str, samples: Vec<(String, f64)>| {
+        if !samples.is_empty() {
+            _ = writeln!(text, "# HELP tenure_{name} {help}\n# TYPE tenure_{name} gauge");
+        }
+        samples
+            .iter()
+            .for_each(|(labels, value)| _ = writeln!(text, "tenure_{name}{{{labels}}} {value}"));
+    };
+    let states = statuses.iter().flat_map(|status| {
+        [State::Free, State::Held, State::Expired, State::Orphaned].map(|state| {
+            (
+                format!("{},state=\"{}\"", label(&status.name), state.as_str()),
+                f64::from(status.state == state),
+            )
+        })
+    });
+    family("state", "1 for the state that the lease is in.", states.collect());
+    for (name, help, value) in GAUGES {
+        family(
+            name,
+            help,
+            statuses
+                .iter()
+                .filter_map(|status| Some((label(&status.name), value(status)?)))
+                .collect(),
+        );
+    }
+    let damaged =
+        statuses.iter().map(|status| (label(&status.name), f64::from(status.damage.is_some())));
+    family(
+        "unreadable",
+        "Whether the lease's record is damaged or cannot be read.",
+        damaged.chain(unreadable.iter().map(|name| (label(name), 1.0))).collect(),
+    );
+    text
+}

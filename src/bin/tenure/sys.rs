@@ -1,0 +1,18 @@
+//! The entry point. It bypasses Rust's runtime, which would ignore SIGPIPE and open closed standard
+//! streams before we could see what the job ought to inherit.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, OsStr, c_char, c_int};
+use std::os::unix::ffi::OsStrExt;
+
+// SAFETY: the crate is `no_main`, so this is the only symbol of that name.
+#[unsafe(no_mangle)]
+extern "C" fn main(count: c_int, words: *const *const c_char) -> c_int {
+    tenure::job::prepare_process();
+    // SAFETY: the C runtime passes `count` pointers to strings that last as long as the process.
+    let word = |index| unsafe { CStr::from_ptr(*words.add(index)) };
+    let words = (0..usize::try_from(count).unwrap_or(0))
+        .map(|index| OsStr::from_bytes(word(index).to_bytes()).to_owned());
+    crate::run(words.collect()).into()
+}
