@@ -1,0 +1,3 @@
+//! What every store must do. Nothing here looks at a store's files.
+
+mod run;

@@ -1,0 +1,35 @@
+//! What the integration tests share: a private store, real processes, and barriers to wait on.
+
+#![allow(dead_code, unused_imports, reason = "each test binary uses a part")]
+
+mod process;
+mod sandbox;
+
+use std::time::{Duration, Instant};
+
+pub use process::{Done, Process, Spawn, is_alive, signal};
+pub use sandbox::{Gate, Sandbox, role};
+
+/// How long anything may take before a test fails. No test's result depends on being quicker.
+pub const DEADLINE: Duration = Duration::from_secs(60);
+
+/// Waits until `probe` gives a value.
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let started = Instant::now();
+    loop {
+        if let Some(value) = probe() {
+            return value;
+        }
+        assert!(started.elapsed() < DEADLINE, "gave up waiting for {what}");
+        std::thread::sleep(
+            (started.elapsed() / 8).clamp(Duration::from_millis(1), Duration::from_millis(50)),
+        );
+    }
+}
+
+/// Waits until `probe` holds.
+#[track_caller]
+pub fn wait_until(what: &str, mut probe: impl FnMut() -> bool) {
+    wait_for(what, || probe().then_some(()));
+}

@@ -1,0 +1,205 @@
+//! A folder and a store for one test.
+
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use rustix::process::Signal;
+use serde_json::Value;
+use tempfile::TempDir;
+use tenure::{Lease, Store};
+
+use super::{Done, Process, Spawn, signal, wait_for, wait_until};
+
+const TENURE: &str = env!("CARGO_BIN_EXE_tenure");
+
+/// Marks every process of one sandbox with its folder, so that those alone are ended with it.
+const MARK: &str = "TEST_SANDBOX";
+const ROLE: &str = "TEST_ROLE";
+
+pub struct Sandbox {
+    folder: TempDir,
+    /// The value of `TENURE_STORE`.
+    pub store: OsString,
+}
+
+/// In a process started by [`Sandbox::child`], the role that it was given.
+pub fn role() -> Option<String> {
+    std::env::var(ROLE).ok()
+}
+
+impl Sandbox {
+    /// Uses the kind of store that the test binary's `store_in` makes.
+    pub fn new() -> Self {
+        let folder = tempfile::Builder::new().prefix("tenure-test-").tempdir().unwrap();
+        Self { store: crate::store_in(folder.path()), folder }
+    }
+
+    /// Whether the store is one that hosts share, where a dead holder is known only by its silence.
+    pub fn is_remote(&self) -> bool {
+        !Path::new(&self.store).is_absolute()
+    }
+
+    /// A path in the folder that commands run in.
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// The folder of a plainly named lease in a file store.
+    pub fn lease_folder(&self, name: &str) -> PathBuf {
+        Path::new(&self.store).join(format!("{name}.lease"))
+    }
+
+    pub fn open(&self) -> Store {
+        Store::open(&self.store).unwrap()
+    }
+
+    pub fn lease(&self, name: &str) -> Lease {
+        self.open().lease(name).unwrap()
+    }
+
+    /// Any program, in this folder, with this store, and with the `tenure` under test first on `PATH`.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        let folders = Path::new(TENURE)
+            .parent()
+            .map(Path::to_owned)
+            .into_iter()
+            .chain(std::env::split_paths(&path));
+        let mut command = Command::new(program);
+        for (name, _) in
+            std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("TENURE_"))
+        {
+            command.env_remove(name);
+        }
+        command
+            .current_dir(self.folder.path())
+            .stdin(Stdio::null())
+            .env("PATH", std::env::join_paths(folders).unwrap());
+        command.env("TENURE_STORE", &self.store).env(MARK, self.folder.path());
+        command
+    }
+
+    /// `tenure` with `words` split at spaces. Add anything that holds a space with `arg`.
+    pub fn tenure(&self, words: &str) -> Command {
+        let mut command = self.command(TENURE);
+        command.args(words.split_whitespace());
+        command
+    }
+
+    /// `tenure WORDS -- sh -c SCRIPT sh`.
+    pub fn job(&self, words: &str, script: &str) -> Command {
+        let mut command = self.tenure(words);
+        command.args(["--", "sh", "-c", script, "sh"]);
+        command
+    }
+
+    pub fn shell(&self, script: &str) -> Command {
+        let mut command = self.command("sh");
+        command.args(["-c", script]);
+        command
+    }
+
+    #[track_caller]
+    pub fn run(&self, words: &str) -> Done {
+        self.tenure(words).finish()
+    }
+
+    /// The calling test again in a process of its own, where [`role`] gives `role` and
+    /// `Store::open_default` this store. Call it from the test's own thread.
+    pub fn child(&self, role: &str) -> Command {
+        let mut command = self.command(std::env::current_exe().unwrap());
+        command
+            .args(["--exact", std::thread::current().name().unwrap(), "--nocapture", "--quiet"])
+            .env(ROLE, role);
+        command
+    }
+
+    #[track_caller]
+    pub fn status(&self, name: &str) -> Value {
+        self.tenure("status --json").arg(name).finish().exits(0).json()
+    }
+
+    #[track_caller]
+    pub fn wait_for_waiters(&self, name: &str, count: usize) {
+        let lease = self.lease(name);
+        wait_until(&format!("{count} waiters"), || lease.status().unwrap().waiters.len() == count);
+    }
+
+    /// A barrier called `name` for a script to stop at.
+    pub fn gate(&self, name: &str) -> Gate {
+        Gate(self.path(name))
+    }
+
+    /// Starts `tenure WORDS` on a job that stays at `gate`, and waits until it is there.
+    #[track_caller]
+    pub fn hold(&self, words: &str, gate: &Gate) -> Process {
+        let process = self.job(words, &gate.script()).start();
+        gate.reached();
+        process
+    }
+
+    /// A file's text, which is empty if there is no such file.
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap_or_default()
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::write(self.path(name), contents).unwrap();
+    }
+
+    /// Waits for a script to write a whole line to a file, and returns it.
+    #[track_caller]
+    pub fn wait_for_line(&self, name: &str) -> String {
+        wait_for(name, || Some(self.read(name).split_once('\n')?.0.to_owned()))
+    }
+}
+
+impl Drop for Sandbox {
+    /// Ends the daemons and orphans that this test's processes left. Where there is no `/proc`, a
+    /// script at a gate ends when the folder goes.
+    fn drop(&mut self) {
+        let mark = format!("{MARK}={}", self.folder.path().display());
+        for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
+            let environment = fs::read(entry.path().join("environ")).unwrap_or_default();
+            if environment.split(|byte| *byte == 0).any(|pair| pair == mark.as_bytes()) {
+                entry
+                    .file_name()
+                    .to_string_lossy()
+                    .parse()
+                    .into_iter()
+                    .for_each(|pid| signal(pid, Signal::KILL));
+            }
+        }
+    }
+}
+
+/// A place where a script waits until the test lets it on.
+pub struct Gate(PathBuf);
+
+impl Gate {
+    /// Shell code that writes its pid down, then waits for [`Gate::open`].
+    pub fn script(&self) -> String {
+        format!("echo $$ >'{0}'; while [ -e '{0}' ]; do sleep 0.02; done", self.0.display())
+    }
+
+    pub fn is_reached(&self) -> bool {
+        self.0.exists()
+    }
+
+    /// Waits for a script to arrive, and returns its pid.
+    #[track_caller]
+    pub fn reached(&self) -> u32 {
+        wait_for(&format!("a script to reach {}", self.0.display()), || {
+            fs::read_to_string(&self.0).ok()?.strip_suffix('\n')?.parse().ok()
+        })
+    }
+
+    /// Waits for a script to arrive, and lets it on.
+    #[track_caller]
+    pub fn open(&self) {
+        self.reached();
+        fs::remove_file(&self.0).unwrap();
+    }
+}
