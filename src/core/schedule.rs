@@ -113,10 +113,12 @@ impl Every {
             Self::Hour => {
                 // By elapsed time, so that an hour which the clock repeats is a period of its own.
                 let into_hour = i64::from(now.minute()) * 60 + i64::from(now.second());
-                let start = now
-                    .timestamp()
-                    .checked_sub(SignedDuration::new(into_hour, now.subsec_nanosecond()));
-                return start.ok().zip(now.timestamp().checked_add(1.hour()).ok());
+                let into_hour = SignedDuration::new(into_hour, now.subsec_nanosecond());
+                let start = now.timestamp().checked_sub(into_hour).ok()?;
+                // A clock that moves by half an hour enters the new hour at half past.
+                let moved = now.time_zone().following(start).next().map(|it| it.timestamp());
+                let start = moved.filter(|moved| *moved <= now.timestamp()).unwrap_or(start);
+                return Some((start, now.timestamp().checked_add(1.hour()).ok()?));
             }
             Self::Day => (now.date(), 1.day()),
             Self::Week => (
@@ -169,3 +171,6 @@ pub(crate) fn backoff(last: &RunEntry, pause: Duration, now: Timestamp) -> Optio
     let distance = now.duration_since(last.finished).unsigned_abs();
     pause.checked_sub(distance).filter(|left| failed && !left.is_zero())
 }
+
+#[cfg(test)]
+mod tests;
