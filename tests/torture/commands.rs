@@ -1,0 +1,131 @@
+//! A contender: it runs one command after another, or one user of the library after another.
+
+use std::process::Command;
+
+use crate::arena::{Arena, Rules};
+use crate::dice::Dice;
+use crate::library::{TTL, Terms};
+use crate::support::Done;
+
+const ENTER: &str = r#"say() { echo "$TENURE_NAME $ID $*" >>log; }
+    say in $TENURE_FENCE $CAPACITY firm"#;
+
+/// Raises the counter around a pause. It is overwritten in place, so a kill cannot empty it.
+const WORK: &str = r#"if [ $CAPACITY = 1 ]; then read n <>$TENURE_NAME.count; fi
+    $PAUSE
+    if [ $CAPACITY = 1 ]; then echo $((n + 1)) 1<>$TENURE_NAME.count; say count $((n + 1)); fi
+    say out"#;
+
+/// Outlasts any TTL and grace, and has to be killed.
+const HANG: &str = r#"trap '' TERM; for _ in $(seq 30); do say on; sleep 0.01; done"#;
+
+const REFRESH: &str = r#"IFS='[,' read _ n _; $PAUSE; echo "[$((${n:-0} + 1)),\"$ID\"]"; say out"#;
+
+pub fn contend(arena: &Arena<'_>, seat: usize, mut dice: Dice) {
+    for round in (0..).take_while(|_| !arena.is_over()) {
+        let rules = *dice.pick(&Rules::ALL);
+        let lease = rules.lease(&arena.name);
+        let mut call = Call { arena, seat, id: format!("{seat}.{round}"), lease, dice: &mut dice };
+        match (seat % 3, rules, call.dice.below(12)) {
+            (0, ..) => call.use_library(),
+            (_, Rules::Rough, 0..3) => call.refresh(),
+            (_, Rules::Detached, 0..3) => call.detach(),
+            (_, Rules::Rough | Rules::Detached, 3) if call.dice.one_in(4) => call.force(),
+            _ => call.run(rules),
+        }
+    }
+}
+
+struct Call<'a> {
+    arena: &'a Arena<'a>,
+    seat: usize,
+    id: String,
+    lease: String,
+    dice: &'a mut Dice,
+}
+
+impl Call<'_> {
+    fn say(&self, event: &str) {
+        self.arena.log.say(format_args!("{} {} {event}", self.lease, self.id));
+    }
+
+    /// Returns what it did if it exited 0. Being busy, stopped or killed is no error.
+    fn finish(&mut self, mut command: Command) -> Option<Done> {
+        command.env("ID", &self.id).env("PAUSE", self.dice.pick(&[":", ":", "sleep 0.002"]));
+        let done = self.arena.expose(self.seat, &mut command);
+        if done.stderr.contains("was damaged") {
+            self.arena.log.say("note damaged records reported by the command");
+        }
+        match done.code() {
+            0 => return Some(done),
+            124 => self.arena.log.say("note jobs stopped at their TTL"),
+            75 | 137 | 143 => {}
+            code => self.say(&format!("error exit {code}: {}", done.stderr)),
+        }
+        None
+    }
+
+    /// Asks on `terms`, as options of the command.
+    fn ask(&self, verb: &str, terms: &Terms) -> String {
+        let Terms { capacity, wait, steals, priority, .. } = terms;
+        let mode = match capacity {
+            1 => String::new(),
+            &Terms::SHARED => "--shared".into(),
+            slots => format!("--slots {slots}"),
+        };
+        let wait = match wait.as_millis() {
+            _ if *steals => "--steal".into(),
+            0 => "--no-wait".into(),
+            millis => format!("--wait={millis}ms --priority {priority}"),
+        };
+        let ttl = terms.expires.then(|| format!("--ttl {}ms", TTL.as_millis()));
+        self.say("ask");
+        format!("{verb} {} {mode} {wait} {}", self.lease, ttl.unwrap_or_default())
+    }
+
+    fn run(&mut self, rules: Rules) {
+        let terms = Terms::choose(rules, self.dice, &self.arena.log);
+        let script = match self.dice.below(4) {
+            0 if terms.expires => format!("{ENTER}; {HANG}; {WORK}"),
+            1 => format!("{ENTER}; ({WORK}) & wait $!"),
+            _ => format!("{ENTER}; {WORK}"),
+        };
+        let mut job = self.arena.sandbox.job(&(self.ask("run", &terms) + " --grace 20ms"), &script);
+        job.env("CAPACITY", terms.capacity.to_string());
+        self.finish(job);
+    }
+
+    fn refresh(&mut self) {
+        self.say("ask");
+        let words = format!("refresh {} --lifetime 1ms --grace 20ms", self.lease);
+        let mut job = self.arena.sandbox.job(&words, &format!("{ENTER}; {REFRESH}"));
+        job.env("CAPACITY", "1");
+        if let Some(value) = self.finish(job).map(|done| done.json()) {
+            self.say(&format!("value {} {}", value[0], value[1].as_str().unwrap()));
+        }
+    }
+
+    fn detach(&mut self) {
+        let terms = Terms::choose(Rules::Detached, self.dice, &self.arena.log);
+        let terms = Terms { expires: true, ..terms };
+        let (sandbox, id) = (self.arena.sandbox, self.id.clone());
+        let acquire = sandbox.tenure(&format!("{} --id {id} --json", self.ask("acquire", &terms)));
+        let Some(receipt) = self.finish(acquire) else { return };
+        self.say(&format!("in {} {} fenced", receipt.json()["fence"], terms.capacity));
+        self.dice.dawdle(TTL / 8);
+        self.say("out");
+        if self.finish(sandbox.tenure(&format!("release {} --id {id}", self.lease))).is_some() {
+            self.say("kept");
+        }
+    }
+
+    fn force(&mut self) {
+        self.arena.log.say("note forced releases");
+        self.finish(self.arena.sandbox.tenure(&format!("release {} --force", self.lease)));
+    }
+
+    fn use_library(&mut self) {
+        let role = format!("{} {} {}", self.arena.name, self.id, self.dice.roll());
+        self.finish(self.arena.sandbox.child(&role));
+    }
+}
