@@ -3,6 +3,9 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod report;
+mod usage;
+
 fn store_in(folder: &std::path::Path) -> std::ffi::OsString {
     folder.join("store").into()
 }

@@ -8,7 +8,7 @@ use clap::ArgMatches;
 use tenure::job::Job;
 use tenure::{Detached, Lease, NoticeKind, Request, Store};
 
-use crate::{Failure, output};
+use crate::{Failure, misuse, output};
 
 /// How long `once` and `refresh` wait unless told otherwise.
 pub const DEFAULT_WAIT: Duration = Duration::from_secs(600);
@@ -100,45 +100,17 @@ impl Args {
     }
 
     pub fn job(&self) -> Result<Job, Failure> {
-        let script =
-            self.get::<OsString>("shell").map(|script| vec!["/bin/sh".into(), "-c".into(), script]);
-        let command: Vec<OsString> = script.unwrap_or_else(|| self.command().cloned().collect());
-        self.check_separator()?;
+        let command: Vec<OsString> = match self.get::<OsString>("shell") {
+            Some(script) => vec!["/bin/sh".into(), "-c".into(), script],
+            None => {
+                let parsed = self.all::<OsString>("command").count();
+                misuse::command_in(&self.words, parsed).map_err(Failure::Other)?.to_vec()
+            }
+        };
         let mut command = command.into_iter();
         let job = Job::new(command.next().unwrap_or_default()).args(command);
         let job = self.apply(job, "grace", Job::grace);
         Ok(self.apply(job, "unless", |job, test: OsString| job.unless(test)))
-    }
-
-    fn command(&self) -> impl Iterator<Item = &OsString> {
-        self.all("command")
-    }
-
-    /// The `--` may be left out, but a stray word before one must not be taken for the command.
-    fn check_separator(&self) -> Result<(), Failure> {
-        let before = &self.words[..self.words.len().saturating_sub(self.command().count())];
-        let Some(first) = self.command().next().filter(|_| before.iter().all(|word| word != "--"))
-        else {
-            return Ok(());
-        };
-        let is_duration = |word: &OsString| {
-            word.to_str().is_some_and(|word| tenure::parse_duration(word).is_ok())
-        };
-        let has_separator = self.command().any(|word| word == "--");
-        let mut pairs = self.words.windows(2).take(before.len());
-        match pairs.find(|pair| {
-            pair[0] == "--wait" && is_duration(&pair[1]) && (has_separator || pair[1] == *first)
-        }) {
-            Some(pair) => Err(Failure::Other(format!(
-                "--wait takes its limit after an equals sign; write --wait={}",
-                pair[1].display()
-            ))),
-            None if has_separator => Err(Failure::Other(format!(
-                "unexpected '{}' before --; put -- before the whole command, and quote a name that has spaces",
-                first.display()
-            ))),
-            None => Ok(()),
-        }
     }
 
     /// The claim that `--id` and `--fence` pick out.

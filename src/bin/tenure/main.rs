@@ -5,9 +5,12 @@
 mod args;
 mod bar;
 mod commands;
+mod manual;
+mod misuse;
 mod options;
 mod output;
 mod prometheus;
+mod summary;
 mod sys;
 mod table;
 mod usage;

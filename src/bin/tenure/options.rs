@@ -24,11 +24,20 @@ pub fn path(name: &'static str, value: &'static str, help: &'static str) -> Arg 
     option(name, value, help).value_parser(value_parser!(PathBuf)).value_hint(ValueHint::AnyPath)
 }
 
+/// An option that takes a whole number. `range` says in words which numbers are a `T`.
+fn number<T>(name: &'static str, range: &'static str, help: &'static str) -> Arg
+where
+    T: FromStr + Clone + Send + Sync + 'static,
+{
+    let parse = move |text: &str| {
+        text.parse::<T>().map_err(|_| format!("{text:?} is not a whole number from {range}"))
+    };
+    option(name, "N", help).value_parser(parse).allow_negative_numbers(true)
+}
+
 /// An option that takes a whole number from 1 up.
 pub fn count(name: &'static str, help: &'static str) -> Arg {
-    let parse =
-        |text: &str| text.parse::<NonZeroU32>().map_err(|_| "expected a whole number, 1 or more");
-    option(name, "N", help).value_parser(parse).allow_negative_numbers(true)
+    number::<NonZeroU32>(name, "1 to 4294967295", help)
 }
 
 pub fn name() -> Arg {
@@ -55,9 +64,9 @@ fn store() -> Arg {
 pub fn common() -> [Arg; 4] {
     [
         store(),
-        option("busy-exit", "N", "Exit with N in place of 75")
+        number::<u8>("busy-exit", "0 to 255", "Exit with N in place of 75")
             .short('E')
-            .value_parser(value_parser!(u8)),
+            .alias("conflict-exit-code"),
         flag("quiet", "Leave out the busy and waiting lines").short('q').overrides_with("verbose"),
         flag("verbose", "Explain each decision").short('v'),
     ]
@@ -79,13 +88,15 @@ pub fn waiting(help: &'static str) -> [Arg; 5] {
             .overrides_with_all(["no-wait", "timeout"]),
         flag("no-wait", "Exit 75 at once if the lease is busy")
             .short('n')
-            .aliases(["nonblock", "nb"])
+            .aliases(["nonblocking", "nonblock", "nb"])
             .overrides_with("timeout"),
         // flock(1)'s spelling of --wait=D.
         duration("timeout", "").short('w').hide(true),
-        option("priority", "N", "Higher is served first; equals go in arrival order [default: 0]")
-            .value_parser(value_parser!(i32))
-            .allow_negative_numbers(true),
+        number::<i32>(
+            "priority",
+            "-2147483648 to 2147483647",
+            "Higher is served first; equals go in arrival order [default: 0]",
+        ),
         option("label", "TEXT", "Text to show in status and history").allow_hyphen_values(true),
     ]
 }
@@ -134,7 +145,6 @@ pub fn job() -> [Arg; 4] {
 pub fn claim() -> [Arg; 2] {
     [
         option("id", "ID", "The id that 'tenure acquire' printed").allow_hyphen_values(true),
-        option("fence", "N", "Act only on the grant with this fence")
-            .value_parser(value_parser!(u64)),
+        number::<u64>("fence", "0 up", "Act only on the grant with this fence"),
     ]
 }

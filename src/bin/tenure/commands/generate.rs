@@ -7,7 +7,7 @@ use clap_complete::Shell;
 
 use super::Subcommand;
 use crate::args::Args;
-use crate::{Failure, Outcome, output, usage};
+use crate::{Failure, Outcome, manual, output, usage};
 
 pub const COMPLETIONS: Subcommand = Subcommand {
     name: "completions",
@@ -48,12 +48,15 @@ fn completions(args: &Args) -> Outcome {
 }
 
 fn man(args: &Args) -> Outcome {
-    let (definition, mut page) = (usage::definition().disable_help_subcommand(true), Vec::new());
-    let written = match args.get::<PathBuf>("folder") {
-        Some(folder) => std::fs::create_dir_all(&folder)
-            .and_then(|()| clap_mangen::generate_to(definition, folder)),
-        None => clap_mangen::Man::new(definition).render(&mut page),
+    let pages = manual::pages(usage::definition());
+    let Some(folder) = args.get::<PathBuf>("folder") else {
+        return output::show(&pages[0].roff).map(|_| 0);
     };
-    written.map_err(|error| Failure::Other(format!("cannot write the man pages: {error}")))?;
-    output::show(page).map(|_| 0)
+    let write = |page: &manual::Page| std::fs::write(folder.join(&page.file), &page.roff);
+    std::fs::create_dir_all(&folder).and_then(|()| pages.iter().try_for_each(write)).map_err(
+        |error| {
+            Failure::Other(format!("cannot write the man pages in {}: {error}", folder.display()))
+        },
+    )?;
+    Ok(0)
 }

@@ -21,8 +21,24 @@ pub struct Subcommand {
     /// Adds its options and its example.
     pub define: fn(clap::Command) -> clap::Command,
     pub run: fn(&Args) -> Outcome,
-    /// A lease lost to its TTL means that a job was stopped.
+    /// It takes a command, so a lease lost to its TTL means that a job was stopped.
     pub runs_a_job: bool,
+}
+
+impl Subcommand {
+    pub fn definition(&self) -> clap::Command {
+        let command = clap::Command::new(self.name).about(self.about).args_override_self(true);
+        (self.define)(if self.runs_a_job {
+            command.override_usage(self.job_usage())
+        } else {
+            command
+        })
+    }
+
+    /// How a subcommand that runs a job is written.
+    pub fn job_usage(&self) -> String {
+        format!("tenure {} <NAME> [OPTIONS] -- <COMMAND>...", self.name)
+    }
 }
 
 /// In the order that the help lists them.

@@ -3,7 +3,6 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
-use clap::builder::Resettable;
 use clap::{Arg, ArgAction, Command, value_parser};
 use tenure::Task;
 use tenure::job::Exit;
@@ -17,7 +16,7 @@ pub const RUN: Subcommand = Subcommand {
     about: "Run a command while holding a lease",
     define: |command| {
         define(command, options::NO_WAIT_BY_DEFAULT).args(options::sharing()).after_help(
-            "Example, for cron (no overlap, once a day, never hangs):\n  \
+            "Example (for cron: no overlap, once a day, never hangs):\n  \
              tenure run backup --every daily --ttl 2h -- ./backup.sh\n\n\
              The job gets TENURE_STORE, TENURE_NAME, TENURE_CLAIM, TENURE_FENCE and TENURE_PREVIOUS.",
         )
@@ -78,7 +77,7 @@ fn define(command: Command, wait: &'static str) -> Command {
         .arg(
             options::option("shell", "SCRIPT", "")
                 .short('c')
-                .long(Resettable::Reset)
+                .long("command")
                 .value_parser(value_parser!(OsString))
                 .conflicts_with("command")
                 .hide(true),

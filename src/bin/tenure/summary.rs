@@ -1,0 +1,155 @@
+//! What `tenure status` shows to people.
+
+use tenure::{HolderInfo, Mode, Progress, State, Status, Timestamp, printable};
+
+use crate::table::{self, Cell, Tone, age, relative};
+
+/// How much of a label the table shows, so that one long label does not push every row off the screen.
+const LABEL_WIDTH: usize = 24;
+
+fn state(status: &Status) -> Cell {
+    match status.state {
+        _ if status.damage.is_some() => {
+            Cell::new(format_args!("{} (damaged)", status.state.as_str()), Tone::Bad)
+        }
+        State::Free => Cell::plain("free"),
+        State::Held => Cell::new("held", Tone::Notable),
+        state => Cell::new(state.as_str(), Tone::Bad),
+    }
+}
+
+/// Its label is cut to `width` characters.
+fn holder(holder: &HolderInfo, now: Timestamp, width: usize) -> String {
+    let who = match holder.pid {
+        Some(pid) => format!("{} (pid {pid})", holder.program.as_deref().unwrap_or("a process")),
+        None => format!("id {}", holder.id),
+    };
+    let label = holder
+        .label
+        .as_ref()
+        .map_or(String::new(), |label| format!(" \"{}\"", shorten(label, width)));
+    format!("{who}{label} for {}", age(holder.since, now))
+}
+
+fn shorten(text: &str, width: usize) -> String {
+    text.char_indices().nth(width).map_or(text.into(), |(end, _)| format!("{}...", &text[..end]))
+}
+
+fn mode(mode: Mode) -> String {
+    match mode {
+        Mode::Exclusive => "exclusive".into(),
+        Mode::Shared => "shared".into(),
+        Mode::Slots(slots) => format!("one of {slots} slots"),
+    }
+}
+
+fn last_run(status: &Status) -> Cell {
+    let describe =
+        |run| format!("{} {}", table::outcome(run), relative(run.finished, status.read_at));
+    status
+        .last_run
+        .as_ref()
+        .map_or_else(|| Cell::plain("-"), |run| Cell::new(describe(run), Tone::of(run.outcome)))
+}
+
+fn sweep(Progress { state, total, done, failed, .. }: Progress) -> String {
+    format!("{state} {done}/{total}, {failed} failed")
+}
+
+/// A row for each lease. `unreadable` names those that have no status.
+pub fn overview(statuses: &[Status], unreadable: &[String], store: &str) -> String {
+    let footer = format!("store: {}\n", printable(store));
+    if statuses.is_empty() && unreadable.is_empty() {
+        return format!("no leases\n{footer}");
+    }
+    let mut rows = vec![table::headings(&[
+        "NAME",
+        "STATE",
+        "HOLDER",
+        "WAITING",
+        "SKIPS",
+        "LAST RUN",
+        "LAST SUCCESS",
+    ])];
+    if statuses.iter().any(|status| status.sweep.is_some()) {
+        rows[0].extend(table::headings(&["SWEEP"]));
+    }
+    for status in statuses {
+        let others = if let more @ 2.. = status.holders.len() {
+            format!(" and {} more", more - 1)
+        } else {
+            String::new()
+        };
+        rows.push(vec![
+            Cell::plain(&status.name),
+            state(status),
+            Cell::maybe(
+                status
+                    .holders
+                    .first()
+                    .map(|first| holder(first, status.read_at, LABEL_WIDTH) + &others),
+            ),
+            Cell::plain(status.waiters.len()),
+            Cell::plain(status.busy_skips),
+            last_run(status),
+            Cell::maybe(status.last_success.map(|time| relative(time, status.read_at))),
+            Cell::plain(status.sweep.map(sweep).unwrap_or_default()),
+        ]);
+    }
+    rows.extend(
+        unreadable.iter().map(|name| vec![Cell::plain(name), Cell::new("unreadable", Tone::Bad)]),
+    );
+    table::render(&rows) + &footer
+}
+
+/// One lease, a fact to a line.
+pub fn in_full(status: &Status, store: &str) -> String {
+    let now = status.read_at;
+    let moment = |time: Timestamp| format!("{} ({time:.0})", relative(time, now));
+    let mut rows = vec![("name", Cell::plain(&status.name)), ("state", state(status))];
+    for it in &status.holders {
+        let expiry = it.expires.map_or("no TTL".into(), |time| {
+            format!("{} {}", if time > now { "expires" } else { "expired" }, relative(time, now))
+        });
+        let host = it.host.as_ref().map_or(String::new(), |host| format!(", on {host}"));
+        rows.push((
+            "holder",
+            Cell::plain(format_args!(
+                "{}, {}, {expiry}{host}",
+                holder(it, now, usize::MAX),
+                mode(it.mode)
+            )),
+        ));
+        // A detached holder has been named by its id already.
+        let id = it.pid.map_or(String::new(), |_| format!("id {}, ", it.id));
+        rows.push(("", Cell::plain(format_args!("{id}fence {}", it.fence))));
+    }
+    for it in &status.waiters {
+        rows.push((
+            "waiter",
+            Cell::plain(format_args!(
+                "pid {} for {}, {}, priority {}",
+                it.pid,
+                age(it.since, now),
+                mode(it.mode),
+                it.priority
+            )),
+        ));
+    }
+    rows.push((
+        "busy skips",
+        Cell::plain(format_args!("{} since the last grant", status.busy_skips)),
+    ));
+    rows.push(("last run", last_run(status)));
+    rows.push(("last success", Cell::plain(status.last_success.map_or("never".into(), moment))));
+    rows.extend(status.last_fresh.map(|time| ("found fresh", Cell::plain(moment(time)))));
+    rows.extend(status.value_obtained.map(|time| ("value obtained", Cell::plain(moment(time)))));
+    rows.extend(status.sweep.map(|progress| ("sweep", Cell::plain(sweep(progress)))));
+    rows.push(("store", Cell::plain(store)));
+    table::render(
+        &rows
+            .into_iter()
+            .map(|(name, cell)| vec![Cell::new(name, Tone::Heading), cell])
+            .collect::<Vec<_>>(),
+    )
+}

@@ -1,0 +1,118 @@
+//! The help, the completions, the man pages, and what a slip on the command line is told.
+
+use crate::support::{Sandbox, Spawn, has_tool};
+
+/// Each subcommand that the help lists, with its own help.
+pub fn subcommands(sandbox: &Sandbox) -> Vec<(String, String)> {
+    let help = sandbox.run("--help").exits(0).stdout;
+    let listed = help.split("Subcommands:\n").nth(1).unwrap().lines();
+    let names =
+        listed.map_while(|line| line.split_whitespace().next()).filter(|name| *name != "help");
+    let help_of = |name| sandbox.run(&format!("{name} --help")).exits(0).stdout;
+    let all: Vec<_> = names.map(|name| (name.to_owned(), help_of(name))).collect();
+    assert!(all.len() >= 13, "{help}");
+    all
+}
+
+/// The long options that a help lists, without their dashes.
+pub fn options(help: &str) -> Vec<&str> {
+    let lines = help.lines().filter(|line| line.starts_with("  -") || line.starts_with("      --"));
+    lines.filter_map(|line| line.split_once("--")?.1.split([' ', '[']).next()).collect()
+}
+
+#[test]
+fn each_slip_gets_its_one_line_and_changes_nothing() {
+    let sandbox = Sandbox::new();
+    for case in include_str!("usage.txt").split("\n\n") {
+        let (words, message) = case.trim_end().split_once('\n').unwrap();
+        let done = sandbox.run(words.strip_prefix("$ tenure").unwrap()).exits(125).prints("");
+        assert_eq!(done.stderr, format!("{message}\n"), "{words}");
+    }
+    assert!(!sandbox.path("store").exists());
+}
+
+#[test]
+fn habits_from_flock_just_work() {
+    let sandbox = Sandbox::new();
+    sandbox.run("run -n /var/lock/job.lock echo -n no-dashes").exits(0).prints("no-dashes");
+    assert_eq!(sandbox.status("/var/lock/job.lock")["last_run"]["outcome"], "succeeded");
+    for option in ["-c", "--command"] {
+        sandbox.tenure("run -x job").args([option, "echo $((1 + 1))"]).finish().prints("2\n");
+    }
+    let _guard = sandbox.lease("job").request().shared().acquire().unwrap();
+    sandbox.run("run -s job true").exits(0);
+    for option in ["-n", "--nb", "--nonblock", "--nonblocking", "-w 0.01", "--timeout 0", "-xn"] {
+        sandbox.run(&format!("run {option} job true")).exits(75);
+    }
+    sandbox.run("run -n -E 7 job true").exits(7);
+    sandbox.run("run --conflict-exit-code 0 job false").exits(0);
+}
+
+#[test]
+fn a_name_may_start_with_a_dash_after_a_separator() {
+    let sandbox = Sandbox::new();
+    sandbox.run("run -- -job echo a").exits(0).prints("a\n");
+    sandbox.run("run -- -job -- echo b").exits(0).prints("b\n");
+    sandbox.run("run job -- echo -- c").exits(0).prints("-- c\n");
+    assert_eq!(sandbox.lease("-job").history().unwrap().len(), 2);
+}
+
+#[test]
+fn no_arguments_is_bad_usage_that_shows_the_help() {
+    let sandbox = Sandbox::new();
+    sandbox.run("").exits(125).prints("").says("Exit codes:");
+    sandbox.run("--version").exits(0).prints(concat!("tenure ", env!("CARGO_PKG_VERSION"), "\n"));
+}
+
+#[test]
+fn each_subcommand_has_a_help_with_an_example() {
+    let sandbox = Sandbox::new();
+    for (name, help) in subcommands(&sandbox) {
+        let examples = help.split_once("\nExample").map_or("", |(_, rest)| rest);
+        assert!(examples.contains(&format!("tenure {name}")), "{help}");
+        sandbox.run(&format!("help {name}")).exits(0).prints(&help);
+    }
+}
+
+#[test]
+fn completions_and_man_pages_have_every_option() {
+    let sandbox = Sandbox::new();
+    sandbox.run("man pages").exits(0).prints("");
+    sandbox.run("man").exits(0).prints(&sandbox.read("pages/tenure.1"));
+    let scripts =
+        ["bash", "zsh", "fish"].map(|it| sandbox.run(&format!("completions {it}")).exits(0));
+    for (name, help) in subcommands(&sandbox) {
+        let page = sandbox.read(&format!("pages/tenure-{name}.1")).replace(r"\-", "-");
+        assert!(page.contains(".SH \"EXAMPLE"), "{page}");
+        for option in options(&help) {
+            assert!(page.contains(&format!("--{option}")), "{name} {option}");
+            assert!(scripts.iter().all(|script| script.stdout.contains(option)), "{option}");
+        }
+    }
+}
+
+#[test]
+fn man_pages_render_without_a_warning() {
+    if !has_tool("groff") {
+        return;
+    }
+    let sandbox = Sandbox::new();
+    let script = "tenure man pages; for page in pages/*; do groff -man -ww -z -Tutf8 $page; done";
+    assert_eq!(sandbox.shell(script).finish().exits(0).stderr, "");
+}
+
+#[test]
+fn bash_completes_subcommands_and_options() {
+    if !has_tool("bash") {
+        return;
+    }
+    let script = r#"eval "$(tenure completions bash)"
+        try() { COMP_WORDS=(tenure "$@"); COMP_CWORD=$#; _tenure tenure "${!#}" ""; echo "${COMPREPLY[@]}"; }
+        try hi; try run --ev"#;
+    Sandbox::new()
+        .command("bash")
+        .args(["-c", script])
+        .finish()
+        .exits(0)
+        .prints("history\n--every\n");
+}
