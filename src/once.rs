@@ -49,7 +49,11 @@ impl Gate {
 
     #[cfg(feature = "tokio")]
     pub async fn enter_async<T>(&self, mut look: impl Look<T>) -> Result<Entry<T>> {
-        if let Some(done) = self.look_first(&mut look)? {
+        let first = match self.lease().store().backend.is_remote() {
+            true => Lease::off_executor(|| self.look_first(&mut look)),
+            false => self.look_first(&mut look),
+        };
+        if let Some(done) = first? {
             return Ok(Entry::Done(done));
         }
         let guard = self.request.clone().acquire_async().await?;

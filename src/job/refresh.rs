@@ -64,7 +64,8 @@ impl Job {
         let prepared = Supervisor::new(self, &guard, &spared, Style::Sheltered)
             .and_then(|supervisor| Ok((supervisor, refresh.shelf(&guard)?)));
         let (mut supervisor, shelf) = prepared.inspect_err(|_| guard.withdraw())?;
-        let draft = shelf.draft(guard.fence(), old.as_ref()).inspect_err(|_| guard.withdraw())?;
+        let mut draft =
+            shelf.draft(guard.fence(), old.as_ref()).inspect_err(|_| guard.withdraw())?;
 
         let ran = self.produce(&mut supervisor, old.as_ref(), &draft);
         if !matches!(ran, Ok(Exit::Code(0))) || supervisor.lost.is_some() {
@@ -81,7 +82,7 @@ impl Job {
             ));
             return Ok(Refreshed::Failed(exit));
         }
-        let adopted = adopt(&refresh, credential, &guard, (&shelf, &draft), old.as_ref())
+        let adopted = adopt(&refresh, credential, &guard, (&shelf, &mut draft), old.as_ref())
             .inspect_err(|error| {
                 let refused =
                     Ending::Ran { outcome: Outcome::Failed, exit_code: Some(NOT_ADOPTED) };
@@ -133,7 +134,7 @@ fn adopt(
     refresh: &Refresh,
     credential: &Credential,
     guard: &Guard,
-    (shelf, draft): (&Shelf, &Draft<'_>),
+    (shelf, draft): (&Shelf, &mut Draft<'_>),
     old: Option<&Stored>,
 ) -> Result<Vec<u8>> {
     let refused = |fault: &str| {
@@ -144,6 +145,8 @@ fn adopt(
     };
     let new = draft.read().and_then(|new| new.ok_or_else(|| refused("is empty")));
     let new = new.map_err(|error| refresh.account_for(error, draft, None))?;
+    // With no room for a copy, the draft itself must do.
+    _ = draft.detach(&new);
     let accounted = |error| refresh.account_for(error, draft, Some(&new));
     let wanted = credential.review(&new, old).map_err(|fault| accounted(refused(&fault)))?;
     // What cannot be used may be a server's error and no token at all, so the old one is kept too.

@@ -69,10 +69,8 @@ impl Credential {
         }
     }
 
-    fn expiry(&self, fields: Option<&Fields<'_>>) -> Option<Expiry> {
-        fields
-            .and_then(|fields| Expiry::stated(fields, self.expires.as_deref()))
-            .or(self.lifetime.map(Expiry::After))
+    fn stated(&self, fields: Option<&Fields<'_>>) -> Option<Expiry> {
+        Expiry::stated(fields?, self.expires.as_deref())
     }
 
     /// Why text cannot be read at all, if it cannot.
@@ -99,18 +97,27 @@ impl Credential {
         old: Option<&Stored>,
     ) -> Result<Result<Vec<u8>, String>, String> {
         let (text, fields) = (new.text(), Fields::parse(new.text()));
-        let replaces_json =
-            fields.is_none() && old.is_some_and(|old| Fields::parse(old.text()).is_some());
+        let old_fields = old.and_then(|old| Fields::parse(old.text()));
+        let replaces_json = fields.is_none() && old_fields.is_some();
         if let Some(fault) = self
             .garbling(text, fields.as_ref())
             .or(replaces_json.then_some("is not JSON, as the old value is"))
         {
             return Err(fault.into());
         }
-        match (self.expiry(fields.as_ref()), self.wanted(text, fields.as_ref())) {
-            (None, Err(fault)) => Err(fault),
-            (None, Ok(_)) => Ok(Err(NO_EXPIRY.into())),
-            (Some(_), wanted) => Ok(wanted),
+        let wanted = self.wanted(text, fields.as_ref());
+        if self.stated(fields.as_ref()).is_some() {
+            return Ok(wanted);
+        }
+        // With no expiry, it may be a server's error that a command such as `curl` passed on.
+        let old_served = old.is_none_or(|old| self.wanted(old.text(), old_fields.as_ref()).is_ok());
+        match wanted {
+            _ if fields.is_some_and(|fields| fields.is_error()) => {
+                Err("is an error response; have the command fail on one, as curl -f does".into())
+            }
+            Err(fault) if old_served => Err(fault),
+            Ok(_) if self.lifetime.is_none() => Ok(Err(NO_EXPIRY.into())),
+            wanted => Ok(wanted),
         }
     }
 }
@@ -123,7 +130,8 @@ impl Judge for &Credential {
         if let Some(fault) = self.garbling(text, fields.as_ref()) {
             return Err(format!("{fault}; mend or remove it"));
         }
-        let expiry = self.expiry(fields.as_ref()).ok_or_else(|| match fields {
+        let expiry = self.stated(fields.as_ref()).or(self.lifetime.map(Expiry::After));
+        let expiry = expiry.ok_or_else(|| match fields {
             Some(_) => NO_EXPIRY.to_owned(),
             None => format!("is not JSON in UTF-8, and so {NO_EXPIRY}"),
         })?;

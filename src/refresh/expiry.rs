@@ -47,6 +47,11 @@ impl<'a> Fields<'a> {
         self.0.keys().any(|key| other.0.contains_key(key))
     }
 
+    /// Whether it has an `error`, as an OAuth server's refusal does.
+    pub fn is_error(&self) -> bool {
+        self.text("error").is_some_and(|error| !matches!(&*error, "" | "false" | "0"))
+    }
+
     /// The text of the field at a dotted path: a string unquoted, and anything else as written. A
     /// key may itself hold dots, and null is no field.
     pub fn text(&self, path: &str) -> Option<String> {

@@ -96,6 +96,14 @@ impl Refresh {
         Error::new(ErrorKind::BadValue, format_args!("{what} {fault}"))
     }
 
+    /// [`Refresh::unreadable`], with the way out for a value whose file the caller does not know.
+    fn unusable(&self, fault: &str) -> Error {
+        match self.file {
+            Some(_) => self.unreadable(fault),
+            None => self.unreadable(fault).and("'tenure forget' deletes the value"),
+        }
+    }
+
     /// One look for a usable value. Under the lease it leaves the one that it found in `old`.
     pub(crate) fn look<J: Judge>(
         &self,
@@ -116,7 +124,7 @@ impl Refresh {
         if let Some(stored) = old {
             let is_ours = self.file.is_none() || saved == Some(stored.obtained);
             if let Some(value) =
-                judge.usable(stored, is_ours).map_err(|fault| self.unreadable(&fault))?
+                judge.usable(stored, is_ours).map_err(|fault| self.unusable(&fault))?
             {
                 self.lease().explain(format_args!("the value is usable at a second look"));
                 return Ok(Some(value));
@@ -125,7 +133,7 @@ impl Refresh {
         let Some(adopted) = self.adopt_leftover(judge, guard, old.as_ref())? else {
             return Ok(None);
         };
-        judge.usable(old.insert(adopted), true).map_err(|fault| self.unreadable(&fault))
+        judge.usable(old.insert(adopted), true).map_err(|fault| self.unusable(&fault))
     }
 
     /// Adopts what a killed holder had obtained but not saved, and sets any other draft aside. One
@@ -190,6 +198,12 @@ impl Refresh {
         };
         if !draft.exists() && new.is_some_and(is_stored) {
             return error.and("the new value is in place nonetheless");
+        }
+        // The value is sound and the store is at fault, so the next holder must not spend the old one.
+        if error.kind() == ErrorKind::Io && new.is_some_and(|new| draft.holds(&new.bytes)) {
+            let path = draft.path();
+            return error
+                .and(format_args!("the output is kept in {} for the next call", path.display()));
         }
         match new.map_or_else(|| draft.set_aside(), |new| draft.rescue(&new.bytes)) {
             Some(path) => error.and(format_args!("the output is kept in {}", path.display())),

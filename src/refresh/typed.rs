@@ -84,6 +84,17 @@ impl<T: DeserializeOwned, F: FnMut(&T) -> bool> Judge for Typed<T, F> {
     }
 }
 
+/// `is_usable`, but for `rejected`. Saving may round a time or skip a field, so the stored value is
+/// compared with what `rejected` reads back as too.
+fn unless_rejected<T: Serialize + DeserializeOwned + PartialEq>(
+    rejected: &T,
+    mut is_usable: impl FnMut(&T) -> bool,
+) -> impl FnMut(&T) -> bool {
+    let read_back: Option<T> =
+        serde_json::to_vec(rejected).and_then(|json| serde_json::from_slice(&json)).ok();
+    move |stored| stored != rejected && Some(stored) != read_back.as_ref() && is_usable(stored)
+}
+
 impl Lease {
     /// The stored value if `is_usable` accepts it, and otherwise the one that `rotate` makes from it.
     /// Of many callers, one rotates and the rest get its result. Short for [`Refresh::get`].
@@ -144,13 +155,13 @@ impl Refresh {
     pub fn replace<T: Serialize + DeserializeOwned + PartialEq, E>(
         &self,
         rejected: &T,
-        mut is_usable: impl FnMut(&T) -> bool,
+        is_usable: impl FnMut(&T) -> bool,
         rotate: impl FnOnce(Option<T>) -> Result<T, E>,
     ) -> Result<T, RefreshError<T, E>> {
-        self.get(|stored| stored != rejected && is_usable(stored), rotate)
+        self.get(unless_rejected(rejected, is_usable), rotate)
     }
 
-    /// [`Refresh::get`] for a tokio task. To report a rejected value, have `is_usable` refuse it.
+    /// [`Refresh::get`] for a tokio task. The future is `Send` if the value and the closures are.
     ///
     /// Dropping the future while `rotate` runs may lose a token that the server has already
     /// rotated. If callers can be cancelled, call this in a task of its own.
@@ -178,6 +189,22 @@ impl Refresh {
         let draft = shelf.draft(guard.fence(), old.as_ref()).inspect_err(|_| guard.withdraw())?;
         let result = rotate(old.and_then(|old| parse(&old).ok())).await;
         Lease::off_executor(|| self.settle(guard, &draft, result))
+    }
+
+    /// [`Refresh::replace`] for a tokio task, with the same care about cancelling as
+    /// [`Refresh::get_async`].
+    #[cfg(feature = "tokio")]
+    pub async fn replace_async<T, E, F>(
+        &self,
+        rejected: &T,
+        is_usable: impl FnMut(&T) -> bool,
+        rotate: impl FnOnce(Option<T>) -> F,
+    ) -> Result<T, RefreshError<T, E>>
+    where
+        T: Serialize + DeserializeOwned + PartialEq,
+        F: Future<Output = Result<T, E>>,
+    {
+        self.get_async(unless_rejected(rejected, is_usable), rotate).await
     }
 
     fn settle<T: Serialize, E>(

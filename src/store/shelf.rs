@@ -162,24 +162,18 @@ impl Shelf {
     /// Starts the draft of a successor to `old`, with room set aside for it.
     pub fn draft(&self, fence: u64, old: Option<&Stored>) -> Result<Draft<'_>> {
         let name = self.sibling(".", &format!(".draft-{fence}-after-{}", Stored::edition(old)));
-        let failed = |cause| Error::file("make room for a new value in", &self.path, cause);
-        let flags = OPEN | OFlags::RDWR | OFlags::CREATE | OFlags::EXCL;
-        let file = rustix::fs::openat(
-            &self.folder,
-            &name,
-            flags - OFlags::NONBLOCK,
-            Mode::RUSR | Mode::WUSR,
-        );
-        let draft =
-            Draft { shelf: self, name, file: file.map_err(|errno| failed(errno.into()))?.into() };
-        let room = HEADROOM + 2 * old.map_or(0, |old| old.bytes.len() as u64);
+        self.create(name, HEADROOM + 2 * old.map_or(0, |old| old.bytes.len() as u64))
+            .map_err(|cause| Error::file("make room for a new value in", &self.path, cause))
+    }
+
+    fn create(&self, name: OsString, room: u64) -> io::Result<Draft<'_>> {
+        let flags = (OPEN - OFlags::NONBLOCK) | OFlags::RDWR | OFlags::CREATE | OFlags::EXCL;
+        let file = rustix::fs::openat(&self.folder, &name, flags, Mode::RUSR | Mode::WUSR)?;
+        let draft = Draft { shelf: self, name, file: file.into() };
         let owned = self.owner.map_or(Ok(()), |(user, group)| {
             std::os::unix::fs::fchown(&draft.file, Some(user), Some(group))
         });
-        owned
-            .and_then(|()| sys::reserve(&draft.file, room))
-            .inspect_err(|_| draft.discard())
-            .map_err(failed)?;
+        owned.and_then(|()| sys::reserve(&draft.file, room)).inspect_err(|_| draft.discard())?;
         Ok(draft)
     }
 
@@ -251,6 +245,25 @@ impl Draft<'_> {
             }
             _ => Error::file("read", &self.path(), cause),
         })
+    }
+
+    /// Moves the draft, which holds `contents`, to a file that no other process has open. A daemon
+    /// left by the command that wrote it could otherwise go on writing, into the value.
+    pub fn detach(&mut self, contents: &Stored) -> io::Result<()> {
+        if !self.exists() {
+            return Err(Errno::NOENT.into());
+        }
+        let (folder, mut name) = (&self.shelf.folder, self.name.clone());
+        name.push(".copy");
+        let copy = self.shelf.create(name, contents.bytes.len() as u64)?;
+        let replace = || {
+            copy.file.write_all_at(&contents.bytes, 0)?;
+            copy.file.set_modified(contents.obtained.try_into().map_err(io::Error::other)?)?;
+            io::Result::Ok(rustix::fs::renameat(folder, &copy.name, folder, &self.name)?)
+        };
+        replace().inspect_err(|_| copy.discard())?;
+        self.file = copy.file;
+        Ok(())
     }
 
     /// Gives back the room that was not used, and syncs.
@@ -327,11 +340,13 @@ impl Draft<'_> {
         Some(shelf.path.join(name))
     }
 
+    pub fn holds(&self, bytes: &[u8]) -> bool {
+        self.exists() && self.read().is_ok_and(|held| held.is_some_and(|held| held.bytes == bytes))
+    }
+
     /// Sets `bytes` aside, through this draft if it has them.
     pub fn rescue(&self, bytes: &[u8]) -> Option<PathBuf> {
-        if self.exists()
-            && self.read().is_ok_and(|held| held.is_some_and(|held| held.bytes == bytes))
-        {
+        if self.holds(bytes) {
             return self.set_aside();
         }
         self.shelf.keep(bytes).inspect(|_| self.discard())
