@@ -239,10 +239,10 @@ impl Worker<()> for Commands<'_> {
                 stop = self.start(cycle, items).err().map(Stop::Halt);
             } else if in_flight == 0 {
                 return stop.map_or_else(|| Ok(self.supervisor.may_go_on()?), Err);
-            } else if let Err(error) = cycle.save_ends() {
-                // Those in flight are seen out, since the lease must outlast them.
-                stop.get_or_insert(error.into());
-            } else if let Some(finished) = self.supervisor.next(None) {
+            } else {
+                // Those in flight are seen out whatever happens, since the lease must outlast them.
+                stop = stop.or(cycle.save_ends().err().map(Stop::from));
+                let Some(finished) = self.supervisor.next(None) else { continue };
                 let items = if size == 1 { &[finished.id] } else { chunk };
                 let fatal = self.note(cycle, items, finished);
                 stop = stop.or(fatal.map(Stop::Fatal));

@@ -143,8 +143,9 @@ impl<'a, R: Serialize + DeserializeOwned> Cycle<'a, R> {
 
     /// Writes down that these items are starting, along with all that has ended since the last write.
     pub fn start(&mut self, indexes: &[usize]) -> Result<()> {
+        let ends = self.pending.len();
         indexes.iter().for_each(|index| self.note(Line::Start, *index));
-        self.flush(false)
+        self.flush(false).inspect_err(|_| self.pending.truncate(ends))
     }
 
     /// Takes back an item's start.
@@ -174,10 +175,13 @@ impl<'a, R: Serialize + DeserializeOwned> Cycle<'a, R> {
         if self.pending.is_empty() { Ok(()) } else { self.flush(false) }
     }
 
-    /// Writes what has been noted. A checkpoint also syncs it and renews the TTL.
+    /// Writes what has been noted, or keeps it for another try. A checkpoint also syncs it and
+    /// renews the TTL.
     fn flush(&mut self, checkpoint: bool) -> Result<()> {
-        let bytes = std::mem::take(&mut self.pending);
-        self.commit(&[Write::AppendJournal { bytes: &bytes, sync: checkpoint }], checkpoint)
+        let append = Write::AppendJournal { bytes: &self.pending, sync: checkpoint };
+        self.commit(&[append], checkpoint)?;
+        self.pending.clear();
+        Ok(())
     }
 
     fn commit(&self, writes: &[Write<'_>], renew: bool) -> Result<()> {

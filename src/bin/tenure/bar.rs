@@ -1,19 +1,17 @@
 //! A sweep's progress bar. The items' output is passed around it, so that neither garbles the other.
 
-use std::io::{self, BufRead, BufReader, IsTerminal, PipeReader, Read, Write};
+use std::io::{self, IsTerminal, PipeReader, PipeWriter, Read, Write};
 use std::sync::OnceLock;
-use std::sync::mpsc::{self, Receiver};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
+use rustix::event::{PollFd, PollFlags, poll};
 use tenure::job::Job;
 use tenure::{Progress, SweepState};
 
-/// How long the last output gets to arrive. A daemon that an item left keeps the pipe open for good.
-const LAST_OUTPUT: Duration = Duration::from_secs(1);
-
 /// The most output that is held back for want of a line's end.
-const LONGEST_LINE: u64 = 64 << 10;
+const LONGEST_LINE: usize = 64 << 10;
 
 /// Made only once a cycle has begun, so that a call which is busy or not due draws nothing.
 static BAR: OnceLock<ProgressBar> = OnceLock::new();
@@ -37,7 +35,8 @@ pub fn update(progress: &Progress) {
         let bar = ProgressBar::new(progress.total)
             .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
         let bar = bar.with_position(progress.done).with_message(progress.failed.to_string());
-        // Items done before a resume say nothing of the pace.
+        // Items done before a resume say nothing of the pace. The tick makes them the baseline.
+        bar.tick();
         bar.reset_eta();
         bar.enable_steady_tick(Duration::from_millis(250));
         bar
@@ -50,39 +49,46 @@ pub fn update(progress: &Progress) {
 }
 
 /// Passes on what a job writes to the terminal.
-pub struct Relay(Receiver<()>);
+pub struct Relay {
+    /// Closed to say that the job is over.
+    job_is_on: PipeWriter,
+    thread: JoinHandle<()>,
+}
 
 impl Relay {
     pub fn around(job: Job) -> io::Result<(Job, Self)> {
-        let ((reader, writer), (alive, ended)) = (io::pipe()?, mpsc::channel());
-        std::thread::Builder::new().spawn(move || {
-            relay(reader);
-            drop(alive);
-        })?;
+        let ((reader, writer), (job_is_over, job_is_on)) = (io::pipe()?, io::pipe()?);
+        let thread = std::thread::Builder::new().spawn(move || _ = relay(&reader, &job_is_over))?;
         // One pipe for both streams keeps their order.
         let job = if io::stdout().is_terminal() { job.stdout(writer.try_clone()?) } else { job };
-        Ok((job.stderr(writer), Self(ended)))
+        Ok((job.stderr(writer), Self { job_is_on, thread }))
     }
 
-    /// Waits for the rest of the output. The job must have been dropped.
+    /// Passes on the rest of the output, however slow the terminal is, and takes the bar away.
     pub fn finish(self) {
-        _ = self.0.recv_timeout(LAST_OUTPUT);
+        drop(self.job_is_on);
+        _ = self.thread.join();
+        BAR.get().into_iter().for_each(ProgressBar::finish_and_clear);
     }
 }
 
-fn relay(reader: PipeReader) {
-    let (mut reader, mut lines) = (BufReader::new(reader), Vec::new());
-    while reader
-        .by_ref()
-        .take(LONGEST_LINE)
-        .read_until(b'\n', &mut lines)
-        .is_ok_and(|length| length > 0)
-    {
+/// It ends with the job and not with the pipe, which a daemon that an item left keeps open for good.
+fn relay(output: &PipeReader, job_is_over: &PipeReader) -> io::Result<()> {
+    let mut held = Vec::new();
+    loop {
+        let mut ready = [output, job_is_over].map(|pipe| PollFd::new(pipe, PollFlags::IN));
+        rustix::io::retry_on_intr(|| poll(&mut ready, None))?;
+        let arrived = output.take(rustix::io::ioctl_fionread(output)?).read_to_end(&mut held)?;
+        let is_last = arrived == 0 || !ready[1].revents().is_empty();
+        if (is_last || held.len() > LONGEST_LINE) && held.last().is_some_and(|end| *end != b'\n') {
+            held.push(b'\n');
+        }
         // Lines that have arrived together go out together, with one redraw.
-        if !reader.buffer().contains(&b'\n') {
-            lines.extend((!lines.ends_with(b"\n")).then_some(b'\n'));
-            aside(|| _ = io::stderr().write_all(&lines));
-            lines.clear();
+        if let Some(end) = held.iter().rposition(|byte| *byte == b'\n') {
+            aside(|| _ = io::stderr().write_all(held.drain(..=end).as_slice()));
+        }
+        if is_last {
+            return Ok(());
         }
     }
 }

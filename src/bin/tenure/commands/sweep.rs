@@ -68,7 +68,6 @@ fn run(args: &Args) -> Outcome {
         let (job, relay) = Relay::around(job)
             .map_err(|error| Failure::Other(format!("cannot set up the progress bar: {error}")))?;
         let swept = job.sweep(sweep.on_progress(bar::update), dispatch);
-        drop(job);
         relay.finish();
         swept
     } else {
@@ -76,8 +75,11 @@ fn run(args: &Args) -> Outcome {
     };
     let Some(Swept { progress, exit, .. }) = swept? else { return Ok(0) };
     if let Progress { state: SweepState::Completed, failed: failed @ 1.., total, .. } = progress {
+        let is_plain = |c: char| c.is_alphanumeric() || "-_./:".contains(c);
+        let name = args.name().and_then(|name| name.into_string().ok());
+        let name = name.as_deref().filter(|name| name.chars().all(is_plain)).unwrap_or("NAME");
         output::say(format_args!(
-            "{failed} of {total} items failed; list them with 'tenure status NAME --failed'"
+            "{failed} of {total} items failed; list them with 'tenure status {name} --failed'"
         ));
     }
     Ok(exit.pass_on())
