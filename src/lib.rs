@@ -65,3 +65,9 @@ pub use once::Task;
 pub use refresh::{Credential, DEFAULT_SKEW, Refresh, RefreshError, is_unexpired};
 pub use store::MAX_VALUE_BYTES;
 pub use sweep::{FailedItem, ItemList, Report, Separator, Sweep};
+
+/// Compiles the Rust in the README and the guide.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/library.md")]
+mod guide {}

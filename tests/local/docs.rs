@@ -1,0 +1,102 @@
+//! The documentation's examples run, and its reference is complete.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use crate::support::{Sandbox, Spawn, has_tool};
+use crate::usage::{options, subcommands};
+
+/// Comes before a block that installs something, needs root, or would run these tests again.
+const NOT_RUN: &str = "<!-- not run by the tests -->\n";
+
+/// What the examples take to be there. `curl` reaches no network.
+const SCRIPTS: [(&str, &str); 5] = [
+    ("backup.sh", "echo done >>backups"),
+    ("import.sh", "true"),
+    ("prewarm.sh", "echo warm >cache.db"),
+    ("rotate.sh", r#"echo "{\"access_token\": \"t$$\", \"expires_in\": 3600}""#),
+    ("curl", "true"),
+];
+
+fn in_project(path: impl AsRef<Path>) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+fn read(page: impl AsRef<Path>) -> String {
+    fs::read_to_string(in_project(page)).unwrap()
+}
+
+/// A page's fenced blocks in one language, but for those marked [`NOT_RUN`].
+fn blocks(page: &str, language: &str) -> Vec<String> {
+    let (text, fence) = (read(page), format!("```{language}\n"));
+    let starts = text.match_indices(&fence).filter(|(at, _)| !text[..*at].ends_with(NOT_RUN));
+    let body = |at: usize| text[at + fence.len()..].split("```").next().unwrap().to_owned();
+    let all: Vec<_> = starts.map(|(at, _)| body(at)).collect();
+    assert!(!all.is_empty(), "{page} has no {language}");
+    all
+}
+
+/// Runs an example in a sandbox of its own, where every command in it must succeed.
+fn run_example(script: &str) -> Sandbox {
+    let sandbox = Sandbox::new();
+    for (name, body) in SCRIPTS {
+        sandbox.write(name, format!("#!/bin/sh\n{body}\n"));
+        fs::set_permissions(sandbox.path(name), fs::Permissions::from_mode(0o755)).unwrap();
+    }
+    sandbox.write("urls.txt", "https://a.example\nhttps://b.example\n");
+    let mut shell = sandbox.shell(&format!("PATH=$PWD:$PATH; set -ex\n{script}"));
+    shell.env("HOME", sandbox.path("home")).finish().exits(0);
+    sandbox
+}
+
+#[test]
+fn the_shell_examples_run() {
+    for page in ["README.md", "docs/commands.md", "docs/format.md", "docs/recipes.md"] {
+        blocks(page, "sh").iter().for_each(|script| _ = run_example(script));
+    }
+}
+
+#[test]
+fn the_crontab_line_runs_its_job() {
+    let crontab = blocks("docs/recipes.md", "crontab").concat();
+    let (_, command) = crontab.split_once("* * * *").unwrap();
+    assert_eq!(run_example(command).read("backups"), "done\n");
+}
+
+#[test]
+fn the_alert_rules_pass_promtool() {
+    if !has_tool("promtool") {
+        return;
+    }
+    let sandbox = Sandbox::new();
+    let rules = blocks("docs/recipes.md", "yaml").into_iter().find(|it| it.starts_with("groups:"));
+    sandbox.write("rules.yml", rules.unwrap());
+    sandbox.shell("promtool check rules rules.yml").finish().exits(0);
+}
+
+#[test]
+fn the_reference_has_every_subcommand_option_field_and_metric() {
+    let (sandbox, reference) = (Sandbox::new(), read("docs/commands.md"));
+    for (name, help) in subcommands(&sandbox) {
+        assert!(reference.contains(&format!("`{name}`")), "{name}");
+        for option in options(&help) {
+            assert!(reference.contains(&format!("--{option}")), "{name} --{option}");
+        }
+    }
+
+    sandbox
+        .shell("echo a | tenure sweep job -- true; tenure acquire job --ttl 1h")
+        .finish()
+        .exits(0);
+    let status = sandbox.status("job");
+    for object in [&status, &status["holders"][0], &status["last_run"], &status["sweep"]] {
+        for field in object.as_object().unwrap().keys() {
+            assert!(reference.contains(&format!("`{field}`")), "{field}");
+        }
+    }
+    let (metrics, recipes) = (sandbox.run("status --prometheus").stdout, read("docs/recipes.md"));
+    for metric in metrics.lines().filter_map(|line| Some(line.split_once('{')?.0)) {
+        assert!(recipes.contains(&format!("`{metric}`")), "{metric}");
+    }
+}
