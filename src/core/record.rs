@@ -157,11 +157,18 @@ impl Record {
     }
 
     /// Replaces the contents of `bytes` with this record.
-    pub fn write(&self, bytes: &mut Vec<u8>) {
+    pub fn write(&self, bytes: &mut Vec<u8>) -> crate::Result<()> {
         bytes.clear();
         // Writing to a vector cannot fail, and neither can any field's serializer.
         _ = serde_json::to_writer(&mut *bytes, self);
         bytes.push(b'\n');
+        if bytes.len() > MAX_RECORD_BYTES {
+            let (name, limit) = (&self.name, MAX_RECORD_BYTES >> 20);
+            return Err(crate::Error::invalid(format_args!(
+                "the record of {name} would pass its limit of {limit} MiB; use fewer holders and waiters"
+            )));
+        }
+        Ok(())
     }
 
     /// Takes the next fence. Following the clock keeps fences rising when a record is lost, and

@@ -58,6 +58,8 @@ pub enum Loss {
     Expired,
     /// Someone stole it, or released it by force.
     Stolen,
+    /// A store that hosts share went too long without its heartbeat.
+    Silent,
     /// The store has no such claim: it was released already, never granted, or its record is gone.
     Gone,
 }
@@ -67,6 +69,7 @@ impl Loss {
         match self {
             Self::Expired => "its TTL ran out",
             Self::Stolen => "it was stolen or released by force",
+            Self::Silent => "its heartbeat did not reach the store in time",
             Self::Gone => "the store has no such claim",
         }
     }
@@ -75,7 +78,7 @@ impl Loss {
 impl From<Loss> for Outcome {
     fn from(loss: Loss) -> Self {
         match loss {
-            Loss::Expired => Self::Expired,
+            Loss::Expired | Loss::Silent => Self::Expired,
             Loss::Stolen => Self::Stolen,
             Loss::Gone => Self::Crashed,
         }

@@ -176,6 +176,15 @@ impl Change<'_> {
         Ok(holder)
     }
 
+    /// Shows that the caller lives, in a store that cannot see processes. A job under orders to stop
+    /// needs that too, since its lease must outlast it.
+    #[cfg(feature = "postgres")]
+    pub fn beat(&mut self, own: &Holder) {
+        if let Ok(index) = self.find(Key::Own(own)) {
+            self.record.holders[index].heartbeat = Some(self.now.steady);
+        }
+    }
+
     /// Notes that the job with this fence, if it is under orders to stop, has been sent TERM.
     pub fn note_warned(&mut self, fence: u64) {
         let holder = self.record.holders.iter_mut().find(|holder| holder.fence == fence);

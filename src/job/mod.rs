@@ -22,6 +22,7 @@
 mod command;
 mod drain;
 mod exit;
+mod keeper;
 mod refresh;
 mod run;
 mod supervisor;

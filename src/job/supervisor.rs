@@ -1,12 +1,13 @@
 //! The one loop that watches a job's commands, its signals and its claim.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
 use super::command::{Command, Environment};
 use super::drain::Tree;
+use super::keeper::Keeper;
 use super::{Exit, Job};
 use crate::core::{Loss, Process};
 use crate::error::{Error, ErrorKind, Result};
@@ -76,6 +77,7 @@ pub(super) struct Supervisor<'a> {
     pub told: Option<Signal>,
     /// Why the lease is no longer the job's.
     pub lost: Option<Loss>,
+    keeper: Option<Keeper>,
     signals: Signals,
     reaper: Reaper,
     _pinned: Pinned,
@@ -91,14 +93,18 @@ impl<'a> Supervisor<'a> {
         let environment = Environment::new(guard, pinned.for_job(), style == Style::Items);
         let mut held = guard.held();
         let since = held.main.holder.job().and_then(|job| job.place).map(|place| place.start);
+        let mut lent = held.lend()?;
+        let keeper = Keeper::start(&mut held, job.grace, spared, &mut lent)?;
+        let outsiders =
+            spared.iter().copied().chain(keeper.as_ref().map(Keeper::process)).collect();
         Ok(Self {
             guard,
             style,
             grace: job.grace,
             environment,
-            lent: held.lend()?,
+            lent,
             doorbells: held.doorbells(),
-            tree: Tree::new(held.main.link().to_string(), Some(spared.to_vec()), since),
+            tree: Tree::new(held.main.link().to_string(), Some(outsiders), since),
             since,
             reaps_all: spared.is_empty(),
             running: Vec::new(),
@@ -107,6 +113,7 @@ impl<'a> Supervisor<'a> {
             suspending: false,
             told: None,
             lost: None,
+            keeper,
             signals,
             reaper: Reaper::start(),
             _pinned: pinned,
@@ -136,8 +143,7 @@ impl<'a> Supervisor<'a> {
             self.suspend_if_idle();
             self.may_go_on()?;
             let lent: Vec<_> = self.lent.iter().map(AsFd::as_fd).collect();
-            let vetoes: Vec<_> =
-                self.doorbells.iter().map(AsFd::as_fd).chain([self.signals.fd()]).collect();
+            let vetoes: Vec<_> = self.sources().collect();
             let launch = Launch {
                 arguments: &arguments,
                 environment: &environment,
@@ -157,6 +163,7 @@ impl<'a> Supervisor<'a> {
         let mut tree = mark.map(|mark| Tree::new(mark, None, self.since));
         tree.iter_mut().chain([&mut self.tree]).for_each(|tree| tree.children.push(pid));
         let process = self.since.and_then(|_| sys::entry(pid)).map(|entry| entry.process);
+        self.keeper.iter().zip(process).for_each(|(keeper, process)| keeper.note(process));
         let deadline = command.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         self.running.push(Running {
             id,
@@ -222,9 +229,7 @@ impl<'a> Supervisor<'a> {
                 return None;
             }
             self.suspend_if_idle();
-            if sys::wait(self.doorbells.iter().map(AsFd::as_fd).chain([self.signals.fd()]), wake)
-                .is_err()
-            {
+            if sys::wait(self.sources(), wake).is_err() {
                 // The job must not be left unwatched, so this goes on by the clock.
                 std::thread::sleep(Duration::from_millis(10));
             }
@@ -236,7 +241,17 @@ impl<'a> Supervisor<'a> {
         self.tree.stop(&self.reaper, self.grace, false);
     }
 
+    /// What is readable when [`Supervisor::listen`] has something to hear.
+    fn sources(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        let alarm = self.keeper.as_ref().filter(|_| self.lost.is_none()).map(Keeper::alarm);
+        self.doorbells.iter().map(AsFd::as_fd).chain([self.signals.fd()]).chain(alarm)
+    }
+
     fn listen(&mut self) {
+        if let Some(warned) = self.keeper.as_ref().and_then(Keeper::verdict) {
+            self.lost.get_or_insert(Loss::Silent);
+            self.tree.stop(&self.reaper, self.grace, warned);
+        }
         for caught in self.signals.take() {
             self.take(caught);
         }
@@ -341,7 +356,8 @@ impl<'a> Supervisor<'a> {
                 Err((loss, warned)) => {
                     claim.lease.explain(format_args!("stopping the job: {}", loss.cause()));
                     self.lost.get_or_insert(loss);
-                    self.tree.stop(&self.reaper, self.grace, warned);
+                    let by_keeper = self.keeper.as_ref().and_then(Keeper::verdict);
+                    self.tree.stop(&self.reaper, self.grace, warned || by_keeper == Some(true));
                 }
             }
         }

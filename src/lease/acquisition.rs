@@ -4,8 +4,6 @@
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
-use uuid::Uuid;
-
 use super::attempt::{Attempt, Timing};
 use super::claim::Claim;
 use super::flock::Flock;
@@ -171,7 +169,7 @@ impl Acquisition {
             return Attempt::new(request.lease.clone(), seat, ask, now);
         };
         if self.claims.is_empty() {
-            self.token = Uuid::new_v4();
+            self.token = request.lease.store().backend.new_token();
         }
         let lease = request.lease.store().lease_named(name.clone());
         let seat = lease.new_seat(self.token);

@@ -6,8 +6,7 @@ use super::Lease;
 use super::handle::Seat;
 use super::status::read_history;
 use crate::core::{
-    Change, Ending, Grant, Holder, Key, Link, Loss, Name, Now, Outcome, Process, Ring, RunEntry,
-    Token,
+    Change, Ending, Grant, Holder, Key, Link, Loss, Now, Outcome, Process, Ring, RunEntry, Token,
 };
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::{Doorbell, Patience, Plan, Session, Write};
@@ -34,14 +33,16 @@ pub(crate) struct Claim {
 /// may say why.
 pub(super) fn lost(
     session: &mut dyn Session,
-    name: &Name,
+    lease: &Lease,
     loss: Loss,
     was_it: impl Fn(&RunEntry) -> bool,
 ) -> Error {
+    let (name, is_remote) = (lease.key(), lease.store().backend.is_remote());
     let recorded = || read_history(session).ok()?.into_iter().rfind(was_it);
     let loss = match (loss == Loss::Gone).then(recorded).flatten().map(|run| run.outcome) {
         Some(Outcome::Stolen) => Loss::Stolen,
-        Some(Outcome::Expired | Outcome::Crashed) => Loss::Expired,
+        Some(Outcome::Expired) => Loss::Expired,
+        Some(Outcome::Crashed) if is_remote => Loss::Silent,
         _ => loss,
     };
     Error::new(ErrorKind::Lost(loss), format_args!("{name} is no longer yours: {}", loss.cause()))
@@ -119,7 +120,7 @@ impl Claim {
         })?;
         result.map_err(|loss| {
             self.evicted = true;
-            lost(session, self.lease.key(), loss, |run| run.fence == self.holder.fence)
+            lost(session, &self.lease, loss, |run| run.fence == self.holder.fence)
         })
     }
 

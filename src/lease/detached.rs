@@ -230,7 +230,7 @@ impl Detached {
             let was_it = |run: &crate::core::RunEntry| {
                 run.id == self.id && self.fence.is_none_or(|fence| fence == run.fence)
             };
-            result.map_err(|loss| lost(session, self.lease.key(), loss, was_it))
+            result.map_err(|loss| lost(session, &self.lease, loss, was_it))
         })
     }
 }

@@ -5,8 +5,6 @@ use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use uuid::Uuid;
-
 use super::{Guard, Request};
 use crate::core::{Name, Token};
 use crate::error::{Error, Result};
@@ -185,7 +183,8 @@ impl Lease {
 
     pub(crate) fn take_seat(&self) -> Seat {
         let idle = self.0.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
-        idle.filter(Seat::is_ours).unwrap_or_else(|| self.new_seat(Uuid::new_v4()))
+        idle.filter(Seat::is_ours)
+            .unwrap_or_else(|| self.new_seat(self.store().backend.new_token()))
     }
 
     /// Keeps a seat that no record names, for the next request.

@@ -20,6 +20,7 @@ pub use cancel::Cancel;
 pub(crate) use chain::Pinned;
 pub use detached::{DEFAULT_DETACHED_TTL, Detached, Receipt};
 pub use guard::Guard;
+pub(crate) use guard::Held;
 pub use handle::{Lease, Store};
 pub use report::{HolderInfo, Run, State, Status, WaiterInfo};
 pub use request::Request;

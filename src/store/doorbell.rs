@@ -27,12 +27,23 @@ impl Doorbell {
 
     /// A full inbox drops the ring, and has enough in it to wake its owner.
     pub fn ring(&self, ring: Ring) {
-        let byte = match ring {
-            Ring::Soon => b".",
-            Ring::Now => b"!",
-            Ring::Evicted => b"x",
-        };
-        _ = rustix::io::write(&self.writer, byte);
+        _ = rustix::io::write(&self.writer, &[Self::byte_of(ring)]);
+    }
+
+    pub(super) fn byte_of(ring: Ring) -> u8 {
+        match ring {
+            Ring::Soon => b'.',
+            Ring::Now => b'!',
+            Ring::Evicted => b'x',
+        }
+    }
+
+    pub(super) fn ring_of(byte: u8) -> Ring {
+        match byte {
+            b'.' => Ring::Soon,
+            b'x' => Ring::Evicted,
+            _ => Ring::Now,
+        }
     }
 
     /// Empties the inbox, and returns the most urgent ring in it.
@@ -41,12 +52,7 @@ impl Doorbell {
         let mut most = None;
         loop {
             let length = rustix::io::read(&self.reader, &mut bytes).unwrap_or(0);
-            let rings = bytes[..length].iter().map(|byte| match byte {
-                b'.' => Ring::Soon,
-                b'x' => Ring::Evicted,
-                _ => Ring::Now,
-            });
-            most = most.max(rings.max());
+            most = most.max(bytes[..length].iter().copied().map(Self::ring_of).max());
             if length < bytes.len() {
                 return most;
             }

@@ -5,26 +5,39 @@
 
 mod doorbell;
 mod file;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod shelf;
 
 use std::ffi::OsStr;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 pub(crate) use doorbell::{Doorbell, Wire};
 pub(crate) use file::{FileStore, default_path};
 pub use shelf::MAX_VALUE_BYTES;
 pub(crate) use shelf::{Draft, Shelf, Stored};
 
-use crate::core::{Change, Holder, Name, Now, Record, StopStep, Token, Witness};
+use crate::core::{Change, Holder, Name, Now, Record, RunEntry, StopStep, Token, Witness};
 use crate::error::{Error, Result};
 
 /// The environment variable that lists the claims a process runs under.
 pub(crate) const CHAIN_VARIABLE: &str = "TENURE_CHAIN";
 
+/// How long after its last heartbeat a holder gives its claim up. That leaves it three seconds to
+/// stop its job before anyone else may take the lease.
+pub(crate) const HEARTBEAT_LAPSE: Duration = Duration::from_secs(7);
+
+/// Is told when each heartbeat that the store took was sent.
+pub(crate) type HeartbeatFollower = Box<dyn Fn(Instant) + Send>;
+
 /// Opens the store at a URL. The URL is never shown, since it may hold a password.
 pub(crate) fn open_url(scheme: &str, _url: &str) -> Result<Arc<dyn Backend>> {
     Err(match scheme.to_ascii_lowercase().as_str() {
+        #[cfg(feature = "postgres")]
+        "postgres" | "postgresql" => return Ok(Arc::new(postgres::PostgresStore::new(_url)?)),
+        #[cfg(not(feature = "postgres"))]
         "postgres" | "postgresql" => Error::invalid(
             "this build of tenure cannot use a PostgreSQL store; install it with the cargo feature 'postgres' (--features postgres)",
         ),
@@ -41,6 +54,10 @@ pub(crate) trait Backend: Send + Sync {
     fn location(&self) -> String;
     /// Whether other hosts share it, so that holders are known by heartbeat and not by sight.
     fn is_remote(&self) -> bool;
+    /// A name for a new participant.
+    fn new_token(&self) -> Token {
+        Token::new_v4()
+    }
     /// Makes a session. It does no I/O until it is used.
     fn session(self: Arc<Self>, name: Name, token: Token) -> Box<dyn Session>;
     fn names(&self) -> Result<Vec<Name>>;
@@ -78,6 +95,9 @@ pub(crate) trait Session: Send {
 
     /// Descriptors that vouch for this holder for as long as a job keeps them open.
     fn lend(&mut self) -> Result<Vec<OwnedFd>>;
+
+    /// Tells `follower` of the claim's last heartbeat and of each later one, if it has them.
+    fn follow_heartbeat(&mut self, _follower: HeartbeatFollower) {}
 
     /// Whether it can serve another request once its claim is released.
     fn is_reusable(&self) -> bool;
@@ -132,7 +152,11 @@ pub(crate) enum Write<'a> {
         bytes: &'a [u8],
         sync: bool,
     },
-    Value(&'a Draft<'a>, #[allow(dead_code, reason = "a file store renames the draft")] &'a Stored),
+    Value(
+        &'a Draft<'a>,
+        #[cfg_attr(not(feature = "postgres"), allow(dead_code, reason = "files rename the draft"))]
+        &'a Stored,
+    ),
     /// Delete the lease and all that it holds, in place of writing the record.
     Erase,
 }
@@ -144,6 +168,16 @@ pub(crate) enum Blob {
     /// Finished runs as lines of JSON, oldest first.
     History,
     Journal,
+}
+
+/// Runs as [`Blob::History`] keeps them.
+fn history_lines(runs: &[RunEntry]) -> Vec<u8> {
+    let mut lines = Vec::with_capacity(512);
+    for run in runs {
+        _ = serde_json::to_writer(&mut lines, run);
+        lines.push(b'\n');
+    }
+    lines
 }
 
 pub(crate) struct Snapshot {

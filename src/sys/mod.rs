@@ -8,6 +8,7 @@
 mod os;
 
 mod file;
+mod fork;
 mod machine;
 mod poll;
 mod signals;
@@ -15,6 +16,7 @@ mod spawn;
 mod tree;
 
 pub(crate) use file::{FileId, FileInfo, file_error, modified};
+pub(crate) use fork::Forked;
 pub(crate) use machine::{boot, host, now, pid, place, program};
 pub(crate) use os::{
     FolderWatch, SEES_FIFO_CLOSE, death_wire, info, lock_holder, make_fifo, memory_file,

@@ -68,6 +68,7 @@ fn report(failure: Failure, ran_a_job: bool, args: &Args) -> u8 {
     match error.kind() {
         _ if is_refusal => busy,
         ErrorKind::Lost(Loss::Expired) if ran_a_job => EXPIRED,
+        ErrorKind::Lost(Loss::Silent) => ERROR,
         ErrorKind::Lost(_) => busy,
         ErrorKind::LeaderFailed { exit_code } => exit_code.filter(|code| *code != 0).unwrap_or(1),
         ErrorKind::CannotRun { exit_code } => exit_code,

@@ -10,7 +10,7 @@ use super::folder::{Folder, TEMPORARY, name_for};
 use super::record::RECORD;
 use crate::core::{RunEntry, Token};
 use crate::error::Result;
-use crate::store::{Blob, Write};
+use crate::store::{Blob, Write, history_lines};
 use crate::sys;
 
 pub(super) const VALUE: &CStr = c"value";
@@ -67,11 +67,7 @@ fn append(
 impl Logs {
     /// The history is a convenience, so a failure to write it stops nothing.
     pub fn add_history(&mut self, folder: &Folder, runs: &[RunEntry]) {
-        let mut lines = Vec::with_capacity(512);
-        for run in runs {
-            _ = serde_json::to_writer(&mut lines, run);
-            lines.push(b'\n');
-        }
+        let lines = history_lines(runs);
         // A file that another session has rotated is past the limit, so it is never written again.
         if append(&mut self.history, folder, HISTORY, &lines, HISTORY_BYTES)
             .is_ok_and(|size| size > HISTORY_BYTES)

@@ -160,13 +160,7 @@ impl RecordFile {
 
     /// Lays `record` out for [`RecordFile::commit`], and returns whether that will swap the file.
     pub fn prepare(&mut self, record: &Record) -> Result<bool> {
-        record.write(&mut self.scratch);
-        if self.scratch.len() > MAX_RECORD_BYTES {
-            let (name, limit) = (&record.name, MAX_RECORD_BYTES >> 20);
-            return Err(Error::invalid(format_args!(
-                "the record of {name} would pass its limit of {limit} MiB; use fewer holders and waiters"
-            )));
-        }
+        record.write(&mut self.scratch)?;
         // Blanks cover the tail of a longer record, since truncating would be a second step.
         let length = match (self.scratch.len(), self.stored.len()) {
             (new @ ..=PAGE, old @ ..=PAGE) => new.max(old),

@@ -1,0 +1,184 @@
+//! Never two at once, whatever becomes of the server, the network or a `tenure`.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use rustix::process::Signal;
+use tenure::{ErrorKind, Loss, Store};
+
+use crate::SHARED;
+use crate::proxy::{Fault, Proxy};
+use crate::server::{Server, url};
+use crate::support::{Process, Sandbox, Spawn, is_alive, wait_until};
+
+/// A job that ignores TERM, and whose every process has a plain `flock` on `witness`. Its daemon
+/// has left the session and cleared its environment.
+const STUBBORN: &str = "trap '' TERM; exec 9>witness; flock 9
+    setsid -f env -i TEST_SANDBOX=\"$TEST_SANDBOX\" sleep 300; echo $$ >started; exec sleep 300";
+
+/// Succeeds only if nothing of the stubborn job is left.
+const SUCCESSOR: &str = "run l --wait -q -- flock -n witness true";
+
+fn start_stubborn(sandbox: &Sandbox, store: &OsString) -> (Process, u32) {
+    let holder = sandbox.job("run l --grace 1h", STUBBORN).env("TENURE_STORE", store).start();
+    (holder, sandbox.wait_for_line("started").parse().unwrap())
+}
+
+fn with_own_server() -> (Server, Sandbox) {
+    let (server, mut sandbox) = (Server::start(|_| {}), Sandbox::new());
+    sandbox.store = url(server.port, &sandbox.path("")).into();
+    (server, sandbox)
+}
+
+/// The sandbox's store by way of a proxy.
+fn through_proxy(sandbox: &Sandbox) -> (Proxy, OsString) {
+    let proxy = Proxy::to(SHARED.port);
+    let store = sandbox
+        .store
+        .to_str()
+        .unwrap()
+        .replace(&format!(":{}/", SHARED.port), &format!(":{}/", proxy.port));
+    (proxy, store.into())
+}
+
+#[test]
+fn a_holder_that_is_cut_off_stops_its_job_before_anyone_takes_over() {
+    let sandbox = Sandbox::new();
+    let (proxy, store) = through_proxy(&sandbox);
+    let (holder, _) = start_stubborn(&sandbox, &store);
+    proxy.set(Some(Fault::Silence));
+    sandbox.run("run l -- true").exits(75);
+    sandbox.run(SUCCESSOR).exits(0);
+    holder.finish().exits(125).says("its heartbeat did not reach the store");
+}
+
+#[test]
+fn a_job_does_not_outlive_its_killed_tenure() {
+    let sandbox = Sandbox::new();
+    let (holder, _) = start_stubborn(&sandbox, &sandbox.store);
+    holder.signal(Signal::KILL);
+    holder.finish();
+    // Its connection has dropped, and that proves nothing about its job.
+    sandbox.run("run l -- true").exits(75);
+    sandbox.run(SUCCESSOR).exits(0);
+    assert_eq!(sandbox.run("history l --json").json()[0]["outcome"], "crashed");
+}
+
+#[test]
+fn the_job_of_a_frozen_tenure_is_stopped_before_anyone_takes_over() {
+    let sandbox = Sandbox::new();
+    let (holder, _) = start_stubborn(&sandbox, &sandbox.store);
+    holder.signal(Signal::STOP);
+    sandbox.run(SUCCESSOR).exits(0);
+    holder.signal(Signal::CONT);
+    holder.finish().exits(125).says("heartbeat");
+}
+
+#[test]
+fn a_frozen_server_stops_the_job_and_is_never_taken_for_busy() {
+    let (server, sandbox) = with_own_server();
+    let (holder, job) = start_stubborn(&sandbox, &sandbox.store);
+    server.signal(Signal::STOP);
+    sandbox.run("run l -- touch ran").exits(125).says("does not answer");
+    wait_until("the job to be stopped", || !is_alive(job));
+    holder.finish().exits(125);
+    server.signal(Signal::CONT);
+    sandbox.run(SUCCESSOR).exits(0);
+    assert!(!sandbox.path("ran").exists());
+}
+
+#[test]
+fn a_restart_of_the_server_is_ridden_out_by_holder_and_waiters() {
+    let (server, sandbox) = with_own_server();
+    let gate = sandbox.gate("gate");
+    let holder = sandbox.hold("run l", &gate);
+    let waiters = [1, 2].map(|place| {
+        let waiter = sandbox.job("run l --wait -q", &format!("echo {place} >>order")).start();
+        sandbox.wait_for_waiters("l", place);
+        waiter
+    });
+    server.crash();
+    server.resume();
+
+    // The claim outlasts the heartbeat's TTL only if the heartbeats have gone on.
+    let since = sandbox.lease("l").status().unwrap().read_at;
+    sandbox.run("run l --wait=11s -q -- true").exits(75);
+    assert!(sandbox.lease("l").status().unwrap().read_at.duration_since(since).as_secs() >= 10);
+    sandbox.wait_for_waiters("l", 2);
+    gate.open();
+    holder.finish().exits(0);
+    waiters.into_iter().for_each(|waiter| _ = waiter.finish().exits(0));
+    assert_eq!(sandbox.read("order"), "1\n2\n");
+}
+
+#[test]
+fn a_guard_that_is_cut_off_is_told_and_fenced() {
+    let sandbox = Sandbox::new();
+    let (proxy, store) = through_proxy(&sandbox);
+    let guard = Store::open(store).unwrap().lease("l").unwrap().acquire().unwrap();
+    proxy.set(Some(Fault::Silence));
+    assert_eq!(guard.wait_lost(Duration::MAX).unwrap(), Some(Loss::Silent));
+    proxy.set(None);
+    assert!(sandbox.lease("l").acquire().unwrap().fence() > guard.fence());
+    assert_eq!(guard.renew().unwrap_err().kind(), ErrorKind::Lost(Loss::Silent));
+}
+
+#[test]
+fn a_commit_whose_reply_is_lost_is_resolved_either_way() {
+    let sandbox = Sandbox::new();
+    let (proxy, store) = through_proxy(&sandbox);
+    // A sweep commits a claim, journal lines, a success and a release. Each is lost in turn.
+    for spared in 0..6 {
+        for fault in [Fault::LoseReply(spared), Fault::LoseCommit(spared)] {
+            let name = format!("{fault:?}");
+            sandbox.write("items", "a\nb\n");
+            proxy.set(Some(fault));
+            let mut sweep = sandbox.job(&format!("sweep {name} --items items"), "echo $1");
+            assert_eq!(
+                sweep.env("TENURE_STORE", &store).finish().exits(0).prints("a\nb\n").stderr,
+                ""
+            );
+            assert_eq!(proxy.fault(), None, "{fault:?} did not strike");
+            let history = sandbox.run(&format!("history {name} --json")).json();
+            assert_eq!(
+                (history.as_array().unwrap().len(), &history[0]["outcome"]),
+                (1, &"succeeded".into())
+            );
+        }
+    }
+    // Running this one again would find no claim, and report that it was lost.
+    let id = sandbox.run("acquire l --ttl 1h").exits(0).stdout;
+    proxy.set(Some(Fault::LoseReply(0)));
+    sandbox.tenure(&format!("release l --id {id}")).env("TENURE_STORE", &store).finish().exits(0);
+    assert_eq!((proxy.fault(), &sandbox.status("l")["state"]), (None, &"free".into()));
+}
+
+#[test]
+fn a_value_that_cannot_be_saved_is_kept_in_a_local_file() {
+    let sandbox = Sandbox::new();
+    let ((proxy, store), gate) = (through_proxy(&sandbox), sandbox.gate("gate"));
+    let script = format!(r#"echo '{{"token":"rotated","expires_in":3600}}'; {}"#, gate.script());
+    let refresh = sandbox.job("refresh l", &script).env("TENURE_STORE", store).start();
+    gate.reached();
+    proxy.set(Some(Fault::Silence));
+    gate.open();
+    let done = refresh.finish().exits(125).prints("").says("is kept in");
+    let kept = done.stderr.trim_end().rsplit(' ').next().unwrap();
+    assert!(std::fs::read_to_string(kept).unwrap().contains("rotated"));
+    assert!(!done.stderr.contains("rotated"));
+}
+
+#[test]
+fn a_holder_outlasts_damage_to_its_record() {
+    let (server, sandbox) = with_own_server();
+    let gate = sandbox.gate("gate");
+    let holder = sandbox.hold("run l", &gate);
+    server.sql("UPDATE tenure_leases SET record = 'junk'");
+    sandbox.run("run l -- true").exits(75);
+    wait_until("the holder to be restored", || {
+        sandbox.status("l")["holders"][0]["pid"] == holder.pid()
+    });
+    gate.open();
+    holder.finish().exits(0);
+    sandbox.run("run l --wait -q -- true").exits(0);
+}

@@ -1,0 +1,144 @@
+//! A private PostgreSQL server on loopback, which ends when its owner does.
+
+use std::net::TcpListener;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use rustix::process::{Pid, Signal};
+
+/// The user `nobody`, since the server refuses to run as root.
+const UNPRIVILEGED: u32 = 65534;
+
+pub struct Server {
+    pub port: u16,
+    folder: PathBuf,
+    /// Stops the server and removes its folder once its standard input closes, as it does however
+    /// this process ends.
+    janitor: Child,
+}
+
+/// A store on the server at `port`, with `folder` for values that cannot be saved there.
+pub fn url(port: u16, folder: &Path) -> String {
+    format!("postgres://tenure@127.0.0.1:{port}/postgres?spool={}", folder.join("spool").display())
+}
+
+/// One of the server's programs, which Debian keeps off `PATH`.
+pub fn program(name: &str) -> PathBuf {
+    let versions = std::fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
+    let found =
+        versions.map(|version| version.path().join("bin").join(name)).filter(|path| path.exists());
+    found.max().unwrap_or_else(|| name.into())
+}
+
+fn as_owner(program: impl AsRef<std::ffi::OsStr>, folder: &Path) -> Command {
+    let mut command = Command::new(program);
+    if rustix::process::geteuid().is_root() {
+        command.uid(UNPRIVILEGED).gid(UNPRIVILEGED);
+    }
+    command.current_dir(folder).env("PGDATA", folder.join("data")).process_group(0);
+    command
+}
+
+impl Server {
+    /// `prepare` may change the server's files before it starts.
+    pub fn start(prepare: impl FnOnce(&Self)) -> Self {
+        let folder = tempfile::Builder::new().prefix("tenure-postgres-").tempdir().unwrap().keep();
+        if rustix::process::geteuid().is_root() {
+            std::os::unix::fs::chown(&folder, Some(UNPRIVILEGED), Some(UNPRIVILEGED)).unwrap();
+        }
+        let script = r#"read -r _; pid=$(head -n 1 data/postmaster.pid) && kill -CONT "$pid"; "$0" stop -m immediate; rm -rf "$1""#;
+        let mut janitor = as_owner("sh", &folder);
+        janitor.args(["-c", script]).arg(program("pg_ctl")).arg(&folder);
+        let janitor = janitor
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        let server = Self { port: free_port(), folder, janitor };
+        server.run(
+            program("initdb"),
+            &["--no-sync", "--auth=trust", "--username=tenure", "--encoding=UTF8", "--locale=C"],
+        );
+        server.configure(&format!("port = {}\nlisten_addresses = '127.0.0.1'\nunix_socket_directories = ''\nmax_connections = 600", server.port));
+        prepare(&server);
+        server.resume();
+        server
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.join(name)
+    }
+
+    /// Runs a program as the server's user, in its folder.
+    pub fn run(&self, program: impl AsRef<std::ffi::OsStr>, arguments: &[&str]) {
+        let output = as_owner(&program, &self.folder).args(arguments).stdin(Stdio::null()).output();
+        let output = output
+            .unwrap_or_else(|error| panic!("{:?} must be installed: {error}", program.as_ref()));
+        assert!(
+            output.status.success(),
+            "{output:?} {:?}",
+            std::fs::read_to_string(self.path("log"))
+        );
+    }
+
+    pub fn configure(&self, settings: &str) {
+        let file = self.path("data/postgresql.conf");
+        std::fs::write(&file, format!("{}{settings}\n", std::fs::read_to_string(&file).unwrap()))
+            .unwrap();
+    }
+
+    /// Ends the server as a crash would.
+    pub fn crash(&self) {
+        self.run(program("pg_ctl"), &["stop", "--mode=immediate"]);
+    }
+
+    pub fn resume(&self) {
+        // Recovery otherwise syncs every file, one at a time.
+        self.run(program("pg_ctl"), &["start", "--log=log", "--options=-c fsync=off"]);
+    }
+
+    /// Signals the server and each of its children.
+    pub fn signal(&self, signal: Signal) {
+        let pid_file = std::fs::read_to_string(self.path("data/postmaster.pid")).unwrap();
+        let parent = pid_file.lines().next().unwrap();
+        let send = |pid: &str| {
+            _ = rustix::process::kill_process(Pid::from_raw(pid.parse().unwrap()).unwrap(), signal)
+        };
+        send(parent);
+        let children = Command::new("pgrep").args(["-P", parent]).output().unwrap().stdout;
+        String::from_utf8(children).unwrap().lines().for_each(send);
+    }
+
+    /// The first column of the first row that `statements` give.
+    pub fn sql(&self, statements: &str) -> Option<String> {
+        // On a thread, because the client cannot be used inside an async test.
+        let query = || {
+            let address = format!("postgres://tenure@127.0.0.1:{}/postgres", self.port);
+            let answers = postgres::Client::connect(&address, postgres::NoTls)
+                .unwrap()
+                .simple_query(statements)
+                .unwrap();
+            answers.iter().find_map(|answer| match answer {
+                postgres::SimpleQueryMessage::Row(row) => row.get(0).map(str::to_owned),
+                _ => None,
+            })
+        };
+        std::thread::scope(|scope| scope.spawn(query).join().unwrap())
+    }
+}
+
+/// A port below those that outgoing connections use, so that none takes it during a restart.
+pub fn free_port() -> u16 {
+    let candidates =
+        std::iter::repeat_with(|| 10_000 + (uuid::Uuid::new_v4().as_u128() % 20_000) as u16);
+    candidates.take(1000).find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        // This closes its standard input first.
+        _ = self.janitor.wait();
+    }
+}
