@@ -1,13 +1,12 @@
 //! Waits that could never end.
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
 
 use super::queue::Room;
-use super::{Name, Rank, Record, Token};
+use super::{Holder, Name, Rank, Record, Token};
 
 /// One claim that a process runs under.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,60 +27,78 @@ impl Link {
         let (id, name) = text.split_once(':')?;
         Some(Self { id: id.parse().ok()?, name: Name::unescape(name)? })
     }
+
+    /// Whether this is the claim of `holder` on the lease `name`.
+    fn is(&self, name: &Name, holder: &Holder) -> bool {
+        self.name == *name && Some(self.id) == holder.token()
+    }
 }
 
 /// Finds whether the waiter `me` of the lease `start` waits for itself, and returns the leases on
 /// the way, from `start` back to it: each one's holder waits for the next. `load` gives a
 /// lease's record without its dead.
 ///
-/// A claim is *stuck* if it cannot end before `me` is granted: it is one that `me` runs under, or
-/// one that a stuck waiter does. A waiter is stuck if it is behind `me` or a stuck waiter, or if the
-/// stuck holders alone leave it no room. So a lease with a slot that someone else will free raises
-/// no alarm.
+/// It plays the queues forward, supposing that every claim ends unless a waiter runs under it. So a
+/// lease with a slot that someone else will free raises no alarm. Those still waiting after that
+/// can never be served, and `me` is to blame if they lead back to it.
 pub(crate) fn find_cycle(
     start: &Name,
     me: Token,
-    mut load: impl FnMut(&Name) -> Option<Record>,
+    load: impl FnMut(&Name) -> Option<Record>,
 ) -> Option<Vec<Name>> {
-    let mut records = BTreeMap::from([(start.clone(), load(start)?)]);
-    // Each stuck claim, with the leases from its own to `start`.
-    let mut stuck: Vec<(Link, Vec<Name>)> = Vec::new();
-    loop {
-        let mut found = Vec::new();
+    let mut records = gather(start, load);
+    while serve(&mut records) {}
+    let own_place = records.get(start)?.waiters.iter().position(|waiter| waiter.id == me)?;
+
+    // Nobody is served before the first waiter of a lease, and that one waits for its holders.
+    let mut seen = BTreeSet::from([start]);
+    let mut paths = VecDeque::from([vec![start]]);
+    while let Some(path) = paths.pop_front() {
+        let held = &records[path[path.len() - 1]];
         for (name, record) in &records {
-            let held = record.holders.iter().filter_map(|holder| {
-                let is_this = |link: &Link| link.name == *name && Some(link.id) == holder.token();
-                Some((holder.mode, &stuck.iter().find(|(link, _)| is_this(link))?.1))
-            });
-            let room = Room::holding(held.clone().map(|(mode, _)| mode));
-            let through_holder = held.map(|(_, path)| path.clone()).next();
-            let mut blocked_by = None;
-            for waiter in record.waiters.iter().filter(|waiter| waiter.rank != Rank::Outbid) {
-                if blocked_by.is_none() && waiter.rank != Rank::Thief && !room.admits(waiter.mode) {
-                    blocked_by.clone_from(&through_holder);
-                }
-                if waiter.id == me && name == start {
-                    if blocked_by.is_some() {
-                        return blocked_by;
-                    }
-                    blocked_by = Some(vec![start.clone()]);
-                }
-                let Some(path) = &blocked_by else { continue };
-                for link in
-                    waiter.under.iter().filter(|link| stuck.iter().all(|(known, _)| known != *link))
-                {
-                    found.push((link.clone(), [std::slice::from_ref(&link.name), path].concat()));
-                }
+            let waits_here = |from: usize| {
+                let mut links = record.waiters[from..].iter().flat_map(|waiter| &waiter.under);
+                links.any(|link| held.holders.iter().any(|holder| link.is(&held.name, holder)))
+            };
+            let longer = || [&path[..], &[name]].concat();
+            if name == start && waits_here(own_place) {
+                return Some(longer().into_iter().cloned().collect());
+            } else if waits_here(0) && seen.insert(name) {
+                paths.push_back(longer());
             }
         }
-        if found.is_empty() {
-            return None;
-        }
-        for (link, _) in &found {
-            if let Entry::Vacant(entry) = records.entry(link.name.clone()) {
-                entry.insert(load(&link.name).unwrap_or_else(|| Record::new(link.name.clone())));
-            }
-        }
-        stuck.extend(found);
     }
+    None
+}
+
+/// The lease `start`, the leases that its waiters run under, and so on.
+fn gather(start: &Name, mut load: impl FnMut(&Name) -> Option<Record>) -> BTreeMap<Name, Record> {
+    let (mut records, mut wanted) = (BTreeMap::new(), vec![start.clone()]);
+    while let Some(name) = wanted.pop() {
+        records.entry(name).or_insert_with_key(|name| {
+            let mut record = load(name).unwrap_or_else(|| Record::new(name.clone()));
+            // A thief waits for nobody, and a job under orders to stop ends whatever it waits for.
+            record.waiters.retain(|waiter| matches!(waiter.rank, Rank::Priority(_)));
+            record.holders.retain(|holder| holder.stop().is_none());
+            let links = record.waiters.iter().flat_map(|waiter| &waiter.under);
+            wanted.extend(links.map(|link| link.name.clone()));
+            record
+        });
+    }
+    records
+}
+
+/// Ends the claims that no waiter runs under, serves those whom that lets in, and returns whether
+/// there were any.
+fn serve(records: &mut BTreeMap<Name, Record>) -> bool {
+    let waiters = records.values().flat_map(|record| &record.waiters);
+    let links: Vec<_> = waiters.flat_map(|waiter| waiter.under.clone()).collect();
+    let mut any = false;
+    for (name, Record { holders, waiters, .. }) in records {
+        holders.retain(|holder| links.iter().any(|link| link.is(name, holder)));
+        let room = Room::holding(holders.iter().map(|holder| holder.mode));
+        let served = waiters.iter().take_while(|waiter| room.admits(waiter.mode)).count();
+        any |= waiters.drain(..served).count() > 0;
+    }
+    any
 }
