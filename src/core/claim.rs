@@ -101,6 +101,7 @@ impl Change<'_> {
         if ask.rank == Rank::Thief && self.record.holders.iter().any(is_own_job) {
             return Verdict::OwnJob;
         }
+        let is_new = self.place_of(self.me).is_none();
         let Some(place) = self.enqueue(ask) else { return Verdict::Full };
         match self.record.waiters[place].rank {
             Rank::Outbid => {
@@ -119,6 +120,10 @@ impl Change<'_> {
         let now = self.now;
         self.depose(Loss::Expired, |holder| holder.job().is_some() && holder.is_expired(&now));
         if ask.waits || (place == blocked && self.stops_would_admit(ask.mode)) {
+            if is_new {
+                // The waiter behind must watch this one, or nobody would notice its death.
+                self.alert(place + 1);
+            }
             return Verdict::Wait(self.vigil());
         }
         let obstacle = self.obstacle(place);

@@ -119,7 +119,7 @@ impl Change<'_> {
         }
     }
 
-    fn alert(&mut self, place: usize) {
+    pub(super) fn alert(&mut self, place: usize) {
         if let Some(waiter) = self.record.waiters.get_mut(place).filter(|waiter| !waiter.alerted) {
             waiter.alerted = true;
             self.effects.rings.push((waiter.id, Ring::Soon));
@@ -131,9 +131,9 @@ impl Change<'_> {
         self.reap();
         if let Some(place) = self.place_of(self.me) {
             self.record.waiters.remove(place);
-            // The waiter behind was watching this one.
+            // The waiter behind was watching this one, which may also have been a lookout.
             self.alert(place);
-            self.stirred |= place < LOOKOUTS;
+            self.stirred = true;
         }
         self.record.busy_skips = self.record.busy_skips.saturating_add(skipped.into());
         self.call_next();
