@@ -103,7 +103,7 @@ pub(crate) struct Job {
     /// Children that the supervisor had before the job, and that are no part of it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub spared: Vec<Process>,
-    /// The commands running now.
+    /// The commands running now, and what a contender found of them when it sent TERM.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub commands: Vec<Process>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -130,7 +130,7 @@ pub(crate) struct Process {
 pub(crate) struct Stop {
     pub reason: Loss,
     pub since: Stamp,
-    /// TERM has been sent, so nobody sends it again.
+    /// Someone has taken on the sending of TERM, so nobody else sends it.
     pub warned: bool,
 }
 

@@ -13,6 +13,9 @@ const HEAD_START: Duration = Duration::from_millis(100);
 /// How long killed processes get to go before they count as survivors.
 const KILL_TIME: Duration = Duration::from_secs(2);
 
+/// The most processes of a stopping job that are added to its claim.
+const NOTED_SURVIVORS: usize = 256;
+
 /// Picks out a claim.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Key<'a> {
@@ -169,7 +172,7 @@ impl Change<'_> {
             holder.fence == fence && holder.job().is_some() && holder.is_expired(&now)
         });
         let holder = self.record.holders[index].clone();
-        self.note_warned(fence);
+        self.take_warning(fence, &[]);
         if self.stirred {
             self.call_next();
         }
@@ -185,11 +188,24 @@ impl Change<'_> {
         }
     }
 
-    /// Notes that the job with this fence, if it is under orders to stop, has been sent TERM.
-    pub fn note_warned(&mut self, fence: u64) {
+    /// Makes the caller the one who sends TERM to the stopping job with this fence, unless someone
+    /// else is, and then returns its claim. The `survivors` are written down, because TERM may end
+    /// the parent that alone ties one of them to the job.
+    pub fn take_warning(&mut self, fence: u64, survivors: &[Process]) -> Option<Holder> {
+        let holder = self.record.holders.iter_mut().find(|holder| holder.fence == fence)?;
+        let job = holder.job_mut()?;
+        job.stop.as_mut().filter(|stop| !stop.warned)?.warned = true;
+        let unknown = survivors.iter().filter(|survivor| !job.commands.contains(survivor));
+        let unknown: Vec<_> = unknown.take(NOTED_SURVIVORS).collect();
+        job.commands.extend(unknown);
+        Some(holder.clone())
+    }
+
+    /// Leaves the sending of TERM to someone else, because the caller's reached nobody.
+    pub fn return_warning(&mut self, fence: u64) {
         let holder = self.record.holders.iter_mut().find(|holder| holder.fence == fence);
         if let Some(stop) = holder.and_then(Holder::job_mut).and_then(|job| job.stop.as_mut()) {
-            stop.warned = true;
+            stop.warned = false;
         }
     }
 

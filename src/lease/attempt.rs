@@ -5,13 +5,14 @@ use std::time::{Duration, Instant};
 use super::Lease;
 use super::claim::Claim;
 use super::handle::Seat;
+use super::stopper::Stopper;
 use crate::core::{
-    Ask, Loss, MAX_PARTICIPANTS, Name, Now, Obstacle, Ring, StopStep, Verdict, Vigil, find_cycle,
+    Ask, Loss, MAX_PARTICIPANTS, Name, Now, Obstacle, Ring, Verdict, Vigil, find_cycle,
     format_duration,
 };
 use crate::error::{Error, ErrorKind, Result};
 use crate::notice::NoticeKind;
-use crate::store::{Doorbell, Patience, Plan, Pursuit, Wire};
+use crate::store::{Doorbell, Patience, Plan, Wire};
 
 /// How long a waiter may put off a look that is not for its own turn, or go without one while it
 /// cannot watch someone.
@@ -23,12 +24,6 @@ const PATROL: Duration = Duration::from_secs(30);
 
 /// How long a wait lasts before it is announced.
 const ANNOUNCE: Duration = Duration::from_secs(1);
-
-/// How long our own KILL gets to work before we give up on a job.
-const OWN_KILL_TIME: Duration = Duration::from_secs(1);
-
-/// The most survivors of a job that are watched at once.
-const WATCHED_SURVIVORS: usize = 8;
 
 /// When a wait began, and how long it may last.
 #[derive(Clone, Copy)]
@@ -79,12 +74,6 @@ impl Timing {
     }
 }
 
-/// What was seen of a job being stopped, to be written down at the next look.
-enum Sighting {
-    Warned(u64),
-    Gone(u64),
-}
-
 pub(super) struct Attempt {
     lease: Lease,
     /// Handed to the claim once there is one.
@@ -92,23 +81,20 @@ pub(super) struct Attempt {
     ask: Ask,
     next_look: Instant,
     pub wires: Vec<Wire>,
-    sightings: Vec<Sighting>,
-    first_kill: Option<Instant>,
+    stopper: Stopper,
     /// The fence of the last run when the caller arrived.
     last_run_on_arrival: Option<u64>,
 }
 
 impl Attempt {
     pub fn new(lease: Lease, seat: Seat, ask: Ask, now: Instant) -> Self {
-        let (wires, sightings) = (Vec::new(), Vec::new());
         Self {
             lease,
             seat: Some(seat),
             ask,
             next_look: now,
-            wires,
-            sightings,
-            first_kill: None,
+            wires: Vec::new(),
+            stopper: Stopper::default(),
             last_run_on_arrival: None,
         }
     }
@@ -145,17 +131,12 @@ impl Attempt {
         if !is_first {
             self.ask.waited = timing.started.elapsed();
         }
-        let (verdict, now) =
+        let (verdict, now, to_warn) =
             seat.session.update(&Plan { attend: true, patience, writes: &[] }, |change| {
                 if is_first {
                     self.last_run_on_arrival = change.record.last_run.as_ref().map(|run| run.fence);
                 }
-                for sighting in &self.sightings {
-                    match *sighting {
-                        Sighting::Warned(fence) => change.note_warned(fence),
-                        Sighting::Gone(fence) => change.note_stopped(fence),
-                    }
-                }
+                let to_warn = self.stopper.write_down(change);
                 let verdict = match change.claim(&self.ask) {
                     Verdict::Wait(vigil) if is_last => {
                         change.leave(true);
@@ -163,10 +144,10 @@ impl Attempt {
                     }
                     verdict => verdict,
                 };
-                Ok((verdict, change.now))
+                Ok((verdict, change.now, to_warn))
             })?;
         self.lease.report_repair(seat);
-        self.sightings.clear();
+        self.stopper.warn(&self.lease, &mut *seat.session, &to_warn, &now);
         self.wires.clear();
         self.ask.queued = None;
         let name = self.lease.key();
@@ -222,66 +203,19 @@ impl Attempt {
         Ok(())
     }
 
-    /// Does for jobs under orders to stop what a frozen or dead supervisor cannot.
     fn see_to_stops(&mut self, vigil: &Vigil, now: Now, timing: &Timing) -> Result<()> {
         for holder in &vigil.stopping {
-            let (Some((step, until_next)), Some(seat)) = (holder.stop_step(&now), &mut self.seat)
-            else {
-                continue;
-            };
-            let pursuit = (step != StopStep::Defer).then(|| seat.session.pursue(holder, step));
-            self.look_within(
-                until_next.map_or(OWN_KILL_TIME, |left| left + Duration::from_micros(1)),
-            );
-            let survivor = match pursuit {
-                None => continue,
-                Some(Pursuit::Gone) => {
-                    self.report(Sighting::Gone(holder.fence));
-                    continue;
-                }
-                Some(Pursuit::Hidden) => {
-                    self.look_within(SOON);
-                    "it cannot be reached from here".into()
-                }
-                Some(Pursuit::Running { survivors, signalled }) => {
-                    if signalled {
-                        let signal = if step == StopStep::Terminate { "TERM" } else { "KILL" };
-                        self.lease.explain(format_args!(
-                            "sent {signal} to the job of {}",
-                            holder.describe(&now)
-                        ));
-                    }
-                    if signalled && step == StopStep::Terminate {
-                        self.report(Sighting::Warned(holder.fence));
-                    }
-                    for survivor in survivors.iter().take(WATCHED_SURVIVORS) {
-                        match Wire::of_process(*survivor) {
-                            Some(wire) => self.wires.push(wire),
-                            None => self.look_within(SOON / 4),
-                        }
-                    }
-                    survivors.first().map_or_else(String::new, |survivor| {
-                        format!("pid {} survives", survivor.pid)
-                    })
-                }
-            };
-            let killed_for = matches!(step, StopStep::Kill | StopStep::GiveUp)
-                .then(|| self.first_kill.get_or_insert_with(Instant::now).elapsed());
-            if step == StopStep::GiveUp && !self.ask.waits && killed_for >= Some(OWN_KILL_TIME) {
+            let Some(seat) = &mut self.seat else { break };
+            let chase = self.stopper.chase(&self.lease, &mut *seat.session, holder, &now);
+            self.wires.extend(chase.wires);
+            self.look_within(chase.within);
+            if let Some(survivor) = chase.hopeless.filter(|_| !self.ask.waits) {
                 self.leave(true);
-                let why = Obstacle(format!(
-                    "{}; its job could not be stopped: {survivor}",
-                    vigil.obstacle.0
-                ));
-                return Err(timing.refusal(self.lease.key(), &why));
+                let why = format!("{}; its job could not be stopped: {survivor}", vigil.obstacle.0);
+                return Err(timing.refusal(self.lease.key(), &Obstacle(why)));
             }
         }
         Ok(())
-    }
-
-    fn report(&mut self, sighting: Sighting) {
-        self.sightings.push(sighting);
-        self.look_within(Duration::ZERO);
     }
 
     /// Called once in the queue, so that of two who close a cycle together at least one sees it.
@@ -289,10 +223,11 @@ impl Attempt {
         let load = |name: &Name| {
             self.lease.store().lease_named(name.clone()).visit(|session| session.inspect(true)).ok()
         };
-        let cycle = self.seat.as_ref().and_then(|seat| {
-            find_cycle(self.lease.key(), seat.token, |name| Some(load(name)?.record))
-        });
-        let Some(cycle) = cycle else { return Ok(()) };
+        let find = || {
+            find_cycle(self.lease.key(), self.seat.as_ref()?.token, |name| Some(load(name)?.record))
+        };
+        // The records are not read at one instant, so waits that never overlapped can look like a cycle.
+        let Some(cycle) = find().and_then(|_| find()) else { return Ok(()) };
         let path: Vec<_> = cycle.iter().map(Name::to_string).collect();
         let message = format!(
             "deadlock: waiting for {} would close the cycle {}, where each lease's holder waits for the next; \

@@ -14,6 +14,7 @@ mod handle;
 mod report;
 mod request;
 mod status;
+mod stopper;
 mod watch;
 
 pub use cancel::Cancel;
