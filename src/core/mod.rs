@@ -13,6 +13,8 @@ mod record;
 mod run;
 mod schedule;
 mod tenancy;
+#[cfg(test)]
+mod tests;
 mod text;
 mod time;
 

@@ -1,0 +1,207 @@
+//! Asking for a lease: tries, steals, expiries, and what a refusal says.
+
+use super::*;
+
+#[test]
+fn a_grant_records_what_was_asked() {
+    let mut bench = Bench::new();
+    let holder = bench.grants(Ask { waited: secs(3), ..reader(1).ttl(5) }).holder;
+    assert_eq!((holder.mode, holder.waited.get()), (Mode::Shared, secs(3)));
+    assert_eq!((holder.ttl_left(&bench.now), holder.heartbeat), (Some(secs(5)), None));
+    assert_eq!((holder.tie.id(), bench.effects.holding), (token(1).to_string().into(), Some(true)));
+    bench.grants(detached(2, "x").mode(Mode::Shared));
+    assert_eq!(bench.effects.holding, None);
+}
+
+#[test]
+fn a_try_passes_no_waiter_and_is_counted_until_the_next_grant() {
+    let mut bench = Bench::after([reader(1), guard(2)]);
+    bench.refuses(reader(3).trying());
+    bench.release(1);
+    assert_eq!(
+        bench.refuses(guard(3).trying()),
+        "being handed to a waiter (pid 2), with 1 waiting"
+    );
+    assert_eq!((bench.waiters(), bench.record.busy_skips), (vec![2], 2));
+    assert_eq!(bench.grants(guard(2)).previous.unwrap().pid, Some(1));
+    assert_eq!(bench.record.busy_skips, 0);
+}
+
+#[test]
+fn a_refusal_names_up_to_three_holders() {
+    let text = |text: &str| Some(text.to_owned());
+    let mut bench = Bench::after([
+        Ask { program: text("backup"), label: text("nightly"), host: text("here"), ..reader(1) },
+        Ask { host: text("far"), heartbeat: true, ..reader(2) },
+        detached(3, "x").mode(Mode::Shared),
+    ]);
+    bench.pass(secs(5));
+    let three = "held by backup (pid 1, \"nightly\") for 5s, a process (pid 2 on far) for 5s, \
+                 id x (detached) for 5s";
+    assert_eq!(bench.refuses(guard(9).trying()), three);
+    (4..=7).for_each(|who| _ = bench.grants(reader(who)));
+    bench.queues(guard(8));
+    assert_eq!(bench.refuses(guard(9).trying()), format!("{three} and 4 more, with 1 waiting"));
+}
+
+#[test]
+fn nothing_is_granted_while_someone_unlisted_is_at_work() {
+    let mut bench = Bench::new();
+    (bench.record.unlisted, bench.world.at_work) = (true, true);
+    assert!(bench.refuses(reader(1).trying()).contains("whose record was lost"));
+    bench.refuses(guard(1).stealing());
+    assert!(bench.queues(guard(1)).blind);
+    bench.world.at_work = false;
+    bench.grants(guard(1));
+    assert!(!bench.record.unlisted);
+}
+
+#[test]
+fn a_dead_holder_is_no_holder() {
+    let mut bench = Bench::after([reader(1), reader(2), reader(3)]);
+    bench.world.dead.extend([1, 3]);
+    assert_eq!(bench.grants(reader(4)).previous.unwrap().outcome, Outcome::Crashed);
+    assert_eq!((bench.holders(), bench.record.runs), (vec![2, 4], 2));
+    assert_eq!(bench.effects.dead, [token(1), token(3)]);
+}
+
+#[test]
+fn a_holder_is_dead_once_its_heartbeat_is_over_ten_seconds_old() {
+    let mut bench = Bench::after([Ask { heartbeat: true, ..guard(1).ttl(60) }]);
+    bench.pass(secs(4));
+    assert_eq!(bench.queues(guard(2)).within, Some(secs(6)));
+    bench.pass(secs(6));
+    bench.queues(guard(2));
+    bench.pass(TICK);
+    bench.grants(guard(2));
+    assert_eq!(bench.outcomes(), [Outcome::Crashed]);
+}
+
+#[test]
+fn a_guard_is_replaced_strictly_after_its_ttl_and_only_if_its_room_is_needed() {
+    let mut bench = Bench::after([reader(1).ttl(5)]);
+    bench.pass(secs(5));
+    bench.refuses(guard(2).trying());
+    bench.pass(TICK);
+    bench.grants(reader(2));
+    assert_eq!(bench.holders(), [1, 2]);
+    bench.grants(guard(3).mode(slots(2)));
+    assert_eq!((bench.holders(), bench.rings()), (vec![2, 3], vec![(1, Ring::Evicted)]));
+    assert_eq!(bench.outcomes(), [Outcome::Expired]);
+}
+
+#[test]
+fn a_stamp_that_could_never_expire_is_reset_and_costs_one_ttl() {
+    let stamp = |clock, micros| Some(time::Stamp { clock, micros });
+    for broken in [None, stamp(BOOT, 0), stamp(BOOT, i64::MAX), stamp(Uuid::nil(), 1)] {
+        let mut bench = Bench::after([Ask { heartbeat: true, ..guard(1).ttl(5) }]);
+        let holder = &mut bench.record.holders[0];
+        (holder.renewed, holder.heartbeat) = (broken, broken);
+        assert_eq!(bench.queues(guard(2)).within, Some(secs(5)), "{broken:?}");
+        assert_eq!(bench.holder(1).heartbeat, broken.map(|_| bench.now.steady));
+    }
+}
+
+#[test]
+fn a_job_past_its_ttl_is_stopped_and_only_then_replaced() {
+    let mut bench = Bench::after([job(1).ttl(5)]);
+    bench.refuses(guard(2).trying());
+    bench.pass(secs(6));
+    let vigil = bench.queues(guard(2).trying());
+    assert_eq!((vigil.stopping.len(), bench.rings()), (1, vec![(1, Ring::Evicted)]));
+    bench.refuses(guard(3).trying());
+    assert_eq!(bench.rings(), [], "the order is given once");
+    bench.world.dead.insert(1);
+    assert_eq!(bench.grants(guard(2).trying()).previous.unwrap().outcome, Outcome::Expired);
+}
+
+#[test]
+fn a_try_stays_only_for_a_stop_that_would_let_it_in() {
+    let mut bench = Bench::after([job(1).mode(Mode::Shared).ttl(5), reader(2), reader(3).ttl(5)]);
+    bench.pass(secs(6));
+    bench.refuses(guard(4).trying());
+    assert!(bench.holder(1).stop().is_some() && bench.holders() == [1, 2, 3]);
+    bench.queues(guard(4).mode(slots(2)).trying());
+}
+
+#[test]
+fn a_try_that_stays_for_a_stop_counts_those_called_before_it() {
+    let mut bench = Bench::after([job(1).mode(slots(2)).ttl(1), reader(2), reader(3)]);
+    bench.release(2);
+    bench.pass(secs(2));
+    bench.refuses(guard(4).trying());
+    bench.pass(TICK);
+    bench.queues(guard(4).trying());
+}
+
+#[test]
+fn a_steal_evicts_every_holder_tells_each_and_leaves_the_queue_standing() {
+    let mut bench = Bench::after([reader(1), reader(2), guard(3).priority(i32::MAX), reader(4)]);
+    bench.grants(guard(5).stealing());
+    assert_eq!(bench.rings()[..2], [(2, Ring::Evicted), (1, Ring::Evicted)]);
+    assert_eq!(bench.outcomes(), [Outcome::Stolen; 2]);
+    assert_eq!((bench.holders(), bench.waiters()), (vec![5], vec![3, 4]));
+}
+
+#[test]
+fn the_last_thief_wins() {
+    let mut bench = Bench::after([job(1), guard(2)]);
+    bench.queues(guard(3).stealing());
+    bench.queues(guard(4).stealing());
+    assert!(bench.rings().contains(&(3, Ring::Now)));
+    assert_eq!(bench.end(1, Outcome::Succeeded.into()), Err(Loss::Stolen));
+    bench.grants(guard(4).stealing());
+    assert!(matches!(bench.claim(&guard(3).stealing()), Verdict::Outbid));
+    assert_eq!((bench.holders(), bench.waiters()), (vec![4], vec![2]));
+}
+
+#[test]
+fn part_of_a_job_cannot_steal_from_it() {
+    let mut bench = Bench::after([job(1)]);
+    assert!(matches!(bench.claim(&guard(2).stealing().under("l", 1)), Verdict::OwnJob));
+    assert_eq!(bench.holder(1).stop(), None);
+    assert!(bench.queues(guard(2).under("l", 1)).entangled);
+    bench.queues(guard(3).stealing().under("other", 7));
+}
+
+#[test]
+fn only_a_detached_holders_own_id_proceeds() {
+    let mut bench = Bench::after([detached(1, "x").ttl(5), guard(2)]);
+    let fence = bench.record.fence;
+    bench.pass(secs(4));
+    let grant = bench.grants(detached(3, "x").ttl(2));
+    assert_eq!((grant.proceeded, grant.holder.fence), (true, fence));
+    assert_eq!(bench.rings(), [(2, Ring::Soon)]);
+    assert_eq!(bench.queues(guard(2)).within, Some(secs(2)));
+    bench.refuses(detached(3, "y").trying());
+
+    Bench::after([guard(1)]).refuses(detached(2, &token(1).to_string()).trying());
+}
+
+#[test]
+fn a_full_lease_takes_nobody_until_someone_has_gone() {
+    let mut bench = Bench::after([guard(1), guard(2)]);
+    let waiter = bench.record.waiters[0].clone();
+    let more = (3..MAX_PARTICIPANTS as Who).map(|who| Waiter { id: token(who), ..waiter.clone() });
+    bench.record.waiters.extend(more);
+    bench.queues(guard(20_000));
+    assert!(matches!(bench.claim(&guard(20_001)), Verdict::Full));
+    bench.world.dead.insert(5_000);
+    bench.queues(guard(20_001));
+}
+
+#[test]
+fn fences_follow_the_clock_and_rise_whatever_it_does() {
+    let mut bench = Bench::new();
+    let start = bench.now.wall.as_microsecond();
+    let clocks = [start, start, 5, -5, start + 100, 1 << 52, (1 << 52) - 1];
+    let fences = clocks.map(|micros| {
+        bench.now.wall = Timestamp::from_microsecond(micros).unwrap();
+        let fence = bench.grants(guard(1)).holder.fence;
+        bench.release(1);
+        fence as i64
+    });
+    let expected =
+        [start, start + 1, start + 2, start + 3, start + 100, start + 101, (1 << 52) - 1];
+    assert_eq!(fences, expected);
+}

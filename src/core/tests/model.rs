@@ -1,0 +1,422 @@
+//! Random histories, checked against a model that shares no logic with the core.
+//!
+//! The model knows who holds the lease, who waits, and who may enter. Its waiters sleep as real ones
+//! do: they look again only on a ring, on a death that they were told to watch for, or on a timer
+//! that they were told to set. So a wake-up that the core forgets leaves one of them unserved.
+
+use std::cmp::Reverse;
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
+
+use super::*;
+
+/// Times are microseconds on the bench's steady clock.
+const SECOND: i64 = 1_000_000;
+const TURN: i64 = 2 * SECOND;
+/// How long a waiter puts off a look that is not for its own turn.
+const SOON: i64 = SECOND / 10;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Kind {
+    Guard,
+    Job,
+    Detached,
+}
+
+/// A number picks one of those that the step can apply to.
+#[derive(Clone, Debug)]
+enum Step {
+    Arrive {
+        kind: Kind,
+        mode: Mode,
+        rank: Rank,
+        ttl: Option<u64>,
+        waits: bool,
+    },
+    Release(usize),
+    Renew(usize, u64),
+    KillHolder(usize),
+    KillWaiter(usize),
+    Cancel(usize),
+    Freeze(usize),
+    Thaw(usize),
+    /// One waiter that has reason to look does so.
+    Look(usize),
+    /// Milliseconds pass while nobody gets to run.
+    Stall(u64),
+    /// Everyone does all that they have reason to.
+    Settle,
+    SetClockBack,
+}
+
+/// What a history may hold besides claims, releases, steals and cancellations.
+#[derive(Clone, Copy)]
+struct Faults {
+    deaths_and_ttls: bool,
+    freezes: bool,
+}
+
+struct Held {
+    ask: Ask,
+    holder: Holder,
+    expires: Option<i64>,
+    /// A job that has been told to stop.
+    stopping: bool,
+}
+
+struct Queued {
+    ask: Ask,
+    /// When it was first rung for its turn, if it has not looked since.
+    called: Option<i64>,
+    outbid: bool,
+    watches: Vec<Who>,
+    wakes: Option<i64>,
+    /// The fences of the jobs that it has killed since it last looked.
+    killed: Vec<u64>,
+}
+
+struct Model {
+    bench: Bench,
+    faults: Faults,
+    holders: Vec<Held>,
+    /// In the order of service.
+    queue: Vec<Queued>,
+    arrivals: Who,
+    fence: u64,
+}
+
+fn fit(modes: impl Iterator<Item = Mode>) -> bool {
+    let modes: Vec<_> = modes.collect();
+    modes.iter().all(|mode| match mode {
+        Mode::Exclusive => modes.len() == 1,
+        Mode::Slots(slots) => modes.len() <= slots.get() as usize,
+        Mode::Shared => true,
+    })
+}
+
+fn pick<T>(from: impl Iterator<Item = T>, choice: usize) -> Option<T> {
+    let mut all: Vec<_> = from.collect();
+    choice.checked_rem(all.len()).map(|index| all.swap_remove(index))
+}
+
+impl Held {
+    fn is_job(&self) -> bool {
+        matches!(self.ask.tie, Tie::Job(_))
+    }
+
+    fn is_overdue(&self, now: i64) -> bool {
+        self.expires.is_some_and(|expires| now > expires)
+    }
+}
+
+impl Queued {
+    fn wake_by(&mut self, time: i64) {
+        self.wakes = Some(self.wakes.map_or(time, |wakes| wakes.min(time)));
+    }
+}
+
+impl Model {
+    fn now(&self) -> i64 {
+        self.bench.now.steady.micros
+    }
+
+    fn awake(&self) -> impl Iterator<Item = &Queued> {
+        self.queue.iter().filter(|waiter| !self.bench.world.frozen.contains(&waiter.ask.pid))
+    }
+
+    /// Whether there is room for a waiter and for all before it who have not missed their turn.
+    fn may_enter(&self, me: &Queued) -> bool {
+        let (now, steals) = (self.now(), me.ask.rank == Rank::Thief);
+        let staying =
+            self.holders.iter().filter(|held| held.is_job() || !(steals || held.is_overdue(now)));
+        let ahead = self.queue.iter().take_while(|other| other.ask.pid != me.ask.pid);
+        let ahead =
+            ahead.filter(|other| !other.outbid && other.called.is_none_or(|at| now <= at + TURN));
+        let asks = staying.map(|held| &held.ask).chain(ahead.map(|other| &other.ask));
+        !me.outbid && fit(asks.chain([&me.ask]).map(|ask| ask.mode))
+    }
+
+    /// Delivers the last transaction's rings, and checks that nobody was evicted without cause.
+    fn deliver(&mut self, by_thief: bool) {
+        let now = self.now();
+        for (who, ring) in self.bench.rings() {
+            if let Some(waiter) = self.queue.iter_mut().find(|waiter| waiter.ask.pid == who) {
+                waiter.wake_by(if ring == Ring::Soon { now + SOON } else { now });
+                waiter.called = waiter.called.or((ring == Ring::Now).then_some(now));
+            }
+        }
+        let (rings, finished) = (self.bench.rings(), &self.bench.effects.finished);
+        self.holders.retain_mut(|held| {
+            let told = rings.contains(&(held.ask.pid, Ring::Evicted));
+            let ended = finished.iter().any(|run| run.fence == held.holder.fence);
+            assert!(!(told || ended) || by_thief || held.is_overdue(now), "evicted without cause");
+            assert!(!(ended && held.is_job()), "a running job was replaced");
+            assert!(told || !ended || held.holder.token().is_none(), "evicted and not told");
+            held.stopping |= told;
+            !ended
+        });
+        assert!(fit(self.holders.iter().map(|held| held.ask.mode)), "too many holders");
+    }
+
+    fn look(&mut self, who: Who) {
+        let now = self.now();
+        let place = self.queue.iter().position(|waiter| waiter.ask.pid == who).unwrap();
+        let killed = std::mem::take(&mut self.queue[place].killed);
+        self.holders.retain(|held| !killed.contains(&held.holder.fence));
+        let may_enter = self.may_enter(&self.queue[place]);
+        let Queued { ask, outbid, .. } = self.queue.remove(place);
+        let verdict = self.bench.by(who, |change| {
+            killed.iter().for_each(|fence| change.note_stopped(*fence));
+            change.claim(&ask)
+        });
+        assert_eq!(matches!(verdict, Verdict::Granted(_)), may_enter, "{who}: {verdict:?}");
+        let by_thief = ask.rank == Rank::Thief;
+        match verdict {
+            Verdict::Granted(grant) => {
+                assert!(grant.holder.fence > self.fence, "a fence did not rise");
+                self.fence = grant.holder.fence;
+                let expires = ask.ttl.map(|ttl| now + ttl.get().as_micros() as i64);
+                self.holders.push(Held { ask, holder: grant.holder, expires, stopping: false });
+            }
+            Verdict::Wait(vigil) => self.queue.insert(place, self.sleeper(ask, &vigil)),
+            Verdict::Busy(_) => assert!(!ask.waits && !by_thief, "{who} was turned away"),
+            other => assert!(outbid && matches!(other, Verdict::Outbid), "{other:?}"),
+        }
+        self.deliver(by_thief);
+    }
+
+    fn sleeper(&self, ask: Ask, vigil: &Vigil) -> Queued {
+        let tokens = vigil.holders.iter().filter_map(Holder::token).chain(vigil.waiters.clone());
+        let mut waiter = Queued { watches: tokens.map(who).collect(), ..arriving(ask) };
+        let mut timers = vec![vigil.within, vigil.blind.then_some(Duration::from_millis(100))];
+        for job in &vigil.stopping {
+            match job.stop_step(&self.bench.now).unwrap() {
+                (StopStep::Kill | StopStep::GiveUp, _) => {
+                    waiter.killed.push(job.fence);
+                    timers.push(Some(Duration::ZERO));
+                }
+                (_, until_next) => timers.push(until_next),
+            }
+        }
+        let soonest = timers.into_iter().flatten().min();
+        waiter.wakes = soonest.map(|left| self.now() + left.as_micros() as i64 + 1);
+        waiter
+    }
+
+    fn arrive(&mut self, kind: Kind, mode: Mode, rank: Rank, ttl: Option<u64>, waits: bool) {
+        self.arrivals += 1;
+        let who = self.arrivals;
+        let ask = match kind {
+            Kind::Guard => guard(who),
+            Kind::Job => job(who),
+            Kind::Detached => detached(who, &who.to_string()),
+        };
+        let ttl = ttl.filter(|_| self.faults.deaths_and_ttls).map(|ttl| secs(ttl).into());
+        let mut ask = Ask { mode, rank, ttl, waits, ..ask };
+        if rank == Rank::Thief {
+            ask = ask.mode(Mode::Exclusive).stealing();
+            self.queue.iter_mut().for_each(|rival| rival.outbid = rival.ask.rank == Rank::Thief);
+        }
+        self.queue.push(arriving(ask));
+        self.queue.sort_by_key(|waiter| (Reverse(waiter.ask.rank), waiter.outbid));
+        self.look(who);
+    }
+
+    fn release(&mut self, choice: usize) {
+        let Some(index) = choice.checked_rem(self.holders.len()) else { return };
+        let Held { ask, holder, stopping, .. } = self.holders.remove(index);
+        let ending = Outcome::Succeeded.into();
+        let released =
+            self.bench.by(ask.pid, |change| change.release(Key::Own(&holder), ending, BOOT));
+        assert_eq!(released.is_err(), stopping);
+        self.deliver(false);
+    }
+
+    fn renew(&mut self, choice: usize, ttl: u64) {
+        let now = self.now();
+        let Some(held) = pick(self.holders.iter_mut(), choice) else { return };
+        let (key, length) = (Key::Own(&held.holder), Some(secs(ttl).into()));
+        let renewed = self.bench.by(held.ask.pid, |change| change.renew(key, length));
+        assert_eq!(renewed.is_err(), held.stopping);
+        held.expires = Some(now + ttl as i64 * SECOND);
+        self.deliver(false);
+    }
+
+    fn kill(&mut self, who: Who) {
+        let now = self.now();
+        self.bench.world.dead.insert(who);
+        self.holders.retain(|held| held.ask.pid != who);
+        self.queue.retain(|waiter| waiter.ask.pid != who);
+        let watchers = self.queue.iter_mut().filter(|waiter| waiter.watches.contains(&who));
+        watchers.for_each(|waiter| waiter.wake_by(now));
+    }
+
+    fn kill_holder(&mut self, choice: usize) {
+        let attached = self.holders.iter().filter_map(|held| held.holder.pid());
+        pick(attached, choice).into_iter().for_each(|who| self.kill(who));
+    }
+
+    /// Runs every timer out.
+    fn settle(&mut self) {
+        for _ in 0..10_000 {
+            let next =
+                self.awake().filter_map(|waiter| Some((waiter.wakes?, waiter.ask.pid))).min();
+            let Some((time, who)) = next else { return };
+            self.bench.pass(Duration::from_micros((time - self.now()).max(0) as u64));
+            self.look(who);
+        }
+        panic!("the waiters never come to rest");
+    }
+
+    /// Nobody notices a death or an expiry if all who watch for it are frozen. That is what the
+    /// patrol is for: a look that every waiter takes now and then, and that only these histories get.
+    fn patrol(&mut self) {
+        if self.faults.deaths_and_ttls && self.awake().count() < self.queue.len() {
+            let now = self.now();
+            self.queue.iter_mut().for_each(|waiter| waiter.wake_by(now));
+        }
+    }
+
+    fn take(&mut self, step: &Step) {
+        let Faults { deaths_and_ttls, freezes } = self.faults;
+        let (now, pid) = (self.now(), |waiter: &Queued| waiter.ask.pid);
+        match *step {
+            Step::Arrive { kind, mode, rank, ttl, waits } => {
+                self.arrive(kind, mode, rank, ttl, waits)
+            }
+            Step::Release(choice) => self.release(choice),
+            Step::Renew(choice, ttl) if deaths_and_ttls => self.renew(choice, ttl),
+            Step::KillHolder(choice) if deaths_and_ttls => self.kill_holder(choice),
+            Step::KillWaiter(choice) if deaths_and_ttls => {
+                pick(self.queue.iter().map(pid), choice).into_iter().for_each(|who| self.kill(who));
+            }
+            Step::Cancel(choice) => {
+                let Some(who) = pick(self.awake().map(pid), choice) else { return };
+                self.queue.retain(|waiter| waiter.ask.pid != who);
+                self.bench.leave(who);
+                self.deliver(false);
+            }
+            Step::Freeze(choice) if freezes => {
+                // Likewise, it takes a patrol to notice waiters that freeze after they are rung.
+                if !deaths_and_ttls {
+                    self.settle();
+                }
+                let who = pick(self.awake().map(pid), choice);
+                self.bench.world.frozen.extend(who);
+            }
+            Step::Thaw(choice) => {
+                let frozen = &mut self.bench.world.frozen;
+                pick(frozen.clone().iter(), choice).map(|who| frozen.remove(who));
+            }
+            Step::Look(choice) => {
+                let due =
+                    self.awake().filter(|waiter| waiter.wakes.is_some_and(|at| at <= now + SOON));
+                pick(due.map(pid), choice).into_iter().for_each(|who| self.look(who));
+            }
+            Step::Stall(millis) => self.bench.pass(Duration::from_millis(millis)),
+            Step::Settle => self.come_to_rest(),
+            Step::SetClockBack => self.bench.now.wall = Timestamp::UNIX_EPOCH,
+            _ => {}
+        }
+    }
+
+    /// After this, nobody who is awake waits for a lease that has room, or for a holder to expire.
+    fn come_to_rest(&mut self) {
+        self.patrol();
+        self.settle();
+        let Some(first) = self.awake().next() else { return };
+        assert!(!self.may_enter(first), "{} sleeps through its turn", first.ask.pid);
+        let is_firm = |held: &Held| held.expires.is_none() && !held.stopping;
+        assert!(self.holders.iter().any(is_firm), "{} waits for nobody", first.ask.pid);
+    }
+
+    /// Ends holder after holder until everyone has been served: first those awake, then the frozen.
+    fn serve_everyone(&mut self) {
+        for _ in 0..2 {
+            self.come_to_rest();
+            while self.awake().next().is_some() {
+                // Fences stand in for dice. Some holders die, and some waiters as their turn comes.
+                let dice = if self.faults.deaths_and_ttls { (self.fence % 7) as usize } else { 0 };
+                match self.holders[0].holder.pid() {
+                    Some(who) if dice % 2 == 1 => self.kill(who),
+                    _ => self.release(0),
+                }
+                (0..dice / 2).for_each(|_| self.take(&Step::KillWaiter(0)));
+                self.come_to_rest();
+            }
+            self.bench.world.frozen.clear();
+        }
+    }
+}
+
+fn arriving(ask: Ask) -> Queued {
+    Queued {
+        ask,
+        called: None,
+        outbid: false,
+        watches: Vec::new(),
+        wakes: None,
+        killed: Vec::new(),
+    }
+}
+
+fn steps() -> impl Strategy<Value = Vec<Step>> {
+    use proptest::sample::select;
+    let kind = select(&[Kind::Guard, Kind::Job, Kind::Detached][..]);
+    let mode = select(vec![Mode::Exclusive, Mode::Exclusive, Mode::Shared, slots(2), slots(3)]);
+    let rank = prop_oneof![
+        8 => Just(Rank::default()),
+        4 => (-1..3).prop_map(Rank::Priority),
+        1 => Just(Rank::Thief),
+    ];
+    let ttl = proptest::option::weighted(0.25, 1..8_u64);
+    let arrival = (kind, mode, rank, ttl, proptest::bool::weighted(0.85))
+        .prop_map(|(kind, mode, rank, ttl, waits)| Step::Arrive { kind, mode, rank, ttl, waits });
+    let choice = || 0..8_usize;
+    let step = prop_oneof![
+        12 => arrival,
+        3 => choice().prop_map(Step::Release),
+        1 => (choice(), 1..8_u64).prop_map(|(choice, ttl)| Step::Renew(choice, ttl)),
+        2 => choice().prop_map(Step::KillHolder),
+        3 => choice().prop_map(Step::KillWaiter),
+        2 => choice().prop_map(Step::Cancel),
+        3 => choice().prop_map(Step::Freeze),
+        1 => choice().prop_map(Step::Thaw),
+        4 => choice().prop_map(Step::Look),
+        1 => (0..4_000_u64).prop_map(Step::Stall),
+        2 => Just(Step::Settle),
+        1 => Just(Step::SetClockBack),
+    ];
+    proptest::collection::vec(step, 0..80)
+}
+
+/// `PROPTEST_CASES` sets how many histories are tried.
+fn check(faults: Faults) {
+    let config = Config { failure_persistence: None, ..Config::default() };
+    let seeded = TestRng::deterministic_rng(RngAlgorithm::XorShift);
+    let result = TestRunner::new_with_rng(config, seeded).run(&steps(), |steps| {
+        let (holders, queue) = Default::default();
+        let mut model =
+            Model { bench: Bench::new(), faults, holders, queue, arrivals: 0, fence: 0 };
+        steps.iter().for_each(|step| model.take(step));
+        model.serve_everyone();
+        Ok(())
+    });
+    result.unwrap_or_else(|failure| panic!("{failure}"));
+}
+
+#[test]
+fn deaths_and_expiries_keep_exclusion_order_and_fences_and_everyone_is_served() {
+    check(Faults { deaths_and_ttls: true, freezes: false });
+}
+
+#[test]
+fn frozen_waiters_keep_exclusion_order_and_fences_and_everyone_is_served() {
+    check(Faults { deaths_and_ttls: false, freezes: true });
+}
+
+#[test]
+fn all_faults_together_keep_exclusion_order_and_fences_and_everyone_is_served() {
+    check(Faults { deaths_and_ttls: true, freezes: true });
+}

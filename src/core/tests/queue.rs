@@ -1,0 +1,179 @@
+//! Who goes next, and who is told.
+
+use super::*;
+use crate::core::Ring::{Now, Soon};
+use crate::core::queue::TURN;
+
+/// 1 holds the lease, and 2 to `last` wait for it.
+fn line(last: Who) -> Bench {
+    Bench::after((1..=last).map(guard))
+}
+
+fn watched(vigil: &Vigil) -> (Vec<Who>, Vec<Who>) {
+    let holders = vigil.holders.iter().filter_map(Holder::pid).collect();
+    (holders, vigil.waiters.iter().copied().map(who).collect())
+}
+
+#[test]
+fn a_release_rings_the_next_and_alerts_one_more_however_long_the_queue() {
+    let mut bench = line(50);
+    assert_eq!(bench.rings(), []);
+    bench.release(1);
+    assert_eq!(bench.rings(), [(2, Now), (3, Soon)]);
+    bench.queues(guard(4));
+    assert_eq!(bench.rings(), [], "nobody is rung twice");
+    bench.grants(guard(2));
+    assert_eq!(bench.rings(), [(4, Soon)]);
+}
+
+#[test]
+fn a_release_rings_every_reader_that_it_lets_in() {
+    let mut bench = Bench::after([guard(1), reader(2), reader(3), reader(4), guard(5), reader(6)]);
+    bench.release(1);
+    assert_eq!(bench.rings(), [(2, Now), (3, Now), (4, Now), (5, Soon)]);
+    bench.grants(reader(4));
+    bench.queues(reader(6));
+}
+
+#[test]
+fn two_lookouts_watch_the_holder_and_the_rest_only_the_waiter_in_front() {
+    let mut bench = Bench::after([guard(1).ttl(5)]);
+    let vigils = [2, 3, 4].map(|who| bench.queues(guard(who)));
+    let expected = [(vec![1], vec![]), (vec![1], vec![2]), (vec![], vec![3])];
+    assert_eq!(vigils.each_ref().map(watched), expected);
+    assert_eq!(vigils.each_ref().map(|vigil| vigil.within), [Some(secs(5)), Some(secs(5)), None]);
+    assert!(vigils.iter().all(|vigil| !vigil.blind && !vigil.entangled));
+}
+
+#[test]
+fn past_sixteen_holders_only_a_waiter_that_needs_them_all_gone_can_sleep() {
+    for (count, mode, blind) in
+        [(16, slots(16), false), (17, slots(17), true), (17, Mode::Exclusive, false)]
+    {
+        let vigil = Bench::after((1..=count).map(reader)).queues(guard(99).mode(mode));
+        assert_eq!((vigil.holders.len(), vigil.blind), (16, blind), "{count} {mode:?}");
+    }
+}
+
+#[test]
+fn the_smallest_number_of_slots_counts() {
+    let mut bench = Bench::after([guard(1).mode(slots(2)), reader(2)]);
+    bench.refuses(guard(3).mode(slots(9)).trying());
+    bench.release(1);
+    bench.refuses(guard(3).mode(slots(1)).trying());
+    bench.grants(guard(3).mode(slots(9)));
+    bench.refuses(guard(4).mode(slots(2)).trying());
+    bench.grants(guard(4).mode(slots(3)));
+}
+
+#[test]
+fn priority_orders_the_queue_and_evicts_nobody() {
+    let ranks = [(1, 0), (2, 0), (3, 5), (4, -1), (5, 5), (6, 0), (7, i32::MAX)];
+    let bench = Bench::after(ranks.map(|(who, priority)| guard(who).priority(priority)));
+    assert_eq!((bench.holders(), bench.waiters()), (vec![1], vec![7, 3, 5, 2, 6, 4]));
+}
+
+#[test]
+fn a_waiter_is_told_when_someone_steps_in_front_of_it() {
+    let mut bench = line(4);
+    bench.refuses(guard(5).priority(1).trying());
+    assert_eq!(bench.rings(), []);
+    bench.queues(guard(5).priority(1));
+    assert_eq!(bench.rings(), [(2, Soon)]);
+    assert_eq!(watched(&bench.queues(guard(2))).1, [5]);
+    bench.queues(guard(5).priority(1));
+    assert_eq!(bench.rings(), []);
+}
+
+#[test]
+fn a_waiter_whose_entry_was_lost_returns_to_its_place() {
+    let mut bench = Bench::after([guard(1), guard(9).priority(1)]);
+    let since = [2, 3, 4].map(|who| {
+        bench.pass(TICK);
+        bench.queues(guard(who)).since
+    });
+    bench.record.waiters[0].since = i64::MAX;
+    bench.record.waiters.remove(2);
+    assert_eq!(bench.queues(Ask { queued: Some(since[1]), ..guard(3) }).since, since[1]);
+    bench.queues(Ask { queued: Some(since[0]), ..guard(5) });
+    assert_eq!(bench.waiters(), [9, 2, 5, 3, 4]);
+}
+
+#[test]
+fn the_dead_are_skipped_and_their_traces_cleared() {
+    let mut bench = line(6);
+    bench.world.dead.extend([2, 4]);
+    bench.release(1);
+    assert_eq!((bench.rings(), bench.waiters()), (vec![(3, Now), (5, Soon)], vec![3, 5, 6]));
+    assert_eq!(bench.effects.dead, [token(2), token(4)]);
+}
+
+#[test]
+fn a_sleeper_watches_the_nearest_living_waiter() {
+    let mut bench = line(7);
+    bench.world.dead.extend([5, 6]);
+    assert_eq!(watched(&bench.queues(guard(7))), (vec![], vec![4]));
+}
+
+#[test]
+fn a_waiter_is_passed_over_strictly_after_its_turn_and_keeps_its_place() {
+    let mut bench = line(4);
+    bench.release(1);
+    assert_eq!(bench.queues(guard(3)).within, Some(TURN));
+    bench.pass(TURN);
+    bench.queues(guard(3));
+    bench.pass(TICK);
+    bench.grants(guard(3));
+    assert_eq!(bench.rings(), [(4, Soon)]);
+    bench.queues(guard(2));
+    bench.release(3);
+    bench.queues(guard(4));
+    bench.grants(guard(2));
+}
+
+#[test]
+fn a_row_of_frozen_waiters_costs_one_turn_in_all() {
+    let mut bench = line(6);
+    bench.world.frozen.extend([2, 3, 4]);
+    bench.release(1);
+    assert_eq!(bench.rings(), [(2, Now), (3, Now), (4, Now), (5, Soon)]);
+    assert_eq!(bench.queues(guard(5)).within, Some(TURN));
+    bench.pass(TURN + TICK);
+    bench.grants(guard(5));
+}
+
+#[test]
+fn frozen_waiters_are_not_counted_as_lookouts() {
+    let mut bench = line(5);
+    bench.world.frozen.extend([2, 3]);
+    assert_eq!(watched(&bench.queues(guard(5))).0, [1]);
+    assert_eq!(bench.rings(), []);
+    bench.grants(guard(9).stealing());
+    assert_eq!(bench.rings(), [(1, Ring::Evicted), (2, Soon), (3, Soon), (4, Soon), (5, Soon)]);
+}
+
+#[test]
+fn a_waiter_that_leaves_alerts_the_one_behind_and_is_replaced_as_a_lookout() {
+    for (leaver, alerted) in [(2, &[3, 4][..]), (3, &[4, 2]), (4, &[5, 2, 3]), (6, &[2, 3])] {
+        let mut bench = line(6);
+        bench.leave(leaver);
+        let expected: Vec<_> = alerted.iter().map(|who| (*who, Soon)).collect();
+        assert_eq!((bench.rings(), bench.record.busy_skips), (expected, 0), "{leaver}");
+    }
+}
+
+#[test]
+fn a_lookout_among_frozen_waiters_is_replaced_when_it_leaves() {
+    let mut bench = line(6);
+    bench.world.frozen.extend([2, 3, 5]);
+    bench.release(1);
+    bench.leave(4);
+    assert!(bench.rings().contains(&(6, Soon)), "{:?}", bench.rings());
+}
+
+#[test]
+fn a_writer_that_leaves_lets_the_readers_behind_it_in() {
+    let mut bench = Bench::after([reader(1), guard(2), reader(3), reader(4)]);
+    bench.leave(2);
+    assert!(bench.rings().ends_with(&[(3, Now), (4, Now)]), "{:?}", bench.rings());
+}
