@@ -9,7 +9,7 @@ use super::claim::Claim;
 use super::flock::Flock;
 use super::request::Wait;
 use super::{Guard, Request};
-use crate::core::{Name, PROVISIONAL_TTL, Token};
+use crate::core::{Ending, Name, PROVISIONAL_TTL, Token};
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::{Doorbell, Patience, Plan};
 use crate::sys;
@@ -94,6 +94,13 @@ impl Acquisition {
             Err(error) if matches!(error.kind(), ErrorKind::Lost(_)) && self.request.waits() => {
                 self.reset();
                 self.advance(patience)?
+            }
+            Err(error) if matches!(error.kind(), ErrorKind::Busy | ErrorKind::TimedOut) => {
+                // The leases that were free have turned a caller away too, as their status must show.
+                for claim in &mut self.claims {
+                    _ = claim.end(Ending::Unused, &[], |change| change.leave(true));
+                }
+                return Err(error);
             }
             stepped => stepped?,
         };

@@ -2,7 +2,7 @@
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{self, Receiver};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use rustix::fs::{FlockOperation, OFlags};
@@ -14,7 +14,7 @@ use super::request::Wait;
 use crate::core::{Mode, Obstacle, Ring};
 use crate::error::{Error, Result};
 use crate::store::Doorbell;
-use crate::sys;
+use crate::sys::{self, FileId};
 
 /// How long a thief allows the holder that it has just stopped to let go of the file.
 const LETTING_GO: Duration = Duration::from_secs(1);
@@ -22,9 +22,29 @@ const LETTING_GO: Duration = Duration::from_secs(1);
 pub(super) struct Flock {
     path: PathBuf,
     file: OwnedFd,
+    key: Key,
+    sleeper: Option<Arc<Sleeper>>,
+}
+
+/// What is waited for. The pid keeps a forked child from counting on its parent's threads.
+#[derive(Clone, Copy, PartialEq)]
+struct Key {
+    file: FileId,
     exclusive: bool,
-    /// `flock` can be neither polled nor timed out, so a thread blocks in it and rings.
-    blocked: Option<(Doorbell, Receiver<Result<Locked, Errno>>)>,
+    pid: u32,
+}
+
+struct Sleeper {
+    doorbell: Doorbell,
+    outcome: Mutex<Option<Result<Locked, Errno>>>,
+}
+
+/// `flock` can be neither polled nor timed out, so a thread blocks in it. There is one thread for
+/// each entry here, however many requests wait or have given up.
+static BLOCKED: Mutex<Vec<(Key, Vec<Weak<Sleeper>>)>> = Mutex::new(Vec::new());
+
+fn enter<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// A lock that is held.
@@ -36,34 +56,29 @@ pub(super) struct Locked {
 
 impl Flock {
     pub fn open(path: &Path, mode: Mode) -> Result<Self> {
-        let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NOCTTY | OFlags::NONBLOCK;
-        let open = |flags| rustix::fs::open(path, flags, rustix::fs::Mode::from_raw_mode(0o666));
-        // Without CREATE first, which fails on a folder and on another user's file in /tmp.
-        let file = open(flags)
-            .or_else(|_| open(flags | OFlags::CREATE))
+        let (info, file) = open(path)
+            .and_then(|file| Ok((sys::info(&file, c"")?, file)))
             .map_err(|errno| Error::file("open", path, errno))?;
-        Ok(Self { path: path.into(), file, exclusive: mode == Mode::Exclusive, blocked: None })
+        let key = Key { file: info.id, exclusive: mode == Mode::Exclusive, pid: sys::pid() };
+        Ok(Self { path: path.into(), file, key, sleeper: None })
     }
 
     pub fn doorbell(&self) -> Option<&Doorbell> {
-        self.blocked.as_ref().map(|(doorbell, _)| doorbell)
+        self.sleeper.as_ref().map(|sleeper| &sleeper.doorbell)
     }
 
     /// Returns `None` if the caller should sleep on the doorbell.
     pub fn take(&mut self, request: &Request, timing: &mut Timing) -> Result<Option<Locked>> {
-        let locked = match &self.blocked {
-            Some((_, outcome)) => outcome.try_recv().unwrap_or(Err(Errno::WOULDBLOCK)),
-            None => {
-                self.try_lock(if request.wait == Wait::Steal { LETTING_GO } else { Duration::ZERO })
-            }
-        };
+        let handed = self.sleeper.as_ref().and_then(|sleeper| enter(&sleeper.outcome).take());
+        let patience = if request.wait == Wait::Steal { LETTING_GO } else { Duration::ZERO };
+        let locked = handed.unwrap_or_else(|| self.try_lock(patience));
         match locked {
             Err(Errno::WOULDBLOCK) => {}
             other => {
                 return other.map(Some).map_err(|errno| Error::file("lock", &self.path, errno));
             }
         }
-        let pid = sys::info(&self.file, c"").ok().and_then(|info| sys::lock_holder(info.id));
+        let pid = sys::lock_holder(self.key.file);
         let who = Obstacle(
             pid.map_or("locked by another process".into(), |pid| format!("locked by pid {pid}")),
         );
@@ -71,14 +86,12 @@ impl Flock {
             return Err(timing.refusal(self.path.display(), &who));
         }
         timing.announce(&request.lease, self.path.display(), &who);
-        if self.blocked.is_none() {
-            self.block().map_err(|cause| Error::file("wait for", &self.path, cause))?;
-        }
+        self.block().map_err(|cause| Error::file("wait for", &self.path, cause))?;
         Ok(None)
     }
 
     fn try_lock(&self, patience: Duration) -> Result<Locked, Errno> {
-        let operation = if self.exclusive {
+        let operation = if self.key.exclusive {
             FlockOperation::NonBlockingLockExclusive
         } else {
             FlockOperation::NonBlockingLockShared
@@ -94,19 +107,48 @@ impl Flock {
         }
     }
 
-    /// If the wait is given up, the thread lets the lock go as soon as it gets it.
+    /// Has the doorbell rung when the lock may be free.
     fn block(&mut self) -> std::io::Result<()> {
-        let operation =
-            if self.exclusive { FlockOperation::LockExclusive } else { FlockOperation::LockShared };
-        let (file, doorbell, (sender, outcome)) =
-            (self.file.try_clone()?, Doorbell::private()?, mpsc::channel());
-        self.blocked = Some((doorbell.clone(), outcome));
-        let wait = move || {
-            _ = sender.send(lock(file, operation));
-            doorbell.ring(Ring::Now);
+        let sleeper = match &self.sleeper {
+            Some(sleeper) => sleeper,
+            None => self
+                .sleeper
+                .insert(Sleeper { doorbell: Doorbell::private()?, outcome: None.into() }.into()),
         };
-        std::thread::Builder::new().name("tenure-flock".into()).spawn(wait).map(drop)
+        let (key, sleeper, mut blocked) = (self.key, Arc::downgrade(sleeper), enter(&BLOCKED));
+        if let Some((_, sleepers)) = blocked.iter_mut().find(|(other, _)| *other == key) {
+            sleepers.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&sleeper));
+            sleepers.push(sleeper);
+            return Ok(());
+        }
+        // Opened anew, because copies of a descriptor share one lock.
+        let file = open(&self.path)?;
+        std::thread::Builder::new()
+            .name("tenure-flock".into())
+            .spawn(move || hand_over(file, key))?;
+        blocked.push((key, vec![sleeper]));
+        Ok(())
     }
+}
+
+/// Waits for the lock, gives it to the first sleeper that still wants it, and wakes the others to
+/// try for themselves. With none left, it lets the lock go.
+fn hand_over(file: OwnedFd, key: Key) {
+    let operation =
+        if key.exclusive { FlockOperation::LockExclusive } else { FlockOperation::LockShared };
+    let mut outcome = Some(lock(file, operation));
+    let entries: Vec<_> = enter(&BLOCKED).extract_if(.., |(other, _)| *other == key).collect();
+    for sleeper in entries.iter().flat_map(|(_, sleepers)| sleepers).filter_map(Weak::upgrade) {
+        *enter(&sleeper.outcome) = outcome.take();
+        sleeper.doorbell.ring(Ring::Now);
+    }
+}
+
+fn open(path: &Path) -> Result<OwnedFd, Errno> {
+    let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NOCTTY | OFlags::NONBLOCK;
+    let open = |flags| rustix::fs::open(path, flags, rustix::fs::Mode::from_raw_mode(0o666));
+    // Without CREATE first, which fails on a folder and on another user's file in /tmp.
+    open(flags).or_else(|_| open(flags | OFlags::CREATE))
 }
 
 fn lock(file: OwnedFd, operation: FlockOperation) -> Result<Locked, Errno> {
