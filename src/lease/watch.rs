@@ -13,8 +13,11 @@ use super::status::{read_history, status_of};
 use super::{HolderInfo, Lease, Run, State, Status, Store};
 use crate::core::{Holder, Name, Record};
 use crate::error::{Error, Result};
-use crate::store::{Changes, Session, Wire};
+use crate::store::{self, Changes, Session, Wire};
 use crate::sys;
+
+/// The most descriptors that a watch keeps open to hear of deaths. Past that, it looks on a timer.
+const MAX_WIRES: usize = 256;
 
 /// A change to a lease, with the lease's status after it.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -148,14 +151,22 @@ impl Watch {
         };
         self.ready.extend(events.into_iter().map(Ok));
 
-        // Each waiter but the last is watched by the one behind it, which writes its death down.
-        let watch = session
-            .watch(&record.holders, record.waiters.last().map(|waiter| waiter.id).as_slice());
+        let in_use: usize = self.alarms.values().map(|(wires, _)| wires.len()).sum();
+        // A holder may take two: one for its job and one for its supervisor.
+        let watched = record.holders.len().min(MAX_WIRES.saturating_sub(in_use) / 2);
+        let watch = if record.holders.is_empty() && record.waiters.is_empty() {
+            store::Watch::default()
+        } else {
+            // Each waiter but the last is watched by the one behind it, which writes its death down.
+            let last = record.waiters.last().map(|waiter| waiter.id);
+            session.watch(&record.holders[..watched], last.as_slice())
+        };
+        let is_blind =
+            watch.blind || watch.stale || record.unlisted || watched < record.holders.len();
         let deadlines =
             record.holders.iter().filter_map(|holder| holder.next_deadline(&snapshot.now));
-        let unwatched = (watch.blind || watch.stale || record.unlisted).then_some(SOON);
         let deadline = deadlines
-            .chain(unwatched)
+            .chain(is_blind.then_some(SOON))
             .min()
             .map(|left| Instant::now() + left + Duration::from_millis(1));
         if deadline.is_some() || !watch.wires.is_empty() {
@@ -245,7 +256,15 @@ impl Seen {
             emit(EventKind::Released, &step);
         }
         let before = &self.status;
-        let granted = after.holders.iter().any(|holder| holder.fence > self.fence);
+        // Each grant has its own event, the last of them with the status in full.
+        let old = after.holders.iter().filter(|holder| holder.fence <= self.fence).count();
+        for count in old + 1..after.holders.len() {
+            emit(
+                EventKind::Granted,
+                &Status { holders: after.holders[..count].into(), ..after.clone() },
+            );
+        }
+        let granted = old < after.holders.len();
         let holders = |holders: &[Holder]| {
             holders
                 .iter()

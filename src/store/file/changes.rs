@@ -5,9 +5,9 @@ use std::io;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
-use super::FileStore;
 use super::record::RECORD;
 use super::root::Root;
+use super::{FileStore, SUFFIX};
 use crate::core::Name;
 use crate::error::{Error, Result};
 use crate::store::Changes;
@@ -20,6 +20,8 @@ pub(super) struct FolderChanges {
     watch: FolderWatch,
     root: i32,
     folders: BTreeMap<i32, String>,
+    /// The lease of each folder. A long name cannot be read from a folder that has gone.
+    names: BTreeMap<String, Name>,
     started: bool,
 }
 
@@ -41,6 +43,7 @@ impl FolderChanges {
         Ok(Self {
             store,
             only: only.as_ref().map(FileStore::folder_name),
+            names: only.map(|name| (FileStore::folder_name(&name), name)).into_iter().collect(),
             watch,
             root,
             folders: BTreeMap::new(),
@@ -59,6 +62,7 @@ impl Changes for FolderChanges {
         let mut entries = Vec::new();
         match self.watch.take().filter(|_| std::mem::replace(&mut self.started, true)) {
             None => {
+                changed.extend(self.folders.values().cloned());
                 entries =
                     self.only.clone().map_or_else(|| self.store.folders(), |only| Ok(vec![only]))?
             }
@@ -79,10 +83,9 @@ impl Changes for FolderChanges {
                 }
             }
         }
-        for folder in entries
-            .into_iter()
-            .filter(|folder| self.only.as_ref().is_none_or(|only| only == folder))
-        {
+        for folder in entries.into_iter().filter(|folder| {
+            self.only.as_ref().map_or(folder.ends_with(SUFFIX), |only| only == folder)
+        }) {
             match self.watch.add(&self.store.path.join(&folder)) {
                 Ok(key) => _ = self.folders.insert(key, folder.clone()),
                 Err(cause) if cause.raw_os_error() == Some(libc::ENOSPC) => {
@@ -93,6 +96,13 @@ impl Changes for FolderChanges {
             }
             changed.insert(folder);
         }
-        Ok(changed.iter().filter_map(|folder| self.store.name_of(folder)).collect())
+        let name_of = |folder: String| {
+            let name = self.names.remove(&folder).or_else(|| self.store.name_of(&folder))?;
+            if self.only.is_some() || self.store.path.join(&folder).exists() {
+                self.names.insert(folder, name.clone());
+            }
+            Some(name)
+        };
+        Ok(changed.into_iter().filter_map(name_of).collect())
     }
 }
