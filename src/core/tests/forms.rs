@@ -4,7 +4,7 @@ use super::*;
 
 fn json(record: &Record) -> String {
     let mut bytes = b"stale".to_vec();
-    record.write(&mut bytes);
+    record.write(&mut bytes).unwrap();
     String::from_utf8(bytes).unwrap()
 }
 
@@ -48,6 +48,14 @@ fn a_record_past_a_limit_is_damaged() {
     assert_eq!(damage(with((1 << 53) - 1)), "its fence is out of range");
     assert_eq!(damage(vec![0xff; 16 << 20]), "it is not text");
     assert_eq!(damage(vec![0xff; (16 << 20) + 1]), "it is over the limit of 16 MiB");
+}
+
+#[test]
+fn a_record_that_could_not_be_read_back_is_not_written() {
+    let mut record = Bench::after([Ask { label: Some(String::new()), ..guard(1) }]).record;
+    let mut bytes = json(&record).into_bytes();
+    record.holders[0].label = Some("x".repeat((16 << 20) - bytes.len() + 1));
+    assert!(record.write(&mut bytes).unwrap_err().to_string().contains("limit of 16 MiB"));
 }
 
 #[test]

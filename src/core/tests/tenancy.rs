@@ -188,6 +188,17 @@ fn only_a_job_under_orders_to_stop_can_be_noted_as_stopped() {
     assert_eq!((bench.holders(), bench.outcomes()), (vec![], vec![Outcome::Stolen]));
 }
 
+#[cfg(feature = "postgres")]
+#[test]
+fn a_heartbeat_counts_even_while_the_job_is_being_stopped() {
+    let mut bench = Bench::after([Ask { heartbeat: true, ..job(1) }, guard(2).stealing()]);
+    let own = bench.holder(1);
+    bench.pass(secs(9));
+    bench.by(1, |change| change.beat(&own));
+    bench.pass(secs(9));
+    bench.queues(guard(2).stealing());
+}
+
 #[test]
 fn a_survey_drops_all_the_dead() {
     let mut bench = Bench::after((1..=5).map(guard));
