@@ -145,8 +145,10 @@ fn adopt(
     };
     let new = draft.read().and_then(|new| new.ok_or_else(|| refused("is empty")));
     let new = new.map_err(|error| refresh.account_for(error, draft, None))?;
-    // With no room for a copy, the draft itself must do.
-    _ = draft.detach(&new);
+    // It is gone if a successor adopted it while this process was frozen.
+    if draft.exists() {
+        draft.detach(guard.fence(), old, &new);
+    }
     let accounted = |error| refresh.account_for(error, draft, Some(&new));
     let wanted = credential.review(&new, old).map_err(|fault| accounted(refused(&fault)))?;
     // What cannot be used may be a server's error and no token at all, so the old one is kept too.

@@ -145,7 +145,12 @@ impl Refresh {
         old: Option<&Stored>,
     ) -> Result<Option<Stored>> {
         let (shelf, mut adopted) = (self.shelf(guard)?, None);
-        for draft in shelf.leftovers() {
+        let leftovers = shelf.leftovers();
+        if !leftovers.is_empty() {
+            // Had the lease passed on before they were listed, one might be the new holder's.
+            guard.check()?;
+        }
+        for mut draft in leftovers {
             let is_next =
                 |new: &Stored| adopted.is_none() && draft.follows(old) && judge.is_whole(new, old);
             // One that cannot be read just now is left for a later caller to adopt.
@@ -153,6 +158,7 @@ impl Refresh {
                 if error.kind() == ErrorKind::Io { Err(error) } else { Ok(None) }
             })?;
             if let Some(new) = contents.filter(is_next) {
+                draft.detach(guard.fence(), old, &new);
                 draft.seal()?;
                 let plan = Plan { writes: &[Write::Value(&draft, &new)], ..Plan::default() };
                 guard.held().main.act(&plan, |change, key| {

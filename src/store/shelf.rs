@@ -161,9 +161,13 @@ impl Shelf {
 
     /// Starts the draft of a successor to `old`, with room set aside for it.
     pub fn draft(&self, fence: u64, old: Option<&Stored>) -> Result<Draft<'_>> {
-        let name = self.sibling(".", &format!(".draft-{fence}-after-{}", Stored::edition(old)));
-        self.create(name, HEADROOM + 2 * old.map_or(0, |old| old.bytes.len() as u64))
+        let room = HEADROOM + 2 * old.map_or(0, |old| old.bytes.len() as u64);
+        self.create(self.draft_name(fence, old), room)
             .map_err(|cause| Error::file("make room for a new value in", &self.path, cause))
+    }
+
+    fn draft_name(&self, fence: u64, old: Option<&Stored>) -> OsString {
+        self.sibling(".", &format!(".draft-{fence}-after-{}", Stored::edition(old)))
     }
 
     fn create(&self, name: OsString, room: u64) -> io::Result<Draft<'_>> {
@@ -247,23 +251,24 @@ impl Draft<'_> {
         })
     }
 
-    /// Moves the draft, which holds `contents`, to a file that no other process has open. A daemon
-    /// left by the command that wrote it could otherwise go on writing, into the value.
-    pub fn detach(&mut self, contents: &Stored) -> io::Result<()> {
-        if !self.exists() {
-            return Err(Errno::NOENT.into());
-        }
-        let (folder, mut name) = (&self.shelf.folder, self.name.clone());
-        name.push(".copy");
-        let copy = self.shelf.create(name, contents.bytes.len() as u64)?;
-        let replace = || {
+    /// Moves `contents`, read from this draft, to a draft of the holder of `fence` that no other
+    /// process knows. A daemon that a command left could otherwise write into the value, and a holder
+    /// that lost the lease could move it aside. With no room for a copy, the draft stays as it is.
+    pub fn detach(&mut self, fence: u64, old: Option<&Stored>, contents: &Stored) {
+        let (folder, name) = (&self.shelf.folder, self.shelf.draft_name(fence, old));
+        let unfinished = [&name, OsStr::new(".copy")].into_iter().collect();
+        let Ok(copy) = self.shelf.create(unfinished, contents.bytes.len() as u64) else { return };
+        let fill = || {
             copy.file.write_all_at(&contents.bytes, 0)?;
             copy.file.set_modified(contents.obtained.try_into().map_err(io::Error::other)?)?;
-            io::Result::Ok(rustix::fs::renameat(folder, &copy.name, folder, &self.name)?)
+            io::Result::Ok(rustix::fs::renameat(folder, &copy.name, folder, &name)?)
         };
-        replace().inspect_err(|_| copy.discard())?;
-        self.file = copy.file;
-        Ok(())
+        if fill().is_err() {
+            return copy.discard();
+        } else if name != self.name {
+            self.discard();
+        }
+        (self.name, self.file) = (name, copy.file);
     }
 
     /// Gives back the room that was not used, and syncs.
