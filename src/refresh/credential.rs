@@ -3,8 +3,10 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::Judge;
+use serde_json::value::RawValue;
+
 use super::expiry::{DEFAULT_SKEW, Expiry, Fields};
+use super::{Judge, place_of};
 use crate::core::without_bom;
 use crate::error::{Error, Result};
 use crate::store::Stored;
@@ -74,11 +76,15 @@ impl Credential {
     }
 
     /// Why text cannot be read at all, if it cannot.
-    fn garbling(&self, text: &[u8], fields: Option<&Fields<'_>>) -> Option<&'static str> {
+    fn garbling(&self, text: &[u8], fields: Option<&Fields<'_>>) -> Option<String> {
         let needs_json = self.field.is_some()
             || (self.lifetime.is_none()
                 && (self.expires.is_some() || text.trim_ascii().starts_with(b"{")));
-        (fields.is_none() && needs_json).then_some("is not a whole JSON object in UTF-8")
+        (fields.is_none() && needs_json).then(|| {
+            let fault = serde_json::from_slice::<&RawValue>(text).err();
+            let place = fault.as_ref().map(place_of).unwrap_or_default();
+            format!("is not a whole JSON object in UTF-8{place}")
+        })
     }
 
     fn wanted(&self, text: &[u8], fields: Option<&Fields<'_>>) -> Result<Vec<u8>, String> {
@@ -101,9 +107,9 @@ impl Credential {
         let replaces_json = fields.is_none() && old_fields.is_some();
         if let Some(fault) = self
             .garbling(text, fields.as_ref())
-            .or(replaces_json.then_some("is not JSON, as the old value is"))
+            .or(replaces_json.then(|| "is not JSON, as the old value is".into()))
         {
-            return Err(fault.into());
+            return Err(fault);
         }
         let wanted = self.wanted(text, fields.as_ref());
         if self.stated(fields.as_ref()).is_some() {

@@ -218,6 +218,11 @@ impl Refresh {
     }
 }
 
+/// serde's own message may quote the value, so only the position is passed on.
+fn place_of(error: &serde_json::Error) -> String {
+    format!(" (line {}, column {})", error.line(), error.column())
+}
+
 fn note(change: &mut Change<'_>, new: &Stored) {
     change.record.value_obtained = Some(new.obtained);
 }

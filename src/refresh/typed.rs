@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Judge, Refresh};
+use super::{Judge, Refresh, place_of};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::{Guard, Lease, Pinned};
 use crate::once::Entry;
@@ -63,12 +63,11 @@ struct Typed<T, F> {
     value: PhantomData<fn() -> T>,
 }
 
-/// serde's own message may quote the value, so only the position is passed on.
 fn parse<T: DeserializeOwned>(stored: &Stored) -> Result<T, String> {
     serde_json::from_slice(stored.text()).map_err(|error| {
         let fault =
             if error.is_data() { "is not of the expected type" } else { "is not JSON in UTF-8" };
-        format!("{fault} (line {}, column {}); mend or remove it", error.line(), error.column())
+        format!("{fault}{}; mend or remove it", place_of(&error))
     })
 }
 

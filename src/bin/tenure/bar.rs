@@ -1,11 +1,12 @@
 //! A sweep's progress bar. The items' output is passed around it, so that neither garbles the other.
 
+use std::fmt;
 use std::io::{self, IsTerminal, PipeReader, PipeWriter, Read, Write};
 use std::sync::OnceLock;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{HumanDuration, ProgressBar, ProgressState, ProgressStyle};
 use rustix::event::{PollFd, PollFlags, poll};
 use tenure::job::Job;
 use tenure::{Progress, SweepState};
@@ -31,7 +32,8 @@ pub fn is_wanted() -> bool {
 pub fn update(progress: &Progress) {
     let bar = BAR.get_or_init(|| {
         let style =
-            ProgressStyle::with_template("{wide_bar} {pos}/{len}, {msg} failed, {eta} left");
+            ProgressStyle::with_template("{wide_bar} {pos}/{len}, {msg} failed, {left} left");
+        let style = style.map(|style| style.with_key("left", time_left));
         let bar = ProgressBar::new(progress.total)
             .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
         let bar = bar.with_position(progress.done).with_message(progress.failed.to_string());
@@ -46,6 +48,14 @@ pub fn update(progress: &Progress) {
     if progress.state != SweepState::Running {
         bar.finish_and_clear();
     }
+}
+
+/// There is no estimate until an item has finished.
+fn time_left(state: &ProgressState, out: &mut dyn fmt::Write) {
+    _ = match state.per_sec() > 0.0 {
+        true => write!(out, "{:#}", HumanDuration(state.eta())),
+        false => out.write_str("?"),
+    };
 }
 
 /// Passes on what a job writes to the terminal.
