@@ -3,8 +3,14 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod credential_files;
 mod docs;
+mod item_lists;
+mod oauth_recipe;
+mod progress_bar;
+mod refresh_rescue;
 mod report;
+mod sweep_resume;
 mod usage;
 
 fn store_in(folder: &std::path::Path) -> std::ffi::OsString {

@@ -2,8 +2,11 @@
 
 #![allow(dead_code, unused_imports, reason = "each test binary uses a part")]
 
+mod crowd;
 mod process;
 mod sandbox;
+mod sweeps;
+pub mod tokens;
 
 use std::time::{Duration, Instant};
 

@@ -1,0 +1,199 @@
+//! Refreshing a value of the caller's own type.
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::thread;
+
+use serde::{Deserialize, Serialize};
+use tenure::job::Refreshed;
+use tenure::{Credential, ErrorKind, Lease, Loss, RefreshError};
+
+use crate::support::Sandbox;
+use crate::support::tokens::kept;
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+struct Token {
+    generation: u32,
+    secret: String,
+}
+
+fn token(generation: u32) -> Token {
+    Token { generation, secret: "SECRET".into() }
+}
+
+fn rotate(old: Option<Token>) -> Result<Token, u8> {
+    Ok(token(old.map_or(1, |old| old.generation + 1)))
+}
+
+fn stored(lease: &Lease) -> u32 {
+    lease.refresh(|_| true, rotate).unwrap().generation
+}
+
+#[test]
+fn threads_that_were_refused_together_cause_one_rotation() {
+    let sandbox = Sandbox::new();
+    assert_eq!(stored(&sandbox.lease("l")), 1);
+    let replace = || {
+        let rotate = |old| {
+            sandbox.wait_for_waiters("l", 7);
+            rotate(old)
+        };
+        sandbox.lease("l").request().refresh().replace(&token(1), |_| true, rotate).unwrap()
+    };
+    thread::scope(|scope| {
+        for caller in [(); 8].map(|()| scope.spawn(replace)) {
+            assert_eq!(caller.join().unwrap(), token(2));
+        }
+    });
+}
+
+#[test]
+fn field_case_19_rotation_starts_from_the_stored_value_and_not_the_callers_copy() {
+    let sandbox = Sandbox::new();
+    let [a, b] = ["l"; 2].map(|name| sandbox.lease(name).request().refresh());
+    let loaded = a.get(|_| true, rotate).unwrap();
+    assert_eq!(b.get(|_| false, rotate).unwrap(), token(2));
+    assert_eq!(a.replace(&loaded, |_| true, rotate).unwrap(), token(2));
+    assert_eq!(a.replace(&loaded, |_| false, rotate).unwrap(), token(3));
+}
+
+#[test]
+fn a_rejected_value_is_recognised_though_saving_changed_it() {
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    struct Lossy(u32, #[serde(skip)] bool);
+    let sandbox = Sandbox::new();
+    let refresh = sandbox.lease("l").request().refresh();
+    let first = refresh.get(|_| true, |_| Ok::<_, ()>(Lossy(1, true))).unwrap();
+    assert_eq!(refresh.replace(&first, |_| true, |_| Ok::<_, ()>(Lossy(2, true))).unwrap().0, 2);
+}
+
+#[test]
+fn a_closures_error_comes_back_and_leaves_the_old_value() {
+    let sandbox = Sandbox::new();
+    let lease = sandbox.lease("l");
+    stored(&lease);
+    assert!(matches!(lease.refresh(|_: &Token| false, |_| Err(7)), Err(RefreshError::Work(7))));
+    assert_eq!(stored(&lease), 1);
+}
+
+#[test]
+fn field_case_20_readers_see_a_long_value_or_a_short_one_whole() {
+    let (sandbox, is_over) = (Sandbox::new(), AtomicBool::new(false));
+    let values = ["long ".repeat(20_000), "short".to_owned()];
+    let write = |value: &String| {
+        sandbox.lease("l").refresh(|_| false, |_| Ok::<_, ()>(value.clone())).unwrap();
+    };
+    write(&values[1]);
+    thread::scope(|scope| {
+        // A torn value would send a reader to the lease, which it may not wait for.
+        let read = || {
+            let refresh = sandbox.lease("l").request().no_wait().refresh();
+            while !is_over.load(SeqCst) {
+                assert!(values.contains(&refresh.get(|_| true, |_| Err(())).unwrap()));
+            }
+        };
+        (0..2).for_each(|_| _ = scope.spawn(read));
+        let written = scope.spawn(|| values.iter().cycle().take(30).for_each(write)).join();
+        is_over.store(true, SeqCst);
+        written.unwrap();
+    });
+}
+
+#[test]
+fn a_holder_that_lost_the_lease_gets_its_value_back_unsaved() {
+    let sandbox = Sandbox::new();
+    let lease = sandbox.lease("l");
+    stored(&lease);
+    let robbed = |old| {
+        sandbox.run("run l --steal -- true").exits(0);
+        rotate(old)
+    };
+    let failure = lease.refresh(|_| false, robbed).unwrap_err();
+    assert!(kept(&failure.to_string()).contains(r#""generation":2"#));
+    assert!(!format!("{failure:?}").contains("SECRET"));
+    let RefreshError::Unsaved { value, error } = failure else { panic!("{failure:?}") };
+    assert_eq!((value, error.kind()), (token(2), ErrorKind::Lost(Loss::Stolen)));
+    assert_eq!(stored(&lease), 1);
+}
+
+#[test]
+fn a_value_over_the_limit_comes_back_unsaved() {
+    let sandbox = Sandbox::new();
+    let huge = "x".repeat(tenure::MAX_VALUE_BYTES as usize);
+    let raw = serde_json::value::to_raw_value(&huge).unwrap();
+    let failure = sandbox.lease("l").refresh(|_| false, |_| Ok::<_, String>(raw)).unwrap_err();
+    assert!(failure.to_string().contains("limit of 16 MiB"), "{failure}");
+    assert!(matches!(failure, RefreshError::Unsaved { .. }));
+}
+
+#[test]
+fn a_value_of_another_type_is_named_and_neither_shown_nor_overwritten() {
+    let sandbox = Sandbox::new();
+    let lease = sandbox.lease("l");
+    let text = || lease.refresh(|_| true, |_| Ok::<_, ()>("SECRET".to_owned())).unwrap();
+    text();
+    let shown = format!("{:?}", lease.refresh(|_| true, rotate).unwrap_err());
+    assert!(shown.contains("BadValue") && shown.contains("tenure forget"), "{shown}");
+    assert!(!shown.contains(&text()), "{shown}");
+}
+
+#[test]
+fn debug_forms_leave_values_out() {
+    let rejected = Credential::new().rejected(b"SECRET").unwrap();
+    assert_eq!(format!("{rejected:?}"), format!("{:?}", Credential::new()));
+    assert_eq!(format!("{:?}", Refreshed::Value(b"SECRET".into())), "Value(..)");
+}
+
+#[cfg(feature = "tokio")]
+mod under_tokio {
+    use super::*;
+
+    /// Spawning the calls shows that their futures are `Send`.
+    async fn tasks_cause_one_rotation() {
+        let sandbox = Sandbox::new();
+        let lease = sandbox.lease("l");
+        let first = lease.request().refresh().get_async(|_| true, async |old| rotate(old)).await;
+        assert_eq!(first.unwrap(), token(1));
+        let spawn = |lease: Lease| {
+            tokio::spawn(async move {
+                let rotate = async |old| {
+                    while lease.status().unwrap().waiters.len() < 7 {
+                        tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+                    }
+                    rotate(old)
+                };
+                lease.request().refresh().replace_async(&token(1), |_| true, rotate).await
+            })
+        };
+        for task in [(); 8].map(|()| spawn(lease.clone())) {
+            let ended = tokio::time::timeout(crate::support::DEADLINE, task).await;
+            assert_eq!(ended.unwrap().unwrap().unwrap(), token(2));
+        }
+    }
+
+    #[tokio::test]
+    async fn tasks_on_one_thread_cause_one_rotation() {
+        tasks_cause_one_rotation().await;
+    }
+
+    #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+    async fn tasks_on_several_threads_cause_one_rotation() {
+        tasks_cause_one_rotation().await;
+    }
+
+    #[tokio::test]
+    async fn a_refresh_that_is_dropped_frees_the_lease_and_is_no_success() {
+        let sandbox = Sandbox::new();
+        let (lease, (started, has_started)) = (sandbox.lease("l"), tokio::sync::oneshot::channel());
+        let hang = async |_| {
+            started.send(()).unwrap();
+            std::future::pending::<Result<Token, ()>>().await
+        };
+        let refresh = lease.request().refresh();
+        tokio::select! {
+            _ = refresh.get_async(|_| true, hang) => unreachable!(),
+            _ = has_started => {}
+        }
+        let previous = lease.try_acquire().unwrap().previous().unwrap();
+        assert_eq!(previous.outcome, tenure::Outcome::Crashed);
+    }
+}
