@@ -92,7 +92,11 @@ impl Tree {
         let (now, kill_at, pause) = (Instant::now(), stop.kill_at, stop.pause);
         stop.pause = (pause * 2).min(LONGEST_PAUSE);
         self.survey(reaper);
-        if self.known.is_empty() && self.children.is_empty() {
+        // A search can miss a process that keeps forking and exiting, but the kernel cannot.
+        let has_all_children =
+            self.since.is_some() && self.spared.as_ref().is_some_and(Vec::is_empty);
+        let is_hiding = || has_all_children && reaper.has_company();
+        if self.known.is_empty() && self.children.is_empty() && !is_hiding() {
             return None;
         }
         if now < kill_at {

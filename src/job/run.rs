@@ -57,6 +57,7 @@ impl Job {
         });
         if matches!(ran, Ok(Exit::Code(1..))) && supervisor.may_go_on().is_ok() {
             guard.lease().explain(format_args!("the test says that there is work to do"));
+            supervisor.step_aside();
             return Ok(None);
         }
         let exit = supervisor.conclude(ran, |guard| {

@@ -53,6 +53,7 @@ struct Running {
     tree: Option<Tree>,
     deadline: Option<Instant>,
     timed_out: bool,
+    suspended: bool,
     exit: Option<Exit>,
 }
 
@@ -66,7 +67,7 @@ pub(super) struct Supervisor<'a> {
     tree: Tree,
     since: Option<u64>,
     /// Children that are not the job's are left for their owner to reap.
-    reaps_all: bool,
+    spared: Vec<u32>,
     running: Vec<Running>,
     next_look: Option<Instant>,
     /// When to stop a job that has been left time to end by itself.
@@ -106,7 +107,7 @@ impl<'a> Supervisor<'a> {
             doorbells: held.doorbells(),
             tree: Tree::new(held.main.link().to_string(), Some(outsiders), since),
             since,
-            reaps_all: spared.is_empty(),
+            spared: spared.iter().map(|process| process.pid).collect(),
             running: Vec::new(),
             next_look: None,
             stop_at: None,
@@ -140,7 +141,7 @@ impl<'a> Supervisor<'a> {
             (command.arguments()?, self.environment.for_command(command, mark.as_deref()));
         let pid = loop {
             self.listen();
-            self.suspend_if_idle();
+            self.follow_suspension();
             self.may_go_on()?;
             let lent: Vec<_> = self.lent.iter().map(AsFd::as_fd).collect();
             let vetoes: Vec<_> = self.sources().collect();
@@ -172,6 +173,7 @@ impl<'a> Supervisor<'a> {
             tree,
             deadline,
             timed_out: false,
+            suspended: false,
             exit: None,
         });
         self.look();
@@ -198,7 +200,11 @@ impl<'a> Supervisor<'a> {
                 self.listen();
             }
             let now = Instant::now();
-            if self.stop_at.take_if(|due| *due <= now).is_some() {
+            // What a command leaves when it has been told to end is unfinished work, not a daemon.
+            let is_cut_short = self.style == Style::Direct
+                && self.told.is_some()
+                && self.running.iter().any(|command| command.exit.is_some());
+            if self.stop_at.take_if(|due| *due <= now).is_some() || is_cut_short {
                 self.stop();
             }
             let draining = self.tree.drain(&self.reaper);
@@ -228,12 +234,17 @@ impl<'a> Supervisor<'a> {
             if is_over || until.is_some_and(|until| until <= now) {
                 return None;
             }
-            self.suspend_if_idle();
+            self.follow_suspension();
             if sys::wait(self.sources(), wake).is_err() {
                 // The job must not be left unwatched, so this goes on by the clock.
                 std::thread::sleep(Duration::from_millis(10));
             }
         }
+    }
+
+    /// Makes way for the next supervisor under this claim, and swallows no signal in doing so.
+    pub fn step_aside(self) {
+        self.signals.hand_back();
     }
 
     /// Stops the whole job.
@@ -275,6 +286,10 @@ impl<'a> Supervisor<'a> {
         }
         self.suspending |= signal == Signal::TSTP;
         if signal == Signal::CHILD || delivered || (ends && self.style == Style::Sheltered) {
+        } else if signal == Signal::CONT {
+            if self.suspending {
+                self.resume();
+            }
         } else if signal == Signal::TERM && !self.tree.is_stopping() {
             self.stop();
         } else {
@@ -290,7 +305,7 @@ impl<'a> Supervisor<'a> {
             .iter()
             .filter(|command| command.exit.is_none())
             .map(|command| Some(command.pid));
-        let targets: Vec<_> = if self.reaps_all { vec![None] } else { own.collect() };
+        let targets: Vec<_> = if self.spared.is_empty() { vec![None] } else { own.collect() };
         for target in targets {
             while let Some((pid, waited)) = self.reaper.reap(target) {
                 let Some(command) = self
@@ -303,12 +318,16 @@ impl<'a> Supervisor<'a> {
                 let exit = match waited {
                     Waited::Exited(code) => Exit::Code(code),
                     Waited::Killed(signal) => Exit::Signal(signal),
-                    // A job that handles Ctrl-Z by itself, or ignores it, decides for us both.
-                    Waited::Stopped if self.suspending => {
-                        self.suspend();
+                    Waited::Stopped { by_tstp } => {
+                        command.suspended = true;
+                        // A program that reads keys raw sees Ctrl-Z as a byte, and stops itself.
+                        self.suspending |= by_tstp && sys::is_foreground_job();
                         continue;
                     }
-                    Waited::Stopped => continue,
+                    Waited::Continued => {
+                        command.suspended = false;
+                        continue;
+                    }
                 };
                 (command.exit, ended) = (Some(exit), true);
                 command
@@ -321,20 +340,29 @@ impl<'a> Supervisor<'a> {
                 }
             }
         }
+        if !self.spared.is_empty() {
+            let is_command = |pid| self.running.iter().any(|command| command.pid == pid);
+            self.reaper.bury(|pid| self.spared.contains(&pid) || is_command(pid));
+        }
         ended
     }
 
-    fn suspend_if_idle(&mut self) {
-        if self.suspending && self.running.is_empty() {
-            self.suspend();
+    /// Stops this process once the job has stopped for Ctrl-Z, so that the shell sees it. A job that
+    /// handles the key by itself, or ignores it, decides for us both.
+    fn follow_suspension(&mut self) {
+        let has_stopped = self.running.iter().any(|command| command.suspended)
+            || self.running.iter().all(|command| command.exit.is_some());
+        // A signal that is waiting may be the CONT that calls it off.
+        if self.suspending && has_stopped && !sys::is_ready(self.signals.fd()) {
+            sys::suspend();
+            self.resume();
         }
     }
 
-    fn suspend(&mut self) {
+    fn resume(&mut self) {
         self.suspending = false;
-        sys::suspend();
+        self.running.iter_mut().for_each(|command| command.suspended = false);
         self.tree.signal(&self.reaper, &[Signal::CONT]);
-        self.next_look = Some(Instant::now());
     }
 
     /// Tells the record what is running, and learns when the TTL is up and whether to stop.

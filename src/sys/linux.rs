@@ -1,6 +1,6 @@
 //! Linux.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::fs::{self, File};
 use std::io;
 use std::mem::MaybeUninit;
@@ -25,6 +25,9 @@ use crate::core::Process;
 pub(crate) const SEES_FIFO_CLOSE: bool = true;
 
 pub(super) const SIGNAL_LIMIT: c_int = 65;
+
+/// The bytes of stack that a child has until it execs.
+const CHILD_STACK: usize = 64 << 10;
 
 /// `PF_KTHREAD` and `PF_EXITING` in the flags of `/proc/PID/stat`.
 const KERNEL_THREAD: u64 = 0x0020_0000;
@@ -191,14 +194,14 @@ pub(super) fn errno_location() -> *mut c_int {
 ///
 /// # Safety
 ///
-/// `child` must be async-signal-safe, write only to its own stack, use less than `stack` bytes of
+/// `child` must be async-signal-safe, write only to its own stack, use less than [`CHILD_STACK`] of
 /// it, and end in exec or `_exit`. All signals must be blocked.
-pub(super) unsafe fn start_child<F: Fn() -> c_int>(stack: usize, child: &F) -> io::Result<u32> {
+pub(super) unsafe fn start_child<F: Fn() -> c_int>(child: &F) -> io::Result<u32> {
     extern "C" fn enter<F: Fn() -> c_int>(child: *mut c_void) -> c_int {
         // SAFETY: this is the reference passed below, and the parent is suspended while it is used.
         unsafe { (*child.cast::<F>())() }
     }
-    let mut stack = Box::<[u128]>::new_uninit_slice(stack / size_of::<u128>());
+    let mut stack = Box::<[u128]>::new_uninit_slice(CHILD_STACK / size_of::<u128>());
     let top: *mut MaybeUninit<u128> = stack.as_mut_ptr_range().end;
     let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
     // SAFETY: the stack is aligned and outlives the child's use of it, since CLONE_VFORK suspends
@@ -207,20 +210,6 @@ pub(super) unsafe fn start_child<F: Fn() -> c_int>(stack: usize, child: &F) -> i
         libc::clone(enter::<F>, top.cast(), flags, std::ptr::from_ref(child).cast_mut().cast())
     };
     pid.try_into().map_err(|_| io::Error::last_os_error())
-}
-
-/// Searches `PATH` and execs as a shell would. It returns only on failure.
-///
-/// # Safety
-///
-/// Both lists must be null-terminated arrays of C strings.
-pub(super) unsafe fn exec(
-    program: &CStr,
-    arguments: *const *const c_char,
-    environment: *const *const c_char,
-) {
-    // SAFETY: the caller vouches for the lists.
-    unsafe { libc::execvpe(program.as_ptr(), arguments, environment) };
 }
 
 /// Looks at `name` in a folder without following a symlink, or at `fd` itself if `name` is empty.

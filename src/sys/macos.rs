@@ -1,7 +1,7 @@
 //! macOS. It has no subreaper, no pidfd and no reliable word of a FIFO's close, so callers probe on
 //! a timer, and find a job's strays by their environment alone.
 
-use std::ffi::{CStr, CString, OsStr, c_char, c_int};
+use std::ffi::{CStr, CString, OsStr, c_int};
 use std::fs::File;
 use std::io;
 use std::mem::MaybeUninit;
@@ -164,8 +164,13 @@ pub(super) fn adopt_orphans(_adopt: bool) -> bool {
 }
 
 /// Whether a terminal sent this signal, in which case the whole foreground group has had it.
+///
+/// The kernel names as the sender whoever fed the key to the terminal, just as if it had called
+/// `kill`. So any sender outside the session is taken for the terminal while we are in its foreground.
 pub(super) fn is_from_terminal(info: &libc::siginfo_t) -> bool {
-    info.si_pid == 0
+    // SAFETY: `getsid` is a bare system call that only asks.
+    let is_outsider = info.si_pid == 0 || unsafe { libc::getsid(info.si_pid) != libc::getsid(0) };
+    is_outsider && super::signals::is_in_foreground()
 }
 
 pub(super) fn errno_location() -> *mut c_int {
@@ -178,29 +183,12 @@ pub(super) fn errno_location() -> *mut c_int {
 /// # Safety
 ///
 /// `child` must be async-signal-safe, and end in exec or `_exit`.
-pub(super) unsafe fn start_child<F: Fn() -> c_int>(_stack: usize, child: &F) -> io::Result<u32> {
+pub(super) unsafe fn start_child<F: Fn() -> c_int>(child: &F) -> io::Result<u32> {
     // SAFETY: the caller vouches for what the child does.
     match unsafe { libc::fork() } {
         // SAFETY: `_exit` runs nothing of the parent's.
         0 => unsafe { libc::_exit(child()) },
         pid => pid.try_into().map_err(|_| io::Error::last_os_error()),
-    }
-}
-
-/// Searches `PATH` and execs as a shell would. It returns only on failure.
-///
-/// # Safety
-///
-/// Both lists must be null-terminated arrays of C strings, and this must be a forked child.
-pub(super) unsafe fn exec(
-    program: &CStr,
-    arguments: *const *const c_char,
-    environment: *const *const c_char,
-) {
-    // SAFETY: the child has its own copy of `environ`, and the caller vouches for the lists.
-    unsafe {
-        *libc::_NSGetEnviron() = environment.cast_mut().cast();
-        libc::execvp(program.as_ptr(), arguments);
     }
 }
 

@@ -11,6 +11,7 @@ mod file;
 mod fork;
 mod machine;
 mod poll;
+mod program;
 mod signals;
 mod spawn;
 mod tree;
@@ -25,6 +26,6 @@ pub(crate) use os::{
 #[cfg(feature = "tokio")]
 pub(crate) use poll::wait_async;
 pub(crate) use poll::{is_ready, pipe, wait};
-pub(crate) use signals::{Caught, Signals, die_by, prepare_process, suspend};
+pub(crate) use signals::{Caught, Signals, die_by, is_foreground_job, prepare_process, suspend};
 pub(crate) use spawn::{Launch, Reaper, SpawnError, Strings, Waited};
 pub(crate) use tree::{Search, entry, is_running, owner, signal_all};

@@ -4,8 +4,8 @@ use std::ffi::{c_int, c_void};
 use std::io;
 use std::mem::zeroed;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd};
-use std::ptr::{null, null_mut};
-use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
+use std::ptr::null;
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize, Ordering};
 
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{Pid, Signal};
@@ -13,7 +13,7 @@ use rustix::process::{Pid, Signal};
 use super::os;
 use crate::core::Process;
 
-const CAUGHT: [Signal; 9] = [
+const CAUGHT: [Signal; 10] = [
     Signal::CHILD,
     Signal::TERM,
     Signal::INT,
@@ -23,10 +23,14 @@ const CAUGHT: [Signal; 9] = [
     Signal::USR2,
     Signal::ALARM,
     Signal::TSTP,
+    Signal::CONT,
 ];
 
 /// Where the handler writes, or -1 while no [`Signals`] exists.
 static SINK: AtomicI32 = AtomicI32::new(-1);
+
+/// How many handlers are running. The sink is not closed under one that another thread is in.
+static HANDLING: AtomicUsize = AtomicUsize::new(0);
 
 /// If SIGPIPE is ignored, this process's parent chose that and Rust's runtime did not.
 static PIPE_IS_INHERITED: AtomicBool = AtomicBool::new(false);
@@ -46,13 +50,15 @@ pub(crate) struct Signals {
 }
 
 extern "C" fn record(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
+    HANDLING.fetch_add(1, Ordering::SeqCst);
     // SAFETY: SA_SIGINFO makes `info` valid. `write` is async-signal-safe, and errno is put back.
     unsafe {
         let errno = *os::errno_location();
         let note = [signal as u8, os::is_from_terminal(&*info).into()];
-        libc::write(SINK.load(Ordering::Relaxed), note.as_ptr().cast(), note.len());
+        libc::write(SINK.load(Ordering::SeqCst), note.as_ptr().cast(), note.len());
         *os::errno_location() = errno;
     }
+    HANDLING.fetch_sub(1, Ordering::SeqCst);
 }
 
 extern "C" fn shrug(_: c_int, _: *mut libc::siginfo_t, _: *mut c_void) {}
@@ -61,7 +67,9 @@ fn action(handler: libc::sighandler_t) -> libc::sigaction {
     // SAFETY: all zeros is a valid `sigaction`, with an empty mask.
     let mut action: libc::sigaction = unsafe { zeroed() };
     action.sa_sigaction = handler;
-    action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART;
+    if ![libc::SIG_DFL, libc::SIG_IGN].contains(&handler) {
+        action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART;
+    }
     action
 }
 
@@ -111,7 +119,8 @@ impl Signals {
             CAUGHT.into_iter().filter(|signal| *signal == Signal::CHILD || !is_ignored(*signal));
         let replaced =
             wanted.map(|signal| (signal, swap(signal.as_raw(), Some(&catching)))).collect();
-        let mask = change_mask(libc::SIG_UNBLOCK, &set_of(&[Signal::CHILD]));
+        // The job inherits the old mask, and decides for itself when to take what is passed on.
+        let mask = change_mask(libc::SIG_UNBLOCK, &set_of(&CAUGHT));
         Ok(Some(Self { reader, _writer: writer, replaced, mask }))
     }
 
@@ -121,15 +130,35 @@ impl Signals {
     }
 
     pub fn take(&self) -> Vec<Caught> {
-        let mut notes = [0; 256];
-        let length = rustix::io::read(&self.reader, &mut notes).unwrap_or(0);
         let caught = |note: &[u8]| {
             Some(Caught {
                 signal: Signal::from_named_raw(note[0].into())?,
                 from_terminal: note[1] != 0,
             })
         };
-        notes[..length].chunks_exact(2).filter_map(caught).collect()
+        let (mut all, mut notes) = (Vec::new(), [0; 256]);
+        loop {
+            let length = rustix::io::read(&self.reader, &mut notes).unwrap_or(0);
+            all.extend(notes[..length].chunks_exact(2).filter_map(caught));
+            if length < notes.len() {
+                return all;
+            }
+        }
+    }
+
+    /// Stops catching, and lets each signal that was not taken have the effect it would have had.
+    pub fn hand_back(mut self) {
+        self.restore();
+        for caught in self.take() {
+            _ = rustix::process::kill_process(rustix::process::getpid(), caught.signal);
+        }
+    }
+
+    fn restore(&mut self) {
+        change_mask(libc::SIG_SETMASK, &self.mask);
+        for (signal, old) in self.replaced.drain(..) {
+            swap(signal.as_raw(), Some(&old));
+        }
     }
 
     /// Runs `start` with every signal blocked, so that no handler runs in a child that shares memory.
@@ -169,12 +198,11 @@ impl Signals {
 
 impl Drop for Signals {
     fn drop(&mut self) {
-        for (signal, old) in &self.replaced {
-            swap(signal.as_raw(), Some(old));
-        }
-        // SAFETY: the mask is one that the system gave.
-        unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.mask, null_mut()) };
+        self.restore();
         SINK.store(-1, Ordering::SeqCst);
+        while HANDLING.load(Ordering::SeqCst) > 0 {
+            std::thread::yield_now();
+        }
     }
 }
 
@@ -191,6 +219,21 @@ fn raise(signal: Signal) {
 /// Stops this process as Ctrl-Z does, and returns once it is continued.
 pub(crate) fn suspend() {
     raise(Signal::TSTP);
+}
+
+/// Whether this process is in the foreground group of a terminal. Async-signal-safe.
+pub(super) fn is_in_foreground() -> bool {
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    rustix::fs::open(c"/dev/tty", flags, Mode::empty()).is_ok_and(|terminal| {
+        // SAFETY: these calls only ask.
+        unsafe { libc::tcgetpgrp(terminal.as_raw_fd()) == libc::getpgrp() }
+    })
+}
+
+/// Whether a shell with job control started this process, and is waiting for it in the foreground.
+pub(crate) fn is_foreground_job() -> bool {
+    // SAFETY: these calls only ask.
+    is_in_foreground() && unsafe { libc::getpgid(libc::getppid()) != libc::getpgrp() }
 }
 
 /// Ends this process by `signal`. It returns only in an init process, which the kernel protects.

@@ -1,22 +1,27 @@
 //! Starting and reaping children.
 
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::{CStr, CString, OsStr, c_char, c_int};
 use std::io::{self, Read};
 use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::ptr::null;
 
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
 
-use super::{Search, Signals, is_ready, os};
+use super::{Search, Signals, is_ready, os, program};
 use crate::core::Process;
 
 /// Lent descriptors go above the numbers that scripts redirect, and below the 64 that a descriptor
 /// table holds before it must grow. The second choice is for a low limit on open files.
 const LENT_FROM: [c_int; 2] = [40, 10];
 
-/// A child's stack, apart from the copy of the argument list that `execvp` makes for a script.
-const STACK: usize = 64 << 10;
+/// What runs a script that has no `#!` line.
+const SHELL: &CStr = c"/bin/sh";
+
+/// Asks after a child that has ended, without reaping it.
+const PEEK: WaitIdOptions =
+    WaitIdOptions::EXITED.union(WaitIdOptions::NOHANG).union(WaitIdOptions::NOWAIT);
 
 /// A list of C strings in one buffer.
 #[derive(Clone, Default)]
@@ -67,26 +72,34 @@ pub(crate) enum SpawnError {
 impl Launch<'_> {
     /// Starts the child in this process group, and returns its pid once it has exec'd.
     pub fn spawn(&self, signals: &Signals) -> Result<u32, SpawnError> {
-        let program = CStr::from_bytes_until_nul(&self.arguments.0).unwrap_or_default();
+        let name = CStr::from_bytes_until_nul(&self.arguments.0).unwrap_or_default();
+        let file = program::locate(OsStr::from_bytes(name.to_bytes())).map_err(SpawnError::Exec)?;
+        let path = CString::new(file.as_os_str().as_bytes()).unwrap_or_default();
         let (arguments, environment) = (self.arguments.pointers(), self.environment.pointers());
+        let through_shell = [&[SHELL, c"--", &path].map(CStr::as_ptr), &arguments[1..]].concat();
+        let exec = |path: &CStr, arguments: &[*const c_char]| {
+            // SAFETY: both lists are null-terminated, and their strings outlive this call.
+            unsafe { libc::execve(path.as_ptr(), arguments.as_ptr(), environment.as_ptr()) };
+            io::Error::last_os_error().raw_os_error().unwrap_or(libc::EINVAL)
+        };
         let (mut failure, report) = io::pipe().map_err(SpawnError::System)?;
         let child = || {
             let mut errno = 0;
             if !self.vetoes.iter().any(is_ready) {
                 self.arrange_descriptors();
                 signals.hand_down();
-                // SAFETY: `pointers` makes null-terminated lists of C strings.
-                unsafe { os::exec(program, arguments.as_ptr(), environment.as_ptr()) };
-                errno = io::Error::last_os_error().raw_os_error().unwrap_or(libc::EINVAL);
+                errno = exec(&path, &arguments);
+                if errno == libc::ENOEXEC && program::is_script(&path) {
+                    errno = exec(SHELL, &through_shell);
+                }
             }
             _ = rustix::io::write(&report, &errno.to_ne_bytes());
             // SAFETY: `_exit` runs nothing of the parent's.
             unsafe { libc::_exit(127) }
         };
-        let stack = STACK + size_of_val(&arguments[..]);
         // SAFETY: `child` makes only async-signal-safe calls, allocates nothing and never returns.
-        let pid = Signals::blocked(|| unsafe { os::start_child(stack, &child) })
-            .map_err(SpawnError::System)?;
+        let pid =
+            Signals::blocked(|| unsafe { os::start_child(&child) }).map_err(SpawnError::System)?;
         drop(report);
         let mut errno = [0; 4];
         if failure.read_exact(&mut errno).is_err() {
@@ -120,7 +133,8 @@ impl Launch<'_> {
 pub(crate) enum Waited {
     Exited(u8),
     Killed(u8),
-    Stopped,
+    Stopped { by_tstp: bool },
+    Continued,
 }
 
 /// Makes this process the parent of its orphaned descendants for as long as it lives.
@@ -134,8 +148,7 @@ impl Reaper {
     }
 
     fn has_children() -> bool {
-        let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-        !matches!(rustix::process::waitid(WaitId::All, peek), Err(Errno::CHILD))
+        !matches!(rustix::process::waitid(WaitId::All, PEEK), Err(Errno::CHILD))
     }
 
     /// The descendants that this process has now.
@@ -149,9 +162,24 @@ impl Reaper {
         os::ADOPTS_ORPHANS && !Self::has_children()
     }
 
+    /// Whether it is certain, without a search, that this process has descendants.
+    pub fn has_company(&self) -> bool {
+        os::ADOPTS_ORPHANS && Self::has_children()
+    }
+
+    /// Reaps the orphans that have ended, and leaves alone each child that `is_kept`.
+    pub fn bury(&self, is_kept: impl Fn(u32) -> bool) {
+        // A peek shows only the first child that has ended, which may be a kept one for good.
+        if os::ADOPTS_ORPHANS && matches!(rustix::process::waitid(WaitId::All, PEEK), Ok(Some(_))) {
+            for pid in os::pids().into_iter().filter(|pid| !is_kept(*pid)) {
+                self.reap(Some(pid));
+            }
+        }
+    }
+
     /// News of the child `pid`, or of any child.
     pub fn reap(&self, pid: Option<u32>) -> Option<(u32, Waited)> {
-        let options = WaitOptions::NOHANG | WaitOptions::UNTRACED;
+        let options = WaitOptions::NOHANG | WaitOptions::UNTRACED | WaitOptions::CONTINUED;
         let (pid, status) = match pid {
             Some(pid) => rustix::process::waitpid(Pid::from_raw(pid as c_int), options),
             None => rustix::process::wait(options),
@@ -160,7 +188,8 @@ impl Reaper {
         let waited = match (status.exit_status(), status.terminating_signal()) {
             (Some(code), _) => Waited::Exited(code as u8),
             (_, Some(signal)) => Waited::Killed(signal as u8),
-            _ => Waited::Stopped,
+            _ if status.continued() => Waited::Continued,
+            _ => Waited::Stopped { by_tstp: status.stopping_signal() == Some(libc::SIGTSTP) },
         };
         Some((pid.as_raw_pid() as u32, waited))
     }

@@ -86,6 +86,11 @@ impl Search<'_> {
         }
         let me = pid();
         found.retain(|process| process.pid != me && Some(process.pid) != self.supervisor);
+        // Pids wrap around, and a shell whose child is signalled first goes on to its next command.
+        found.sort_by_cached_key(|process| {
+            let parent = |pid: &u32| table.get(pid).map(|entry| entry.parent);
+            std::iter::successors(Some(process.pid), parent).take(table.len()).count()
+        });
         found
     }
 
