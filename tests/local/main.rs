@@ -1,7 +1,11 @@
 //! What is particular to one machine: the store's files, process trees, signals and terminals.
 
+mod mishaps;
+mod stopping;
 #[path = "../support/mod.rs"]
 mod support;
+mod terminal;
+mod wrapper;
 
 mod credential_files;
 mod docs;

@@ -3,6 +3,7 @@
 #![allow(dead_code, unused_imports, reason = "each test binary uses a part")]
 
 mod crowd;
+mod holder;
 mod process;
 mod sandbox;
 mod sweeps;
@@ -10,6 +11,7 @@ pub mod tokens;
 
 use std::time::{Duration, Instant};
 
+pub use holder::{is_suspended, suspend};
 pub use process::{Done, Process, Spawn, is_alive, signal};
 pub use sandbox::{Gate, Sandbox, role};
 

@@ -1,5 +1,8 @@
 //! What every store must do. Nothing here looks at a store's files.
 
+mod detached;
+mod guard;
+mod input;
 mod metrics;
 mod once;
 mod refresh;

@@ -1,0 +1,262 @@
+//! A job starts and ends as it would if a shell had started it.
+
+use std::ffi::OsStr;
+use std::fs::{self, Permissions};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::ExitStatusExt;
+
+use rustix::process::Signal;
+
+use crate::support::{Sandbox, Spawn, is_alive, is_suspended, signal, wait_until};
+
+/// A shell writes it, since a file that this process had open may be busy in another test's fork.
+fn install(sandbox: &Sandbox, name: &str, contents: &str) {
+    sandbox.shell("printf \"$1\" >\"$0\"").args([name, contents]).finish().exits(0);
+    fs::set_permissions(sandbox.path(name), Permissions::from_mode(0o755)).unwrap();
+}
+
+#[test]
+fn the_standard_streams_are_the_jobs_own() {
+    let sandbox = Sandbox::new();
+    let script = "printf 'a\\0b\\377' | tenure run l -- sh -c 'cat; printf oops >&2'";
+    let done = sandbox.shell(script).finish().exits(0);
+    assert_eq!((&done.bytes[..], &done.stderr[..]), (&b"a\0b\xff"[..], "oops"));
+}
+
+#[test]
+fn closed_streams_stay_closed_and_no_message_lands_in_the_store() {
+    let sandbox = Sandbox::new();
+    sandbox.write("open.sh", "for n in 0 1 2; do [ -e /dev/fd/$n ] && exit 1; done; exit 7");
+    sandbox.shell("tenure run l -v -- sh open.sh <&- >&- 2>&-").finish().exits(7);
+    assert_eq!(sandbox.last_outcome("l"), "failed");
+    assert_eq!(sandbox.run("run l -- true").exits(0).stderr, "");
+}
+
+#[test]
+fn inherited_descriptors_reach_the_job_and_the_low_numbers_are_free() {
+    let sandbox = Sandbox::new();
+    let job = "echo 3 >&3; echo 9 >&9; for n in 4 5 6 7 8; do [ ! -e /dev/fd/$n ] || echo $n; done";
+    let script = "tenure run l -- sh -c \"$0\" 3>&1 9>&1 4>&- 5>&- 6>&- 7>&- 8>&-";
+    sandbox.shell(script).arg(job).finish().exits(0).prints("3\n9\n");
+}
+
+#[test]
+fn arguments_and_the_environment_arrive_byte_for_byte() {
+    let sandbox = Sandbox::new();
+    let odd = OsStr::from_bytes(b"\xff \n*");
+    let mut command = sandbox.job("run l", "printf '%s|' \"$ODD\" \"$@\"");
+    let done = command.env("ODD", odd).arg(odd).args(["", "--", "--help"]).finish().exits(0);
+    assert_eq!(done.bytes, b"\xff \n*|\xff \n*||--|--help|");
+}
+
+#[test]
+fn exit_codes_and_deaths_read_as_in_a_shell() {
+    let sandbox = Sandbox::new();
+    let ends = [("exit 75", 75), ("exit 255", 255), ("kill $$", 143), ("kill -KILL $$", 137)];
+    for (script, code) in ends {
+        let done = sandbox.job("run l", script).finish();
+        assert_eq!((done.status.code(), &done.stderr[..]), (Some(code), ""));
+        assert_eq!(sandbox.status("l")["last_run"]["exit_code"], code);
+    }
+}
+
+#[test]
+fn a_command_that_is_missing_is_127_and_one_that_cannot_run_is_126() {
+    let sandbox = Sandbox::new();
+    sandbox.write("plain", "true");
+    install(&sandbox, "foreign", "\\177ELF\\0\\0\\0\\0");
+    install(&sandbox, "stranded", "#!/no/such/interpreter\\n");
+    let codes = [
+        ("missing", 127),
+        ("./missing", 127),
+        ("", 127),
+        ("./stranded", 127),
+        ("plain", 126),
+        ("./plain", 126),
+        ("./foreign", 126),
+        ("/", 126),
+    ];
+    for (program, code) in codes {
+        let mut command = sandbox.tenure("run l --");
+        let done = command.arg(program).env("PATH", sandbox.path("")).finish().exits(code);
+        assert_eq!(done.says(&format!("cannot run '{program}'")).stderr.lines().count(), 1);
+        assert_eq!(sandbox.last_outcome("l"), "failed");
+    }
+}
+
+#[test]
+fn path_is_searched_past_folders_and_files_that_cannot_run() {
+    let sandbox = Sandbox::new();
+    fs::create_dir_all(sandbox.path("a/tool")).unwrap();
+    fs::create_dir(sandbox.path("b")).unwrap();
+    sandbox.write("b/tool", "echo wrong");
+    install(&sandbox, "tool", "#!/bin/sh\\necho right");
+    sandbox.tenure("run l -- tool").env("PATH", "none:a:b:").finish().exits(0).prints("right\n");
+    sandbox.job("run l", "exit 3").env_remove("PATH").finish().exits(3);
+}
+
+#[test]
+fn a_script_with_no_interpreter_line_is_run_by_the_shell() {
+    let sandbox = Sandbox::new();
+    install(&sandbox, "bare", "echo \"$#:$1\"; exit 4");
+    sandbox.run("run l -- ./bare one two").exits(4).prints("2:one\n");
+    sandbox.tenure("run l -- bare").env("PATH", sandbox.path("")).finish().exits(4).prints("0:\n");
+}
+
+#[test]
+fn a_pipeline_ends_when_its_reader_does() {
+    let sandbox = Sandbox::new();
+    let done = sandbox.shell("{ tenure run l -- yes; echo $? >&2; } | head -n1").finish();
+    assert_eq!(done.prints("y\n").stderr, "141\n");
+}
+
+#[test]
+fn a_broken_standard_error_does_not_disturb_the_run() {
+    let sandbox = Sandbox::new();
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let status = sandbox.job("run l -v", "exit 3").stderr(writer).status().unwrap();
+    assert_eq!((status.code(), sandbox.last_outcome("l")), (Some(3), "failed"));
+}
+
+/// GNU `env` sets a program's signal state, and `/proc` shows it.
+#[cfg(target_os = "linux")]
+mod signal_state {
+    use super::*;
+
+    fn sandbox() -> Option<Sandbox> {
+        let sandbox = Sandbox::new();
+        let is_able = sandbox.shell("env --block-signal=HUP true").finish().code() == 0;
+        if !is_able {
+            eprintln!("skipped: this env cannot block signals");
+        }
+        is_able.then_some(sandbox)
+    }
+
+    #[test]
+    fn ignored_and_blocked_signals_are_handed_down_and_nothing_else_is() {
+        let Some(sandbox) = sandbox() else { return };
+        let some = "PIPE,CHLD,INT,HUP,TERM,TSTP,CONT,XFSZ";
+        for setting in ["--default-signal", "--ignore-signal=", "--block-signal="] {
+            let setting = setting.replace('=', &format!("={some}"));
+            let state = |wrapper| {
+                let script = format!("env {setting} {wrapper} grep ^Sig[BI] /proc/self/status");
+                sandbox.shell(&script).finish().exits(0).stdout
+            };
+            assert_eq!(state("tenure run l --"), state(""), "{setting}");
+        }
+    }
+
+    #[test]
+    fn an_ignored_signal_does_not_stop_the_job() {
+        let Some(sandbox) = sandbox() else { return };
+        let gate = sandbox.gate("gate");
+        let script = "exec env --ignore-signal=HUP tenure run l -- sh -c \"$0\"";
+        let holder = sandbox.shell(script).arg(gate.script()).start();
+        gate.reached();
+        holder.signal_group(Signal::HUP);
+        gate.open();
+        holder.finish().exits(0);
+        assert_eq!(sandbox.last_outcome("l"), "succeeded");
+    }
+
+    #[test]
+    fn a_blocked_signal_still_reaches_a_job_that_unblocks_it() {
+        let Some(sandbox) = sandbox() else { return };
+        let gate = sandbox.gate("gate");
+        let script =
+            "exec env --block-signal=HUP tenure run l -- env --default-signal=HUP sh -c \"$0\"";
+        let holder = sandbox.shell(script).arg(gate.script()).start();
+        gate.reached();
+        holder.signal(Signal::HUP);
+        holder.finish().exits(129);
+    }
+}
+
+#[test]
+fn a_signal_that_asks_for_no_end_is_passed_on_and_the_job_succeeds() {
+    let sandbox = Sandbox::new();
+    let gate = sandbox.gate("gate");
+    let script = format!("trap 'echo >got' USR1; {}", gate.script());
+    let holder = sandbox.job("run l", &script).start();
+    gate.reached();
+    holder.signal(Signal::USR1);
+    sandbox.wait_for_line("got");
+    gate.open();
+    holder.finish().exits(0);
+    assert_eq!(sandbox.last_outcome("l"), "succeeded");
+}
+
+#[test]
+fn if_the_job_dies_of_int_so_does_tenure() {
+    let sandbox = Sandbox::new();
+    assert_eq!(sandbox.job("run l", "kill -INT $$").finish().status.signal(), Some(2));
+    assert_eq!(sandbox.last_outcome("l"), "killed");
+    assert_eq!(sandbox.job("run l", "exit 130").finish().status.code(), Some(130));
+}
+
+#[test]
+fn a_command_that_exits_when_told_to_leaves_no_worker_behind() {
+    let sandbox = Sandbox::new();
+    let gate = sandbox.gate("worker");
+    sandbox.write("worker.sh", format!("trap '' HUP; {}", gate.script()));
+    let holder = sandbox.job("run l", "trap 'exit 9' HUP; sh worker.sh & wait").start();
+    let worker = gate.reached();
+    holder.signal(Signal::HUP);
+    holder.finish().exits(9);
+    assert!(!is_alive(worker));
+}
+
+#[test]
+fn tstp_and_cont_sent_to_tenure_alone_suspend_and_resume_the_job() {
+    let sandbox = Sandbox::new();
+    let holder = sandbox.job("run l", "echo $$ >job; exec sleep 600").start();
+    let job = sandbox.wait_for_line("job").parse().unwrap();
+    holder.signal(Signal::TSTP);
+    wait_until("both to stop", || is_suspended(holder.pid()) && is_suspended(job));
+    holder.signal(Signal::CONT);
+    wait_until("the job to go on", || !is_suspended(job));
+    holder.signal(Signal::TERM);
+    holder.finish().exits(143);
+}
+
+#[test]
+fn a_job_that_is_suspended_alone_is_still_stopped_at_its_ttl() {
+    let sandbox = Sandbox::new();
+    let holder = sandbox.job("run l --grace 1h", "echo $$ >job; kill -TSTP $$").start();
+    let job = sandbox.wait_for_line("job").parse().unwrap();
+    wait_until("the job to stop", || is_suspended(job));
+    sandbox.expire("l");
+    holder.finish().exits(124);
+}
+
+/// Starts `tenure` with a child of its own, as `tenure run … > >(logger)` does.
+fn with_logger(sandbox: &Sandbox, script: &str) -> (crate::support::Process, u32) {
+    let logger = sandbox.gate("logger");
+    let launch = "sh -c \"$0\" & exec tenure run l -- sh -c \"$1\"";
+    (sandbox.shell(launch).args([&logger.script(), script]).start(), logger.reached())
+}
+
+#[test]
+fn a_child_that_tenure_was_born_with_is_neither_signalled_nor_awaited() {
+    let sandbox = Sandbox::new();
+    let gate = sandbox.gate("gate");
+    let (holder, logger) = with_logger(&sandbox, &gate.script());
+    gate.reached();
+    holder.signal(Signal::TERM);
+    holder.finish().exits(143);
+    assert!(is_alive(logger));
+}
+
+#[test]
+fn a_jobs_orphans_are_reaped_beside_a_child_that_tenure_was_born_with() {
+    let sandbox = Sandbox::new();
+    let gate = sandbox.gate("gate");
+    let wait = "pid=$(sleep 0.02 >&- & echo $!); while kill -0 $pid; do sleep 0.01; done";
+    let (holder, logger) = with_logger(&sandbox, &format!("{}; {wait}", gate.script()));
+    gate.reached();
+    signal(logger, Signal::KILL);
+    gate.open();
+    holder.finish().exits(0);
+}
