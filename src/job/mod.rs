@@ -6,7 +6,7 @@
 //!
 //! While it supervises, a [`Job`] takes over its process: it catches signals to pass them on, reaps
 //! children, and counts any process started meanwhile as part of the job. So a process runs one at
-//! a time.
+//! a time. On Linux a daemon that the job leaves behind becomes a child of that process.
 //!
 //! ```
 //! # let folder = tempfile::tempdir()?;

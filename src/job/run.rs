@@ -16,7 +16,7 @@ impl Job {
     /// Returns `None` if there was nothing to do.
     ///
     /// If the command exits by itself, what it left in the background is left alone and holds
-    /// nothing. If it dies by a signal or is stopped, the lease is held until its whole tree is gone.
+    /// nothing. If it dies by a signal or was told to end, the lease is held until its whole tree is gone.
     /// A failure to record the result is a [`Warning`](crate::NoticeKind::Warning), not an error.
     ///
     /// # Errors

@@ -62,6 +62,20 @@ impl Sight<'_> {
         })
     }
 
+    /// Those of `all` that may be signalled. A record may be a lie, so its word is enough only for a
+    /// process that it [vouches for](Self::vouches_for), and any other needs evidence of its own.
+    fn proven(&self, all: Search<'_>) -> Vec<Process> {
+        let evidence = Search { roots: &[], children: all.supervisor_holds_fifo(), ..all };
+        let roots: Vec<_> =
+            all.roots.iter().copied().filter(|root| self.vouches_for(*root)).collect();
+        let mut found = Search { roots: &roots, ..evidence }.run();
+        if !roots.is_empty() && !found.iter().all(|process| self.vouches_for(*process)) {
+            let evident = evidence.run();
+            found.retain(|process| evident.contains(process) || self.vouches_for(*process));
+        }
+        found
+    }
+
     pub fn pursue(&self, holder: &Holder, step: StopStep) -> Option<Pursuit> {
         let job = holder.job()?;
         // Rung before the search: a command that the search is too early for will see the ring.
@@ -75,11 +89,7 @@ impl Sight<'_> {
                 fifo,
                 ..search
             };
-            // A record may be a lie, so a process is signalled only on evidence of its own.
-            let roots: Vec<_> =
-                all.roots.iter().copied().filter(|root| self.vouches_for(*root)).collect();
-            let proven =
-                Search { roots: &roots, children: all.supervisor_holds_fifo(), ..all }.run();
+            let proven = self.proven(all);
             let signalled = match step {
                 StopStep::Terminate => {
                     sys::signal_all(&proven, Signal::TERM) & sys::signal_all(&proven, Signal::CONT)
