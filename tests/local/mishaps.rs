@@ -150,6 +150,30 @@ fn field_case_14_a_reused_pid_holds_nothing_and_gets_no_signal() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn a_record_that_others_can_write_gets_no_process_signalled_on_its_word() {
+    let sandbox = Sandbox::new();
+    fs::create_dir(&sandbox.store).unwrap();
+    fs::set_permissions(&sandbox.store, fs::Permissions::from_mode(0o770)).unwrap();
+    let holder = sandbox.hold("run l --grace 0", &sandbox.gate("job"));
+    sandbox.wait_until_supervised("l");
+    holder.signal_group(Signal::KILL);
+    holder.finish();
+
+    let gate = sandbox.gate("gate");
+    let bystander =
+        sandbox.shell(&format!("cut -d' ' -f22 /proc/$$/stat; {}", gate.script())).start();
+    let (pid, start) = (gate.reached(), bystander.stdout().trim().parse::<u64>().unwrap());
+    edit_record(&sandbox, |record| {
+        record["holders"][0]["tie"]["job"]["commands"] = json!([{ "pid": pid, "start": start }]);
+    });
+    sandbox.run("run l --steal -- true").exits(75).says(&format!("pid {pid} survives"));
+    gate.open();
+    bystander.finish().exits(0);
+    sandbox.run("run l -- true").exits(0);
+}
+
+#[test]
 fn a_killed_guard_frees_the_lease_and_wakes_its_waiter() {
     if role().is_some() {
         let _guard = Store::open_default().unwrap().lease("l").unwrap().acquire().unwrap();

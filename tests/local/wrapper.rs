@@ -5,10 +5,15 @@ use std::fs::{self, Permissions};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, Stdio};
 
 use rustix::process::Signal;
+use tenure::Store;
+use tenure::job::{Exit, Job};
 
-use crate::support::{Sandbox, Spawn, is_alive, is_suspended, signal, wait_until};
+use crate::support::{
+    DEADLINE, Process, Sandbox, Spawn, is_alive, is_suspended, role, signal, wait_until,
+};
 
 /// A shell writes it, since a file that this process had open may be busy in another test's fork.
 fn install(sandbox: &Sandbox, name: &str, contents: &str) {
@@ -232,7 +237,7 @@ fn a_job_that_is_suspended_alone_is_still_stopped_at_its_ttl() {
 }
 
 /// Starts `tenure` with a child of its own, as `tenure run … > >(logger)` does.
-fn with_logger(sandbox: &Sandbox, script: &str) -> (crate::support::Process, u32) {
+fn with_logger(sandbox: &Sandbox, script: &str) -> (Process, u32) {
     let logger = sandbox.gate("logger");
     let launch = "sh -c \"$0\" & exec tenure run l -- sh -c \"$1\"";
     (sandbox.shell(launch).args([&logger.script(), script]).start(), logger.reached())
@@ -259,4 +264,35 @@ fn a_jobs_orphans_are_reaped_beside_a_child_that_tenure_was_born_with() {
     signal(logger, Signal::KILL);
     gate.open();
     holder.finish().exits(0);
+}
+
+#[test]
+fn a_signal_during_the_unless_test_keeps_the_job_from_starting() {
+    let sandbox = Sandbox::new();
+    let gate = sandbox.gate("gate");
+    let test = format!("trap 'exit 1' TERM; {}", gate.script());
+    let holder = sandbox.tenure("run l --unless").args([&test, "--", "echo", "ran"]).start();
+    gate.reached();
+    holder.signal(Signal::TERM);
+    holder.finish().exits(143).prints("");
+}
+
+#[test]
+fn a_rust_program_runs_jobs_in_turn_and_gets_its_children_and_signals_back() {
+    if role().is_none() {
+        let sandbox = Sandbox::new();
+        assert_eq!(sandbox.child("host").finish().status.signal(), Some(15));
+        assert_eq!(sandbox.read("out"), "out\n");
+        return;
+    }
+    let lease = Store::open_default().unwrap().lease("l").unwrap();
+    let run = |job: Job| job.run(lease.request()).unwrap().unwrap();
+    let mut own = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
+    let output = fs::File::create("out").unwrap();
+    assert_eq!(run(Job::new("echo").args(["out"]).stdout(output)), Exit::Code(0));
+    // Rust's runtime ignores SIGPIPE, which is no wish of the program's caller.
+    assert_eq!(run(Job::new("sh").args(["-c", "kill -PIPE $$"])), Exit::Signal(13));
+    assert!(own.wait().unwrap().success());
+    signal(std::process::id(), Signal::TERM);
+    std::thread::sleep(DEADLINE);
 }

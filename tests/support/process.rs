@@ -35,6 +35,25 @@ pub struct Process {
     stderr: File,
 }
 
+/// Under `nohup` or `&` the tests ignore some signals, and so would all that they start. A handler
+/// that does nothing protects them as well, and is not inherited.
+#[allow(unsafe_code, reason = "nothing safe sets a signal's action")]
+pub(super) fn hand_down_default_signals() {
+    extern "C" fn shrug(_: libc::c_int) {}
+    static ONCE: std::sync::Once = std::sync::Once::new();
+    ONCE.call_once(|| {
+        for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTSTP] {
+            // SAFETY: the handler does nothing, and any other action is put back as it was.
+            unsafe {
+                let before = libc::signal(signal, shrug as *const () as libc::sighandler_t);
+                if before != libc::SIG_IGN {
+                    libc::signal(signal, before);
+                }
+            }
+        }
+    });
+}
+
 fn contents(file: &File) -> Vec<u8> {
     let mut bytes = vec![0; file.metadata().unwrap().len() as usize];
     file.read_exact_at(&mut bytes, 0).unwrap();

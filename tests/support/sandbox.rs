@@ -32,6 +32,7 @@ pub fn role() -> Option<String> {
 impl Sandbox {
     /// Uses the kind of store that the test binary's `store_in` makes.
     pub fn new() -> Self {
+        super::process::hand_down_default_signals();
         let folder = tempfile::Builder::new().prefix("tenure-test-").tempdir().unwrap();
         Self { store: crate::store_in(folder.path()), folder }
     }

@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use crate::support::{Process, Sandbox, Spawn, is_alive, wait_until};
+use crate::support::{Sandbox, Spawn, is_alive, wait_until};
 
 #[test]
 fn a_second_copy_is_busy_and_names_the_holder() {
@@ -105,18 +105,23 @@ fn field_case_6_term_reaches_the_whole_job_which_holds_until_all_of_it_is_gone()
 #[test]
 fn a_job_told_to_stop_has_never_succeeded() {
     let sandbox = Sandbox::new();
-    let stops: [(&dyn Fn(&Process), _, _); 4] = [
-        (&|holder| holder.signal(Signal::TERM), 0, "killed"),
-        (&|holder| holder.signal(Signal::HUP), 0, "killed"),
-        (&|_| sandbox.expire("l"), 124, "expired"),
-        (&|_| _ = sandbox.run("release l --force").exits(0), 75, "stolen"),
+    let stops = [
+        ("TERM", 0, "killed"),
+        ("HUP", 0, "killed"),
+        ("ttl", 124, "expired"),
+        ("force", 75, "stolen"),
     ];
-    for (index, (stop, code, outcome)) in stops.into_iter().enumerate() {
-        let gate = sandbox.gate(&index.to_string());
+    for (stop, code, outcome) in stops {
+        let gate = sandbox.gate(stop);
         let script = format!("trap 'exit 0' TERM HUP; {}", gate.script());
         let holder = sandbox.job("run l --every 1h", &script).start();
         gate.reached();
-        stop(&holder);
+        match stop {
+            "TERM" => holder.signal(Signal::TERM),
+            "HUP" => holder.signal(Signal::HUP),
+            "ttl" => sandbox.expire("l"),
+            _ => _ = sandbox.run("release l --force").exits(0),
+        }
         holder.finish().exits(code);
         assert_eq!(sandbox.last_outcome("l"), outcome);
         assert!(sandbox.status("l")["last_success"].is_null());
