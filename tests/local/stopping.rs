@@ -4,7 +4,7 @@
 
 use rustix::process::Signal;
 
-use crate::support::{Process, Sandbox, Spawn, is_alive, suspend, wait_until};
+use crate::support::{Process, Sandbox, Spawn, has_tool, is_alive, signal, suspend, wait_until};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Tenure {
@@ -41,6 +41,9 @@ fn successor(worker: u32) -> String {
 }
 
 fn is_stopped_before_the_next(fate: Tenure, command: &str) {
+    if !has_tool("bash") || !has_tool("setsid") {
+        return;
+    }
     let sandbox = Sandbox::new();
     let (mut holder, worker) = start(&sandbox, "300ms", command, "trap '' TERM");
     befall(&mut holder, fate);
@@ -99,6 +102,33 @@ fn a_command_with_neither_is_found_by_its_recorded_pid() {
 }
 
 #[test]
+fn a_child_with_neither_is_remembered_after_term_ends_its_parent() {
+    let command = format!("env -i bash -c '{CLOSE}; . ./worker.sh'; :");
+    is_stopped_before_the_next(Tenure::Dead, &command);
+}
+
+#[test]
+fn term_is_sent_once_however_many_see_to_the_stop() {
+    for fate in [Tenure::Alive, Tenure::Frozen, Tenure::Dead] {
+        let sandbox = Sandbox::new();
+        let (mut holder, _) = start(&sandbox, "1h", ". ./worker.sh", "trap 'echo >>terms' TERM");
+        befall(&mut holder, fate);
+        let waiters = [(); 3].map(|()| sandbox.tenure("run l --wait -v -- true").start());
+        sandbox.wait_for_waiters("l", 3);
+        sandbox.expire("l");
+        sandbox.wait_for_line("terms");
+        if fate == Tenure::Frozen {
+            holder.signal(Signal::CONT);
+        }
+        sandbox.run("run l --wait=200ms -- true").exits(75);
+        sandbox.gate("worker").open();
+        let logs = waiters.map(|waiter| waiter.finish().exits(0).stderr).concat();
+        assert!(logs.matches("sent TERM").count() <= 1, "{logs}");
+        assert_eq!(sandbox.read("terms"), "\n");
+    }
+}
+
+#[test]
 fn a_job_frozen_with_its_tenure_is_woken_to_clean_up() {
     let sandbox = Sandbox::new();
     let (mut holder, worker) =
@@ -129,15 +159,18 @@ fn a_stop_reaches_nothing_outside_the_job() {
 #[test]
 fn the_rest_of_a_tree_is_stopped_when_its_command_is_killed() {
     let sandbox = Sandbox::new();
-    let command = format!("echo $$ >command; {DAEMON}");
-    let (holder, worker) = start(&sandbox, "50ms", &command, "trap '' TERM");
-    crate::support::signal(sandbox.wait_for_line("command").parse().unwrap(), Signal::KILL);
+    let command = "echo $$ >command; (sh worker.sh &); sleep 600";
+    let (holder, worker) = start(&sandbox, "50ms", command, "trap '' TERM");
+    signal(sandbox.wait_for_line("command").parse().unwrap(), Signal::KILL);
     holder.finish().exits(137);
     assert!(!is_alive(worker));
 }
 
 #[test]
 fn field_case_2_a_job_whose_tenure_was_killed_holds_the_lease_until_it_ends() {
+    if !has_tool("bash") {
+        return;
+    }
     let commands = [
         ". ./worker.sh".into(),
         format!("exec env -i bash -c '{CLOSE}; . ./worker.sh'"),

@@ -8,7 +8,7 @@ use std::process::Child;
 
 use rustix::pty::{self, OpenptFlags};
 
-use crate::support::{Sandbox, Spawn, is_suspended, wait_until};
+use crate::support::{Sandbox, Spawn, has_tool, is_suspended, suspend, wait_until};
 
 const CTRL_C: &str = "\x03";
 const CTRL_Z: &str = "\x1a";
@@ -23,11 +23,10 @@ struct Terminal {
 
 impl Terminal {
     fn open() -> Option<Self> {
-        let sandbox = Sandbox::new();
-        if sandbox.shell("command -v bash && command -v setsid").finish().code() != 0 {
-            eprintln!("skipped: it needs bash and setsid");
+        if !has_tool("bash") || !has_tool("setsid") {
             return None;
         }
+        let sandbox = Sandbox::new();
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
         let keyboard = File::from(pty::openpt(flags).unwrap());
         pty::unlockpt(&keyboard).unwrap();
@@ -103,7 +102,7 @@ fn field_case_7_ctrl_c_arrives_once() {
     terminal.starts("sh -c 'trap : INT; tenure run l -- sh job.sh; exit $?'", &script);
     // Held back, so that a second INT could not merge with the first.
     let tenure = terminal.sandbox.wait_for_line("tenure").parse().unwrap();
-    crate::support::suspend(tenure);
+    suspend(tenure);
     terminal.types(CTRL_C);
     terminal.sandbox.wait_for_line("got");
     let wake = format!("kill -CONT {tenure}; kill -USR1 {tenure}");
