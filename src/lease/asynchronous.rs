@@ -69,8 +69,9 @@ impl Request {
                     sleep_on(acquisition.descriptors().collect(), acquisition.wake_at()).await?;
                 }
                 Err(error) if error.kind() == ErrorKind::Stalled && !is_remote && !is_stalled => {
-                    contended_since.get_or_insert_with(Instant::now);
-                    tokio::time::sleep(Duration::from_millis(1)).await;
+                    // The pauses grow, so that a crowd does not starve the one that it waits for.
+                    let since = contended_since.get_or_insert_with(Instant::now);
+                    tokio::time::sleep(since.elapsed() / 4 + Duration::from_millis(1)).await;
                 }
                 Err(error) => return Err(error),
             }
