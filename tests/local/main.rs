@@ -9,6 +9,7 @@ mod wrapper;
 
 mod credential_files;
 mod docs;
+mod flock;
 mod item_lists;
 mod oauth_recipe;
 mod progress_bar;
@@ -16,6 +17,8 @@ mod refresh_rescue;
 mod report;
 mod sweep_resume;
 mod usage;
+mod waiters;
+mod watch;
 
 fn store_in(folder: &std::path::Path) -> std::ffi::OsString {
     folder.join("store").into()

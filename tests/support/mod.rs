@@ -8,12 +8,14 @@ mod process;
 mod sandbox;
 mod sweeps;
 pub mod tokens;
+mod waiting;
 
 use std::time::{Duration, Instant};
 
 pub use holder::{is_suspended, suspend};
 pub use process::{Done, Process, Spawn, is_alive, signal};
 pub use sandbox::{Gate, Sandbox, role};
+pub use waiting::{Events, PROMPTLY, enqueue, refusal, served};
 
 /// How long anything may take before a test fails. No test's result depends on being quicker.
 pub const DEADLINE: Duration = Duration::from_secs(60);

@@ -5,10 +5,16 @@ mod guard;
 mod input;
 mod metrics;
 mod once;
+mod queue;
 mod refresh;
 mod refresh_library;
 mod run;
 mod schedule;
+mod several;
 mod status;
+mod steal;
 mod sweep;
 mod sweep_library;
+#[cfg(feature = "tokio")]
+mod tasks;
+mod watch;

@@ -1,0 +1,55 @@
+//! What a watcher sees of deaths, and that it delays nobody.
+
+use rustix::process::Signal;
+use tenure::EventKind::{Initial, Queue, Released};
+use tenure::{Outcome, State};
+
+use crate::support::{Events, Sandbox, Spawn, wait_until};
+
+#[test]
+fn deaths_are_seen_though_nobody_writes_them_down() {
+    let sandbox = Sandbox::new();
+    let gate = sandbox.gate("gate");
+    let holder = sandbox.hold("run l", &gate);
+    let waiters = [(); 2].map(|()| sandbox.queue_job("l", "", "true"));
+    let events = Events::of(sandbox.lease("l").watch());
+    assert_eq!(events.expect(Initial).waiters.len(), 2);
+    for (waiter, left) in waiters.into_iter().zip([1, 0]) {
+        drop(waiter);
+        assert_eq!(events.expect(Queue).waiters.len(), left);
+    }
+    holder.signal(Signal::KILL);
+    events.until(|status| status.state == State::Orphaned);
+    gate.open();
+    assert_eq!(events.expect(Released).last_run.unwrap().outcome, Outcome::Crashed);
+
+    sandbox.run("run l -- true").exits(0);
+    events.expect(tenure::EventKind::Granted);
+    assert_eq!(events.expect(Released).last_run.unwrap().outcome, Outcome::Succeeded);
+}
+
+#[test]
+fn a_stopped_watcher_delays_nobody_and_then_catches_up() {
+    let sandbox = Sandbox::new();
+    let lease = sandbox.lease("l");
+    let held = lease.acquire().unwrap();
+    let watcher = sandbox.tenure("watch").start();
+    wait_until("the first line", || !watcher.stdout().is_empty());
+    watcher.signal(Signal::STOP);
+    drop(held);
+    (0..200).for_each(|_| drop(lease.try_acquire().unwrap()));
+    sandbox.run("run l -- false").exits(1);
+    watcher.signal(Signal::CONT);
+    wait_until("the last run", || watcher.stdout().contains(r#""outcome":"failed""#));
+    assert_eq!(watcher.stdout().matches(r#""event":"released""#).count(), 202);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_watcher_whose_store_is_removed_says_so_and_ends() {
+    let sandbox = Sandbox::new();
+    let watcher = sandbox.tenure("watch l").start();
+    wait_until("the first line", || !watcher.stdout().is_empty());
+    std::fs::remove_dir_all(&sandbox.store).unwrap();
+    watcher.finish().exits(125).says("the store was removed");
+}
