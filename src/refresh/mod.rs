@@ -146,10 +146,8 @@ impl Refresh {
     ) -> Result<Option<Stored>> {
         let (shelf, mut adopted) = (self.shelf(guard)?, None);
         let leftovers = shelf.leftovers();
-        if !leftovers.is_empty() {
-            // Had the lease passed on before they were listed, one might be the new holder's.
-            guard.check()?;
-        }
+        // If the lease has passed on, one may be the new holder's, as is the token to spend.
+        guard.check()?;
         for mut draft in leftovers {
             let is_next =
                 |new: &Stored| adopted.is_none() && draft.follows(old) && judge.is_whole(new, old);

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use tenure::job::Refreshed;
 use tenure::{Credential, ErrorKind, Lease, Loss, RefreshError};
 
-use crate::support::Sandbox;
-use crate::support::tokens::kept;
+use crate::support::tokens::{FRESH, kept, printing};
+use crate::support::{Sandbox, Spawn};
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 struct Token {
@@ -113,6 +113,27 @@ fn a_holder_that_lost_the_lease_gets_its_value_back_unsaved() {
     let RefreshError::Unsaved { value, error } = failure else { panic!("{failure:?}") };
     assert_eq!((value, error.kind()), (token(2), ErrorKind::Lost(Loss::Stolen)));
     assert_eq!(stored(&lease), 1);
+}
+
+#[test]
+fn a_holder_that_lost_the_lease_before_rotating_leaves_its_successor_alone() {
+    let sandbox = Sandbox::new();
+    let (lease, gate, mut successor) = (sandbox.lease("l"), sandbox.gate("gate"), None);
+    let expiring = |_| Ok::<_, u8>(serde_json::json!({ "expires_in": 0 }));
+    lease.refresh(|_| false, expiring).unwrap();
+    let robbed_at_the_second_look = |_: &serde_json::Value| {
+        if !lease.status().unwrap().holders.is_empty() {
+            sandbox.run("release l --force").exits(0);
+            let script = format!("{}; {}", gate.script(), printing(FRESH));
+            successor = Some(sandbox.job("refresh l", &script).start());
+            gate.reached();
+        }
+        false
+    };
+    let failure = lease.refresh(robbed_at_the_second_look, expiring).unwrap_err();
+    assert!(matches!(&failure, RefreshError::Lease(_)), "{failure:?}");
+    gate.open();
+    successor.unwrap().finish().exits(0).prints(FRESH);
 }
 
 #[test]
