@@ -189,3 +189,14 @@ fn a_logger_gets_the_last_words_of_a_job_that_is_stopped() {
     terminal.prompts(124);
     wait_until("the log", || terminal.sandbox.read("log") == "ready\nlast words\n");
 }
+
+#[test]
+fn ctrl_c_leaves_a_sweep_resumable_and_fails_no_item() {
+    let Some(mut terminal) = Terminal::open() else { return };
+    let script = "[ $1 = 1 ] || { echo ready; exec sleep 600; }";
+    terminal.starts("seq 3 | TERM=xterm tenure sweep l -- sh job.sh", script);
+    terminal.types(CTRL_C);
+    terminal.prompts(130);
+    assert_eq!(terminal.sandbox.progress(), "interrupted 1/3, 0 failed");
+    terminal.sandbox.shell("seq 3 | tenure sweep l -- echo").finish().exits(0).prints("2\n3\n");
+}

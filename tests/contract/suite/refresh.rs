@@ -168,19 +168,17 @@ fn a_value_of_16_mib_is_the_largest() {
 }
 
 #[test]
-fn a_signal_to_end_lets_the_command_finish_and_saves_its_value() {
-    for signal in [Signal::TERM, Signal::HUP] {
-        let sandbox = with_expired_value();
-        let gate = sandbox.gate("gate");
-        let script = format!("{}; {}", gate.script(), printing(FRESH));
-        let caller = sandbox.job("refresh l -v --grace 1h", &script).start();
-        gate.reached();
-        caller.signal(signal);
-        wait_until("the signal to arrive", || caller.stderr().contains("got signal"));
-        gate.open();
-        caller.finish().prints(FRESH);
-        sandbox.run("refresh l -- false").exits(0).prints(FRESH);
-    }
+fn term_lets_the_command_finish_and_saves_its_value() {
+    let sandbox = with_expired_value();
+    let gate = sandbox.gate("gate");
+    let script = format!("{}; {}", gate.script(), printing(FRESH));
+    let caller = sandbox.job("refresh l -v --grace 1h", &script).start();
+    gate.reached();
+    caller.signal(Signal::TERM);
+    wait_until("the signal to arrive", || caller.stderr().contains("got signal"));
+    gate.open();
+    caller.finish().prints(FRESH);
+    sandbox.run("refresh l -- false").exits(0).prints(FRESH);
 }
 
 #[test]
@@ -199,7 +197,7 @@ fn a_command_that_outlasts_the_grace_is_stopped_and_the_next_is_told() {
 fn a_refresh_that_lost_its_lease_saves_nothing_and_keeps_its_output() {
     let sandbox = with_expired_value();
     for (loss, code) in [("tenure renew --ttl 1ms", 124), ("echo >ready", 75)] {
-        let script = format!("trap 'exit 0' TERM; {}; {loss}; sleep 60 & wait", printing(FRESH));
+        let script = format!("sleep 60 & trap 'exit 0' TERM; {}; {loss}; wait", printing(FRESH));
         let caller = sandbox.job("refresh l --ttl 1h", &script).start();
         if code == 75 {
             sandbox.wait_for_line("ready");

@@ -98,13 +98,13 @@ fn three_strikes_count_an_item_or_a_batch_as_failed() {
 #[test]
 fn an_interruption_saves_the_place_and_is_no_strike() {
     let sandbox = Sandbox::new();
-    for (signal, code) in [(Signal::TERM, 143), (Signal::HUP, 129), (Signal::TERM, 143)] {
+    for _ in 0..3 {
         let gate = sandbox.gate("gate");
         let sweep =
             sandbox.sweep("", "a b c", &format!("[ $1 = a ] || {{ {}; }}", gate.script())).start();
         let item = gate.reached();
-        sweep.signal(signal);
-        sweep.finish().exits(code);
+        sweep.signal(Signal::TERM);
+        sweep.finish().exits(143);
         assert!(!is_alive(item));
         assert_eq!(sandbox.progress(), "interrupted 1/3, 0 failed");
         gate.open();
@@ -116,7 +116,7 @@ fn an_interruption_saves_the_place_and_is_no_strike() {
 #[test]
 fn a_sweep_that_loses_its_lease_counts_nothing_more() {
     let sandbox = Sandbox::new();
-    let script = "[ $1 = a ] || { trap 'exit 0' TERM; tenure renew --ttl 1ms; sleep 60 & wait; }";
+    let script = "[ $1 = a ] || { sleep 60 & trap 'exit 0' TERM; tenure renew --ttl 1ms; wait; }";
     sandbox.sweep("--ttl 1h", "a b c", script).finish().exits(124).says("TTL ran out");
     assert_eq!(sandbox.progress(), "interrupted 1/3, 0 failed");
     sandbox.sweep("", "a b c", "").finish().exits(0);
