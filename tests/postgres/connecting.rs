@@ -22,7 +22,7 @@ fn many_first_uses_at_once_create_the_tables_once() {
         "SELECT string_agg(version::text, ' ') FROM {}.tenure_schema",
         schema_of(&sandbox)
     ));
-    assert_eq!(versions.as_deref(), Some("1"));
+    assert_eq!(versions, "1");
 }
 
 #[test]
@@ -149,5 +149,5 @@ fn tls_is_verified_and_a_password_stays_secret() {
         done.exits(refusal.map_or(0, |_| 125)).says(refusal.unwrap_or("granted"));
     }
     let stored = server.sql("SELECT (SELECT string_agg(record, '') FROM tenure_leases) || string_agg(encode(bytes, 'escape'), '') FROM tenure_logs");
-    assert!(!stored.unwrap().contains("hunter2"));
+    assert!(!stored.contains("hunter2") && stored.contains("succeeded"));
 }

@@ -62,6 +62,8 @@ impl Server {
             &["--no-sync", "--auth=trust", "--username=tenure", "--encoding=UTF8", "--locale=C"],
         );
         server.configure(&format!("port = {}\nlisten_addresses = '127.0.0.1'\nunix_socket_directories = ''\nmax_connections = 600", server.port));
+        // Recovery otherwise syncs every file, one at a time.
+        server.configure("fsync = off");
         prepare(&server);
         server.resume();
         server
@@ -95,8 +97,7 @@ impl Server {
     }
 
     pub fn resume(&self) {
-        // Recovery otherwise syncs every file, one at a time.
-        self.run(program("pg_ctl"), &["start", "--log=log", "--options=-c fsync=off"]);
+        self.run(program("pg_ctl"), &["start", "--log=log"]);
     }
 
     /// Signals the server and each of its children.
@@ -111,21 +112,16 @@ impl Server {
         String::from_utf8(children).unwrap().lines().for_each(send);
     }
 
-    /// The first column of the first row that `statements` give.
-    pub fn sql(&self, statements: &str) -> Option<String> {
-        // On a thread, because the client cannot be used inside an async test.
-        let query = || {
-            let address = format!("postgres://tenure@127.0.0.1:{}/postgres", self.port);
-            let answers = postgres::Client::connect(&address, postgres::NoTls)
-                .unwrap()
-                .simple_query(statements)
-                .unwrap();
-            answers.iter().find_map(|answer| match answer {
-                postgres::SimpleQueryMessage::Row(row) => row.get(0).map(str::to_owned),
-                _ => None,
-            })
-        };
-        std::thread::scope(|scope| scope.spawn(query).join().unwrap())
+    /// What `statements` give, as text.
+    pub fn sql(&self, statements: &str) -> String {
+        let mut psql = Command::new(program("psql"));
+        psql.args(["-XAtq", "-v", "ON_ERROR_STOP=1", "-c", statements]);
+        let output = psql
+            .arg(format!("postgres://tenure@127.0.0.1:{}/postgres", self.port))
+            .output()
+            .unwrap();
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8(output.stdout).unwrap().trim().to_owned()
     }
 }
 

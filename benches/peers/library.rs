@@ -1,0 +1,77 @@
+//! The library, called in a loop.
+
+use std::fs::File;
+use std::hint::black_box;
+use std::process::Stdio;
+
+use serde::{Deserialize, Serialize};
+
+use crate::bench::{Bench, each, race, row};
+
+const CALLS: usize = 5000;
+
+const FILELOCK: &str = "
+import filelock, sys, time
+lock, calls = filelock.FileLock('python.lock'), int(sys.argv[1])
+started = time.perf_counter()
+for _ in range(calls):
+    lock.acquire()
+    lock.release()
+print((time.perf_counter() - started) / calls)";
+
+#[derive(Serialize, Deserialize)]
+struct Token {
+    access_token: String,
+    refresh_token: String,
+    expires_at: u64,
+}
+
+pub fn run(bench: &Bench) {
+    let (lease, file) = (bench.lease("a"), bench.path("lock"));
+    let mut python = bench.command("@python3 -c");
+    python.args([FILELOCK, "1000"]).envs(std::env::vars_os()).stdout(Stdio::piped());
+    let [ours, fd_lock, filelock, fresh] = race(21, |index| match index {
+        0 => each(CALLS, || lease.acquire().unwrap().release().unwrap()),
+        1 => each(CALLS, || {
+            let file =
+                File::options().write(true).create(true).truncate(false).open(&file).unwrap();
+            drop(fd_lock::RwLock::new(file).write().unwrap());
+        }),
+        2 => String::from_utf8(python.output().unwrap().stdout).unwrap().trim().parse().unwrap(),
+        _ => each(CALLS / 10, || bench.lease("b").acquire().unwrap().release().unwrap()),
+    });
+    row("Acquire + release, handle kept", ours, "open + `fd-lock` + close", fd_lock, Some(4.0));
+    row("Acquire + release, handle kept", ours, "Python `filelock`", filelock, Some(0.125));
+    row("Acquire + release, new handle", fresh, "Python `filelock`", filelock, None);
+
+    for (size, label, calls) in [(100, "small", CALLS), (1 << 19, "1 MB", 20)] {
+        let lease = bench.lease(&size.to_string());
+        let file = bench.path(&format!("store/{size}.lease/value"));
+        let rotate = |_| {
+            Ok::<_, ()>(Token {
+                access_token: "a".repeat(size),
+                refresh_token: "r".repeat(size),
+                expires_at: 1,
+            })
+        };
+        let [ours, plain] = race(21, |index| match index {
+            0 => each(calls, || {
+                drop(black_box(
+                    lease.refresh(|token: &Token| token.expires_at > 0, rotate).unwrap(),
+                ))
+            }),
+            _ => each(calls, || {
+                drop(black_box(
+                    serde_json::from_slice::<Token>(&std::fs::read(&file).unwrap()).unwrap(),
+                ))
+            }),
+        });
+        row(
+            &format!("`refresh` with a usable {label} value"),
+            ours,
+            "reading and parsing its file",
+            plain,
+            Some(2.0),
+        );
+    }
+}

@@ -1,0 +1,43 @@
+//! Times `tenure` beside its peers. Run it through `scripts/bench`, which builds and finds them.
+
+mod bench;
+mod commands;
+mod library;
+mod postgres;
+mod queue;
+mod scale;
+#[path = "../../tests/postgres/server.rs"]
+#[allow(dead_code, reason = "the benchmark only starts a server")]
+mod server;
+mod sweep;
+
+use bench::Bench;
+
+type Section = (&'static str, fn(&Bench));
+
+const SECTIONS: [Section; 6] = [
+    ("commands", commands::run),
+    ("queue", queue::run),
+    ("library", library::run),
+    ("scale", scale::run),
+    ("sweep", sweep::run),
+    ("postgres", postgres::run),
+];
+
+fn main() {
+    let words: Vec<_> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
+    if let [role, rest @ ..] = &words[..]
+        && role == sweep::ROLE
+    {
+        return sweep::in_own_process(rest);
+    }
+    for (name, run) in SECTIONS
+        .iter()
+        .filter(|(name, _)| words.is_empty() || words.iter().any(|word| word == name))
+    {
+        println!(
+            "\n## {name}\n\n| Work | Time or size | Beside | Its figure | Ratio | At most |\n|---|---|---|---|---|---|"
+        );
+        run(&Bench::new());
+    }
+}
