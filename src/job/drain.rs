@@ -62,7 +62,7 @@ impl Tree {
 
     fn send(&self, reaper: &Reaper, signals: &[Signal]) {
         for signal in signals {
-            sys::signal_all(&self.known, *signal);
+            sys::signal_job(&self.known, *signal, CHAIN_VARIABLE);
             let unseen = self
                 .children
                 .iter()

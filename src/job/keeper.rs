@@ -166,7 +166,7 @@ fn stop(search: Search<'_>, supervisor: Process, mut known: Vec<Process>, kill_a
         if known.is_empty() {
             return;
         }
-        signals.iter().for_each(|signal| _ = sys::signal_all(&known, *signal));
+        signals.iter().for_each(|signal| _ = sys::signal_job(&known, *signal, CHAIN_VARIABLE));
         std::thread::sleep(PAUSE);
         signals = if Instant::now() < kill_at { &[] } else { &[Signal::KILL] };
     }

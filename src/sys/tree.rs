@@ -112,10 +112,41 @@ impl Search<'_> {
     }
 }
 
+/// [`signal_all`] for the result of a search, in which a job may run jobs of its own. Their
+/// supervisors pass signals on, so those jobs are sent only KILL and CONT, and get nothing twice.
+/// A supervisor is known by its child's `chain` variable, which has its own at the front.
+pub(crate) fn signal_job(processes: &[Process], signal: Signal, chain: &str) -> bool {
+    if [Signal::KILL, Signal::CONT].contains(&signal) {
+        return signal_all(processes, signal);
+    }
+    let (mut chains, mut nested) = (BTreeMap::<_, Vec<u8>>::new(), BTreeSet::new());
+    let mut direct = Vec::new();
+    for Entry { process, parent, .. } in processes
+        .iter()
+        .filter_map(|member| entry(member.pid).filter(|entry| entry.process == *member))
+    {
+        let own = variable_of(process.pid, chain).unwrap_or_default();
+        let extends = |outer: &Vec<u8>| {
+            own.strip_prefix(&outer[..]).is_some_and(|rest| rest.starts_with(b" "))
+        };
+        if nested.contains(&parent) || chains.get(&parent).is_some_and(extends) {
+            nested.insert(process.pid);
+        } else {
+            chains.insert(process.pid, own);
+            direct.push(process);
+        }
+    }
+    signal_all(&direct, signal)
+}
+
 fn bears_mark(pid: u32, variable: &str, word: &str) -> bool {
-    let environment = os::environment(pid);
-    let mut values = environment
+    variable_of(pid, variable).is_some_and(|value| {
+        value.split(|byte| *byte == b' ').any(|found| found == word.as_bytes())
+    })
+}
+
+fn variable_of(pid: u32, variable: &str) -> Option<Vec<u8>> {
+    os::environment(pid)
         .split(|byte| *byte == 0)
-        .filter_map(|pair| pair.strip_prefix(variable.as_bytes())?.strip_prefix(b"="));
-    values.any(|value| value.split(|byte| *byte == b' ').any(|found| found == word.as_bytes()))
+        .find_map(|pair| Some(pair.strip_prefix(variable.as_bytes())?.strip_prefix(b"=")?.to_vec()))
 }

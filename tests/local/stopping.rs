@@ -129,6 +129,23 @@ fn term_is_sent_once_however_many_see_to_the_stop() {
 }
 
 #[test]
+fn a_nested_job_gets_its_one_term_from_its_own_tenure() {
+    for fate in [Tenure::Alive, Tenure::Frozen, Tenure::Dead] {
+        let sandbox = Sandbox::new();
+        // A refresh is left to finish, which it is not if the outer stop reaches past its tenure.
+        let command = "tenure refresh inner -v --lifetime 1h --grace 1h -- sh worker.sh 2>log; :";
+        let (mut holder, worker) = start(&sandbox, "1h", command, "echo token");
+        befall(&mut holder, fate);
+        sandbox.expire("l");
+        let next = sandbox.job("run l", &successor(worker)).start();
+        wait_until("the inner tenure's TERM", || sandbox.read("log").contains("got signal 15"));
+        sandbox.gate("worker").open();
+        next.finish().exits(0);
+        sandbox.run("refresh inner --lifetime 1h -- false").exits(0).prints("token\n");
+    }
+}
+
+#[test]
 fn a_job_frozen_with_its_tenure_is_woken_to_clean_up() {
     let sandbox = Sandbox::new();
     let (mut holder, worker) =

@@ -92,7 +92,8 @@ impl Sight<'_> {
             let proven = self.proven(all);
             let signalled = match step {
                 StopStep::Terminate => {
-                    sys::signal_all(&proven, Signal::TERM) & sys::signal_all(&proven, Signal::CONT)
+                    sys::signal_job(&proven, Signal::TERM, CHAIN_VARIABLE)
+                        & sys::signal_all(&proven, Signal::CONT)
                 }
                 StopStep::Kill | StopStep::GiveUp => sys::signal_all(&proven, Signal::KILL),
                 StopStep::Defer | StopStep::Await => false,
