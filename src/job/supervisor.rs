@@ -15,6 +15,10 @@ use crate::lease::{Guard, Pinned};
 use crate::store::Doorbell;
 use crate::sys::{self, Caught, Launch, Reaper, Signals, SpawnError, Waited};
 
+/// How often a supervisor looks at its claim unprompted. If its files are deleted nobody can ring
+/// it, and nobody can name or stop the job until a look has restored the claim.
+const PATROL: Duration = Duration::from_secs(30);
+
 /// How a job takes a signal that asks it to end.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Style {
@@ -371,6 +375,8 @@ impl<'a> Supervisor<'a> {
         if self.lost.is_some() {
             return;
         }
+        // A claim with a keeper has no files.
+        self.next_look = self.keeper.is_none().then(|| Instant::now() + PATROL);
         let commands: Vec<_> = self.running.iter().filter_map(|command| command.process).collect();
         for claim in self.guard.held().claims() {
             match claim.supervise(&commands) {
