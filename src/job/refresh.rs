@@ -48,6 +48,18 @@ impl Job {
     /// [`Warning`](crate::NoticeKind::Warning) says where. A signal to end gives the command its
     /// grace period to finish first.
     ///
+    /// ```
+    /// # let folder = tempfile::tempdir()?;
+    /// # let lease = tenure::Store::open(folder.path())?.lease("api")?;
+    /// use tenure::job::{Job, Refreshed};
+    ///
+    /// let rotate = Job::new("echo").args([r#"{"access_token": "abc", "expires_in": 3600}"#]);
+    /// let wanted = tenure::Credential::new().field("access_token");
+    /// let refreshed = rotate.refresh(lease.request().refresh(), &wanted)?;
+    /// assert!(matches!(refreshed, Refreshed::Value(token) if token == b"abc\n"));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// Those of [`Job::run`], and [`BadValue`](ErrorKind::BadValue).

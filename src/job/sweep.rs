@@ -90,6 +90,17 @@ impl Job {
     /// also in `TENURE_ITEM`. It is never pasted into a longer argument, where a shell might read it
     /// as code. Commands get an empty standard input.
     ///
+    /// ```
+    /// # let folder = tempfile::tempdir()?;
+    /// # let lease = tenure::Store::open(folder.path())?.lease("numbers")?;
+    /// use tenure::job::{Dispatch, Job};
+    ///
+    /// let is_small = Job::new("test").args(["{}", "-lt", "3"]);
+    /// let swept = is_small.sweep(lease.sweep(1..=3), Dispatch::items(2.try_into()?))?;
+    /// assert_eq!(swept.map(|swept| swept.progress.failed), Some(1));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// Those of [`Job::run`].
