@@ -103,6 +103,7 @@ impl<'a> Change<'a> {
     /// Drops everyone who is dead, for a report on the lease.
     pub fn survey(&mut self) {
         self.reap();
+        self.record.unwritten.clone_from(&self.effects.finished);
         for index in (0..self.record.waiters.len()).rev() {
             self.drop_if_dead(index);
         }

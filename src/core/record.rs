@@ -46,6 +46,9 @@ pub(crate) struct Record {
     pub sweep: Option<Progress>,
     /// In the order that they will be served.
     pub waiters: Vec<Waiter>,
+    /// The runs that a survey found to have crashed. They reach the history at the next change.
+    #[serde(skip)]
+    pub unwritten: Vec<RunEntry>,
 }
 
 /// A request in the queue. Every change rewrites all of these, so they hold little.
@@ -139,6 +142,7 @@ impl Record {
             value_obtained: None,
             sweep: None,
             waiters: Vec::new(),
+            unwritten: Vec::new(),
         }
     }
 

@@ -59,6 +59,18 @@ impl Store {
 
     /// Has `observer` called with each [`Notice`] about leases taken from the returned handle.
     /// Without one, the library says nothing.
+    ///
+    /// ```
+    /// # let folder = tempfile::tempdir()?;
+    /// # let store = tenure::Store::open(folder.path())?;
+    /// let store = store.observe(|notice| {
+    ///     if notice.kind() >= tenure::NoticeKind::Waiting {
+    ///         eprintln!("{notice}");
+    ///     }
+    /// });
+    /// store.lease("index")?.acquire()?.release()?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     #[must_use]
     pub fn observe(self, observer: impl Fn(Notice<'_>) + Send + Sync + 'static) -> Self {
         Self { observer: Some(Arc::new(observer)), ..self }
@@ -79,6 +91,15 @@ impl Store {
     }
 
     /// Every lease that the store has a record of, in order of name.
+    ///
+    /// ```
+    /// # let folder = tempfile::tempdir()?;
+    /// # let store = tenure::Store::open(folder.path())?;
+    /// for lease in store.leases()? {
+    ///     println!("{} is {}", lease.name(), lease.status()?.state.as_str());
+    /// }
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn leases(&self) -> Result<impl Iterator<Item = Lease> + use<>> {
         let mut names = self.backend.names()?;
         names.sort();

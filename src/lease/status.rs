@@ -5,12 +5,21 @@ use std::collections::BTreeSet;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{HolderInfo, Lease, Run, State, Status, WaiterInfo};
-use crate::core::{Holder, Ledger, Name, Now, Rank, RunEntry, Unreadable, Waiter};
+use crate::core::{Holder, Ledger, Name, Now, Rank, Record, RunEntry, Unreadable, Waiter};
 use crate::error::{Error, Result};
 use crate::store::{Blob, Session, Snapshot};
 
 impl Lease {
     /// Who holds the lease, who waits, and how its runs have gone. A name never used is free.
+    ///
+    /// ```
+    /// # let folder = tempfile::tempdir()?;
+    /// # let store = tenure::Store::open(folder.path())?;
+    /// let lease = store.lease("index")?;
+    /// let guard = lease.acquire()?;
+    /// assert_eq!(lease.status()?.holders[0].fence, guard.fence());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn status(&self) -> Result<Status> {
         self.visit(|session| {
             let snapshot = session.inspect(true)?;
@@ -19,16 +28,32 @@ impl Lease {
     }
 
     /// Recent runs, newest last. The store keeps several hundred.
+    ///
+    /// ```
+    /// # let folder = tempfile::tempdir()?;
+    /// # let store = tenure::Store::open(folder.path())?;
+    /// let lease = store.lease("index")?;
+    /// lease.acquire()?.fail()?;
+    /// assert_eq!(lease.history()?[0].outcome, tenure::Outcome::Failed);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn history(&self) -> Result<Vec<Run>> {
         self.visit(|session| {
-            let last = session.inspect(true)?.record.last_run;
-            let mut runs = read_history(session)?;
-            // A crash is written down only when someone next asks for the lease.
-            let unwritten = last.filter(|last| runs.iter().all(|run| run.fence != last.fence));
-            runs.extend(unwritten);
+            let record = session.inspect(true)?.record;
+            let runs = with_latest(read_history(session)?, &record);
             Ok(runs.into_iter().map(Run::from).collect())
         })
     }
+}
+
+/// Adds the runs that only a surveyed record knows of.
+pub(super) fn with_latest(mut runs: Vec<RunEntry>, record: &Record) -> Vec<RunEntry> {
+    for latest in record.unwritten.iter().chain(&record.last_run) {
+        if runs.iter().all(|run| run.fence != latest.fence) {
+            runs.push(latest.clone());
+        }
+    }
+    runs
 }
 
 /// Skips damaged lines. A run is there twice if its release was cut short, and the later one counts.

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 
 use super::attempt::SOON;
-use super::status::{read_history, status_of};
+use super::status::{read_history, status_of, with_latest};
 use super::{HolderInfo, Lease, Run, State, Status, Store};
 use crate::core::{Holder, Name, Record};
 use crate::error::{Error, Result};
@@ -206,14 +206,12 @@ impl Seen {
 
     /// The runs that have ended since, oldest first.
     fn missed_runs(&self, session: &mut dyn Session, record: &Record) -> Result<Vec<Run>> {
-        let mut runs = if record.runs.wrapping_sub(self.runs) > 1 {
+        let history = if record.runs.wrapping_sub(self.runs) > 1 {
             read_history(session)?
         } else {
             Vec::new()
         };
-        let last =
-            record.last_run.clone().filter(|last| runs.iter().all(|run| run.fence != last.fence));
-        runs.extend(last);
+        let mut runs = with_latest(history, record);
         let holds = |holders: &[Holder], fence| holders.iter().any(|holder| holder.fence == fence);
         runs.retain(|run| {
             (run.fence > self.fence || holds(&self.holders, run.fence))

@@ -29,6 +29,20 @@ fn deaths_are_seen_though_nobody_writes_them_down() {
 }
 
 #[test]
+fn holders_that_die_together_are_each_reported() {
+    let sandbox = Sandbox::new();
+    let lease = sandbox.lease("l");
+    let holders = ["a", "b", "c"].map(|gate| sandbox.hold("run l --shared", &sandbox.gate(gate)));
+    let (pids, watch) = (holders.each_ref().map(|holder| Some(holder.pid())), lease.watch());
+    drop(holders);
+    wait_until("the jobs to die", || lease.status().unwrap().state == State::Free);
+    let events = Events::of(watch);
+    events.expect(Initial);
+    assert_eq!(pids.map(|_| events.expect(Released).last_run.unwrap().pid), pids);
+    assert_eq!(Vec::from_iter(lease.history().unwrap().iter().map(|run| run.pid)), pids);
+}
+
+#[test]
 fn a_stopped_watcher_delays_nobody_and_then_catches_up() {
     let sandbox = Sandbox::new();
     let lease = sandbox.lease("l");

@@ -205,4 +205,5 @@ fn a_survey_drops_all_the_dead() {
     bench.world.dead.extend([1, 3, 5]);
     bench.by(9, |change| change.survey());
     assert_eq!((bench.holders(), bench.waiters()), (vec![], vec![2, 4]));
+    assert_eq!(bench.record.unwritten[0].pid, Some(1));
 }
