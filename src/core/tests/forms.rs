@@ -54,7 +54,9 @@ fn a_record_past_a_limit_is_damaged() {
 fn a_record_that_could_not_be_read_back_is_not_written() {
     let mut record = Bench::after([Ask { label: Some(String::new()), ..guard(1) }]).record;
     let mut bytes = json(&record).into_bytes();
-    record.holders[0].label = Some("x".repeat((16 << 20) - bytes.len() + 1));
+    record.holders[0].label = Some("x".repeat((16 << 20) - bytes.len()));
+    record.write(&mut bytes).unwrap();
+    record.runs = 10;
     assert!(record.write(&mut bytes).unwrap_err().to_string().contains("limit of 16 MiB"));
 }
 

@@ -3,6 +3,7 @@
 mod claim;
 mod deadlock;
 mod forms;
+mod hours;
 mod model;
 mod queue;
 mod tenancy;

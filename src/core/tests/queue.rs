@@ -109,6 +109,16 @@ fn the_dead_are_skipped_and_their_traces_cleared() {
 }
 
 #[test]
+fn a_dead_lookout_is_replaced_by_exactly_one_other() {
+    for (dead, looker) in [(3, 2), (2, 3)] {
+        let mut bench = line(6);
+        bench.world.dead.insert(dead);
+        bench.queues(guard(looker));
+        assert_eq!(bench.rings(), [(4, Soon)], "{dead}");
+    }
+}
+
+#[test]
 fn a_sleeper_watches_the_nearest_living_waiter() {
     let mut bench = line(7);
     bench.world.dead.extend([5, 6]);
