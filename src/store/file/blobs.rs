@@ -4,7 +4,8 @@ use std::ffi::{CStr, CString};
 use std::fs::File;
 use std::io::Write as _;
 
-use rustix::fs::OFlags;
+use rustix::fs::{AtFlags, OFlags};
+use rustix::io::Errno;
 
 use super::folder::{Folder, TEMPORARY, name_for};
 use super::record::RECORD;
@@ -25,11 +26,18 @@ const HISTORY_BYTES: u64 = 128 << 10;
 /// More than any ledger or history that we write.
 const SMALL_BLOB_BYTES: u64 = 4 << 20;
 
+/// Room for the longest list of items, each of which is written as it starts and as it ends.
+const JOURNAL_BYTES: u64 = 4 << 30;
+
 pub(super) fn read(folder: &Folder, blob: Blob) -> Result<Vec<u8>> {
     let (names, limit): (&[&CStr], _) = match blob {
         Blob::Ledger => (&[LEDGER], SMALL_BLOB_BYTES),
         Blob::History => (&[OLDER_HISTORY, HISTORY], SMALL_BLOB_BYTES),
-        Blob::Journal => (&[JOURNAL], u64::MAX),
+        Blob::Journal if sys::info(folder, JOURNAL).is_ok_and(|it| it.size > JOURNAL_BYTES) => {
+            let fault = "it is over the limit of 4 GiB; remove it, and the cycle begins again";
+            return Err(folder.error("read", JOURNAL, sys::file_error(fault)));
+        }
+        Blob::Journal => (&[JOURNAL], JOURNAL_BYTES),
     };
     let mut bytes = Vec::new();
     names.iter().try_for_each(|name| folder.read(name, limit, &mut bytes))?;
@@ -79,6 +87,21 @@ impl Logs {
     }
 }
 
+/// Removes the folder. The record goes last: until then it keeps everyone else out.
+fn erase(folder: &Folder) -> Result<()> {
+    let mut names = folder.names()?;
+    names.sort_by_key(|name| **name == *RECORD);
+    for name in names {
+        match rustix::fs::unlinkat(folder, &name, AtFlags::empty()) {
+            // A folder in here is not ours.
+            Ok(()) | Err(Errno::NOENT | Errno::ISDIR) => {}
+            Err(errno) => return Err(folder.error("remove", &name, errno)),
+        }
+    }
+    _ = std::fs::remove_dir(&folder.path);
+    Ok(())
+}
+
 /// A transaction's writes on their way to disk. Whatever may be slow happens outside the guard:
 /// contents are synced before it is taken, and renames after it is dropped.
 pub(super) struct Batch<'a> {
@@ -107,8 +130,10 @@ impl<'a> Batch<'a> {
         for (target, bytes) in self.replacements().skip(self.staged.len()) {
             let name = name_for(token, &format!(".{}{TEMPORARY}", self.staged.len()));
             self.staged.push(name.clone());
-            let (mut file, _) = folder.writable(&name, OFlags::empty())?;
-            file.write_all(bytes)
+            let (mut file, left_over) = folder.writable(&name, OFlags::empty())?;
+            let emptied = if left_over.size > 0 { file.set_len(0) } else { Ok(()) };
+            emptied
+                .and_then(|()| file.write_all(bytes))
                 .and_then(|()| file.sync_all())
                 .map_err(|cause| folder.error("write", target, cause))?;
         }
@@ -137,17 +162,7 @@ impl<'a> Batch<'a> {
                     self.is_first |= is_new(VALUE);
                     draft.install()?;
                 }
-                Write::Erase => {
-                    // The record goes last: until then it keeps everyone else out.
-                    folder
-                        .names()
-                        .iter()
-                        .filter(|name| ***name != *RECORD)
-                        .for_each(|name| folder.remove(name));
-                    rustix::fs::unlinkat(folder, RECORD, rustix::fs::AtFlags::empty())
-                        .map_err(|errno| folder.error("remove", RECORD, errno))?;
-                    _ = std::fs::remove_dir(&folder.path);
-                }
+                Write::Erase => erase(folder)?,
             }
         }
         Ok(())

@@ -1,6 +1,7 @@
 //! One lease's folder. Everything in it is reached through its descriptor, and no symlink is
 //! followed.
 
+use std::cell::Cell;
 use std::ffi::{CStr, CString, OsStr};
 use std::fs::File;
 use std::io::{self, Read};
@@ -23,10 +24,14 @@ pub(super) const OPEN: OFlags = OFlags::CLOEXEC.union(OFlags::NOFOLLOW).union(OF
 
 pub(super) const TEMPORARY: &str = ".tmp";
 
+const CREATE_TRIES: usize = 8;
+
 pub(super) struct Folder {
     fd: OwnedFd,
     pub path: PathBuf,
     pub access: Access,
+    /// Why someone was taken to be at work without our being able to look.
+    doubt: Cell<Option<Errno>>,
 }
 
 /// The name of a participant's file of the kind that `suffix` gives.
@@ -34,30 +39,61 @@ pub(super) fn name_for(token: Token, suffix: &str) -> CString {
     CString::new(format!("{token}{suffix}")).unwrap_or_default()
 }
 
-/// Makes an entry with `make`, and gives it its permissions before anyone else can meet it.
+/// Whether a folder that is open has been removed, so that nothing can be made in it.
+fn is_removed(folder: impl AsFd) -> bool {
+    sys::info(folder, c"").map_or(true, |info| info.links == 0)
+}
+
+/// Makes an entry with `make`, and gives it its permissions before anyone else can meet it. If it
+/// is deleted half-way, it is made again.
 fn create<N: rustix::path::Arg + Copy>(
     parent: BorrowedFd<'_>,
     name: N,
     access: Access,
-    is_folder: bool,
+    kind: FileType,
+    make: impl Fn(&CStr) -> Result<OwnedFd, Errno>,
+) -> Result<OwnedFd, Errno> {
+    for _ in 1..CREATE_TRIES {
+        match try_create(parent, name, access, kind, &make) {
+            Err(Errno::NOENT) if !is_removed(parent) => {}
+            made => return made,
+        }
+    }
+    try_create(parent, name, access, kind, make)
+}
+
+fn try_create<N: rustix::path::Arg + Copy>(
+    parent: BorrowedFd<'_>,
+    name: N,
+    access: Access,
+    kind: FileType,
     make: impl Fn(&CStr) -> Result<OwnedFd, Errno>,
 ) -> Result<OwnedFd, Errno> {
     if access == Access::Private {
         return name.into_with_c_str(make);
     }
+    let is_folder = kind == FileType::Directory;
+    let removal = if is_folder { AtFlags::REMOVEDIR } else { AtFlags::empty() };
+    let discard = |name: &CStr| _ = rustix::fs::unlinkat(parent, name, removal);
+    let make_and_share = |name: &CStr| {
+        let fd = make(name)?;
+        // A FIFO or a folder is made and opened in two steps, between which another user could
+        // put a private file in its place.
+        let shared = sys::info(&fd, c"").and_then(|info| match info.kind == kind {
+            true => access.apply(&fd, is_folder),
+            false => Err(Errno::PERM),
+        });
+        shared.inspect_err(|_| discard(name)).map(|()| fd)
+    };
     let temporary = name_for(Uuid::new_v4(), TEMPORARY);
-    let fd = make(&temporary)?;
-    let placed = access.apply(&fd, is_folder).and_then(|()| {
-        rustix::fs::renameat_with(parent, &temporary, parent, name, RenameFlags::NOREPLACE)
-    });
-    if placed.is_err() {
-        _ = rustix::fs::unlinkat(
-            parent,
-            &temporary,
-            if is_folder { AtFlags::REMOVEDIR } else { AtFlags::empty() },
-        );
+    let fd = make_and_share(&temporary)?;
+    let placed =
+        rustix::fs::renameat_with(parent, &temporary, parent, name, RenameFlags::NOREPLACE);
+    match placed.inspect_err(|_| discard(&temporary)) {
+        // Some filesystems have no such rename. There, others may be refused for a moment.
+        Err(Errno::INVAL | Errno::NOSYS | Errno::NOTSUP) => name.into_with_c_str(make_and_share),
+        placed => placed.map(|()| fd),
     }
-    placed.map(|()| fd)
 }
 
 impl Folder {
@@ -66,21 +102,20 @@ impl Folder {
         let Some(Root { fd: root, access }) = Root::open(store, make)? else { return Ok(None) };
         let path = store.join(name);
         let flags = OPEN | OFlags::DIRECTORY;
+        let at = |fd, path| Some(Self { fd, path, access, doubt: Cell::new(None) });
         loop {
             match rustix::fs::openat(&root, name, flags, Mode::empty()) {
-                Ok(fd) => return Ok(Some(Self { fd, path, access })),
+                Ok(fd) => return Ok(at(fd, path)),
                 Err(Errno::NOENT) if make => {}
                 Err(Errno::NOENT) => return Ok(None),
                 Err(errno) => return Err(Error::file("open", &path, errno)),
             }
-            let made = create(root.as_fd(), name, access, true, |name| {
+            let made = create(root.as_fd(), name, access, FileType::Directory, |name| {
                 rustix::fs::mkdirat(&root, name, Mode::RWXU)?;
-                // Someone may have forgotten the lease already, and then it is made again.
                 rustix::fs::openat(&root, name, flags, Mode::empty())
-                    .map_err(|errno| if errno == Errno::NOENT { Errno::EXIST } else { errno })
             });
             match made {
-                Ok(fd) => return Ok(Some(Self { fd, path, access })),
+                Ok(fd) => return Ok(at(fd, path)),
                 Err(Errno::EXIST) => {}
                 Err(errno) => return Err(Error::file("create", &path, errno)),
             }
@@ -126,9 +161,8 @@ impl Folder {
                 return Ok(Some(found));
             }
             let flags = OPEN | flags | OFlags::CREATE | OFlags::EXCL;
-            match self
-                .create(name, |name| rustix::fs::openat(self, name, flags, Mode::RUSR | Mode::WUSR))
-            {
+            let make = |name: &CStr| rustix::fs::openat(self, name, flags, Mode::RUSR | Mode::WUSR);
+            match self.create(name, FileType::RegularFile, make) {
                 Ok(_) | Err(Errno::EXIST) => {}
                 Err(Errno::NOENT) => return Ok(None),
                 Err(errno) => return Err(self.error("create", name, errno)),
@@ -142,12 +176,22 @@ impl Folder {
             .ok_or_else(|| self.error("create", name, Errno::NOENT))
     }
 
+    /// Replaces `name` with a new file that no other user can read, even in a shared store.
+    pub fn private_file(&self, name: &CStr) -> Result<File, Errno> {
+        let access = if self.is_shared() { Access::Private } else { self.access };
+        let flags = OPEN | OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
+        let make = |name: &CStr| rustix::fs::openat(self, name, flags, Mode::RUSR | Mode::WUSR);
+        self.remove(name);
+        create(self.as_fd(), name, access, FileType::RegularFile, make).map(File::from)
+    }
+
     pub fn create(
         &self,
         name: &CStr,
+        kind: FileType,
         make: impl Fn(&CStr) -> Result<OwnedFd, Errno>,
     ) -> Result<OwnedFd, Errno> {
-        create(self.as_fd(), name, self.access, false, make)
+        create(self.as_fd(), name, self.access, kind, make)
     }
 
     /// Appends at most `limit` bytes of a file to `bytes`. A missing file has none.
@@ -169,23 +213,34 @@ impl Folder {
         _ = rustix::fs::unlinkat(self, name, AtFlags::empty());
     }
 
-    pub fn names(&self) -> Vec<CString> {
-        let entries = self.reopen().and_then(Dir::new).into_iter().flatten().flatten();
-        entries
-            .map(|entry| entry.file_name().to_owned())
-            .filter(|name| !matches!(name.to_bytes(), b"." | b".."))
-            .collect()
+    pub fn names(&self) -> Result<Vec<CString>> {
+        let names = self.reopen().and_then(Dir::new).and_then(|entries| {
+            entries.map(|entry| Ok(entry?.file_name().to_owned())).collect::<Result<Vec<_>, _>>()
+        });
+        let mut names = names.map_err(|errno| Error::file("list", &self.path, errno))?;
+        names.retain(|name| !matches!(name.to_bytes(), b"." | b".."));
+        Ok(names)
     }
 
-    /// Syncs the folder, and with `parents` the two above it, which may be as new as it is.
+    /// Syncs the folder, and with `parents` those above it that may have been made along with it.
     pub fn sync(&self, parents: bool) -> Result<()> {
         rustix::fs::fsync(self).map_err(|errno| Error::file("sync", &self.path, errno))?;
-        for parent in [c"..", c"../.."].into_iter().filter(|_| parents) {
-            // One that we may not read is not one that we made.
-            if let Ok(fd) =
-                rustix::fs::openat(self, parent, OPEN | OFlags::DIRECTORY, Mode::empty())
-            {
-                rustix::fs::fsync(fd).map_err(|errno| self.error("sync", parent, errno))?;
+        for (height, parent) in self.path.ancestors().skip(1).enumerate().filter(|_| parents) {
+            let failed = |errno| Error::file("sync", parent, errno);
+            let fd = match rustix::fs::open(parent, OFlags::CLOEXEC, Mode::empty()) {
+                // One that we may not read is not one that we made.
+                Err(Errno::ACCESS) => break,
+                opened => opened.map_err(failed)?,
+            };
+            match rustix::fs::fsync(&fd) {
+                // The store may be mounted on a filesystem that has nothing to sync.
+                Err(Errno::INVAL | Errno::ROFS) => break,
+                synced => synced.map_err(failed)?,
+            }
+            // The folders that we make above a store are private, so the first that is not is older.
+            let mode = Mode::from_raw_mode(rustix::fs::fstat(&fd).map_err(failed)?.st_mode);
+            if height > 0 && mode.intersects(Mode::RWXG | Mode::RWXO) {
+                break;
             }
         }
         Ok(())
@@ -211,18 +266,33 @@ impl Folder {
 
     /// Whether anyone has called [`Folder::occupy`]. When in doubt, someone has.
     pub fn is_occupied(&self) -> bool {
-        let Ok(fd) = self.reopen() else { return true };
-        let admits = |lock| {
-            rustix::fs::flock(&fd, lock)
-                .and_then(|()| rustix::fs::flock(&fd, FlockOperation::Unlock))
-                .is_ok()
+        self.test_lock().inspect_err(|errno| self.note_doubt(*errno)).unwrap_or(true)
+    }
+
+    /// Notes that `errno` kept us from seeing whether someone is at work.
+    pub fn note_doubt(&self, errno: Errno) {
+        self.doubt.set(Some(errno));
+    }
+
+    /// The doubt noted since the last call, as an error: it must not pass for "busy".
+    pub fn take_doubt(&self) -> Result<()> {
+        let doubt = self.doubt.take();
+        doubt.map_or(Ok(()), |errno| Err(Error::file("see who holds", &self.path, errno)))
+    }
+
+    fn test_lock(&self) -> Result<bool, Errno> {
+        let fd = self.reopen()?;
+        let admits = |lock| match rustix::fs::flock(&fd, lock) {
+            Ok(()) => rustix::fs::flock(&fd, FlockOperation::Unlock).map(|()| true),
+            Err(Errno::WOULDBLOCK) => Ok(false),
+            Err(errno) => Err(errno),
         };
         // Someone else's test refuses ours too, but it is over in a moment, and refuses a shared lock.
         let mut refusals = 0;
         for _ in 0..1000 {
-            if admits(FlockOperation::NonBlockingLockExclusive) {
-                return false;
-            } else if !admits(FlockOperation::NonBlockingLockShared) {
+            if admits(FlockOperation::NonBlockingLockExclusive)? {
+                return Ok(false);
+            } else if !admits(FlockOperation::NonBlockingLockShared)? {
                 refusals = 0;
                 std::thread::sleep(Duration::from_millis(1));
             } else if refusals == 2 {
@@ -231,7 +301,7 @@ impl Folder {
                 refusals += 1;
             }
         }
-        true
+        Ok(true)
     }
 }
 

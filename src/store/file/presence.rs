@@ -9,7 +9,7 @@ use rustix::fs::{FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::folder::{Folder, OPEN, TEMPORARY, name_for};
-use super::record::SPARE;
+use super::record::{SPARE, holds};
 use crate::core::{Record, Ring, Token};
 use crate::error::Result;
 use crate::store::Doorbell;
@@ -46,7 +46,7 @@ impl Presence {
     pub fn create(folder: &Folder, token: Token) -> Result<Self> {
         let name = name_for(token, SUFFIX);
         let create = || {
-            folder.create(&name, |name| {
+            folder.create(&name, FileType::Fifo, |name| {
                 sys::make_fifo(folder.as_fd(), &folder.path, name)?;
                 // With a read-only descriptor, `poll` would spin once a prober had come and gone.
                 rustix::fs::openat(folder, name, OPEN | OFlags::RDWR, Mode::empty())
@@ -102,7 +102,10 @@ pub(super) fn probe(folder: &Folder, token: Token) -> Probe {
         Ok(fifo) => Probe::Alive(fifo),
         Err(Errno::NXIO) => Probe::Dead,
         Err(Errno::NOENT | Errno::LOOP | Errno::ISDIR) => Probe::Missing,
-        Err(_) => Probe::Unsure,
+        Err(errno) => {
+            folder.note_doubt(errno);
+            Probe::Unsure
+        }
     }
 }
 
@@ -131,11 +134,11 @@ pub(super) fn remove(folder: &Folder, token: Token) {
 
 /// Removes what killed processes left that no record names. Called under the guard.
 pub(super) fn tidy(folder: &Folder, record: &Record) {
-    for name in folder.names() {
+    for name in folder.names().unwrap_or_default() {
         let owner = |suffix| {
             name.to_str().ok()?.strip_suffix(suffix)?.split('.').next()?.parse::<Token>().ok()
         };
-        let holds = |token| record.holders.iter().any(|holder| holder.token() == Some(token));
+        let holds = |token| holds(record, token);
         let is_stray = match (owner(SUFFIX), owner(TEMPORARY)) {
             (Some(token), _) => {
                 !holds(token) && matches!(probe(folder, token), Probe::Dead | Probe::Missing)

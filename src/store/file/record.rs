@@ -14,7 +14,7 @@ use rustix::fs::{FlockOperation, OFlags, RenameFlags};
 use rustix::io::Errno;
 
 use super::folder::Folder;
-use crate::core::{MAX_RECORD_BYTES, Name, Record, Unreadable};
+use crate::core::{MAX_PARTICIPANTS, MAX_RECORD_BYTES, Name, Record, Token, Unreadable};
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::Patience;
 use crate::sys::{self, FileId};
@@ -61,6 +61,9 @@ pub(super) struct Loaded {
 /// Makes sense of a record's bytes. A fresh record is `unlisted` until the folder is found empty.
 pub(super) fn interpret(bytes: &[u8], folder: &Folder, name: &Name) -> Result<Loaded> {
     let damage = match Record::parse(bytes) {
+        Ok(record) if record.holders.len() + record.waiters.len() > MAX_PARTICIPANTS => {
+            Some(format!("it is over the limit of {MAX_PARTICIPANTS} holders and waiters"))
+        }
         Ok(record) => {
             return Ok(Loaded {
                 record: Record { name: name.clone(), ..record },
@@ -96,6 +99,10 @@ pub(super) fn glance(folder: &Folder) -> Result<Vec<u8>> {
 
 pub(super) fn name_in(folder: &Folder) -> Option<Name> {
     Some(Record::parse(&glance(folder).ok()?).ok()?.name)
+}
+
+pub(super) fn holds(record: &Record, token: Token) -> bool {
+    record.holders.iter().any(|holder| holder.token() == Some(token))
 }
 
 impl RecordFile {
@@ -150,10 +157,16 @@ impl RecordFile {
         }
     }
 
-    /// Keeps a copy of the damaged record that was just loaded, and says where.
+    /// Whether this file, which is no longer the record, had `token` as a holder at the last.
+    pub fn lists(&mut self, token: Token, folder: &Folder, name: &Name) -> bool {
+        let size = sys::info(&self.file, c"").map_or(0, |info| info.size);
+        self.load(size, folder, name).is_ok_and(|loaded| holds(&loaded.record, token))
+    }
+
+    /// Keeps a copy of the damaged record that was just loaded, and says where. The copy is private,
+    /// because another user may have renamed a value to pass for the record.
     pub fn set_aside(&self, folder: &Folder) -> Option<String> {
-        folder.remove(DAMAGED);
-        let (file, _) = folder.writable(DAMAGED, OFlags::empty()).ok()?;
+        let file = folder.private_file(DAMAGED).ok()?;
         file.write_all_at(&self.stored[..self.stored.len().min(KEPT_OF_DAMAGED)], 0).ok()?;
         Some(folder.path.join(DAMAGED.to_str().ok()?).display().to_string())
     }

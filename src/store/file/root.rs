@@ -113,8 +113,13 @@ fn refuse_squatters(store: &Path) -> Result<()> {
             && (getegid() == group || getgroups().is_ok_and(|groups| groups.contains(&group)))
     };
     for (path, parent) in store.ancestors().zip(store.ancestors().skip(1)) {
-        if let Ok(entry) = path.symlink_metadata()
-            && ![0, me].contains(&entry.uid())
+        let Ok(entry) = path.symlink_metadata() else { continue };
+        if entry.is_symlink()
+            && let Ok(target) = path.canonicalize()
+        {
+            refuse_squatters(&target)?;
+        }
+        if ![0, me].contains(&entry.uid())
             && parent.metadata().is_ok_and(|parent| parent.mode() & WORLD_WRITE != 0)
             && !is_shared_with_us(&entry)
         {

@@ -15,7 +15,7 @@ use super::folder::Folder;
 use super::presence::{self, Presence};
 use super::record::{self, Backoff, Loaded, Lock, RecordFile};
 use super::witness::{self, Sight};
-use crate::core::{Change, Effects, Holder, Name, Record, StopStep, Token};
+use crate::core::{Change, Effects, Holder, Name, Record, Ring, StopStep, Token};
 use crate::error::{Error, Result};
 use crate::store::shelf::read_value;
 use crate::store::{Blob, Body, Doorbell, Plan, Pursuit, Session, Shelf, Snapshot, Stored, Watch};
@@ -35,6 +35,10 @@ struct Participant {
     holding: bool,
     /// Its FIFO should close when its claim ends: a job has a copy, or a waiter has no other way to hear.
     spent: bool,
+    /// A job works under its claim, which therefore ends only once that job is gone.
+    lent: bool,
+    /// Whether it was still a holder in the record that was lost, if that can be told.
+    was_listed: Option<bool>,
     repair: Option<String>,
 }
 
@@ -54,6 +58,8 @@ impl FileSession {
                 presence: None,
                 holding: false,
                 spent: false,
+                lent: false,
+                was_listed: None,
                 repair: None,
             },
             open: None,
@@ -117,6 +123,9 @@ impl FileSession {
             };
             batch.stage(folder, me.token)?;
             match file.try_lock(folder)? {
+                Lock::Replaced if me.holding && me.was_listed.is_none() && me.is_deaf(folder) => {
+                    me.was_listed = Some(file.lists(me.token, folder, &me.name));
+                }
                 Lock::Replaced => {}
                 Lock::Contended => {
                     let pause = backoff.next(&file, folder)?;
@@ -138,6 +147,7 @@ impl FileSession {
                     file.unlock();
                     *slot = Some(file);
                     if let Some(effects) = effects? {
+                        me.was_listed = None;
                         return Ok(effects);
                     }
                 }
@@ -168,10 +178,17 @@ impl Participant {
         if plan.attend {
             self.attend(folder, &record)?;
         }
+        if record.unlisted {
+            self.doubt_own_claim(folder, &record);
+        }
+        _ = folder.take_doubt();
         let mut sight = Sight { folder, name: &self.name };
         let mut change = Change::new(&mut record, sys::now(), &mut sight, self.token);
-        body(&mut change)?;
+        body(&mut change).map_err(|refusal| folder.take_doubt().err().unwrap_or(refusal))?;
         let effects = change.effects;
+        if plan.attend && effects.holding != Some(true) {
+            folder.take_doubt()?;
+        }
         self.spent |= !effects.dead.is_empty() || (self.holding && (afresh || record.unlisted));
 
         // If the record is deleted after this check, whoever starts afresh finds the folder
@@ -214,10 +231,26 @@ impl Participant {
         Ok(written?.then_some(effects))
     }
 
+    /// Whether others have no FIFO to ring it through.
+    fn is_deaf(&self, folder: &Folder) -> bool {
+        !self.presence.as_ref().is_some_and(|presence| presence.is_in(folder))
+    }
+
+    /// A holder puts its claim back into a lost record unless it has heard of its eviction. One that
+    /// could not have heard needs the word of the old record, and otherwise counts as evicted.
+    fn doubt_own_claim(&self, folder: &Folder, record: &Record) {
+        let is_sure =
+            self.lent || self.was_listed == Some(true) || record::holds(record, self.token);
+        if self.holding && !is_sure && self.is_deaf(folder) {
+            self.presence.iter().for_each(|presence| presence.doorbell.ring(Ring::Evicted));
+        }
+    }
+
     fn attend(&mut self, folder: &Folder, record: &Record) -> Result<()> {
-        if !self.presence.as_ref().is_some_and(|presence| presence.is_in(folder)) {
+        if self.is_deaf(folder) {
             self.presence = None;
-            if record.waiters.is_empty() {
+            // Tidying costs more as the queue grows, so it gets rarer. The token is the dice.
+            if self.token.as_u128().is_multiple_of(record.waiters.len() as u128 + 1) {
                 presence::tidy(folder, record);
             }
             self.presence = Some(Presence::create(folder, self.token)?);
@@ -317,7 +350,7 @@ impl Session for FileSession {
     }
 
     fn lend(&mut self) -> Result<Vec<OwnedFd>> {
-        self.me.spent = true;
+        (self.me.spent, self.me.lent) = (true, true);
         let (Some(open), Some(presence)) = (&self.open, &self.me.presence) else {
             return Ok(Vec::new());
         };
