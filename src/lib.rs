@@ -40,6 +40,9 @@
 
 mod core;
 mod error;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzz;
 pub mod job;
 mod lease;
 mod notice;

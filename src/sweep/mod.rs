@@ -2,6 +2,8 @@
 
 mod closures;
 mod cycle;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod items;
 mod journal;
 mod report;

@@ -4,6 +4,7 @@
 
 mod crowd;
 mod holder;
+mod host;
 mod process;
 mod sandbox;
 mod sweeps;
@@ -13,6 +14,7 @@ mod waiting;
 use std::time::{Duration, Instant};
 
 pub use holder::{is_suspended, suspend};
+pub use host::can_run_under;
 pub use process::{Done, Process, Spawn, is_alive, signal};
 pub use sandbox::{Gate, Sandbox, role};
 pub use waiting::{Events, PROMPTLY, enqueue, refusal, served};

@@ -1,0 +1,119 @@
+//! A store on a small tmpfs that is really full, or read-only.
+
+use std::fs;
+
+use crate::support::{Sandbox, Spawn, can_run_under, role};
+
+const FULL: &str = "No space left on device (os error 28); free some space";
+
+/// Runs `test` in a mount namespace of its own, with the store on a tmpfs.
+fn on_a_small_disk(test: impl FnOnce(&Sandbox)) {
+    let sandbox = Sandbox::new();
+    let unshare = if rustix::process::geteuid().is_root() { "unshare -m" } else { "unshare -rm" };
+    if role().is_some() {
+        let mount = "mkdir store && mount -t tmpfs -o size=512k,nr_inodes=64,mode=700 small store";
+        sandbox.shell(mount).finish().exits(0);
+        test(&sandbox);
+        sandbox.shell("umount -l store").finish().exits(0);
+    } else if can_run_under(&format!("{unshare} sh -c 'mount -t tmpfs probe /mnt'")) {
+        let done = sandbox.under(unshare, &sandbox.child("inside")).finish().exits(0);
+        assert!(done.stdout.contains("1 passed"), "{done:?}");
+    }
+}
+
+const FILL: &str = "cat /dev/zero >>store/filler 2>/dev/null";
+
+fn fill(sandbox: &Sandbox) {
+    sandbox.shell(FILL).finish().exits(1);
+}
+
+fn make_room(sandbox: &Sandbox) {
+    fs::remove_file(sandbox.path("store/filler")).unwrap();
+}
+
+#[test]
+fn field_case_16_a_claim_on_a_full_disk_is_an_error_and_works_once_there_is_room() {
+    on_a_small_disk(|sandbox| {
+        sandbox.run("run used -- true").exits(0);
+        fill(sandbox);
+        sandbox.run("run new -- echo ran").fails_with(FULL).prints("");
+        sandbox.run("run used -- echo ran").exits(0).prints("ran\n");
+        sandbox.run("status").exits(0);
+        make_room(sandbox);
+        assert_eq!(sandbox.run("run new -- true").exits(0).stderr, "");
+        sandbox.assert_tidy("new");
+    });
+}
+
+#[test]
+fn field_case_16_a_disk_with_no_inodes_left_refuses_a_claim_and_keeps_the_holder() {
+    on_a_small_disk(|sandbox| {
+        let guard = sandbox.lease("l").acquire().unwrap();
+        sandbox.shell("for n in $(seq 64); do touch store/filler$n; done").finish().exits(1);
+        sandbox.run("run l --wait -- true").fails_with(FULL);
+        guard.release().unwrap();
+        sandbox.shell("rm store/filler*").finish().exits(0);
+        sandbox.run("run l -- true").exits(0);
+    });
+}
+
+#[test]
+fn field_case_16_a_job_that_fills_the_disk_keeps_its_exit_code_and_frees_the_lease() {
+    on_a_small_disk(|sandbox| {
+        sandbox.job("run l", &format!("{FILL}; exit 7")).finish().exits(7);
+        assert_eq!(sandbox.status("l")["last_run"]["exit_code"], 7);
+        make_room(sandbox);
+        let filling = sandbox.job("run l --every 1h", &format!("{FILL}; exit 0")).finish();
+        filling.exits(0).says("but recording that failed").says(FULL);
+        assert_eq!(sandbox.status("l")["state"], "free");
+        sandbox.assert_tidy("l");
+    });
+}
+
+#[test]
+fn field_case_16_a_refresh_spends_no_token_unless_it_has_room_for_the_next() {
+    on_a_small_disk(|sandbox| {
+        let refresh = |script| sandbox.job("refresh l --lifetime 1us", script).finish();
+        refresh("echo old").exits(0);
+        fill(sandbox);
+        refresh("touch spent; echo new").fails_with(FULL);
+        assert!(!sandbox.path("spent").exists());
+        assert_eq!(sandbox.read("store/l.lease/value"), "old\n");
+        make_room(sandbox);
+        refresh(&format!("{FILL}; echo new")).exits(0).prints("new\n");
+        assert_eq!(sandbox.read("store/l.lease/value"), "new\n");
+    });
+}
+
+#[test]
+fn field_case_16_a_sweep_stops_at_a_full_disk_and_resumes_once_there_is_room() {
+    on_a_small_disk(|sandbox| {
+        let items: String = (0..40).map(|item| format!("{item:0200}\n")).collect();
+        sandbox.write("items", &items);
+        let sweep =
+            |more: &str| sandbox.job("sweep l --items items", &format!("echo $1 >>done; {more}"));
+        sweep(&format!("{FILL}; :")).finish().fails_with(FULL);
+        make_room(sandbox);
+        sweep(":").finish().exits(0);
+        let done = sandbox.read("done");
+        let mut lines: Vec<_> = done.lines().collect();
+        assert!(lines.len() <= 41);
+        lines.dedup();
+        assert_eq!(lines, items.lines().collect::<Vec<_>>());
+    });
+}
+
+#[test]
+fn a_read_only_store_refuses_a_claim_and_still_answers_what_needs_none() {
+    on_a_small_disk(|sandbox| {
+        sandbox.run("refresh token --lifetime 1h -- echo old").exits(0);
+        sandbox.run("run l --every 1h -- true").exits(0);
+        sandbox.shell("mount -o remount,bind,ro store").finish().exits(0);
+        for words in ["run l -- true", "run new -- true", "acquire l", "forget l"] {
+            sandbox.run(words).fails_with("Read-only file system (os error 30); use a path");
+        }
+        sandbox.run("run l --every 1h -- false").exits(0);
+        sandbox.run("refresh token --lifetime 1h -- false").exits(0).prints("old\n");
+        assert_eq!(sandbox.status("l")["last_run"]["outcome"], "succeeded");
+    });
+}

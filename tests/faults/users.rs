@@ -1,0 +1,186 @@
+//! Several users, and several pid namespaces, in one store. These need root. The users are bare
+//! numbers, with no accounts.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::process::Command;
+
+use rustix::process::Signal;
+
+use crate::support::{Done, Sandbox, Spawn, can_run_under, is_alive, wait_until};
+
+const ROOT: &str = "env";
+const ALICE: &str = "setpriv --reuid 61001 --regid 61001 --groups 61000";
+const BOB: &str = "setpriv --reuid 61002 --regid 61002 --groups 61000";
+const OUTSIDER: &str = "setpriv --reuid 61003 --regid 61003 --clear-groups";
+const CONTAINER: &str = "unshare --pid --fork --kill-child --mount-proc";
+
+/// A sandbox that other users can enter, with a copy of `tenure`, a folder `open` that they can all
+/// write to, and whatever `script` adds.
+fn machine(script: &str) -> Option<Sandbox> {
+    let sandbox = can_run_under(ALICE).then(Sandbox::new)?;
+    let copy = "cp \"$(command -v tenure)\" . && chmod 755 . tenure && mkdir -m 1777 open";
+    sandbox.shell(&format!("{copy} && {script}")).finish().exits(0);
+    Some(sandbox)
+}
+
+/// A store for the group of Alice and Bob. It is not setgid, so `tenure` must see to the group.
+const SHARED: &str = "mkdir -m 770 store && chgrp 61000 store";
+
+/// `tenure ARGUMENTS` as `user`, with a umask that shares nothing.
+fn as_user(sandbox: &Sandbox, user: &str, arguments: &str) -> Command {
+    sandbox.under(user, &sandbox.shell(&format!("umask 077; exec ./tenure {arguments}")))
+}
+
+fn run(sandbox: &Sandbox, user: &str, arguments: &str) -> Done {
+    as_user(sandbox, user, arguments).finish()
+}
+
+/// Holds `l` as `user` on a job that stays at the gate `open/gate`.
+fn hold(sandbox: &Sandbox, user: &str, options: &str) -> crate::support::Process {
+    let gate = sandbox.gate("open/gate");
+    let mut command = as_user(sandbox, user, &format!("run l {options} -- sh -c \"$0\""));
+    let process = command.arg(gate.script()).start();
+    gate.reached();
+    sandbox.wait_until_supervised("l");
+    process
+}
+
+#[test]
+fn field_case_8_root_and_users_exclude_each_other_and_hand_over() {
+    for (first, second) in [(ROOT, ALICE), (ALICE, ROOT), (ALICE, BOB)] {
+        let Some(sandbox) = machine(&format!("{SHARED} && echo a >items && chmod 644 items"))
+        else {
+            return;
+        };
+        let holder = hold(&sandbox, first, "--every 1h");
+        run(&sandbox, second, "run l -- true").exits(75).says(&format!("pid {}", holder.pid()));
+        let waiter = as_user(&sandbox, second, "run l --wait --every 1h -- echo again").start();
+        sandbox.wait_for_waiters("l", 1);
+        sandbox.gate("open/gate").open();
+        assert_eq!(holder.finish().exits(0).stderr, "");
+        waiter.finish().exits(0).prints("");
+        for user in [first, second] {
+            assert_eq!(run(&sandbox, user, "sweep l --items items -- true").exits(0).stderr, "");
+        }
+        assert_eq!(run(&sandbox, second, "history l --json").json().as_array().unwrap().len(), 3);
+        run(&sandbox, second, "forget l").exits(0);
+    }
+}
+
+#[test]
+fn field_case_8_a_permission_error_is_never_busy() {
+    let Some(sandbox) = machine(SHARED) else { return };
+    let _holder = hold(&sandbox, ALICE, "");
+    for words in ["run l -- true", "run l --wait -- true", "acquire l", "status l"] {
+        run(&sandbox, OUTSIDER, words).fails_with("check its owner and permissions");
+    }
+    for file in ["*.fifo", "record.json", ""] {
+        sandbox.shell(&format!("chmod g= store/l.lease/{file}")).finish().exits(0);
+        run(&sandbox, BOB, "run l -- true").fails_with("check its owner and permissions");
+    }
+}
+
+#[test]
+fn one_users_crash_frees_the_lease_for_another() {
+    let Some(sandbox) = machine(SHARED) else { return };
+    let holder = hold(&sandbox, ROOT, "");
+    let waiter = as_user(&sandbox, BOB, "run l --wait -- printenv TENURE_PREVIOUS").start();
+    sandbox.wait_for_waiters("l", 1);
+    holder.signal_group(Signal::KILL);
+    waiter.finish().exits(0).prints("crashed\n");
+    sandbox.assert_tidy("l");
+}
+
+#[test]
+fn a_job_that_a_thief_may_not_signal_is_stopped_by_its_own_supervisor() {
+    let Some(sandbox) = machine(SHARED) else { return };
+    let holder = hold(&sandbox, ALICE, "");
+    run(&sandbox, BOB, "run l --steal -- true").exits(0);
+    holder.finish().exits(75).says("stolen");
+}
+
+#[test]
+fn root_leaves_a_users_own_store_usable_by_that_user() {
+    let Some(sandbox) = machine("mkdir -m 700 store && chown 61001:61001 store") else { return };
+    run(&sandbox, ROOT, "run l --every 1h -- true").exits(0);
+    run(&sandbox, ROOT, "refresh l --lifetime 1h -- echo token").exits(0);
+    run(&sandbox, ALICE, "run l --every 1h -- false").exits(0);
+    run(&sandbox, ALICE, "refresh l --lifetime 1h -- false").exits(0).prints("token\n");
+    assert_eq!(run(&sandbox, ALICE, "run l -- true").exits(0).stderr, "");
+}
+
+#[test]
+fn a_value_stays_unreadable_to_the_rest_of_the_group() {
+    let Some(sandbox) = machine(SHARED) else { return };
+    let assert_hidden = || {
+        let search = sandbox.shell("grep -rs hunter2 store");
+        sandbox.under(BOB, &search).finish().prints("");
+    };
+    run(&sandbox, ALICE, "refresh l --lifetime 1us -- echo hunter2").exits(0);
+    run(&sandbox, ALICE, "refresh l --lifetime 1us -- sh -c 'cat; false'").exits(1).says("kept");
+    run(&sandbox, BOB, "refresh l --lifetime 1h -- echo mine").exits(125).prints("");
+    assert_hidden();
+
+    // Taken for a damaged record, the value is copied aside.
+    sandbox.shell("cd store/l.lease && mv value record.json").finish().exits(0);
+    run(&sandbox, ALICE, "run l -- true").exits(0).says("record.damaged");
+    assert_hidden();
+}
+
+#[test]
+fn a_new_store_is_private_whatever_the_umask() {
+    let sandbox = Sandbox::new();
+    sandbox.shell("umask 0; tenure refresh l --lifetime 1h -- echo token").finish().exits(0);
+    sandbox.shell("find store -perm /077").finish().exits(0).prints("");
+}
+
+#[test]
+fn a_store_that_anyone_can_write_to_is_refused() {
+    let sandbox = Sandbox::new();
+    sandbox.shell("mkdir -m 1777 store").finish().exits(0);
+    sandbox.run("run l -- true").fails_with("any user can write");
+    sandbox.run("run l --store store/mine -- true").exits(0);
+}
+
+#[test]
+fn a_store_in_a_folder_that_a_stranger_made_first_is_refused() {
+    let squat = "mkdir -m 755 open/taken open/taken/store && chown -R 61003 open/taken";
+    let Some(sandbox) = machine(&format!("{squat} && ln -s open/taken link")) else { return };
+    for store in ["open/taken", "open/taken/store", "open/taken/new", "link", "link/store"] {
+        for user in [ROOT, ALICE] {
+            let words = format!("run l --store {store} -- true");
+            run(&sandbox, user, &words).fails_with("is not safe: user 61003 made");
+        }
+    }
+    assert_eq!(fs::read_dir(sandbox.path("open/taken")).unwrap().count(), 1);
+    run(&sandbox, ALICE, "run l --store open/mine -- true").exits(0);
+    assert_eq!(sandbox.path("open/mine").metadata().unwrap().uid(), 61001);
+}
+
+#[test]
+fn pid_namespaces_exclude_each_other_and_see_each_others_crashes() {
+    for (first, second) in [(CONTAINER, ROOT), (ROOT, CONTAINER), (CONTAINER, CONTAINER)] {
+        let Some(sandbox) = machine("true").filter(|_| can_run_under(CONTAINER)) else { return };
+        let holder = hold(&sandbox, first, "");
+        run(&sandbox, second, "run l -- true").exits(75);
+        assert_eq!(run(&sandbox, second, "status l --json").json()["state"], "held");
+        let waiter = as_user(&sandbox, second, "run l --wait -- printenv TENURE_PREVIOUS").start();
+        sandbox.wait_for_waiters("l", 1);
+        holder.signal_group(Signal::KILL);
+        waiter.finish().exits(0).prints("crashed\n");
+    }
+}
+
+#[test]
+fn a_job_in_another_pid_namespace_is_never_signalled_or_replaced_while_it_lives() {
+    let Some(sandbox) = machine("true").filter(|_| can_run_under(CONTAINER)) else { return };
+    let holder = hold(&sandbox, ROOT, "--grace 0");
+    let job = sandbox.gate("open/gate").reached();
+    holder.signal(Signal::KILL);
+    holder.finish().exits(137);
+    run(&sandbox, CONTAINER, "run l --steal -- true").exits(75).says("cannot be reached from here");
+    assert!(is_alive(job));
+    sandbox.gate("open/gate").open();
+    wait_until("the lease to be free", || run(&sandbox, CONTAINER, "run l -- true").code() == 0);
+}
