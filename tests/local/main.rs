@@ -14,6 +14,7 @@ mod item_lists;
 mod oauth_recipe;
 mod progress_bar;
 mod refresh_rescue;
+mod format;
 mod report;
 mod sweep_resume;
 mod usage;
