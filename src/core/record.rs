@@ -5,7 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use super::holder::is_default;
 use super::time::Stamp;
-use super::{Holder, Link, Mode, Name, Progress, RunEntry, Success, Token, without_bom};
+use super::{
+    Holder, Link, MAX_PARTICIPANTS, Mode, Name, Progress, RunEntry, Success, Token, without_bom,
+};
 
 /// The version of everything that a store holds.
 pub(crate) const FORMAT_VERSION: u64 = 1;
@@ -156,6 +158,10 @@ impl Record {
         let record = Unreadable::check(bytes.trim_ascii_end(), |record: &Self| record.version)?;
         if record.fence >= FENCE_LIMIT - 1 {
             return Err(Unreadable::Damaged("its fence is out of range".into()));
+        }
+        if record.holders.len() + record.waiters.len() > MAX_PARTICIPANTS {
+            let fault = format!("it is over the limit of {MAX_PARTICIPANTS} holders and waiters");
+            return Err(Unreadable::Damaged(fault));
         }
         Ok(record)
     }

@@ -14,7 +14,7 @@ use rustix::fs::{FlockOperation, OFlags, RenameFlags};
 use rustix::io::Errno;
 
 use super::folder::Folder;
-use crate::core::{MAX_PARTICIPANTS, MAX_RECORD_BYTES, Name, Record, Token, Unreadable};
+use crate::core::{MAX_RECORD_BYTES, Name, Record, Token, Unreadable};
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::Patience;
 use crate::sys::{self, FileId};
@@ -61,9 +61,6 @@ pub(super) struct Loaded {
 /// Makes sense of a record's bytes. A fresh record is `unlisted` until the folder is found empty.
 pub(super) fn interpret(bytes: &[u8], folder: &Folder, name: &Name) -> Result<Loaded> {
     let damage = match Record::parse(bytes) {
-        Ok(record) if record.holders.len() + record.waiters.len() > MAX_PARTICIPANTS => {
-            Some(format!("it is over the limit of {MAX_PARTICIPANTS} holders and waiters"))
-        }
         Ok(record) => {
             return Ok(Loaded {
                 record: Record { name: name.clone(), ..record },
