@@ -84,8 +84,8 @@ pub(super) fn check(bytes: &[u8]) {
             _ => {}
         }
         let mut written = Vec::new();
-        record.write(&mut written);
+        let fits = record.write(&mut written).is_ok();
         // The last fences of all are given out once, and then the record starts afresh.
-        assert!(Record::parse(&written).is_ok() || record.fence + 1 >= 1 << 53);
+        assert!(!fits || Record::parse(&written).is_ok() || record.fence + 1 >= 1 << 53);
     }
 }

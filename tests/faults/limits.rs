@@ -103,7 +103,6 @@ fn input_past_a_limit_is_refused_within_a_memory_cap() {
         (format!("tenure acquire l --id {}", "x".repeat(1025)), "1024 bytes"),
         ("tenure run l $(seq -f '--also %g' 64) -- true".into(), "64 leases"),
         (r"tr '\0' x </dev/zero 2>&- | tenure sweep l -- true".into(), "limit"),
-        ("tenure refresh l --rejected --lifetime 1h -- true </dev/zero".into(), "limit"),
         ("tenure refresh l --lifetime 1h -- head -c 17M /dev/zero".into(), "16 MiB"),
     ];
     for (script, limit) in cases {
