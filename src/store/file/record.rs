@@ -249,7 +249,11 @@ impl Backoff {
             }
             _ => {}
         }
-        Ok(Duration::from_micros(20 << (self.tries - 8).min(9)))
+        // A crowd that kept trying would take the processor from whoever has the guard, so its pauses
+        // grow and spread out. One with a result to record is no crowd, and everyone waits for it.
+        let doublings = if self.patience == Patience::Endless { 9 } else { 14 };
+        let half = 10 << (self.tries - 8).min(doublings);
+        Ok(Duration::from_micros(half + sys::now().steady.micros.unsigned_abs() % half))
     }
 }
 
