@@ -142,6 +142,13 @@ impl Watch {
     fn compare(&mut self, session: &mut dyn Session, initial: bool) -> Result<()> {
         let snapshot = session.inspect(true)?;
         let (record, status) = (&snapshot.record, status_of(session, &snapshot)?);
+        let was_free =
+            self.seen.get(&record.name).is_none_or(|seen| seen.status.state == State::Free);
+        if !initial && was_free && record.unlisted && record.holders.is_empty() {
+            // A lease's first grant looks like a lost record until it is written down.
+            self.alarms.insert(record.name.clone(), (Vec::new(), Some(Instant::now() + SOON)));
+            return Ok(());
+        }
         let before = self.seen.remove(&record.name);
         let events = if initial {
             vec![Event { kind: EventKind::Initial, status: status.clone() }]
