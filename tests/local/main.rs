@@ -7,6 +7,8 @@ mod support;
 mod terminal;
 mod wrapper;
 
+#[cfg(target_os = "linux")]
+mod cost;
 mod credential_files;
 mod docs;
 mod flock;
