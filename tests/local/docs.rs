@@ -100,3 +100,23 @@ fn the_reference_has_every_subcommand_option_field_and_metric() {
         assert!(recipes.contains(&format!("`{metric}`")), "{metric}");
     }
 }
+
+/// The files under a folder of the project whose names end in `.extension`.
+fn files(folder: impl AsRef<Path>, extension: &str) -> Vec<PathBuf> {
+    let paths = fs::read_dir(in_project(folder)).unwrap().map(|entry| entry.unwrap().path());
+    let all =
+        paths.flat_map(|path| if path.is_dir() { files(path, extension) } else { vec![path] });
+    all.filter(|path| path.extension().is_some_and(|it| it == extension)).collect()
+}
+
+#[test]
+fn every_guarantee_names_tests_that_exist() {
+    let source: String = ["src", "tests"].iter().flat_map(|it| files(it, "rs")).map(read).collect();
+    let page = read("docs/guarantees.md");
+    let rows = page.lines().filter(|line| line.starts_with("| ") && !line.ends_with("| Tests |"));
+    for tests in rows.map(|row| row.rsplit('|').nth(1).unwrap()) {
+        for name in tests.split(',').map(|name| name.trim_matches([' ', '`'])) {
+            assert!(source.contains(&format!("fn {name}()")), "there is no test {name:?}");
+        }
+    }
+}

@@ -19,6 +19,9 @@ fn on_terminal(sandbox: &Sandbox, script: &str) -> String {
 #[test]
 #[cfg(target_os = "linux")]
 fn colour_is_for_terminals_and_honours_no_color() {
+    if !has_tool("script") {
+        return;
+    }
     let sandbox = Sandbox::new();
     sandbox.run("run job -- false").exits(1);
     for words in ["status", "status job", "history job"] {
@@ -35,6 +38,9 @@ fn colour_is_for_terminals_and_honours_no_color() {
 #[test]
 #[cfg(target_os = "linux")]
 fn history_draws_durations_as_bars_on_a_terminal_only() {
+    if !has_tool("script") {
+        return;
+    }
     let sandbox = Sandbox::new();
     (0..4).for_each(|_| _ = sandbox.run("run job -- true").exits(0));
     let file = sandbox.lease_folder("job").join("history.jsonl");
