@@ -75,7 +75,7 @@ impl Log {
 
     /// One write, so that lines never mix.
     pub fn say(&self, line: impl Display) {
-        let line = line.to_string().replace('\n', " ") + "\n";
+        let line = format!("|{}\n", line.to_string().replace(['\n', '|'], " "));
         (&self.0).write_all(line.as_bytes()).unwrap();
     }
 }
@@ -166,9 +166,10 @@ impl<'a> Arena<'a> {
                 thread::sleep(Duration::from_millis(2));
                 continue;
             }
-            if line.split(' ').nth(2) == Some("in") {
+            let said = witness::last_said(&line);
+            if said.split(' ').nth(2) == Some("in") {
                 self.grants.fetch_add(1, Relaxed);
-                let granted = leases.iter_mut().filter(|(lease, _)| line.starts_with(lease));
+                let granted = leases.iter_mut().filter(|(lease, _)| said.starts_with(lease));
                 granted.for_each(|(_, last)| *last = Instant::now());
             }
             line.clear();

@@ -7,7 +7,7 @@ use crate::dice::Dice;
 use crate::library::{TTL, Terms};
 use crate::support::Done;
 
-const ENTER: &str = r#"say() { echo "$TENURE_NAME $ID $*" >>log; }
+const ENTER: &str = r#"say() { echo "|$TENURE_NAME $ID $*" >>log; }
     say in $TENURE_FENCE $CAPACITY firm"#;
 
 /// Raises the counter around a pause. It is overwritten in place, so a kill cannot empty it.

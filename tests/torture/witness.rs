@@ -1,6 +1,6 @@
 //! Judges a run from its log alone.
 //!
-//! Contenders append lines of the form `LEASE REQUEST EVENT…` to one file, so the kernel puts them
+//! Contenders append lines of the form `|LEASE REQUEST EVENT…` to one file, so the kernel puts them
 //! in order. A holder was at work from its first line to its last, since the dead write nothing.
 //!
 //! | Event | Meaning |
@@ -121,9 +121,14 @@ impl<'a> Lease<'a> {
     }
 }
 
+/// A kill can cut a write short where it crosses a page, and then the next one finishes the line.
+pub fn last_said(line: &str) -> &str {
+    line.rsplit('|').next().unwrap_or(line)
+}
+
 pub fn judge(log: &str) -> Verdict {
     let (mut leases, mut verdict) = (BTreeMap::<_, Lease>::new(), Verdict::default());
-    for (text, line) in log.lines().zip(1..) {
+    for (text, line) in log.lines().map(last_said).zip(1..) {
         let offence = match text.split(' ').collect::<Vec<_>>()[..] {
             ["note", ..] => {
                 verdict.note(&text["note ".len()..]);
@@ -187,6 +192,7 @@ fn the_witness_tells_each_offence_from_what_is_allowed() {
         ("a value 1 a,b value 1 a", None),
         ("a value 1 a,b value 1 b", Some(LostUpdate)),
         ("a value 2 a,b ask,b value 1 c", Some(LostUpdate)),
+        ("a in 1|l b in 2 1 firm,b out", None),
         ("a wedged for good", Some(Wedge)),
         ("a error a panic", Some(Error)),
     ];
