@@ -60,16 +60,19 @@ pub enum ErrorKind {
 }
 
 impl Error {
+    #[cold]
     pub(crate) fn new(kind: ErrorKind, message: impl Display) -> Self {
         let message = printable(&message.to_string()).into_owned();
         Self(Box::new(Details { kind, message, io: None }))
     }
 
+    #[cold]
     pub(crate) fn invalid(message: impl Display) -> Self {
         Self::new(ErrorKind::Invalid, message)
     }
 
     /// `doing` completes "cannot …".
+    #[cold]
     pub(crate) fn os(doing: impl Display, cause: impl Into<io::Error>) -> Self {
         let cause = cause.into();
         let mut error =
@@ -78,6 +81,7 @@ impl Error {
         error
     }
 
+    #[cold]
     pub(crate) fn file(verb: &str, path: &Path, cause: impl Into<io::Error>) -> Self {
         Self::os(format_args!("{verb} {}", path.display()), cause)
     }

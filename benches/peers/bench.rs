@@ -21,6 +21,19 @@ pub fn find(program: &str) -> PathBuf {
     found.unwrap_or_else(|| panic!("{program} is not on PATH; run scripts/bench"))
 }
 
+/// Has every contestant read from the disk anew, as an installed program is. One that was just
+/// written is cached in larger pieces, and starts faster than it would on the next day.
+pub fn level_the_cache() {
+    let folder = find("tenure").with_file_name("");
+    let ours = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
+    for path in ours.chain(["flock", "timeout", "setlock", "bkt", "xargs"].map(find)) {
+        let file = std::fs::File::open(path).unwrap();
+        file.sync_all().unwrap();
+        #[cfg(target_os = "linux")]
+        rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed).unwrap();
+    }
+}
+
 impl Bench {
     pub fn new() -> Self {
         Self(tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap())

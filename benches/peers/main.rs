@@ -31,6 +31,7 @@ fn main() {
     {
         return sweep::in_own_process(rest);
     }
+    bench::level_the_cache();
     for (name, run) in SECTIONS
         .iter()
         .filter(|(name, _)| words.is_empty() || words.iter().any(|word| word == name))

@@ -143,7 +143,7 @@ impl<'a> Supervisor<'a> {
             (self.style == Style::Items).then(|| format!("item-{}-{id}", self.guard.fence()));
         let (arguments, environment) =
             (command.arguments()?, self.environment.for_command(command, mark.as_deref()));
-        let pid = loop {
+        let (pid, start) = loop {
             self.listen();
             self.follow_suspension();
             self.may_go_on()?;
@@ -157,7 +157,7 @@ impl<'a> Supervisor<'a> {
                 vetoes: &vetoes,
             };
             match launch.spawn(&self.signals) {
-                Ok(pid) => break pid,
+                Ok(child) => break child,
                 Err(SpawnError::Vetoed) => {}
                 Err(SpawnError::Exec(cause)) => return Err(command.cannot_run(&cause).into()),
                 Err(SpawnError::System(cause)) => {
@@ -167,7 +167,7 @@ impl<'a> Supervisor<'a> {
         };
         let mut tree = mark.map(|mark| Tree::new(mark, None, self.since));
         tree.iter_mut().chain([&mut self.tree]).for_each(|tree| tree.children.push(pid));
-        let process = self.since.and_then(|_| sys::entry(pid)).map(|entry| entry.process);
+        let process = self.since.and(start).map(|start| Process { pid, start });
         self.keeper.iter().zip(process).for_each(|(keeper, process)| keeper.note(process));
         let deadline = command.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         self.running.push(Running {

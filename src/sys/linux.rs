@@ -100,6 +100,14 @@ pub(crate) fn entry(pid: u32) -> Option<Entry> {
     })
 }
 
+/// The start time that a process made at this moment would show.
+pub(super) fn start_time_now() -> Option<u64> {
+    let time = Duration::try_from(clock_gettime(ClockId::Boottime)).ok()?;
+    (time.as_nanos() * u128::from(rustix::param::clock_ticks_per_second()) / 1_000_000_000)
+        .try_into()
+        .ok()
+}
+
 /// The real user of a process, which is who may signal it.
 pub(crate) fn owner(pid: u32) -> Option<u32> {
     let status = fs::read(format!("/proc/{pid}/status")).ok()?;

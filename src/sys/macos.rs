@@ -88,6 +88,11 @@ pub(crate) fn entry(pid: u32) -> Option<Entry> {
     Some(Entry { process, parent: info.pbi_ppid, stopped: info.pbi_status == libc::SSTOP })
 }
 
+/// Start times are in microseconds here, so no two moments have the same one.
+pub(super) fn start_time_now() -> Option<u64> {
+    None
+}
+
 pub(crate) fn owner(pid: u32) -> Option<u32> {
     bsd_info(pid).map(|info| info.pbi_ruid)
 }

@@ -70,8 +70,9 @@ pub(crate) enum SpawnError {
 }
 
 impl Launch<'_> {
-    /// Starts the child in this process group, and returns its pid once it has exec'd.
-    pub fn spawn(&self, signals: &Signals) -> Result<u32, SpawnError> {
+    /// Starts the child in this process group, and once it has exec'd returns its pid, with its
+    /// start time if that can be told.
+    pub fn spawn(&self, signals: &Signals) -> Result<(u32, Option<u64>), SpawnError> {
         let name = CStr::from_bytes_until_nul(&self.arguments.0).unwrap_or_default();
         let file = program::locate(OsStr::from_bytes(name.to_bytes())).map_err(SpawnError::Exec)?;
         let path = CString::new(file.as_os_str().as_bytes()).unwrap_or_default();
@@ -97,13 +98,16 @@ impl Launch<'_> {
             // SAFETY: `_exit` runs nothing of the parent's.
             unsafe { libc::_exit(127) }
         };
+        let before = os::start_time_now();
         // SAFETY: `child` makes only async-signal-safe calls, allocates nothing and never returns.
         let pid =
             Signals::blocked(|| unsafe { os::start_child(&child) }).map_err(SpawnError::System)?;
         drop(report);
         let mut errno = [0; 4];
         if failure.read_exact(&mut errno).is_err() {
-            return Ok(pid);
+            // Nearly always the clock has not ticked, which saves asking the process table.
+            let start = before.filter(|_| before == os::start_time_now());
+            return Ok((pid, start.or_else(|| Some(os::entry(pid)?.process.start))));
         }
         _ = rustix::process::waitpid(Pid::from_raw(pid as c_int), WaitOptions::empty());
         Err(match c_int::from_ne_bytes(errno) {

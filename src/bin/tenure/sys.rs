@@ -16,3 +16,18 @@ extern "C" fn main(count: c_int, words: *const *const c_char) -> c_int {
         .map(|index| OsStr::from_bytes(word(index).to_bytes()).to_owned());
     crate::run(words.collect()).into()
 }
+
+// A plain build would load two more shared libraries at every start, each for a tenth of a run's
+// cost: libgcc_s for an unwinder that only a backtrace uses, and libm for one function of the
+// progress bar's. With both supplied here, the linker leaves the libraries out.
+
+#[cfg(all(target_os = "linux", target_env = "gnu", not(target_feature = "crt-static")))]
+#[link(name = "gcc_eh", kind = "static", modifiers = "-bundle,+whole-archive")]
+unsafe extern "C" {}
+
+// SAFETY: it has the signature and the meaning of the C function that it stands in for.
+#[cfg(target_os = "linux")]
+#[unsafe(no_mangle)]
+extern "C" fn pow(base: f64, exponent: f64) -> f64 {
+    libm::pow(base, exponent)
+}
