@@ -1,10 +1,13 @@
 //! The one loop that watches a job's commands, its signals and its claim.
 
+mod signals;
+
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
+pub(super) use self::signals::Style;
 use super::command::{Command, Environment};
 use super::drain::Tree;
 use super::keeper::Keeper;
@@ -13,22 +16,11 @@ use crate::core::{Loss, Process};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::{Guard, Pinned};
 use crate::store::Doorbell;
-use crate::sys::{self, Caught, Launch, Reaper, Signals, SpawnError, Waited};
+use crate::sys::{self, Launch, Reaper, Signals, SpawnError, Waited};
 
 /// How often a supervisor looks at its claim unprompted. If its files are deleted nobody can ring
 /// it, and nobody can name or stop the job until a look has restored the claim.
 const PATROL: Duration = Duration::from_secs(30);
-
-/// How a job takes a signal that asks it to end.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Style {
-    /// As it would with no supervisor, except that TERM is backed by KILL.
-    Direct,
-    /// It is left to finish for the grace period first.
-    Sheltered,
-    /// Its commands are separate trees, and any such signal ends them all.
-    Items,
-}
 
 /// Why a job starts nothing more.
 pub(super) enum Halt {
@@ -276,31 +268,6 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    fn take(&mut self, Caught { signal, from_terminal }: Caught) {
-        let ends = [Signal::TERM, Signal::INT, Signal::HUP, Signal::QUIT].contains(&signal);
-        // The terminal sends these to the whole group. A hangup it sends to the session's leader alone.
-        let delivered =
-            from_terminal && [Signal::INT, Signal::QUIT, Signal::TSTP].contains(&signal);
-        if ends {
-            self.guard.lease().explain(format_args!("got signal {}", signal.as_raw()));
-            self.told.get_or_insert(signal);
-            if self.style != Style::Direct {
-                self.stop_at.get_or_insert(Instant::now() + self.grace);
-            }
-        }
-        self.suspending |= signal == Signal::TSTP;
-        if signal == Signal::CHILD || delivered || (ends && self.style == Style::Sheltered) {
-        } else if signal == Signal::CONT {
-            if self.suspending {
-                self.resume();
-            }
-        } else if signal == Signal::TERM && !self.tree.is_stopping() {
-            self.stop();
-        } else {
-            self.tree.signal(&self.reaper, &[signal]);
-        }
-    }
-
     /// Returns whether a command has ended.
     fn reap(&mut self) -> bool {
         let mut ended = false;
@@ -349,24 +316,6 @@ impl<'a> Supervisor<'a> {
             self.reaper.bury(|pid| self.spared.contains(&pid) || is_command(pid));
         }
         ended
-    }
-
-    /// Stops this process once the job has stopped for Ctrl-Z, so that the shell sees it. A job that
-    /// handles the key by itself, or ignores it, decides for us both.
-    fn follow_suspension(&mut self) {
-        let has_stopped = self.running.iter().any(|command| command.suspended)
-            || self.running.iter().all(|command| command.exit.is_some());
-        // A signal that is waiting may be the CONT that calls it off.
-        if self.suspending && has_stopped && !sys::is_ready(self.signals.fd()) {
-            sys::suspend();
-            self.resume();
-        }
-    }
-
-    fn resume(&mut self) {
-        self.suspending = false;
-        self.running.iter_mut().for_each(|command| command.suspended = false);
-        self.tree.signal(&self.reaper, &[Signal::CONT]);
     }
 
     /// Tells the record what is running, and learns when the TTL is up and whether to stop.

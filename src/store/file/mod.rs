@@ -3,6 +3,7 @@
 mod blobs;
 mod changes;
 mod folder;
+mod participant;
 mod presence;
 mod record;
 mod root;

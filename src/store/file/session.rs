@@ -1,4 +1,4 @@
-//! One participant's session with a lease's folder, and the one function that changes a record.
+//! One participant's session with a lease's folder: keeping it open, and locking its record.
 
 use std::ffi::OsStr;
 use std::os::fd::{AsFd, OwnedFd};
@@ -12,10 +12,11 @@ use rustix::io::Errno;
 use super::FileStore;
 use super::blobs::{self, Batch, Logs, VALUE};
 use super::folder::Folder;
+use super::participant::{Locked, Participant};
 use super::presence::{self, Presence};
 use super::record::{self, Backoff, Loaded, Lock, RecordFile};
 use super::witness::{self, Sight};
-use crate::core::{Change, Effects, Holder, Name, Record, Ring, StopStep, Token};
+use crate::core::{Effects, Holder, Name, Record, StopStep, Token};
 use crate::error::{Error, Result};
 use crate::store::shelf::read_value;
 use crate::store::{Blob, Body, Doorbell, Plan, Pursuit, Session, Shelf, Snapshot, Stored, Watch};
@@ -27,21 +28,6 @@ pub(super) struct FileSession {
     open: Option<Open>,
 }
 
-struct Participant {
-    name: Name,
-    token: Token,
-    presence: Option<Presence>,
-    /// It holds the lease, and so has the folder occupied.
-    holding: bool,
-    /// Its FIFO should close when its claim ends: a job has a copy, or a waiter has no other way to hear.
-    spent: bool,
-    /// A job works under its claim, which therefore ends only once that job is gone.
-    lent: bool,
-    /// Whether it was still a holder in the record that was lost, if that can be told.
-    was_listed: Option<bool>,
-    repair: Option<String>,
-}
-
 struct Open {
     folder: Folder,
     record: Option<RecordFile>,
@@ -50,20 +36,7 @@ struct Open {
 
 impl FileSession {
     pub fn new(store: Arc<FileStore>, name: Name, token: Token) -> Self {
-        Self {
-            store,
-            me: Participant {
-                name,
-                token,
-                presence: None,
-                holding: false,
-                spent: false,
-                lent: false,
-                was_listed: None,
-                repair: None,
-            },
-            open: None,
-        }
+        Self { store, me: Participant::new(name, token), open: None }
     }
 
     fn connect(&mut self, create: bool) -> Result<Option<(&mut Open, &mut Participant)>> {
@@ -153,109 +126,6 @@ impl FileSession {
                 }
             }
         }
-    }
-}
-
-/// The files of a transaction in progress.
-struct Locked<'a> {
-    folder: &'a Folder,
-    file: &'a mut RecordFile,
-    size: u64,
-    logs: &'a mut Logs,
-}
-
-impl Participant {
-    /// Read, decide, write. Returns `None` if the record was deleted meanwhile, and nothing was written.
-    fn change(
-        &mut self,
-        locked: Locked<'_>,
-        plan: &Plan<'_>,
-        batch: &mut Batch<'_>,
-        body: &mut Body<'_>,
-    ) -> Result<Option<Effects>> {
-        let Locked { folder, file, size, logs } = locked;
-        let Loaded { mut record, afresh, damage } = file.load(size, folder, &self.name)?;
-        if plan.attend {
-            self.attend(folder, &record)?;
-        }
-        if record.unlisted {
-            self.doubt_own_claim(folder, &record);
-        }
-        _ = folder.take_doubt();
-        let mut sight = Sight { folder, name: &self.name };
-        let mut change = Change::new(&mut record, sys::now(), &mut sight, self.token);
-        body(&mut change).map_err(|refusal| folder.take_doubt().err().unwrap_or(refusal))?;
-        let effects = change.effects;
-        if plan.attend && effects.holding != Some(true) {
-            folder.take_doubt()?;
-        }
-        self.spent |= !effects.dead.is_empty() || (self.holding && (afresh || record.unlisted));
-
-        // If the record is deleted after this check, whoever starts afresh finds the folder
-        // occupied and grants nothing. So neither a grant nor a late swap can make a second holder.
-        let at_stake = file.prepare(&record)? || effects.holding == Some(true);
-        let mut write = || {
-            if at_stake {
-                folder.occupy()?;
-                if file.size_if_current(folder)?.is_none() {
-                    return Ok(false);
-                }
-            }
-            if effects.may_write {
-                batch.apply(folder, logs)?;
-            }
-            Ok(true)
-        };
-        let written = write().and_then(|current| {
-            if current && !(effects.may_write && batch.erases()) {
-                if let Some(fault) = damage {
-                    let kept = file
-                        .set_aside(folder)
-                        .map(|path| format!("; the old one is kept as {path}"));
-                    self.repair = Some(fault + &kept.unwrap_or_default());
-                }
-                if !effects.finished.is_empty() {
-                    logs.add_history(folder, &effects.finished);
-                }
-                file.commit(record, folder)?;
-            }
-            Ok(current)
-        });
-        let occupied = self.holding || at_stake;
-        if let (Ok(true), Some(holding)) = (&written, effects.holding) {
-            self.holding = holding;
-        }
-        if occupied && !self.holding {
-            folder.vacate();
-        }
-        Ok(written?.then_some(effects))
-    }
-
-    /// Whether others have no FIFO to ring it through.
-    fn is_deaf(&self, folder: &Folder) -> bool {
-        !self.presence.as_ref().is_some_and(|presence| presence.is_in(folder))
-    }
-
-    /// A holder puts its claim back into a lost record unless it has heard of its eviction. One that
-    /// could not have heard needs the word of the old record, and otherwise counts as evicted.
-    fn doubt_own_claim(&self, folder: &Folder, record: &Record) {
-        let is_sure =
-            self.lent || self.was_listed == Some(true) || record::holds(record, self.token);
-        if self.holding && !is_sure && self.is_deaf(folder) {
-            self.presence.iter().for_each(|presence| presence.doorbell.ring(Ring::Evicted));
-        }
-    }
-
-    fn attend(&mut self, folder: &Folder, record: &Record) -> Result<()> {
-        if self.is_deaf(folder) {
-            self.presence = None;
-            // Tidying costs more as the queue grows, so it gets rarer. The token is the dice.
-            if self.token.as_u128().is_multiple_of(record.waiters.len() as u128 + 1) {
-                presence::tidy(folder, record);
-            }
-            self.presence = Some(Presence::create(folder, self.token)?);
-        }
-        Ok(())
     }
 }
 

@@ -1,0 +1,142 @@
+//! What one participant knows of itself, and the one function that changes a record.
+
+use super::blobs::{Batch, Logs};
+use super::folder::Folder;
+use super::presence::{self, Presence};
+use super::record::{self, Loaded, RecordFile};
+use super::witness::Sight;
+use crate::core::{Change, Effects, Name, Record, Ring, Token};
+use crate::error::Result;
+use crate::store::{Body, Plan};
+use crate::sys;
+
+pub(super) struct Participant {
+    pub name: Name,
+    pub token: Token,
+    pub presence: Option<Presence>,
+    /// It holds the lease, and so has the folder occupied.
+    pub holding: bool,
+    /// Its FIFO should close when its claim ends: a job has a copy, or a waiter has no other way to hear.
+    pub spent: bool,
+    /// A job works under its claim, which therefore ends only once that job is gone.
+    pub lent: bool,
+    /// Whether it was still a holder in the record that was lost, if that can be told.
+    pub was_listed: Option<bool>,
+    pub repair: Option<String>,
+}
+
+/// The files of a transaction in progress.
+pub(super) struct Locked<'a> {
+    pub folder: &'a Folder,
+    pub file: &'a mut RecordFile,
+    pub size: u64,
+    pub logs: &'a mut Logs,
+}
+
+impl Participant {
+    pub fn new(name: Name, token: Token) -> Self {
+        Self {
+            name,
+            token,
+            presence: None,
+            holding: false,
+            spent: false,
+            lent: false,
+            was_listed: None,
+            repair: None,
+        }
+    }
+
+    /// Read, decide, write. Returns `None` if the record was deleted meanwhile, and nothing was written.
+    pub fn change(
+        &mut self,
+        locked: Locked<'_>,
+        plan: &Plan<'_>,
+        batch: &mut Batch<'_>,
+        body: &mut Body<'_>,
+    ) -> Result<Option<Effects>> {
+        let Locked { folder, file, size, logs } = locked;
+        let Loaded { mut record, afresh, damage } = file.load(size, folder, &self.name)?;
+        if plan.attend {
+            self.attend(folder, &record)?;
+        }
+        if record.unlisted {
+            self.doubt_own_claim(folder, &record);
+        }
+        _ = folder.take_doubt();
+        let mut sight = Sight { folder, name: &self.name };
+        let mut change = Change::new(&mut record, sys::now(), &mut sight, self.token);
+        body(&mut change).map_err(|refusal| folder.take_doubt().err().unwrap_or(refusal))?;
+        let effects = change.effects;
+        if plan.attend && effects.holding != Some(true) {
+            folder.take_doubt()?;
+        }
+        self.spent |= !effects.dead.is_empty() || (self.holding && (afresh || record.unlisted));
+
+        // If the record is deleted after this check, whoever starts afresh finds the folder
+        // occupied and grants nothing. So neither a grant nor a late swap can make a second holder.
+        let at_stake = file.prepare(&record)? || effects.holding == Some(true);
+        let mut write = || {
+            if at_stake {
+                folder.occupy()?;
+                if file.size_if_current(folder)?.is_none() {
+                    return Ok(false);
+                }
+            }
+            if effects.may_write {
+                batch.apply(folder, logs)?;
+            }
+            Ok(true)
+        };
+        let written = write().and_then(|current| {
+            if current && !(effects.may_write && batch.erases()) {
+                if let Some(fault) = damage {
+                    let kept = file
+                        .set_aside(folder)
+                        .map(|path| format!("; the old one is kept as {path}"));
+                    self.repair = Some(fault + &kept.unwrap_or_default());
+                }
+                if !effects.finished.is_empty() {
+                    logs.add_history(folder, &effects.finished);
+                }
+                file.commit(record, folder)?;
+            }
+            Ok(current)
+        });
+        let occupied = self.holding || at_stake;
+        if let (Ok(true), Some(holding)) = (&written, effects.holding) {
+            self.holding = holding;
+        }
+        if occupied && !self.holding {
+            folder.vacate();
+        }
+        Ok(written?.then_some(effects))
+    }
+
+    /// Whether others have no FIFO to ring it through.
+    pub fn is_deaf(&self, folder: &Folder) -> bool {
+        !self.presence.as_ref().is_some_and(|presence| presence.is_in(folder))
+    }
+
+    /// A holder puts its claim back into a lost record unless it has heard of its eviction. One that
+    /// could not have heard needs the word of the old record, and otherwise counts as evicted.
+    fn doubt_own_claim(&self, folder: &Folder, record: &Record) {
+        let is_sure =
+            self.lent || self.was_listed == Some(true) || record::holds(record, self.token);
+        if self.holding && !is_sure && self.is_deaf(folder) {
+            self.presence.iter().for_each(|presence| presence.doorbell.ring(Ring::Evicted));
+        }
+    }
+
+    fn attend(&mut self, folder: &Folder, record: &Record) -> Result<()> {
+        if self.is_deaf(folder) {
+            self.presence = None;
+            // Tidying costs more as the queue grows, so it gets rarer. The token is the dice.
+            if self.token.as_u128().is_multiple_of(record.waiters.len() as u128 + 1) {
+                presence::tidy(folder, record);
+            }
+            self.presence = Some(Presence::create(folder, self.token)?);
+        }
+        Ok(())
+    }
+}
