@@ -43,6 +43,30 @@ pub(crate) struct Ask {
     pub label: Option<String>,
 }
 
+#[cfg(any(test, fuzzing))]
+impl Ask {
+    /// A request for an exclusive guard that waits.
+    pub fn plain(id: Token, pid: u32) -> Self {
+        Self {
+            tie: Tie::Guard { id, pid },
+            pid,
+            mode: Mode::Exclusive,
+            rank: Rank::default(),
+            ttl: None,
+            under: Vec::new(),
+            waits: true,
+            queued: None,
+            waited: Duration::ZERO,
+            heartbeat: false,
+            provisional: false,
+            also: Vec::new(),
+            host: None,
+            program: None,
+            label: None,
+        }
+    }
+}
+
 #[derive(Debug)]
 pub(crate) enum Verdict {
     Granted(Box<Grant>),

@@ -1,13 +1,11 @@
 //! Any record that parses can be worked on, and what is then written can be read back.
 
-use std::time::Duration;
-
 use jiff::Timestamp;
 use uuid::Uuid;
 
 use crate::core::{
-    Ask, Change, Holder, Key, Liveness, Mode, Now, Outcome, Rank, Record, Tie, Verdict, Waiter,
-    Witness, find_cycle,
+    Ask, Change, Holder, Key, Liveness, Mode, Now, Outcome, Rank, Record, Verdict, Waiter, Witness,
+    find_cycle,
 };
 
 /// Says the same of everyone.
@@ -35,26 +33,6 @@ impl Witness for Everyone {
     }
 }
 
-fn ask(id: Uuid, mode: Mode, rank: Rank) -> Ask {
-    Ask {
-        tie: Tie::Guard { id, pid: 1 },
-        pid: 1,
-        mode,
-        rank,
-        ttl: None,
-        under: Vec::new(),
-        waits: true,
-        queued: None,
-        waited: Duration::ZERO,
-        heartbeat: false,
-        provisional: false,
-        also: Vec::new(),
-        host: None,
-        program: None,
-        label: None,
-    }
-}
-
 pub(super) fn check(bytes: &[u8]) {
     let Ok(parsed) = Record::parse(bytes) else { return };
     // The record's own clock, so that its stamps count.
@@ -69,7 +47,7 @@ pub(super) fn check(bytes: &[u8]) {
         let (mut record, mut witness) = (parsed.clone(), Everyone(liveness));
         let me = record.waiters.last().map_or(Uuid::max(), |waiter| waiter.id);
         let mut change = Change::new(&mut record, now, &mut witness, me);
-        match change.claim(&ask(me, mode, rank)) {
+        match change.claim(&Ask { mode, rank, ..Ask::plain(me, 1) }) {
             Verdict::Granted(grant) => {
                 assert!(
                     grant.proceeded || (parsed.fence + 1..1 << 53).contains(&grant.holder.fence)

@@ -43,28 +43,11 @@ fn slots(count: u32) -> Mode {
     Mode::Slots(NonZeroU32::new(count).unwrap())
 }
 
-/// A request for an exclusive guard that waits.
 fn guard(who: Who) -> Ask {
-    Ask {
-        tie: Tie::Guard { id: token(who), pid: who },
-        pid: who,
-        mode: Mode::Exclusive,
-        rank: Rank::default(),
-        ttl: None,
-        under: Vec::new(),
-        waits: true,
-        queued: None,
-        waited: Duration::ZERO,
-        heartbeat: false,
-        provisional: false,
-        also: Vec::new(),
-        host: None,
-        program: None,
-        label: None,
-    }
+    Ask::plain(token(who), who)
 }
 
-/// The same for a job, with 10 seconds of grace.
+/// A request for a job with 10 seconds of grace.
 fn job(who: Who) -> Ask {
     let (id, grace, spared, commands) = (token(who), secs(10).into(), Vec::new(), Vec::new());
     let job = Job { id, pid: who, grace, place: None, spared, commands, stop: None };
