@@ -1,7 +1,6 @@
 //! The documentation's examples run, and its reference is complete.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use crate::support::{Sandbox, Spawn, has_tool};
@@ -41,8 +40,7 @@ fn blocks(page: &str, language: &str) -> Vec<String> {
 fn run_example(script: &str) -> Sandbox {
     let sandbox = Sandbox::new();
     for (name, body) in SCRIPTS {
-        sandbox.write(name, format!("#!/bin/sh\n{body}\n"));
-        fs::set_permissions(sandbox.path(name), fs::Permissions::from_mode(0o755)).unwrap();
+        sandbox.install(name, format!("#!/bin/sh\n{body}\n"));
     }
     sandbox.write("urls.txt", "https://a.example\nhttps://b.example\n");
     let mut shell = sandbox.shell(&format!("PATH=$PWD:$PATH; set -ex\n{script}"));

@@ -1,9 +1,8 @@
 //! A job starts and ends as it would if a shell had started it.
 
 use std::ffi::OsStr;
-use std::fs::{self, Permissions};
+use std::fs;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, Stdio};
 
@@ -14,12 +13,6 @@ use tenure::job::{Exit, Job};
 use crate::support::{
     DEADLINE, Process, Sandbox, Spawn, is_alive, is_suspended, role, signal, wait_until,
 };
-
-/// A shell writes it, since a file that this process had open may be busy in another test's fork.
-fn install(sandbox: &Sandbox, name: &str, contents: &str) {
-    sandbox.shell("printf \"$1\" >\"$0\"").args([name, contents]).finish().exits(0);
-    fs::set_permissions(sandbox.path(name), Permissions::from_mode(0o755)).unwrap();
-}
 
 #[test]
 fn the_standard_streams_are_the_jobs_own() {
@@ -70,8 +63,8 @@ fn exit_codes_and_deaths_read_as_in_a_shell() {
 fn a_command_that_is_missing_is_127_and_one_that_cannot_run_is_126() {
     let sandbox = Sandbox::new();
     sandbox.write("plain", "true");
-    install(&sandbox, "foreign", "\\177ELF\\0\\0\\0\\0");
-    install(&sandbox, "stranded", "#!/no/such/interpreter\\n");
+    sandbox.install("foreign", "\x7fELF\0\0\0\0");
+    sandbox.install("stranded", "#!/no/such/interpreter\n");
     let codes = [
         ("missing", 127),
         ("./missing", 127),
@@ -96,7 +89,7 @@ fn path_is_searched_past_folders_and_files_that_cannot_run() {
     fs::create_dir_all(sandbox.path("a/tool")).unwrap();
     fs::create_dir(sandbox.path("b")).unwrap();
     sandbox.write("b/tool", "echo wrong");
-    install(&sandbox, "tool", "#!/bin/sh\\necho right");
+    sandbox.install("tool", "#!/bin/sh\necho right");
     sandbox.tenure("run l -- tool").env("PATH", "none:a:b:").finish().exits(0).prints("right\n");
     sandbox.job("run l", "exit 3").env_remove("PATH").finish().exits(3);
 }
@@ -104,7 +97,7 @@ fn path_is_searched_past_folders_and_files_that_cannot_run() {
 #[test]
 fn a_script_with_no_interpreter_line_is_run_by_the_shell() {
     let sandbox = Sandbox::new();
-    install(&sandbox, "bare", "echo \"$#:$1\"; exit 4");
+    sandbox.install("bare", "echo \"$#:$1\"; exit 4");
     sandbox.run("run l -- ./bare one two").exits(4).prints("2:one\n");
     sandbox.tenure("run l -- bare").env("PATH", sandbox.path("")).finish().exits(4).prints("0:\n");
 }

@@ -150,6 +150,15 @@ impl Sandbox {
         fs::write(self.path(name), contents).unwrap();
     }
 
+    /// Makes a program. A shell copies it into place, since a file that this process had open for
+    /// writing may be busy in another test's fork.
+    #[track_caller]
+    pub fn install(&self, name: &str, contents: impl AsRef<[u8]>) {
+        self.write(&format!("{name}.draft"), contents);
+        let script = r#"cp "$0.draft" "$0" && chmod 755 "$0" && rm "$0.draft""#;
+        self.shell(script).arg(name).finish().exits(0);
+    }
+
     /// Waits for a script to write a whole line to a file, and returns it.
     #[track_caller]
     pub fn wait_for_line(&self, name: &str) -> String {
