@@ -60,12 +60,12 @@ pub use self::core::{
 };
 pub use error::{Error, ErrorKind, Result, RunError};
 pub use lease::{
-    Cancel, DEFAULT_DETACHED_TTL, Detached, Event, EventKind, Guard, HolderInfo, Lease, Receipt,
-    Request, Run, State, Status, Store, WaiterInfo, Watch,
+    Cancel, Detached, Event, EventKind, Guard, HolderInfo, Lease, Receipt, Request, Run, State,
+    Status, Store, WaiterInfo, Watch,
 };
 pub use notice::{Notice, NoticeKind};
 pub use once::Task;
-pub use refresh::{Credential, DEFAULT_SKEW, Refresh, RefreshError, is_unexpired};
+pub use refresh::{Credential, Refresh, RefreshError, is_unexpired};
 pub use store::MAX_VALUE_BYTES;
 pub use sweep::{FailedItem, ItemList, Report, Separator, Sweep};
 

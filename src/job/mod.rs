@@ -41,8 +41,7 @@ use crate::core::Process;
 use crate::lease::{Request, Supervision};
 use crate::sys::{self, Reaper};
 
-/// The time between TERM and KILL unless told otherwise: 10 seconds.
-pub const DEFAULT_GRACE: Duration = Duration::from_secs(10);
+const DEFAULT_GRACE: Duration = Duration::from_secs(10);
 
 /// The most characters of a program's name that a record keeps.
 const MAX_PROGRAM: usize = 255;
@@ -78,7 +77,7 @@ impl Job {
         self
     }
 
-    /// The time between TERM and KILL whenever this job is stopped.
+    /// The time between TERM and KILL whenever this job is stopped. The default is 10 seconds.
     pub fn grace(self, grace: Duration) -> Self {
         Self { grace: crate::core::Secs::from(grace).get(), ..self }
     }

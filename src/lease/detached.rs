@@ -12,8 +12,8 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::store::{Plan, Write};
 use crate::sys;
 
-/// The TTL of a detached claim whose request gives none: 10 seconds.
-pub const DEFAULT_DETACHED_TTL: Duration = Duration::from_secs(10);
+/// The TTL of a detached claim whose request gives none.
+const DEFAULT_TTL: Duration = Duration::from_secs(10);
 
 /// How long, in all, a holder gets to restore its claim to a record that was lost.
 const RESTORE_TRIES: u32 = 50;
@@ -54,7 +54,7 @@ fn check_id(id: &str) -> Result<String> {
 
 impl Request {
     /// Takes the lease for a holder that is no single process, under `id` or a new one. Only its
-    /// TTL frees it after a crash, and that is [`DEFAULT_DETACHED_TTL`] unless the request has one.
+    /// TTL frees it after a crash, and that is 10 seconds unless the request has one.
     /// If `id` holds the lease already, its TTL restarts.
     ///
     /// ```
@@ -75,7 +75,7 @@ impl Request {
         }
         let id = id.map_or_else(|| Ok(Uuid::new_v4().to_string()), check_id)?;
         self.holder = Kind::Detached(id.clone());
-        self.ttl = self.ttl.or(Some(DEFAULT_DETACHED_TTL));
+        self.ttl = self.ttl.or(Some(DEFAULT_TTL));
         let guard = self.acquire()?;
         let claim = &mut guard.held().main;
         claim.forsake();

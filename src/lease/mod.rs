@@ -19,7 +19,7 @@ mod watch;
 
 pub use cancel::Cancel;
 pub(crate) use chain::Pinned;
-pub use detached::{DEFAULT_DETACHED_TTL, Detached, Receipt};
+pub use detached::{Detached, Receipt};
 pub use guard::Guard;
 pub(crate) use guard::Held;
 pub use handle::{Lease, Store};

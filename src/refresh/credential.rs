@@ -47,7 +47,7 @@ impl Credential {
     }
 
     /// Refreshes this long before the expiry, and at most half the lifetime where that is known.
-    /// The default is [`DEFAULT_SKEW`].
+    /// The default is 30 seconds.
     pub fn skew(self, skew: Duration) -> Self {
         Self { skew: Some(skew), ..self }
     }

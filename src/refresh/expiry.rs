@@ -6,13 +6,13 @@ use std::time::{Duration, SystemTime};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::value::RawValue;
 
-/// How long before its expiry a value is refreshed, unless told otherwise: 30 seconds.
-pub const DEFAULT_SKEW: Duration = Duration::from_secs(30);
+/// How long before its expiry a value is refreshed, unless told otherwise.
+pub(super) const DEFAULT_SKEW: Duration = Duration::from_secs(30);
 
 /// Epoch numbers from here up are milliseconds. As seconds they would be past the year 5000.
 const FIRST_MILLISECONDS: f64 = 1e11;
 
-/// Whether `expires_at` is more than [`DEFAULT_SKEW`] away.
+/// Whether `expires_at` is more than 30 seconds away.
 ///
 /// ```
 /// use std::time::{Duration, SystemTime};

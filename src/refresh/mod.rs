@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use credential::Credential;
-pub use expiry::{DEFAULT_SKEW, is_unexpired};
+pub use expiry::is_unexpired;
 pub use typed::RefreshError;
 
 use crate::core::{Change, Ending, Outcome};
