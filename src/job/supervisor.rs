@@ -15,12 +15,8 @@ use super::{Exit, Job};
 use crate::core::{Loss, Process};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::{Guard, Pinned};
-use crate::store::Doorbell;
+use crate::store::{Doorbell, PATROL};
 use crate::sys::{self, Launch, Reaper, Signals, SpawnError, Waited};
-
-/// How often a supervisor looks at its claim unprompted. If its files are deleted nobody can ring
-/// it, and nobody can name or stop the job until a look has restored the claim.
-const PATROL: Duration = Duration::from_secs(30);
 
 /// Why a job starts nothing more.
 pub(super) enum Halt {
@@ -324,7 +320,8 @@ impl<'a> Supervisor<'a> {
         if self.lost.is_some() {
             return;
         }
-        // A claim with a keeper has no files.
+        // Once its files are deleted, nobody can name or stop the job until a look has restored the
+        // claim. A claim with a keeper has no files.
         self.next_look = self.keeper.is_none().then(|| Instant::now() + PATROL);
         let commands: Vec<_> = self.running.iter().filter_map(|command| command.process).collect();
         for claim in self.guard.held().claims() {

@@ -6,11 +6,10 @@ use std::time::{Duration, Instant};
 use tokio::runtime::{Handle, RuntimeFlavor};
 
 use super::acquisition::Acquisition;
-use super::guard::RECHECK;
 use super::{Guard, Lease, Request};
 use crate::core::Loss;
 use crate::error::{Error, ErrorKind, Result};
-use crate::store::{Doorbell, Patience};
+use crate::store::{Doorbell, PATROL, Patience};
 use crate::sys;
 
 /// How long a task yields to a contended guard before it blocks on it, which names who has stalled.
@@ -90,7 +89,7 @@ impl Guard {
             if let Some(loss) = Lease::off_executor(|| self.loss())? {
                 return Ok(loss);
             }
-            sleep_on(copies.iter().map(AsFd::as_fd).collect(), Some(Instant::now() + RECHECK))
+            sleep_on(copies.iter().map(AsFd::as_fd).collect(), Some(Instant::now() + PATROL))
                 .await?;
         }
     }

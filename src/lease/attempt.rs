@@ -12,15 +12,11 @@ use crate::core::{
 };
 use crate::error::{Error, ErrorKind, Result};
 use crate::notice::NoticeKind;
-use crate::store::{Doorbell, Patience, Plan, Wire};
+use crate::store::{Doorbell, PATROL, Patience, Plan, Wire};
 
 /// How long a waiter may put off a look that is not for its own turn, or go without one while it
 /// cannot watch someone.
 pub(super) const SOON: Duration = Duration::from_millis(100);
-
-/// The longest sleep. It covers faults that nobody is left awake to report, such as a holder dying
-/// while both lookouts are frozen.
-const PATROL: Duration = Duration::from_secs(30);
 
 /// How long a wait lasts before it is announced.
 const ANNOUNCE: Duration = Duration::from_secs(1);

@@ -10,11 +10,8 @@ use super::flock::Locked;
 use super::{Lease, Run};
 use crate::core::{Change, Ending, Link, Loss, Outcome};
 use crate::error::{Error, ErrorKind, Result, RunError};
-use crate::store::{Doorbell, Write};
+use crate::store::{Doorbell, PATROL, Write};
 use crate::sys;
-
-/// How often a holder that waits to lose its lease looks anyway, in case its doorbell was deleted.
-pub(super) const RECHECK: Duration = Duration::from_secs(30);
 
 /// Holds a lease until it is released or dropped, or its process dies.
 ///
@@ -161,7 +158,7 @@ impl Guard {
             let doorbells = self.held().doorbells();
             let slept = sys::wait(
                 doorbells.iter().map(AsFd::as_fd),
-                Some(Instant::now() + left.min(RECHECK)),
+                Some(Instant::now() + left.min(PATROL)),
             );
             slept.map_err(|cause| Error::os("wait on the lease", cause))?;
         }

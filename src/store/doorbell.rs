@@ -2,9 +2,14 @@
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::core::{Process, Ring};
 use crate::sys;
+
+/// The longest that anyone sleeps on a doorbell without looking at the record. It covers faults that
+/// nobody can ring about, such as a deleted FIFO, or a holder dying while both lookouts are frozen.
+pub(crate) const PATROL: Duration = Duration::from_secs(30);
 
 /// A participant's inbox: a FIFO or a pipe that never blocks, holding one byte for each ring.
 #[derive(Clone, Debug)]

@@ -14,7 +14,7 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub(crate) use doorbell::{Doorbell, Wire};
+pub(crate) use doorbell::{Doorbell, PATROL, Wire};
 pub(crate) use file::{FileStore, default_path};
 pub use shelf::MAX_VALUE_BYTES;
 pub(crate) use shelf::{Draft, Shelf, Stored};
