@@ -35,7 +35,7 @@
 //! | Feature | Gives |
 //! |---|---|
 //! | `cli` (default) | The `tenure` command. A library user turns it off with `default-features = false`. |
-//! | `tokio` | `acquire_async`, `Guard::lost` and `Refresh::get_async`. |
+//! | `tokio` | `acquire_async`, `Guard::lost`, `Refresh::get_async` and `Refresh::replace_async`. |
 //! | `postgres` | Stores at `postgres://` URLs, shared between hosts. |
 
 mod core;
