@@ -19,7 +19,7 @@ use crate::store::{CHAIN_VARIABLE, HEARTBEAT_LAPSE};
 use crate::sys::{self, Forked, Search};
 
 /// How long after a lapse the job is killed, which is a second before anyone may take the lease.
-const LAST_CHANCE: Duration = Duration::from_secs(2);
+pub(super) const LAST_CHANCE: Duration = Duration::from_secs(2);
 
 const PAUSE: Duration = Duration::from_millis(20);
 

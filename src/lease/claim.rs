@@ -197,7 +197,11 @@ impl Claim {
         if !self.seat.as_ref().is_some_and(Seat::is_ours) {
             return Ok(());
         }
-        let patience = if ending == Ending::Unused { Patience::Bounded } else { Patience::Endless };
+        // The others write down an expiry by themselves, and an unused claim has nothing to record.
+        let is_result =
+            !matches!(ending, Ending::Unused | Ending::Ran { outcome: Outcome::Expired, .. });
+        let patience =
+            if is_result && !self.evicted { Patience::Endless } else { Patience::Bounded };
         let ended = self.act(&Plan { attend: false, patience, writes }, |change, key| {
             change.release(key, ending, sys::boot()).inspect(|()| edit(change))
         });

@@ -35,16 +35,18 @@ impl Store {
     pub fn open(location: impl AsRef<Path>) -> Result<Self> {
         let location = location.as_ref();
         let text = location.to_string_lossy();
-        let is_scheme =
-            |scheme: &&str| scheme.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'+');
-        let backend =
-            match text.trim_start().split_once("://").map(|(scheme, _)| scheme).filter(is_scheme) {
-                Some(scheme) => store::open_url(scheme, text.trim())?,
-                None if text.is_empty() => {
-                    return Err(Error::invalid("the store's path is empty; name a folder"));
-                }
-                None => Arc::new(FileStore::new(location)?),
-            };
+        // A URL with a slip in it must not become a folder, or each host would have its own store.
+        let is_url = !text.starts_with(['/', '.'])
+            && (text.contains("://")
+                || text.starts_with("postgres:")
+                || text.starts_with("postgresql:"));
+        let backend = match () {
+            () if is_url => store::open_url(text.trim())?,
+            () if text.is_empty() => {
+                return Err(Error::invalid("the store's path is empty; name a folder"));
+            }
+            () => Arc::new(FileStore::new(location)?),
+        };
         Ok(Self { backend, observer: None })
     }
 

@@ -33,18 +33,19 @@ pub(crate) const HEARTBEAT_LAPSE: Duration = Duration::from_secs(7);
 pub(crate) type HeartbeatFollower = Box<dyn Fn(Instant) + Send>;
 
 /// Opens the store at a URL. The URL is never shown, since it may hold a password.
-pub(crate) fn open_url(scheme: &str, _url: &str) -> Result<Arc<dyn Backend>> {
-    Err(match scheme.to_ascii_lowercase().as_str() {
+pub(crate) fn open_url(url: &str) -> Result<Arc<dyn Backend>> {
+    let scheme = url.split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase());
+    Err(Error::invalid(match scheme.as_deref() {
         #[cfg(feature = "postgres")]
-        "postgres" | "postgresql" => return Ok(Arc::new(postgres::PostgresStore::new(_url)?)),
+        Some("postgres" | "postgresql") => return Ok(Arc::new(postgres::PostgresStore::new(url)?)),
         #[cfg(not(feature = "postgres"))]
-        "postgres" | "postgresql" => Error::invalid(
-            "this build of tenure cannot use a PostgreSQL store; install it with the cargo feature 'postgres' (--features postgres)",
-        ),
-        _ => Error::invalid(format_args!(
-            "a store cannot be a {scheme}:// URL; name a folder, or a postgres:// URL"
-        )),
-    })
+        Some("postgres" | "postgresql") => {
+            "this build of tenure cannot use a PostgreSQL store; install it with the cargo feature 'postgres' (--features postgres)"
+        }
+        _ => {
+            "the store looks like a URL, but does not start with postgres://; name a folder, or such a URL with no quotes around it"
+        }
+    }))
 }
 
 pub(crate) trait Backend: Send + Sync {

@@ -20,6 +20,7 @@ mod progress_bar;
 mod refresh_rescue;
 mod report;
 mod sweep_resume;
+mod urls;
 mod usage;
 mod waiters;
 mod watch;

@@ -9,6 +9,7 @@ use tenure::{ErrorKind, Loss, Store};
 use crate::SHARED;
 use crate::proxy::{Fault, Proxy};
 use crate::server::{Server, url};
+use crate::support::tokens::kept;
 use crate::support::{Process, Sandbox, Spawn, is_alive, wait_until};
 
 /// A job that ignores TERM, and whose every process has a plain `flock` on `witness`. Its daemon
@@ -157,15 +158,13 @@ fn a_commit_whose_reply_is_lost_is_resolved_either_way() {
 fn a_value_that_cannot_be_saved_is_kept_in_a_local_file() {
     let sandbox = Sandbox::new();
     let ((proxy, store), gate) = (through_proxy(&sandbox), sandbox.gate("gate"));
-    let script = format!(r#"echo '{{"token":"rotated","expires_in":3600}}'; {}"#, gate.script());
+    let script = format!(r#"echo '{{"token":"SECRET","expires_in":3600}}'; {}"#, gate.script());
     let refresh = sandbox.job("refresh l", &script).env("TENURE_STORE", store).start();
     gate.reached();
     proxy.set(Some(Fault::Silence));
     gate.open();
     let done = refresh.finish().exits(125).prints("").says("is kept in");
-    let kept = done.stderr.trim_end().rsplit(' ').next().unwrap();
-    assert!(std::fs::read_to_string(kept).unwrap().contains("rotated"));
-    assert!(!done.stderr.contains("rotated"));
+    assert!(kept(&done.stderr).contains("SECRET"));
 }
 
 #[test]
@@ -181,4 +180,23 @@ fn a_holder_outlasts_damage_to_its_record() {
     gate.open();
     holder.finish().exits(0);
     sandbox.run("run l --wait -q -- true").exits(0);
+}
+
+#[test]
+fn a_grant_that_is_confirmed_late_is_still_alive() {
+    let sandbox = Sandbox::new();
+    let (proxy, store) = through_proxy(&sandbox);
+    proxy.set(Some(Fault::LoseReplyThenRefuse(Duration::from_millis(7200))));
+    let guard = Store::open(store).unwrap().lease("l").unwrap().acquire().unwrap();
+    guard.check().unwrap();
+    guard.release().unwrap();
+}
+
+#[test]
+fn a_watch_ends_with_an_error_when_the_server_stays_away() {
+    let (server, sandbox) = with_own_server();
+    let watch = sandbox.tenure("watch l").start();
+    wait_until("the first line", || watch.stdout().contains("initial"));
+    server.crash();
+    watch.finish().exits(125).says("cannot reach the store");
 }

@@ -4,6 +4,7 @@ use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
@@ -13,6 +14,9 @@ pub enum Fault {
     LoseReply(usize),
     /// After this many commits, the next is lost on its way.
     LoseCommit(usize),
+    /// The next commit's reply is lost, and then no connection is taken for this long.
+    LoseReplyThenRefuse(Duration),
+    RefuseUntil(Instant),
 }
 
 pub struct Proxy {
@@ -27,6 +31,10 @@ impl Proxy {
         let fault = Arc::clone(&proxy.fault);
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {
+                if matches!(*fault.lock().unwrap(), Some(Fault::RefuseUntil(end)) if Instant::now() < end)
+                {
+                    continue;
+                }
                 let upstream = TcpStream::connect(("127.0.0.1", server)).unwrap();
                 let doomed = Arc::new(AtomicBool::new(false));
                 for (from, to) in [(&client, &upstream), (&upstream, &client)] {
@@ -66,6 +74,11 @@ fn pump(mut from: TcpStream, mut to: TcpStream, fault: &Mutex<Option<Fault>>, do
             Some(Fault::Silence) => continue,
             Some(Fault::LoseReply(spared @ 1..) | Fault::LoseCommit(spared @ 1..)) if is_commit => {
                 *spared -= 1
+            }
+            Some(Fault::RefuseUntil(_)) => {}
+            Some(Fault::LoseReplyThenRefuse(outage)) if is_commit => {
+                *fault = Some(Fault::RefuseUntil(Instant::now() + *outage));
+                doomed.store(true, Ordering::SeqCst);
             }
             Some(_) if is_commit => match fault.take() {
                 Some(Fault::LoseReply(_)) => doomed.store(true, Ordering::SeqCst),

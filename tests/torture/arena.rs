@@ -31,11 +31,11 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn from_environment() -> Self {
+    pub fn from_environment(default_grants: usize) -> Self {
         let setting = |name, default| {
             std::env::var(name).map_or(default, |text: String| text.parse().expect(name))
         };
-        let grants = setting("TORTURE_GRANTS", 1500);
+        let grants = setting("TORTURE_GRANTS", default_grants);
         Self {
             seed: setting("TORTURE_SEED", 1) as u64,
             grants,

@@ -4,7 +4,7 @@
 //! | Variable | Meaning | Default |
 //! |---|---|---|
 //! | `TORTURE_SEED` | Fixes every choice, though not the kernel's scheduling | 1 |
-//! | `TORTURE_GRANTS` | The run goes on until there have been this many grants… | 1,500 |
+//! | `TORTURE_GRANTS` | The run goes on until there have been this many grants… | 1,500, or 100 on PostgreSQL |
 //! | `TORTURE_FAULTS` | …and this many faults | an eighth of the grants |
 //! | `TORTURE_CONTENDERS` | How many ask at once | 18 |
 //! | `TORTURE_STORE` | A folder or a URL. At a URL no file is damaged. | a temporary folder |
@@ -16,6 +16,10 @@ mod commands;
 mod dice;
 mod faults;
 mod library;
+#[cfg(feature = "postgres")]
+#[path = "../postgres/server.rs"]
+#[allow(dead_code, reason = "this test only starts a server")]
+mod server;
 #[path = "../support/mod.rs"]
 mod support;
 mod witness;
@@ -28,15 +32,30 @@ fn store_in(folder: &std::path::Path) -> std::ffi::OsString {
     std::env::var_os("TORTURE_STORE").unwrap_or_else(|| folder.join("store").into())
 }
 
+fn assert_no_violation(sandbox: &Sandbox, settings: Settings) {
+    let verdict = Arena::new(sandbox, settings.clone()).run();
+    println!("{settings:?}\n{verdict}");
+    assert!(verdict.violations.is_empty(), "{settings:?}");
+}
+
 #[test]
 fn no_fault_causes_an_overlap_a_lost_update_a_falling_fence_or_a_wedge() {
     if let Some(role) = role() {
         return library::contend(&role);
     }
-    let (sandbox, settings) = (Sandbox::new(), Settings::from_environment());
-    let verdict = Arena::new(&sandbox, settings.clone()).run();
-    println!("{settings:?}\n{verdict}");
-    assert!(verdict.violations.is_empty(), "{settings:?}");
+    assert_no_violation(&Sandbox::new(), Settings::from_environment(1500));
+}
+
+/// Each killed holder costs ten seconds here, so the default run is short.
+#[cfg(feature = "postgres")]
+#[test]
+fn the_same_holds_on_postgresql() {
+    if let Some(role) = role() {
+        return library::contend(&role);
+    }
+    let (server, mut sandbox) = (server::Server::start(|_| {}), Sandbox::new());
+    sandbox.store = server::url(server.port, &sandbox.path("")).into();
+    assert_no_violation(&sandbox, Settings::from_environment(100));
 }
 
 /// Every other contender is given a store of its own, so the two halves do not exclude each other.

@@ -52,6 +52,9 @@ impl Address {
             return Err(refuse("has an @ that does not come before the host; write it as %40"));
         }
         let (place, query) = place.split_once('?').unwrap_or((place, ""));
+        if place.contains(['=', '&']) {
+            return Err(refuse("has a parameter before its ?; write any @ in a parameter as %40"));
+        }
         let mut own = OWN_PARAMETERS.map(|(_, name)| name.and_then(variable));
         let mut others = Vec::new();
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
@@ -177,6 +180,8 @@ mod tests {
         let urls = [
             "postgres://ann:x@hunter2@db/jobs",
             "postgres://ann:hunter2",
+            "postgres://db:1/jobs?user=ann@srv&password=hunter2",
+            "postgres://ann@db/jobs&password=hunter2",
             "postgres://db/jobs?password=hunter2@x",
             "postgres://db:1/jobs?password=x@hunter2",
             "postgres://db/jobs?password=x&hunter2=y",

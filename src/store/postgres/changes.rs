@@ -20,6 +20,8 @@ struct Inbox {
     doorbell: Doorbell,
     /// `None` if any lease may have changed.
     changed: Mutex<Option<BTreeSet<Name>>>,
+    /// Why nothing more will be heard.
+    failure: Mutex<Option<Error>>,
 }
 
 fn subscribe(hub: &Hub) -> Result<Link, Fault> {
@@ -33,13 +35,20 @@ impl Subscription {
     pub fn new(hub: Arc<Hub>, only: Option<Name>) -> Result<Self> {
         let link = subscribe(&hub).map_err(|fault| hub.explain(fault))?;
         let doorbell = Doorbell::private().map_err(|cause| Error::os("watch the store", cause))?;
-        let inbox = Arc::new(Inbox { hub, only, doorbell, changed: Mutex::new(None) });
+        let inbox = Arc::new(Inbox {
+            hub,
+            only,
+            doorbell,
+            changed: Mutex::new(None),
+            failure: Mutex::new(None),
+        });
         let weak = Arc::downgrade(&inbox);
         spawn(move || relay(&weak, Some(link))).map(|()| Self(inbox))
     }
 }
 
 fn relay(inbox: &Weak<Inbox>, mut link: Option<Link>) {
+    let mut last_contact = Instant::now();
     while let Some(inbox) = inbox.upgrade() {
         let heard = link.as_ref().and_then(|link| {
             link.call(Instant::now() + OUTAGE, |client| notes(client, Some(TICK))).ok()
@@ -56,11 +65,24 @@ fn relay(inbox: &Weak<Inbox>, mut link: Option<Link>) {
                 .for_each(|changed| changed.extend(names.iter().cloned()));
             !names.is_empty()
         } else {
-            link = subscribe(&inbox.hub).inspect_err(|_| std::thread::sleep(RETRY_PAUSE)).ok();
+            link = match subscribe(&inbox.hub) {
+                Ok(link) => Some(link),
+                Err(Fault::Passing(_)) if last_contact.elapsed() < OUTAGE => {
+                    std::thread::sleep(RETRY_PAUSE);
+                    None
+                }
+                Err(fault) => {
+                    *lock(&inbox.failure) = Some(inbox.hub.explain(fault));
+                    return inbox.doorbell.ring(Ring::Now);
+                }
+            };
             // What changed while there was no connection went unannounced.
             link.iter().for_each(|_| *lock(&inbox.changed) = None);
             link.is_some()
         };
+        if link.is_some() {
+            last_contact = Instant::now();
+        }
         if is_news {
             inbox.doorbell.ring(Ring::Now);
         }
@@ -73,8 +95,9 @@ impl Changes for Subscription {
     }
 
     fn take(&mut self) -> Result<Vec<Name>> {
-        let Inbox { hub, only, doorbell, changed } = &*self.0;
+        let Inbox { hub, only, doorbell, changed, failure } = &*self.0;
         doorbell.answer();
+        lock(failure).take().map_or(Ok(()), Err)?;
         let changed = lock(changed).replace(BTreeSet::new());
         match (changed, only) {
             (Some(changed), _) => Ok(changed.into_iter().collect()),

@@ -3,9 +3,9 @@
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use super::hub::{Hub, RETRY_PAUSE};
-use super::link::spawn;
-use super::transaction::Transaction;
+use super::hub::{Hub, OUTAGE, RETRY_PAUSE};
+use super::link::{Fault, Link, spawn};
+use super::transaction::{Committed, Transaction};
 use crate::core::{Change, Holder, Name, Ring, Token};
 use crate::error::Result;
 use crate::store::{HEARTBEAT_LAPSE, HeartbeatFollower};
@@ -26,10 +26,6 @@ pub(super) struct Pulse {
 }
 
 impl Pulse {
-    pub fn new(holder: Holder, began: Instant) -> Self {
-        Self { holder, last: began, is_over: false, follower: None }
-    }
-
     /// Once true it stays true, because the holder's job is being stopped by then.
     pub fn has_lapsed(&self) -> bool {
         self.left() == Some(Duration::ZERO)
@@ -78,33 +74,58 @@ fn keep_beating(hub: &Weak<Hub>) {
         }
         state.is_beating = !due.is_empty();
         drop(state);
-        // The nearest to lapsing go first, and no try outlasts it, so each is told on time.
-        due.sort_by_key(|(last, ..)| *last);
         if due.is_empty() {
             return;
         }
-        let all_taken = due.iter().all(|(last, who, holder)| {
-            beat(&hub, who, holder, (*last + HEARTBEAT_LAPSE).min(Instant::now() + TRY_TIME))
+        // Those in good health go first, so that a stuck lease takes no other with it. No try
+        // outlasts its claim's lapse, so each is told on time.
+        due.sort_by_key(|(last, ..)| std::cmp::Reverse(*last));
+        let missed = due.iter().filter(|(last, who, holder)| {
+            let deadline = (*last + HEARTBEAT_LAPSE).min(Instant::now() + TRY_TIME);
+            deadline <= Instant::now() || !beat(&hub, who, holder, deadline)
         });
-        pause = if all_taken { INTERVAL.saturating_sub(started.elapsed()) } else { RETRY_PAUSE };
+        pause = if missed.count() == 0 {
+            INTERVAL.saturating_sub(started.elapsed())
+        } else {
+            RETRY_PAUSE
+        };
     }
 }
 
-/// Returns whether the server answered.
-fn beat(
+fn send(
     hub: &Hub,
-    who @ (token, name): &(Token, Name),
+    (token, name): &(Token, Name),
     holder: &Holder,
+    link: &mut Link,
     deadline: Instant,
-) -> bool {
+) -> Result<Result<Committed>, Fault> {
     let mut transaction = Transaction::new(hub, name, *token, &[]);
     transaction.is_news = false;
-    let mut body = |change: &mut Change<'_>| {
+    transaction.attempt(link, deadline, &mut |change: &mut Change<'_>| {
         change.beat(holder);
         Ok(())
-    };
-    let Ok(Ok(committed)) =
-        hub.try_once(deadline, |link| transaction.attempt(link, deadline, &mut body))
+    })
+}
+
+/// The pulse of a claim granted at `began`, or `None` if it has been lost since. A grant that was
+/// slow to be confirmed may be near its lapse, so it beats before any work begins under it.
+pub(super) fn first_pulse(
+    hub: &Hub,
+    who: &(Token, Name),
+    holder: Holder,
+    began: Instant,
+) -> Result<Option<Pulse>> {
+    let (mut own, mut began) = (Some(holder), began);
+    if let Some(holder) = own.as_ref().filter(|_| began.elapsed() > INTERVAL) {
+        Committed { own, began, .. } =
+            hub.persist(OUTAGE, |link, deadline| send(hub, who, holder, link, deadline))??;
+    }
+    Ok(own.map(|holder| Pulse { holder, last: began, is_over: false, follower: None }))
+}
+
+/// Returns whether the server answered.
+fn beat(hub: &Hub, who: &(Token, Name), holder: &Holder, deadline: Instant) -> bool {
+    let Ok(Ok(committed)) = hub.try_once(deadline, |link| send(hub, who, holder, link, deadline))
     else {
         return false;
     };

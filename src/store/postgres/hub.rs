@@ -36,6 +36,9 @@ pub(super) const TICK: Duration = Duration::from_secs(1);
 /// The most connections that callers use at once. Heartbeats and listening never wait for one.
 const MAX_LINKS: usize = 4;
 
+/// The most threads that may be left waiting for a server that takes connections and never answers.
+const MAX_CONNECTING: usize = 16;
+
 pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -46,6 +49,8 @@ pub(super) struct Hub {
     pub key: u64,
     pid: u32,
     has_connected: AtomicBool,
+    /// Each thread that is still connecting has a clone.
+    connecting: Arc<()>,
     state: Mutex<State>,
     freed: Condvar,
 }
@@ -112,6 +117,7 @@ impl Hub {
             key,
             pid,
             has_connected: false.into(),
+            connecting: Arc::default(),
             state: Mutex::default(),
             freed: Condvar::new(),
         })
@@ -131,7 +137,14 @@ impl Hub {
 
     pub fn connect(&self, deadline: Instant) -> Result<Link, Fault> {
         let (address, key) = (Arc::clone(&self.address), self.key);
-        let link = Link::open(deadline, move || schema::connect(&address, key))?;
+        let connecting = Arc::clone(&self.connecting);
+        if Arc::strong_count(&connecting) > MAX_CONNECTING {
+            return Err(Fault::silence());
+        }
+        let link = Link::open(deadline, move || {
+            let _counted = connecting;
+            schema::connect(&address, key)
+        })?;
         self.has_connected.store(true, Ordering::Relaxed);
         Ok(link)
     }

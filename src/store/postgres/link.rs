@@ -23,6 +23,12 @@ pub(super) enum Fault {
     Ours(Error),
 }
 
+impl Fault {
+    pub fn silence() -> Self {
+        Self::Passing("the server does not answer".into())
+    }
+}
+
 impl From<Error> for Fault {
     fn from(error: Error) -> Self {
         Self::Ours(error)
@@ -71,7 +77,7 @@ pub(super) struct Link {
 
 fn answer<T>(answers: &mpsc::Receiver<Result<T, Fault>>, deadline: Instant) -> Result<T, Fault> {
     let answer = answers.recv_timeout(deadline.saturating_duration_since(Instant::now()));
-    answer.unwrap_or_else(|_| Err(Fault::Passing("the server does not answer".into())))
+    answer.unwrap_or_else(|_| Err(Fault::silence()))
 }
 
 impl Link {

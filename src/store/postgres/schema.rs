@@ -60,10 +60,13 @@ pub(super) fn channel(key: u64) -> String {
 /// Connects as part of the hub `key`, and creates the tables on first use.
 pub(super) fn connect(address: &Address, key: u64) -> Result<Client, Fault> {
     let mut client = address.config.connect(address.tls.0.clone())?;
-    // A client that stalls with a row locked is cut off in time for others' heartbeats. A grant
-    // that a crash of the server could take back would let in a second holder.
+    // A client that stalls with a row locked is cut off in time for others' heartbeats, and one that
+    // vanishes in the middle of a message by the keepalives. A grant that a crash of the server
+    // could take back would let in a second holder.
     let greeting = format!(
         "SET statement_timeout = '10s'; SET lock_timeout = '3s'; SET idle_in_transaction_session_timeout = '3s';
+         SET tcp_keepalives_idle = 3; SET tcp_keepalives_interval = 1; SET tcp_keepalives_count = 3;
+         SET tcp_user_timeout = 6000;
          SET default_transaction_isolation = 'read committed';
          SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
          SELECT pg_advisory_lock_shared(({})::bigint); LISTEN {};

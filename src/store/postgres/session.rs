@@ -24,11 +24,13 @@ pub(super) struct PostgresSession {
     who: (Token, Name),
     doorbell: Option<Doorbell>,
     repair: Option<String>,
+    /// A result has had its long wait, and the next does not get another.
+    has_waited: bool,
 }
 
 impl PostgresSession {
     pub fn new(hub: Arc<Hub>, name: Name, token: Token) -> Self {
-        Self { hub, who: (token, name), doorbell: None, repair: None }
+        Self { hub, who: (token, name), doorbell: None, repair: None, has_waited: false }
     }
 
     fn as_member<T>(&self, act: impl FnOnce(&mut Member) -> T) -> Option<T> {
@@ -56,12 +58,16 @@ impl PostgresSession {
 
     fn check_pulse(&self) -> Result<()> {
         match self.as_member(|member| member.pulse.as_ref().is_some_and(Pulse::has_lapsed)) {
-            Some(true) => Err(Error::new(
-                ErrorKind::Lost(Loss::Silent),
-                format_args!("{} is no longer yours: {}", self.who.1, Loss::Silent.cause()),
-            )),
+            Some(true) => Err(self.silenced()),
             _ => Ok(()),
         }
+    }
+
+    fn silenced(&self) -> Error {
+        Error::new(
+            ErrorKind::Lost(Loss::Silent),
+            format_args!("{} is no longer yours: {}", self.who.1, Loss::Silent.cause()),
+        )
     }
 
     fn settle(
@@ -75,26 +81,36 @@ impl PostgresSession {
                 draft.discard();
             }
         }
-        self.as_member(|member| match (effects.holding, own, &mut member.pulse) {
-            (Some(true), own, pulse) => *pulse = own.map(|own| Pulse::new(own, began)),
-            (Some(false), _, pulse) => *pulse = None,
-            (None, Some(own), Some(pulse)) => pulse.remember(own),
-            (None, ..) => {}
-        });
-        if effects.holding == Some(true) { heartbeat::start(&self.hub) } else { Ok(()) }
+        match (effects.holding, own) {
+            (Some(true), Some(own)) => {
+                let pulse = heartbeat::first_pulse(&self.hub, &self.who, own, began)?
+                    .ok_or_else(|| self.silenced())?;
+                self.as_member(|member| member.pulse = Some(pulse));
+                return heartbeat::start(&self.hub);
+            }
+            (Some(_), _) => self.as_member(|member| member.pulse = None),
+            (None, own) => self.as_member(|member| {
+                member.pulse.iter_mut().zip(own).for_each(|(pulse, own)| pulse.remember(own))
+            }),
+        };
+        Ok(())
     }
 }
 
 impl Session for PostgresSession {
     fn transact(&mut self, plan: &Plan<'_>, body: &mut Body<'_>) -> Result<()> {
-        self.check_pulse()?;
+        // A result is worth offering even after a lapse, and the record says whether it is too late.
+        let is_result =
+            plan.patience == Patience::Endless && !std::mem::replace(&mut self.has_waited, true);
+        if !is_result {
+            self.check_pulse()?;
+        }
         if plan.attend {
             self.attend()?;
         }
         self.as_member(|member| member.sleep = None);
         let (token, name) = &self.who;
         let mut transaction = Transaction::new(&self.hub, name, *token, plan.writes);
-        let is_result = plan.patience == Patience::Endless;
         let patience = if is_result { RESULT_PATIENCE } else { self.patience() };
         let committed = match self
             .hub
