@@ -10,7 +10,7 @@ use rustix::process::Signal;
 pub(super) use self::signals::Style;
 use super::command::{Command, Environment};
 use super::drain::Tree;
-use super::keeper::Keeper;
+use super::keeper::{Keeper, LAST_CHANCE};
 use super::{Exit, Job};
 use crate::core::{Loss, Process};
 use crate::error::{Error, ErrorKind, Result};
@@ -213,6 +213,8 @@ impl<'a> Supervisor<'a> {
                 });
                 if let (Some(exit), None, None) = (command.exit, own_drain, draining) {
                     let Running { id, timed_out, .. } = self.running.remove(index);
+                    // What the job has left behind is not the keeper's to stop.
+                    self.keeper.take_if(|_| self.style != Style::Items);
                     return Some(Finished { id, exit, timed_out });
                 }
                 wake = [wake, own_drain, command.deadline.filter(|_| command.exit.is_none())]
@@ -250,10 +252,16 @@ impl<'a> Supervisor<'a> {
         self.doorbells.iter().map(AsFd::as_fd).chain([self.signals.fd()]).chain(alarm)
     }
 
+    /// A job whose claim lives by a heartbeat gets little time once nothing keeps that claim for it.
+    fn grace_after(&self, loss: Loss) -> Duration {
+        let is_unprotected = self.keeper.is_some() && matches!(loss, Loss::Silent | Loss::Gone);
+        if is_unprotected { self.grace.min(LAST_CHANCE) } else { self.grace }
+    }
+
     fn listen(&mut self) {
         if let Some(warned) = self.keeper.as_ref().and_then(Keeper::verdict) {
             self.lost.get_or_insert(Loss::Silent);
-            self.tree.stop(&self.reaper, self.grace, warned);
+            self.tree.stop(&self.reaper, self.grace_after(Loss::Silent), warned);
         }
         for caught in self.signals.take() {
             self.take(caught);
@@ -337,7 +345,8 @@ impl<'a> Supervisor<'a> {
                     claim.lease.explain(format_args!("stopping the job: {}", loss.cause()));
                     self.lost.get_or_insert(loss);
                     let by_keeper = self.keeper.as_ref().and_then(Keeper::verdict);
-                    self.tree.stop(&self.reaper, self.grace, warned || by_keeper == Some(true));
+                    let grace = self.grace_after(loss);
+                    self.tree.stop(&self.reaper, grace, warned || by_keeper == Some(true));
                 }
             }
         }

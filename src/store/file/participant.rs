@@ -23,6 +23,7 @@ pub(super) struct Participant {
     /// Whether it was still a holder in the record that was lost, if that can be told.
     pub was_listed: Option<bool>,
     pub repair: Option<String>,
+    owes_tidying: bool,
 }
 
 /// The files of a transaction in progress.
@@ -44,6 +45,7 @@ impl Participant {
             lent: false,
             was_listed: None,
             repair: None,
+            owes_tidying: false,
         }
     }
 
@@ -59,6 +61,8 @@ impl Participant {
         let Loaded { mut record, afresh, damage } = file.load(size, folder, &self.name)?;
         if plan.attend {
             self.attend(folder, &record)?;
+        } else {
+            self.tidy(folder, &record);
         }
         if record.unlisted {
             self.doubt_own_claim(folder, &record);
@@ -70,6 +74,7 @@ impl Participant {
         let effects = change.effects;
         if plan.attend && effects.holding != Some(true) {
             folder.take_doubt()?;
+            self.tidy(folder, &record);
         }
         self.spent |= !effects.dead.is_empty() || (self.holding && (afresh || record.unlisted));
 
@@ -128,13 +133,19 @@ impl Participant {
         }
     }
 
+    /// A new holder leaves this to its next transaction, by when its job is under way.
+    fn tidy(&mut self, folder: &Folder, record: &Record) {
+        if std::mem::take(&mut self.owes_tidying) {
+            presence::tidy(folder, record);
+        }
+    }
+
     fn attend(&mut self, folder: &Folder, record: &Record) -> Result<()> {
         if self.is_deaf(folder) {
             self.presence = None;
             // Tidying costs more as the queue grows, so it gets rarer. The token is the dice.
-            if self.token.as_u128().is_multiple_of(record.waiters.len() as u128 + 1) {
-                presence::tidy(folder, record);
-            }
+            self.owes_tidying =
+                self.token.as_u128().is_multiple_of(record.waiters.len() as u128 + 1);
             self.presence = Some(Presence::create(folder, self.token)?);
         }
         Ok(())
