@@ -45,7 +45,9 @@ pub(crate) struct Caught {
 pub(crate) struct Signals {
     reader: OwnedFd,
     _writer: OwnedFd,
-    replaced: Vec<(Signal, libc::sigaction)>,
+    replaced: Vec<(c_int, libc::sigaction)>,
+    /// What a child must set, so that no handler of ours runs in it and it ignores what we were told to.
+    handed_down: Vec<(c_int, libc::sighandler_t)>,
     mask: libc::sigset_t,
 }
 
@@ -114,14 +116,26 @@ impl Signals {
             return Ok(None);
         }
         let catching = action(record as *const () as libc::sighandler_t);
-        // While SIGCHLD is ignored the kernel discards exit statuses, so it is caught regardless.
-        let wanted =
-            CAUGHT.into_iter().filter(|signal| *signal == Signal::CHILD || !is_ignored(*signal));
-        let replaced =
-            wanted.map(|signal| (signal, swap(signal.as_raw(), Some(&catching)))).collect();
+        let (mut replaced, mut handed_down) = (Vec::new(), Vec::new());
+        for number in 1..os::SIGNAL_LIMIT {
+            let old = swap(number, None);
+            let is_ignored = old.sa_sigaction == libc::SIG_IGN;
+            // While SIGCHLD is ignored the kernel discards exit statuses, so it is caught regardless.
+            let is_caught = CAUGHT.iter().any(|signal| signal.as_raw() == number)
+                && (!is_ignored || number == libc::SIGCHLD);
+            if is_caught {
+                replaced.push((number, swap(number, Some(&catching))));
+            }
+            let stays_ignored = is_ignored
+                && (number != libc::SIGPIPE || PIPE_IS_INHERITED.load(Ordering::Relaxed));
+            let inherited = if stays_ignored { libc::SIG_IGN } else { libc::SIG_DFL };
+            if is_caught || old.sa_sigaction != inherited {
+                handed_down.push((number, inherited));
+            }
+        }
         // The job inherits the old mask, and decides for itself when to take what is passed on.
         let mask = change_mask(libc::SIG_UNBLOCK, &set_of(&CAUGHT));
-        Ok(Some(Self { reader, _writer: writer, replaced, mask }))
+        Ok(Some(Self { reader, _writer: writer, replaced, handed_down, mask }))
     }
 
     /// Readable while a signal is waiting to be taken.
@@ -157,7 +171,7 @@ impl Signals {
     fn restore(&mut self) {
         change_mask(libc::SIG_SETMASK, &self.mask);
         for (signal, old) in self.replaced.drain(..) {
-            swap(signal.as_raw(), Some(&old));
+            swap(signal, Some(&old));
         }
     }
 
@@ -174,23 +188,8 @@ impl Signals {
 
     /// In a new child, puts back the signal state that this process was given. Async-signal-safe.
     pub(super) fn hand_down(&self) {
-        for signal in 1..os::SIGNAL_LIMIT {
-            let keep = match swap(signal, None).sa_sigaction {
-                libc::SIG_DFL => true,
-                libc::SIG_IGN => {
-                    signal != libc::SIGPIPE || PIPE_IS_INHERITED.load(Ordering::Relaxed)
-                }
-                _ => false,
-            };
-            if !keep {
-                let was_ignored = self.replaced.iter().any(|(caught, old)| {
-                    caught.as_raw() == signal && old.sa_sigaction == libc::SIG_IGN
-                });
-                swap(
-                    signal,
-                    Some(&action(if was_ignored { libc::SIG_IGN } else { libc::SIG_DFL })),
-                );
-            }
+        for (signal, handler) in &self.handed_down {
+            swap(*signal, Some(&action(*handler)));
         }
         change_mask(libc::SIG_SETMASK, &self.mask);
     }
