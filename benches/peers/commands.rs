@@ -63,6 +63,15 @@ pub fn run(bench: &Bench) {
     row("`sweep` of 2,000 `/bin/true`", ours, "`xargs -n1`", xargs, Some(0.9));
     row("`sweep` of 2,000 `/bin/true`", ours, "`parallel -j1 --joblog`", parallel, Some(0.15));
 
+    let [bare] = bench.race(ROUNDS, ["/bin/true item"]);
+    row(
+        "2,000 `/bin/true ITEM` and nothing else",
+        2000.0 * bare,
+        "`parallel -j1 --joblog`",
+        parallel,
+        None,
+    );
+
     let wrappers = ["@tenure run a -- /bin/sh -c", "@flock a /bin/sh -c"];
     let [ours, flock] = race(21, |index| {
         peak_kilobytes(&bench.output(wrappers[index], "sleep 0.01; cat /proc/$PPID/status"))
