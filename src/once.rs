@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use jiff::tz::TimeZone;
-
 use crate::core::{Ending, Every, Ledger, Outcome, Success, backoff, format_duration};
 use crate::error::{Error, ErrorKind, Result, RunError};
 use crate::lease::{Guard, Lease, Pinned, Request, read_ledger};
@@ -105,7 +103,7 @@ pub(crate) fn is_due(lease: &Lease, session: &mut dyn Session, every: Every) -> 
     let mut ledger =
         if snapshot.exists { read_ledger(session, lease.key())? } else { Ledger::default() };
     snapshot.record.last_success.into_iter().for_each(|success| ledger.add(success));
-    let due = every.is_due(&ledger, snapshot.now.wall, sys::boot(), TimeZone::system);
+    let due = every.is_due(&ledger, snapshot.now.wall, sys::boot(), sys::zone);
     match ledger.last {
         Some(last) => lease.explain(format_args!(
             "{}due ({every}); the last success began at {:.0}",

@@ -53,9 +53,15 @@ impl Change<'_> {
         let now = self.now;
         let firm = self.record.holders.iter().filter(|holder| !holder.is_displaceable(&now));
         let mut room = Room::holding(firm.map(|holder| holder.mode));
+        // Readers that were called together stand in nobody's way unless someone else is waiting, so
+        // they do not all ask after each other.
+        let only_readers = self.record.waiters.iter().all(|waiter| waiter.mode == Mode::Shared)
+            && room.capacity == usize::MAX;
         let mut place = 0;
         while place < self.record.waiters.len() {
-            if self.drop_if_dead(place) {
+            let waiter = &self.record.waiters[place];
+            let is_harmless = only_readers && waiter.turn.is_some() && !waiter.is_passed_over(&now);
+            if !is_harmless && self.drop_if_dead(place) {
                 continue;
             }
             let waiter = &self.record.waiters[place];

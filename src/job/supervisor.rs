@@ -331,7 +331,9 @@ impl<'a> Supervisor<'a> {
         // Once its files are deleted, nobody can name or stop the job until a look has restored the
         // claim. A claim with a keeper has no files.
         self.next_look = self.keeper.is_none().then(|| Instant::now() + PATROL);
-        let commands: Vec<_> = self.running.iter().filter_map(|command| command.process).collect();
+        // Other hosts have no use for pids, and the keeper has been told them.
+        let local = self.running.iter().filter(|_| self.keeper.is_none());
+        let commands: Vec<_> = local.filter_map(|command| command.process).collect();
         for claim in self.guard.held().claims() {
             match claim.supervise(&commands) {
                 Ok(left) => {

@@ -1,5 +1,6 @@
 //! Lists of items, as people save them.
 
+use std::collections::HashSet;
 use std::io::{BufRead, Read};
 
 use crate::core::without_bom;
@@ -104,6 +105,25 @@ impl ItemList {
     pub(super) fn push(&mut self, item: &[u8]) {
         self.bytes.extend_from_slice(item);
         self.ends.push(self.bytes.len());
+    }
+
+    /// Keeps the first of each item, in place. Returns for each item whether it was kept.
+    pub(super) fn drop_repeats(&mut self) -> Vec<bool> {
+        let mut seen = HashSet::with_capacity(self.ends.len());
+        let kept: Vec<_> = self.iter().map(|item| seen.insert(item)).collect();
+        let (mut start, mut length, mut is_kept) = (0, 0, kept.iter());
+        self.ends.retain_mut(|end| {
+            let item = std::mem::replace(&mut start, *end)..*end;
+            let keep = is_kept.next() == Some(&true);
+            if keep {
+                self.bytes.copy_within(item.clone(), length);
+                length += item.len();
+                *end = length;
+            }
+            keep
+        });
+        self.bytes.truncate(length);
+        kept
     }
 
     pub(super) fn get(&self, index: usize) -> &[u8] {

@@ -8,7 +8,6 @@ mod items;
 mod journal;
 mod report;
 
-use std::collections::HashSet;
 use std::fmt::{self, Display};
 use std::num::NonZeroUsize;
 use std::time::Duration;
@@ -77,10 +76,9 @@ impl Request {
         mut key: impl FnMut(&I) -> K,
     ) -> Sweep<'a, I> {
         let mut items: Vec<_> = items.into_iter().collect();
-        let (mut all, mut keys) = (ItemList::default(), ItemList::default());
-        items.iter().for_each(|item| all.push(key(item).as_ref()));
-        let mut seen = HashSet::with_capacity(items.len());
-        let mut is_first = all.iter().map(|key| seen.insert(key).then(|| keys.push(key)).is_some());
+        let mut keys = ItemList::default();
+        items.iter().for_each(|item| keys.push(key(item).as_ref()));
+        let mut is_first = keys.drop_repeats().into_iter();
         items.retain(|_| is_first.next() == Some(true));
         let settings = Settings {
             chunk: DEFAULT_CHUNK,

@@ -85,6 +85,19 @@ pub(super) fn pids() -> Vec<u32> {
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
 }
 
+/// This process's descendants, but for any that a death among their siblings hides.
+pub(super) fn own_descendants() -> Vec<u32> {
+    let (mut found, mut next) = (vec![super::pid()], 0);
+    while let Some(pid) = found.get(next) {
+        for thread in fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten() {
+            let children = fs::read_to_string(thread.path().join("children")).unwrap_or_default();
+            found.extend(children.split(' ').filter_map(|child| child.parse::<u32>().ok()));
+        }
+        next += 1;
+    }
+    found
+}
+
 pub(crate) fn entry(pid: u32) -> Option<Entry> {
     let mut buffer = [0; 1024];
     let stat = Stat::read(pid, &mut buffer)?;

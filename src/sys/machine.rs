@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 use std::time::SystemTime;
 
 use jiff::Timestamp;
+use jiff::tz::TimeZone;
 use uuid::Uuid;
 
 use super::os;
@@ -20,6 +21,16 @@ pub(crate) fn now() -> Now {
 pub(crate) fn boot() -> Uuid {
     static BOOT: OnceLock<Uuid> = OnceLock::new();
     *BOOT.get_or_init(|| os::boot().unwrap_or(Uuid::max()))
+}
+
+/// The local time zone. jiff would walk the whole zone database to learn its name, which takes as
+/// long as the rest of a call, and only its rules are needed.
+pub(crate) fn zone() -> TimeZone {
+    let rules = std::env::var_os("TZ").is_none().then(|| std::fs::read("/etc/localtime").ok());
+    rules
+        .flatten()
+        .and_then(|rules| TimeZone::tzif("local", &rules).ok())
+        .unwrap_or_else(TimeZone::system)
 }
 
 pub(crate) fn pid() -> u32 {

@@ -65,6 +65,11 @@ pub(super) fn pids() -> Vec<u32> {
     pids
 }
 
+/// Orphans are not adopted here, so any process may be one.
+pub(super) fn own_descendants() -> Vec<u32> {
+    pids()
+}
+
 fn bsd_info(pid: u32) -> Option<libc::proc_bsdinfo> {
     let mut info = MaybeUninit::<libc::proc_bsdinfo>::zeroed();
     let size = size_of::<libc::proc_bsdinfo>() as c_int;

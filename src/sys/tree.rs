@@ -53,8 +53,11 @@ impl Search<'_> {
         let mut found = Vec::new();
         // A process that forks and exits during the scan hides its child from that scan. "Nobody"
         // is the answer that frees a lease, so it is given only once no new pid turns up.
-        for _ in 0..ROUNDS {
-            let fresh: Vec<_> = os::pids().into_iter().filter(|pid| seen.insert(*pid)).collect();
+        for round in 0..ROUNDS {
+            // A supervisor adopts its job's orphans, so it looks further only to be sure of "nobody".
+            let is_near = round == 0 && self.supervisor == Some(pid());
+            let candidates = if is_near { os::own_descendants() } else { os::pids() };
+            let fresh: Vec<_> = candidates.into_iter().filter(|pid| seen.insert(*pid)).collect();
             table.extend(fresh.iter().filter_map(|pid| Some((*pid, entry(*pid)?))));
             for pid in &fresh {
                 let Some(known) = table.get(pid) else { continue };
