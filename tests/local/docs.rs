@@ -118,3 +118,23 @@ fn every_guarantee_names_tests_that_exist() {
         }
     }
 }
+
+#[test]
+fn every_link_between_pages_leads_somewhere() {
+    let anchor = |heading: &str| {
+        let words = heading.trim_start_matches(['#', ' ']).to_lowercase().replace(' ', "-");
+        words.replace(|c: char| !c.is_alphanumeric() && c != '-' && c != '_', "")
+    };
+    for page in files("docs", "md").into_iter().chain(["README.md", "CHANGELOG.md"].map(in_project))
+    {
+        let text = read(&page);
+        let links = text.split("](").skip(1).map(|rest| rest.split(')').next().unwrap());
+        for link in links.filter(|link| !link.contains("://")) {
+            let (file, section) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let has_section =
+                || read(&target).lines().any(|it| it.starts_with('#') && anchor(it) == section);
+            assert!(target.exists() && (section.is_empty() || has_section()), "{page:?}: {link}");
+        }
+    }
+}
