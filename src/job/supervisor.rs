@@ -260,6 +260,9 @@ impl<'a> Supervisor<'a> {
 
     fn listen(&mut self) {
         if let Some(warned) = self.keeper.as_ref().and_then(Keeper::verdict) {
+            if !warned && self.lost.is_none() {
+                self.guard.lease().warn(format_args!("the job's lease-keeper process has died"));
+            }
             self.lost.get_or_insert(Loss::Silent);
             self.tree.stop(&self.reaper, self.grace_after(Loss::Silent), warned);
         }

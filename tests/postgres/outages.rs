@@ -10,7 +10,7 @@ use crate::SHARED;
 use crate::proxy::{Fault, Proxy};
 use crate::server::{Server, url};
 use crate::support::tokens::kept;
-use crate::support::{Process, Sandbox, Spawn, is_alive, wait_until};
+use crate::support::{Process, Sandbox, Spawn, is_alive, signal, wait_until};
 
 /// A job that ignores TERM, and whose every process has a plain `flock` on `witness`. Its daemon
 /// has left the session and cleared its environment.
@@ -199,4 +199,15 @@ fn a_watch_ends_with_an_error_when_the_server_stays_away() {
     wait_until("the first line", || watch.stdout().contains("initial"));
     server.crash();
     watch.finish().exits(125).says("cannot reach the store");
+}
+
+#[test]
+fn a_job_whose_keeper_is_killed_is_stopped() {
+    let sandbox = Sandbox::new();
+    let (holder, _) = start_stubborn(&sandbox, &sandbox.store);
+    let children =
+        std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", holder.pid())).unwrap();
+    signal(children.split(' ').next().unwrap().parse().unwrap(), Signal::KILL);
+    holder.finish().exits(125).says("lease-keeper process has died");
+    sandbox.run(SUCCESSOR).exits(0);
 }

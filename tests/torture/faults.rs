@@ -35,7 +35,7 @@ pub fn sabotage(arena: &Arena<'_>, mut dice: Dice) {
             let seats = arena.seats.iter().cycle().skip(dice.below(arena.seats.len()));
             seats.take(arena.seats.len()).find_map(|seat| {
                 let seat = seat.try_lock().ok()?;
-                let job = job_of(seat.as_ref()?);
+                let job = job_of(seat.as_ref()?, arena.sandbox.is_remote());
                 (job.is_some() || !needs_job).then(|| strike(seat.as_ref()?, job, &mut dice))?
             })
         };
@@ -69,11 +69,12 @@ fn strike(process: &Process, job: Option<OwnedFd>, dice: &mut Dice) -> Option<&'
     Some(names[target])
 }
 
-/// A handle on a contender's child, which cannot come to mean another process.
-fn job_of(process: &Process) -> Option<OwnedFd> {
+/// A handle on a contender's command, which cannot come to mean another process. A keeper is the
+/// child before it.
+fn job_of(process: &Process, has_keeper: bool) -> Option<OwnedFd> {
     let children =
         fs::read_to_string(format!("/proc/{0}/task/{0}/children", process.pid())).ok()?;
-    let job = Pid::from_raw(children.split(' ').next()?.parse().ok()?)?;
+    let job = Pid::from_raw(children.split(' ').nth(has_keeper.into())?.parse().ok()?)?;
     let handle = rustix::process::pidfd_open(job, PidfdFlags::empty()).ok()?;
     (rustix::process::getpgid(Some(job)) == Ok(Pid::from_child(&process.child))).then_some(handle)
 }
