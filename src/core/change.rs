@@ -3,6 +3,10 @@
 use super::holder::{HEARTBEAT_TTL, verdict_on};
 use super::{Decision, Holder, Loss, Now, Outcome, Record, RunEntry, SweepState, Token, Waiter};
 
+/// How many holders are asked after by a change that does not depend on the answers. That keeps the
+/// dead few, and a waiter finds them for itself.
+pub(super) const SAMPLE: usize = 16;
+
 /// What a store knows of a participant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Liveness {
@@ -69,6 +73,14 @@ impl<'a> Change<'a> {
 
     /// Drops dead holders, and repairs timestamps that would otherwise never expire.
     pub fn reap(&mut self) {
+        self.reap_among(usize::MAX);
+    }
+
+    /// [`Change::reap`], asking after at most `most` holders, and others the next time. Returns
+    /// whether that was all of them.
+    pub(super) fn reap_among(&mut self, most: usize) -> bool {
+        let count = self.record.holders.len();
+        let mut chosen = (self.now.steady.micros as u16 as usize..).map(|turn| turn % count < most);
         let mut index = 0;
         while let Some(holder) = self.record.holders.get_mut(index) {
             let now = &self.now;
@@ -85,8 +97,11 @@ impl<'a> Change<'a> {
             }
             let silent =
                 verdict_on(holder.heartbeat, Some(HEARTBEAT_TTL), now) == Decision::Expired;
+            let is_asked = chosen.next() == Some(true);
             match holder.token().filter(|token| *token != self.me) {
-                Some(token) if silent || self.witness.holder(holder) == Liveness::Dead => {
+                Some(token)
+                    if silent || (is_asked && self.witness.holder(holder) == Liveness::Dead) =>
+                {
                     let outcome = holder.stop().map_or(Outcome::Crashed, |stop| stop.reason.into());
                     self.effects.dead.push(token);
                     self.remove_holder(index, Some((outcome, None)));
@@ -98,6 +113,7 @@ impl<'a> Change<'a> {
             self.record.unlisted = false;
             self.stirred = true;
         }
+        count <= most
     }
 
     /// Drops everyone who is dead, for a report on the lease.

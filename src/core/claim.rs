@@ -3,11 +3,12 @@
 use std::fmt::Write;
 use std::time::Duration;
 
+use super::change::SAMPLE;
 use super::holder::Stop;
-use super::queue::{Room, TURN};
+use super::queue::{Room, Standing, TURN};
 use super::{
-    Change, Decision, Holder, Link, Loss, Mode, Name, Rank, Ring, RunEntry, Secs, Tie, Token,
-    Waiter,
+    Change, Decision, Holder, Link, Loss, Mode, Name, Queued, Rank, Ring, RunEntry, Secs, Tie,
+    Token, Waiter,
 };
 
 /// The most holders and waiters, together, that a lease takes.
@@ -103,7 +104,7 @@ pub(crate) struct Vigil {
     pub blind: bool,
     /// Jobs under orders to stop, which the caller must see to.
     pub stopping: Vec<Holder>,
-    /// This wait holds up some claim, so it may close a cycle.
+    /// This wait is new and holds up some claim, so it may close a cycle.
     pub entangled: bool,
     pub obstacle: Obstacle,
 }
@@ -115,7 +116,8 @@ pub(crate) struct Obstacle(pub String);
 impl Change<'_> {
     /// Grants the request, queues it or turns it away. Asking again is how a waiter looks.
     pub fn claim(&mut self, ask: &Ask) -> Verdict {
-        self.reap();
+        let asked_all =
+            self.reap_among(if ask.mode == Mode::Exclusive { usize::MAX } else { SAMPLE });
         if let Some(index) = self.own_claim(ask) {
             return self.proceed(index, ask);
         }
@@ -135,20 +137,26 @@ impl Change<'_> {
             Rank::Thief => self.depose(Loss::Stolen, |_| true),
             Rank::Priority(_) => {}
         }
-        let blocked = self.first_blocked();
-        let place = self.place_of(self.me).unwrap_or(place);
-        if place < blocked {
-            self.record.waiters.remove(place);
-            return self.grant(ask);
+        let mut standing = self.standing();
+        if !asked_all && matches!(standing, Standing::Blocked { .. }) {
+            self.reap();
+            standing = self.standing();
         }
+        let (place, is_first) = match standing {
+            Standing::Admitted(place) => {
+                self.record.waiters.remove(place);
+                return self.grant(ask);
+            }
+            Standing::Blocked { place, is_first } => (place, is_first),
+        };
         let now = self.now;
         self.depose(Loss::Expired, |holder| holder.job().is_some() && holder.is_expired(&now));
-        if ask.waits || (place == blocked && self.stops_would_admit(ask.mode)) {
+        if ask.waits || (is_first && self.stops_would_admit(ask.mode)) {
             if is_new {
                 // The waiter behind must watch this one, or nobody would notice its death.
                 self.alert(place + 1);
             }
-            return Verdict::Wait(self.vigil());
+            return Verdict::Wait(self.vigil(ask));
         }
         let obstacle = self.obstacle(place);
         self.record.waiters.remove(place);
@@ -178,7 +186,7 @@ impl Change<'_> {
     /// Finds or makes the caller's place in the queue, unless the lease is full.
     fn enqueue(&mut self, ask: &Ask) -> Option<usize> {
         if let Some(place) = self.place_of(self.me) {
-            let waiter = &mut self.record.waiters[place];
+            let waiter = &mut *self.record.waiters[place];
             (waiter.turn, waiter.alerted) = (None, false);
             return Some(place);
         }
@@ -198,7 +206,7 @@ impl Change<'_> {
                 self.effects.rings.push((rival.id, Ring::Now));
             }
         }
-        let is_behind = |other: &Waiter| {
+        let is_behind = |other: &Queued| {
             other.rank < ask.rank
                 || (other.rank == ask.rank && ask.queued.is_some_and(|since| other.since > since))
         };
@@ -215,7 +223,7 @@ impl Change<'_> {
             turn: None,
             alerted: false,
         };
-        self.record.waiters.insert(place, waiter);
+        self.record.waiters.insert(place, waiter.into());
         Some(place)
     }
 
@@ -289,7 +297,7 @@ impl Change<'_> {
         }))
     }
 
-    fn vigil(&mut self) -> Vigil {
+    fn vigil(&mut self, ask: &Ask) -> Vigil {
         while let Some(ahead) = self.place_of(self.me).and_then(|place| place.checked_sub(1))
             && self.drop_if_dead(ahead)
         {}
@@ -304,7 +312,8 @@ impl Change<'_> {
             within: None,
             blind: false,
             stopping: Vec::new(),
-            entangled: record.waiters[place..].iter().any(|waiter| !waiter.under.is_empty()),
+            entangled: ask.queued.is_none()
+                && record.waiters[place..].iter().any(|waiter| !waiter.under.is_empty()),
             obstacle: self.obstacle(place),
         };
         if place < behind_lookouts {

@@ -14,6 +14,20 @@ pub(super) const TURN: Duration = Duration::from_secs(2);
 
 const LOOKOUTS: usize = 2;
 
+/// Claims pass the guard one at a time, so a crowd that is woken together only fights for it. A few
+/// are called, and each that claims calls another.
+const CALLED_AT_ONCE: usize = 4;
+
+/// After this, a waiter that has been called no longer keeps another from being called.
+const LATE: Duration = Duration::from_millis(50);
+
+/// A waiter's place in the queue, and whether there is room for it and for all before it.
+#[derive(Clone, Copy)]
+pub(super) enum Standing {
+    Admitted(usize),
+    Blocked { place: usize, is_first: bool },
+}
+
 /// Counts holders against the smallest capacity among them.
 #[derive(Clone, Copy)]
 pub(super) struct Room {
@@ -47,26 +61,20 @@ impl Change<'_> {
         self.record.waiters.iter().position(|waiter| waiter.id == token)
     }
 
-    /// The place of the first waiter that cannot be granted yet. All before it can be, together,
-    /// unless they are passed over.
-    pub(super) fn first_blocked(&mut self) -> usize {
+    /// The place of the first waiter that cannot be granted yet, or that is `far_enough`. All before
+    /// it can be, together, unless they are passed over.
+    fn first_blocked(&mut self, mut far_enough: impl FnMut(&Waiter) -> bool) -> usize {
         let now = self.now;
         let firm = self.record.holders.iter().filter(|holder| !holder.is_displaceable(&now));
         let mut room = Room::holding(firm.map(|holder| holder.mode));
-        // Readers that were called together stand in nobody's way unless someone else is waiting, so
-        // they do not all ask after each other.
-        let only_readers = self.record.waiters.iter().all(|waiter| waiter.mode == Mode::Shared)
-            && room.capacity == usize::MAX;
         let mut place = 0;
         while place < self.record.waiters.len() {
-            let waiter = &self.record.waiters[place];
-            let is_harmless = only_readers && waiter.turn.is_some() && !waiter.is_passed_over(&now);
-            if !is_harmless && self.drop_if_dead(place) {
+            if self.drop_if_dead(place) {
                 continue;
             }
             let waiter = &self.record.waiters[place];
             if !waiter.is_passed_over(&now) {
-                if self.record.unlisted || !room.admits(waiter.mode) {
+                if self.record.unlisted || !room.admits(waiter.mode) || far_enough(waiter) {
                     break;
                 }
                 room = room.with(waiter.mode);
@@ -76,10 +84,28 @@ impl Change<'_> {
         place
     }
 
+    /// Where the caller, who is in the queue, stands.
+    pub(super) fn standing(&mut self) -> Standing {
+        let (me, mut is_admitted) = (self.me, false);
+        let blocked = self.first_blocked(|waiter| {
+            is_admitted = waiter.id == me;
+            is_admitted
+        });
+        match self.place_of(me).unwrap_or_default() {
+            place if is_admitted => Standing::Admitted(place),
+            place => Standing::Blocked { place, is_first: place == blocked },
+        }
+    }
+
     /// Rings those whose turn has come and alerts the lookouts. Every change to the holders or the
     /// queue ends with this. Returns the place of the first waiter behind the lookouts.
     pub(super) fn call_next(&mut self) -> usize {
-        let blocked = self.first_blocked();
+        let (now, mut on_their_way) = (self.now, 0);
+        let blocked = self.first_blocked(|waiter| {
+            on_their_way +=
+                usize::from(waiter.turn.is_none_or(|turn| now.left(turn, LATE).is_some()));
+            on_their_way > CALLED_AT_ONCE
+        });
         let mut called = 0;
         for place in 0..blocked {
             if !self.record.waiters[place].is_passed_over(&self.now) {

@@ -4,10 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::holder::is_default;
-use super::time::Stamp;
-use super::{
-    Holder, Link, MAX_PARTICIPANTS, Mode, Name, Progress, RunEntry, Success, Token, without_bom,
-};
+use super::{Holder, MAX_PARTICIPANTS, Name, Progress, Queued, RunEntry, Success, without_bom};
 
 /// The version of everything that a store holds.
 pub(crate) const FORMAT_VERSION: u64 = 1;
@@ -47,51 +44,10 @@ pub(crate) struct Record {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sweep: Option<Progress>,
     /// In the order that they will be served.
-    pub waiters: Vec<Waiter>,
+    pub waiters: Vec<Queued>,
     /// The runs that a survey found to have crashed. They reach the history at the next change.
     #[serde(skip)]
     pub unwritten: Vec<RunEntry>,
-}
-
-/// A request in the queue. Every change rewrites all of these, so they hold little.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Waiter {
-    pub id: Token,
-    pub pid: u32,
-    /// Unix microseconds.
-    pub since: i64,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub mode: Mode,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub rank: Rank,
-    /// The id that it will hold under, if it asks for a detached claim.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub alias: Option<String>,
-    /// The claims that cannot end until this wait does.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub under: Vec<Link>,
-    /// When it was called to claim. It clears this whenever it looks.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub turn: Option<Stamp>,
-    /// It has been asked to look again soon, and has not yet.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub alerted: bool,
-}
-
-/// A higher rank is served first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Rank {
-    Priority(i32),
-    /// A thief that a later thief overtook. It is never served, and leaves when it next looks.
-    Outbid,
-    Thief,
-}
-
-impl Default for Rank {
-    fn default() -> Self {
-        Self::Priority(0)
-    }
 }
 
 /// Why some bytes are not a record.

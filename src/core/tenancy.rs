@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
+use super::change::SAMPLE;
 use super::queue::Room;
 use super::{Change, Ending, Holder, Loss, Now, Outcome, Process, Ring, Secs, Success};
 
@@ -132,7 +133,7 @@ impl Change<'_> {
         if !matches!(key, Key::Id { .. }) {
             self.effects.holding = Some(false);
         }
-        self.reap();
+        self.reap_among(SAMPLE);
         let released = self.find(key).and_then(|index| self.end(index, ending, boot));
         self.call_next();
         released

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{HolderInfo, Lease, Run, State, Status, WaiterInfo};
-use crate::core::{Holder, Ledger, Name, Now, Rank, Record, RunEntry, Unreadable, Waiter};
+use crate::core::{Holder, Ledger, Name, Now, Queued, Rank, Record, RunEntry, Unreadable};
 use crate::error::{Error, Result};
 use crate::store::{Blob, Session, Snapshot};
 
@@ -122,7 +122,7 @@ fn holder_info(holder: &Holder, now: &Now) -> HolderInfo {
     }
 }
 
-fn waiter_info(waiter: &Waiter) -> Option<WaiterInfo> {
+fn waiter_info(waiter: &Queued) -> Option<WaiterInfo> {
     let priority = match waiter.rank {
         Rank::Priority(priority) => priority,
         Rank::Thief => i32::MAX,

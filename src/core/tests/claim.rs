@@ -181,8 +181,9 @@ fn only_a_detached_holders_own_id_proceeds() {
 #[test]
 fn a_full_lease_takes_nobody_until_someone_has_gone() {
     let mut bench = Bench::after([guard(1), guard(2)]);
-    let waiter = bench.record.waiters[0].clone();
-    let more = (3..MAX_PARTICIPANTS as Who).map(|who| Waiter { id: token(who), ..waiter.clone() });
+    let waiter = Waiter::clone(&bench.record.waiters[0]);
+    let more =
+        (3..MAX_PARTICIPANTS as Who).map(|who| Waiter { id: token(who), ..waiter.clone() }.into());
     bench.record.waiters.extend(more);
     bench.queues(guard(20_000));
     assert!(matches!(bench.claim(&guard(20_001)), Verdict::Full));

@@ -32,6 +32,19 @@ fn an_unreadable_stamp_does_not_cost_the_record() {
 }
 
 #[test]
+fn an_unreadable_waiter_costs_only_its_entry_and_the_others_are_copied_as_they_are() {
+    let mut bench = Bench::after((1..=9).map(guard));
+    let text = json(&bench.record).replace("\"pid\":2,", "").replace("\"pid\":9", "\"pid\": 9");
+    bench.record = Record::parse(text.as_bytes()).unwrap();
+    bench.world.dead.insert(who(Token::nil()));
+    bench.release(1);
+    assert_eq!(bench.waiters(), [3, 4, 5, 6, 7, 8, 9]);
+    let text = json(&bench.record);
+    assert!(text.contains("\"pid\": 9"), "{text}");
+    assert_eq!(Record::parse(text.as_bytes()), Ok(bench.record));
+}
+
+#[test]
 fn a_newer_format_is_told_from_damage() {
     let with = |version| json(&Record { version, ..Record::new(name("l")) });
     assert_eq!(Record::parse(with(2).as_bytes()), Err(Unreadable::Newer(2)));

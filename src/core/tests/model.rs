@@ -361,10 +361,12 @@ fn arriving(ask: Ask) -> Queued {
     }
 }
 
-fn steps() -> impl Strategy<Value = Vec<Step>> {
+/// There are about `readers` shared arrivals for every four others.
+fn steps(readers: usize) -> impl Strategy<Value = Vec<Step>> {
     use proptest::sample::select;
     let kind = select(&[Kind::Guard, Kind::Job, Kind::Detached][..]);
-    let mode = select(vec![Mode::Exclusive, Mode::Exclusive, Mode::Shared, slots(2), slots(3)]);
+    let mode = [Mode::Exclusive, Mode::Exclusive, slots(2), slots(3)];
+    let mode = select([&mode[..], &vec![Mode::Shared; readers]].concat());
     let rank = prop_oneof![
         8 => Just(Rank::default()),
         4 => (-1..3).prop_map(Rank::Priority),
@@ -395,14 +397,17 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
 fn check(faults: Faults) {
     let config = Config { failure_persistence: None, ..Config::default() };
     let seeded = TestRng::deterministic_rng(RngAlgorithm::XorShift);
-    let result = TestRunner::new_with_rng(config, seeded).run(&steps(), |steps| {
-        let (holders, queue) = Default::default();
-        let mut model =
-            Model { bench: Bench::new(), faults, holders, queue, arrivals: 0, fence: 0 };
-        steps.iter().for_each(|step| model.take(step));
-        model.serve_everyone();
-        Ok(())
-    });
+    let result = TestRunner::new_with_rng(config, seeded).run(
+        &prop_oneof![2 => steps(1), 1 => steps(30)],
+        |steps| {
+            let (holders, queue) = Default::default();
+            let mut model =
+                Model { bench: Bench::new(), faults, holders, queue, arrivals: 0, fence: 0 };
+            steps.iter().for_each(|step| model.take(step));
+            model.serve_everyone();
+            Ok(())
+        },
+    );
     result.unwrap_or_else(|failure| panic!("{failure}"));
 }
 

@@ -35,6 +35,53 @@ fn a_release_rings_every_reader_that_it_lets_in() {
     bench.queues(reader(6));
 }
 
+/// 1 has just released the lease, and the readers 2 to `last` were waiting.
+fn crowd(last: Who) -> Bench {
+    let mut bench = Bench::after([guard(1)].into_iter().chain((2..=last).map(reader)));
+    bench.release(1);
+    bench
+}
+
+#[test]
+fn a_crowd_of_readers_is_called_a_few_at_a_time_and_none_has_to_wait_for_its_call() {
+    let mut bench = crowd(50);
+    assert_eq!(bench.rings(), [(2, Now), (3, Now), (4, Now), (5, Now), (6, Soon)]);
+    bench.grants(reader(3));
+    assert_eq!(bench.rings(), [(6, Now), (7, Soon)]);
+    bench.grants(reader(50));
+    bench.grants(reader(51).trying());
+}
+
+#[test]
+fn readers_that_are_slow_to_answer_do_not_hold_up_the_crowd() {
+    let mut bench = crowd(50);
+    bench.pass(Duration::from_millis(100));
+    bench.grants(reader(6));
+    assert_eq!(bench.rings(), [(7, Now), (8, Now), (9, Now), (10, Now), (11, Soon)]);
+}
+
+#[test]
+fn among_many_holders_a_few_are_asked_after_unless_the_answer_decides_a_grant() {
+    let mut bench = Bench::after((1..=100).map(reader));
+    bench.world.dead.extend(1..=100);
+    bench.grants(reader(101));
+    assert_eq!(bench.effects.dead.len(), 16);
+    bench.grants(guard(102).mode(slots(2)).trying());
+    assert_eq!(bench.holders(), [101, 102]);
+}
+
+#[test]
+fn a_dead_holder_among_many_is_found_in_time() {
+    let mut bench = Bench::after((1..=100).map(reader));
+    bench.world.dead.insert(60);
+    for _ in 0..10 {
+        bench.pass(10 * TICK);
+        bench.grants(reader(101));
+        bench.release(101);
+    }
+    assert!(!bench.holders().contains(&60));
+}
+
 #[test]
 fn two_lookouts_watch_the_holder_and_the_rest_only_the_waiter_in_front() {
     let mut bench = Bench::after([guard(1).ttl(5)]);
