@@ -48,6 +48,11 @@ pub(super) fn lost(
     Error::new(ErrorKind::Lost(loss), format_args!("{name} is no longer yours: {}", loss.cause()))
 }
 
+fn not_ours(lease: &Lease) -> Error {
+    let name = lease.key();
+    Error::new(ErrorKind::Lost(Loss::Gone), format_args!("{name} is not held by this process"))
+}
+
 impl Claim {
     pub fn new(
         lease: Lease,
@@ -85,26 +90,29 @@ impl Claim {
     }
 
     pub fn session(&mut self) -> Result<&mut dyn Session> {
-        Self::session_of(&mut self.seat, &self.lease)
+        Self::session_in(&mut self.seat).ok_or_else(|| not_ours(&self.lease))
     }
 
-    fn session_of<'a>(seat: &'a mut Option<Seat>, lease: &Lease) -> Result<&'a mut dyn Session> {
-        match seat.as_mut().filter(|seat| seat.is_ours()) {
-            Some(seat) => Ok(&mut *seat.session),
-            None => Err(Error::new(
-                ErrorKind::Lost(Loss::Gone),
-                format_args!("{} is not held by this process", lease.key()),
-            )),
-        }
+    fn session_in(seat: &mut Option<Seat>) -> Option<&mut dyn Session> {
+        Some(&mut *seat.as_mut().filter(|seat| seat.is_ours())?.session)
     }
 
     /// Changes the record as this claim's holder. The plan's writes go ahead if `body` succeeds.
     pub fn act<T>(
         &mut self,
         plan: &Plan<'_>,
-        mut body: impl FnMut(&mut Change<'_>, Key<'_>) -> Result<T, Loss>,
+        body: impl FnMut(&mut Change<'_>, Key<'_>) -> Result<T, Loss>,
     ) -> Result<T> {
-        let session = Self::session_of(&mut self.seat, &self.lease)?;
+        self.act_if_ours(plan, body).unwrap_or_else(|| Err(not_ours(&self.lease)))
+    }
+
+    /// Returns `None` once the claim has ended, and in a forked child.
+    fn act_if_ours<T>(
+        &mut self,
+        plan: &Plan<'_>,
+        mut body: impl FnMut(&mut Change<'_>, Key<'_>) -> Result<T, Loss>,
+    ) -> Option<Result<T>> {
+        let session = Self::session_in(&mut self.seat)?;
         let doorbell = session.doorbell().cloned();
         let result = session.update(plan, |change| {
             // With the record lost, only the doorbell knows whether this claim may be restored.
@@ -117,11 +125,12 @@ impl Claim {
             );
             change.effects.may_write = result.is_ok();
             Ok(result)
-        })?;
-        result.map_err(|loss| {
+        });
+        let explain = |loss| {
             self.evicted = true;
             lost(session, &self.lease, loss, |run| run.fence == self.holder.fence)
-        })
+        };
+        Some(result.and_then(|result| result.map_err(explain)))
     }
 
     pub fn verify(&mut self) -> Result<()> {
@@ -194,17 +203,15 @@ impl Claim {
         writes: &[Write<'_>],
         edit: impl Fn(&mut Change<'_>),
     ) -> Result<()> {
-        if !self.seat.as_ref().is_some_and(Seat::is_ours) {
-            return Ok(());
-        }
         // The others write down an expiry by themselves, and an unused claim has nothing to record.
         let is_result =
             !matches!(ending, Ending::Unused | Ending::Ran { outcome: Outcome::Expired, .. });
         let patience =
             if is_result && !self.evicted { Patience::Endless } else { Patience::Bounded };
-        let ended = self.act(&Plan { attend: false, patience, writes }, |change, key| {
+        let ended = self.act_if_ours(&Plan { attend: false, patience, writes }, |change, key| {
             change.release(key, ending, sys::boot()).inspect(|()| edit(change))
         });
+        let Some(ended) = ended else { return Ok(()) };
         if let Some(mut seat) = self.seat.take_if(|_| ended.is_ok() || self.evicted) {
             self.lease.explain(format_args!("released"));
             if self.evicted {

@@ -47,39 +47,57 @@ pub(super) fn read(folder: &Folder, blob: Blob) -> Result<Vec<u8>> {
 /// The files that a session appends to, kept open between transactions.
 #[derive(Default)]
 pub(super) struct Logs {
-    history: Option<File>,
-    journal: Option<File>,
+    history: Log,
+    journal: Log,
 }
 
-/// Appends whole lines or nothing, and returns the file's new size. Called under the guard.
-fn append(
-    slot: &mut Option<File>,
-    folder: &Folder,
-    name: &CStr,
-    bytes: &[u8],
-    reopen_past: u64,
-) -> Result<u64> {
-    let kept = slot.take().and_then(|file| Some((sys::info(&file, c"").ok()?, file)));
-    let (mut file, info) = match kept.filter(|(info, _)| info.links > 0 && info.size <= reopen_past)
-    {
-        Some((info, file)) => (file, info),
-        None => folder.writable(name, OFlags::APPEND)?,
-    };
-    file.write_all(bytes)
-        .inspect_err(|_| _ = file.set_len(info.size))
-        .map_err(|cause| folder.error("write", name, cause))?;
-    *slot = Some(file);
-    Ok(info.size + bytes.len() as u64)
+#[derive(Default)]
+struct Log {
+    file: Option<File>,
+    /// Known while nobody else can have touched the file.
+    size: Option<u64>,
+}
+
+impl Log {
+    /// Appends whole lines or nothing, and returns the file's new size. Called under the guard.
+    fn append(
+        &mut self,
+        folder: &Folder,
+        name: &CStr,
+        bytes: &[u8],
+        reopen_past: u64,
+    ) -> Result<u64> {
+        let measure = |file| sys::info(file, c"").ok().filter(|it| it.links > 0).map(|it| it.size);
+        let size = self.size.take().or_else(|| measure(self.file.as_ref()?));
+        let (mut file, size) = match self.file.take().zip(size.filter(|size| *size <= reopen_past))
+        {
+            Some(kept) => kept,
+            None => {
+                let (file, info) = folder.writable(name, OFlags::WRONLY | OFlags::APPEND)?;
+                (file, info.size)
+            }
+        };
+        file.write_all(bytes)
+            .inspect_err(|_| _ = file.set_len(size))
+            .map_err(|cause| folder.error("write", name, cause))?;
+        let size = size + bytes.len() as u64;
+        (self.file, self.size) = (Some(file), Some(size));
+        Ok(size)
+    }
 }
 
 impl Logs {
+    /// Has the next append look at its file first.
+    pub fn doubt(&mut self) {
+        (self.history.size, self.journal.size) = (None, None);
+    }
+
     /// The history is a convenience, so a failure to write it stops nothing.
     pub fn add_history(&mut self, folder: &Folder, runs: &[RunEntry]) {
         let lines = history_lines(runs);
         // A file that another session has rotated is past the limit, so it is never written again.
-        if append(&mut self.history, folder, HISTORY, &lines, HISTORY_BYTES)
-            .is_ok_and(|size| size > HISTORY_BYTES)
-        {
+        let size = self.history.append(folder, HISTORY, &lines, HISTORY_BYTES);
+        if size.is_ok_and(|size| size > HISTORY_BYTES) {
             // With nothing to replace, ext4 does not flush the file first.
             folder.remove(OLDER_HISTORY);
             _ = folder.rename(HISTORY, OLDER_HISTORY);
@@ -130,7 +148,7 @@ impl<'a> Batch<'a> {
         for (target, bytes) in self.replacements().skip(self.staged.len()) {
             let name = name_for(token, &format!(".{}{TEMPORARY}", self.staged.len()));
             self.staged.push(name.clone());
-            let (mut file, left_over) = folder.writable(&name, OFlags::empty())?;
+            let (mut file, left_over) = folder.writable(&name, OFlags::WRONLY)?;
             let emptied = if left_over.size > 0 { file.set_len(0) } else { Ok(()) };
             emptied
                 .and_then(|()| file.write_all(bytes))
@@ -150,13 +168,14 @@ impl<'a> Batch<'a> {
         for ((target, _), staged) in self.replacements().zip(&self.staged) {
             self.is_first |= is_new(target);
             folder.rename(staged, target)?;
+            logs.doubt();
         }
         self.staged.clear();
         for write in self.writes {
             match write {
                 Write::Ledger(_) | Write::Journal(_) => {}
                 Write::AppendJournal { bytes, .. } => {
-                    _ = append(&mut logs.journal, folder, JOURNAL, bytes, u64::MAX)?
+                    _ = logs.journal.append(folder, JOURNAL, bytes, u64::MAX)?
                 }
                 Write::Value(draft, _) => {
                     self.is_first |= is_new(VALUE);
@@ -175,7 +194,7 @@ impl<'a> Batch<'a> {
             return Ok(());
         }
         for write in self.writes {
-            match (write, &logs.journal) {
+            match (write, &logs.journal.file) {
                 (Write::AppendJournal { sync: true, .. }, Some(journal)) => {
                     journal.sync_data().map_err(|cause| folder.error("sync", JOURNAL, cause))?
                 }

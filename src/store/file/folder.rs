@@ -32,6 +32,8 @@ pub(super) struct Folder {
     pub access: Access,
     /// Why someone was taken to be at work without our being able to look.
     doubt: Cell<Option<Errno>>,
+    /// This descriptor has the lock that [`Folder::occupy`] takes.
+    ours: Cell<bool>,
 }
 
 /// The name of a participant's file of the kind that `suffix` gives.
@@ -102,7 +104,9 @@ impl Folder {
         let Some(Root { fd: root, access }) = Root::open(store, make)? else { return Ok(None) };
         let path = store.join(name);
         let flags = OPEN | OFlags::DIRECTORY;
-        let at = |fd, path| Some(Self { fd, path, access, doubt: Cell::new(None) });
+        let at = |fd, path| {
+            Some(Self { fd, path, access, doubt: Cell::new(None), ours: Cell::new(false) })
+        };
         loop {
             match rustix::fs::openat(&root, name, flags, Mode::empty()) {
                 Ok(fd) => return Ok(at(fd, path)),
@@ -172,8 +176,7 @@ impl Folder {
 
     /// [`Folder::file_or_new`] for a caller that cannot start again in a new folder.
     pub fn writable(&self, name: &CStr, flags: OFlags) -> Result<(File, FileInfo)> {
-        self.file_or_new(name, OFlags::WRONLY | flags)?
-            .ok_or_else(|| self.error("create", name, Errno::NOENT))
+        self.file_or_new(name, flags)?.ok_or_else(|| self.error("create", name, Errno::NOENT))
     }
 
     /// Replaces `name` with a new file that no other user can read, even in a shared store.
@@ -247,13 +250,20 @@ impl Folder {
     }
 
     /// Takes the shared lock that tells of someone at work when the files cannot, and that keeps
-    /// systemd-tmpfiles out of the folder.
-    pub fn occupy(&self) -> Result<()> {
+    /// systemd-tmpfiles out of the folder. Returns false if it had it already.
+    pub fn occupy(&self) -> Result<bool> {
+        if self.ours.get() {
+            return Ok(false);
+        }
         // Others lock it exclusively only for the moment that it takes to test it.
         for _ in 0..5000 {
             match rustix::fs::flock(self, FlockOperation::NonBlockingLockShared) {
                 Err(Errno::WOULDBLOCK) => std::thread::sleep(Duration::from_millis(1)),
-                locked => return locked.map_err(|errno| Error::file("lock", &self.path, errno)),
+                Err(errno) => return Err(Error::file("lock", &self.path, errno)),
+                Ok(()) => {
+                    self.ours.set(true);
+                    return Ok(true);
+                }
             }
         }
         Err(super::record::stalled(&self.path, sys::info(self, c"").ok().map(|info| info.id)))
@@ -261,7 +271,9 @@ impl Folder {
 
     /// Unlocks for every copy of the descriptor, so that a daemon which inherited one holds nothing.
     pub fn vacate(&self) {
-        _ = rustix::fs::flock(self, FlockOperation::Unlock);
+        if self.ours.take() {
+            _ = rustix::fs::flock(self, FlockOperation::Unlock);
+        }
     }
 
     /// Whether anyone has called [`Folder::occupy`]. When in doubt, someone has.

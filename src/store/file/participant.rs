@@ -3,12 +3,16 @@
 use super::blobs::{Batch, Logs};
 use super::folder::Folder;
 use super::presence::{self, Presence};
-use super::record::{self, Loaded, RecordFile};
+use super::record::{self, Loaded, RecordFile, Source};
 use super::witness::Sight;
 use crate::core::{Change, Effects, Name, Record, Ring, Token};
 use crate::error::Result;
 use crate::store::{Body, Plan};
 use crate::sys;
+
+/// How long the FIFO and the logs are taken to be as they were found, while nobody else changes the
+/// record. They can be deleted at any moment, so one deleted that much earlier is no new case.
+const TRUST_MICROS: i64 = 1000;
 
 pub(super) struct Participant {
     pub name: Name,
@@ -21,16 +25,18 @@ pub(super) struct Participant {
     /// A job works under its claim, which therefore ends only once that job is gone.
     pub lent: bool,
     /// Whether it was still a holder in the record that was lost, if that can be told.
-    pub was_listed: Option<bool>,
+    was_listed: Option<bool>,
     pub repair: Option<String>,
     owes_tidying: bool,
+    /// Its FIFO has been found in place, and that holds `trusts_until` this reading of the steady clock.
+    is_seen: bool,
+    trusts_until: i64,
 }
 
 /// The files of a transaction in progress.
 pub(super) struct Locked<'a> {
     pub folder: &'a Folder,
     pub file: &'a mut RecordFile,
-    pub size: u64,
     pub logs: &'a mut Logs,
 }
 
@@ -46,10 +52,12 @@ impl Participant {
             was_listed: None,
             repair: None,
             owes_tidying: false,
+            is_seen: false,
+            trusts_until: 0,
         }
     }
 
-    /// Read, decide, write. Returns `None` if the record was deleted meanwhile, and nothing was written.
+    /// Read, decide, write. Returns `None` if the file is no longer the record, and nothing was written.
     pub fn change(
         &mut self,
         locked: Locked<'_>,
@@ -57,8 +65,27 @@ impl Participant {
         batch: &mut Batch<'_>,
         body: &mut Body<'_>,
     ) -> Result<Option<Effects>> {
-        let Locked { folder, file, size, logs } = locked;
-        let Loaded { mut record, afresh, damage } = file.load(size, folder, &self.name)?;
+        let Locked { folder, file, logs } = locked;
+        // With a grant likely, occupying first lets one check serve for both reading and writing.
+        if plan.attend && file.was_left_idle() {
+            folder.occupy()?;
+        }
+        let Some(size) = file.size_if_current(folder)? else {
+            if self.holding && self.was_listed.is_none() && self.is_deaf(folder) {
+                self.was_listed = Some(file.lists(self.token, folder, &self.name));
+            }
+            return Ok(None);
+        };
+        let Loaded { mut record, source } = file.load(size, folder, &self.name)?;
+        if !self.holding && !record::is_idle(&record) {
+            // Or we would take ourselves for someone at work.
+            folder.vacate();
+        }
+        let now = sys::now();
+        if source != Source::Ours || now.steady.micros > self.trusts_until {
+            (self.trusts_until, self.is_seen) = (now.steady.micros + TRUST_MICROS, false);
+            logs.doubt();
+        }
         if plan.attend {
             self.attend(folder, &record)?;
         } else {
@@ -69,57 +96,42 @@ impl Participant {
         }
         _ = folder.take_doubt();
         let mut sight = Sight { folder, name: &self.name };
-        let mut change = Change::new(&mut record, sys::now(), &mut sight, self.token);
+        let mut change = Change::new(&mut record, now, &mut sight, self.token);
         body(&mut change).map_err(|refusal| folder.take_doubt().err().unwrap_or(refusal))?;
         let effects = change.effects;
         if plan.attend && effects.holding != Some(true) {
             folder.take_doubt()?;
             self.tidy(folder, &record);
         }
-        self.spent |= !effects.dead.is_empty() || (self.holding && (afresh || record.unlisted));
+        let was_lost = matches!(source, Source::Afresh { .. }) || record.unlisted;
+        self.spent |= !effects.dead.is_empty() || (self.holding && was_lost);
 
-        // If the record is deleted after this check, whoever starts afresh finds the folder
-        // occupied and grants nothing. So neither a grant nor a late swap can make a second holder.
+        // If the record is deleted after a check made with the folder occupied, whoever starts afresh
+        // grants nothing. So neither a grant nor a late swap can make a second holder.
         let at_stake = file.prepare(&record)? || effects.holding == Some(true);
-        let mut write = || {
-            if at_stake {
-                folder.occupy()?;
-                if file.size_if_current(folder)?.is_none() {
-                    return Ok(false);
-                }
-            }
-            if effects.may_write {
-                batch.apply(folder, logs)?;
-            }
-            Ok(true)
-        };
-        let written = write().and_then(|current| {
-            if current && !(effects.may_write && batch.erases()) {
-                if let Some(fault) = damage {
-                    let kept = file
-                        .set_aside(folder)
-                        .map(|path| format!("; the old one is kept as {path}"));
-                    self.repair = Some(fault + &kept.unwrap_or_default());
-                }
-                if !effects.finished.is_empty() {
-                    logs.add_history(folder, &effects.finished);
-                }
-                file.commit(record, folder)?;
-            }
-            Ok(current)
-        });
-        let occupied = self.holding || at_stake;
-        if let (Ok(true), Some(holding)) = (&written, effects.holding) {
-            self.holding = holding;
+        if at_stake && folder.occupy()? && file.size_if_current(folder)?.is_none() {
+            return Ok(None);
         }
-        if occupied && !self.holding {
-            folder.vacate();
+        if effects.may_write {
+            batch.apply(folder, logs)?;
         }
-        Ok(written?.then_some(effects))
+        if !(effects.may_write && batch.erases()) {
+            if let Some(fault) = source.damage() {
+                let kept =
+                    file.set_aside(folder).map(|path| format!("; the old one is kept as {path}"));
+                self.repair = Some(fault + &kept.unwrap_or_default());
+            }
+            if !effects.finished.is_empty() {
+                logs.add_history(folder, &effects.finished);
+            }
+            file.commit(record, folder)?;
+        }
+        (self.holding, self.was_listed) = (effects.holding.unwrap_or(self.holding), None);
+        Ok(Some(effects))
     }
 
     /// Whether others have no FIFO to ring it through.
-    pub fn is_deaf(&self, folder: &Folder) -> bool {
+    fn is_deaf(&self, folder: &Folder) -> bool {
         !self.presence.as_ref().is_some_and(|presence| presence.is_in(folder))
     }
 
@@ -141,13 +153,14 @@ impl Participant {
     }
 
     fn attend(&mut self, folder: &Folder, record: &Record) -> Result<()> {
-        if self.is_deaf(folder) {
+        if !self.is_seen && self.is_deaf(folder) {
             self.presence = None;
             // Tidying costs more as the queue grows, so it gets rarer. The token is the dice.
             self.owes_tidying =
                 self.token.as_u128().is_multiple_of(record.waiters.len() as u128 + 1);
             self.presence = Some(Presence::create(folder, self.token)?);
         }
+        self.is_seen = true;
         Ok(())
     }
 }

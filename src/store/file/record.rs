@@ -38,24 +38,31 @@ pub(super) struct RecordFile {
     /// The file's contents, as read under the lock.
     stored: Vec<u8>,
     /// What `stored` was last known to mean, which saves parsing our own last write.
-    cached: Option<Record>,
+    cached: Option<Box<Record>>,
     scratch: Vec<u8>,
-}
-
-pub(super) enum Lock {
-    /// The file has this size.
-    Held(u64),
-    Contended,
-    /// It is no longer the record.
-    Replaced,
 }
 
 /// A record to work on.
 pub(super) struct Loaded {
-    pub record: Record,
+    pub record: Box<Record>,
+    pub source: Source,
+}
+
+#[derive(PartialEq)]
+pub(super) enum Source {
+    /// Nobody has changed it since this session wrote it.
+    Ours,
+    Stored,
     /// The stored one was missing, empty or damaged, and this is a fresh one.
-    pub afresh: bool,
-    pub damage: Option<String>,
+    Afresh {
+        damage: Option<String>,
+    },
+}
+
+impl Source {
+    pub fn damage(self) -> Option<String> {
+        if let Self::Afresh { damage } = self { damage } else { None }
+    }
 }
 
 /// Makes sense of a record's bytes. A fresh record is `unlisted` until the folder is found empty.
@@ -63,9 +70,8 @@ pub(super) fn interpret(bytes: &[u8], folder: &Folder, name: &Name) -> Result<Lo
     let damage = match Record::parse(bytes) {
         Ok(record) => {
             return Ok(Loaded {
-                record: Record { name: name.clone(), ..record },
-                afresh: false,
-                damage: None,
+                record: Box::new(Record { name: name.clone(), ..record }),
+                source: Source::Stored,
             });
         }
         Err(Unreadable::Newer(version)) => {
@@ -74,9 +80,8 @@ pub(super) fn interpret(bytes: &[u8], folder: &Folder, name: &Name) -> Result<Lo
         Err(Unreadable::Damaged(fault)) => Some(fault).filter(|_| !bytes.is_empty()),
     };
     Ok(Loaded {
-        record: Record { unlisted: true, ..Record::new(name.clone()) },
-        afresh: true,
-        damage,
+        record: Box::new(Record { unlisted: true, ..Record::new(name.clone()) }),
+        source: Source::Afresh { damage },
     })
 }
 
@@ -102,6 +107,10 @@ pub(super) fn holds(record: &Record, token: Token) -> bool {
     record.holders.iter().any(|holder| holder.token() == Some(token))
 }
 
+pub(super) fn is_idle(record: &Record) -> bool {
+    record.holders.is_empty() && record.waiters.is_empty() && !record.unlisted
+}
+
 impl RecordFile {
     /// Returns `None` if the folder has been removed.
     pub fn open(folder: &Folder) -> Result<Option<Self>> {
@@ -115,16 +124,18 @@ impl RecordFile {
         }))
     }
 
-    pub fn try_lock(&self, folder: &Folder) -> Result<Lock> {
+    /// The lock counts only if [`RecordFile::size_if_current`] then finds the file at its path.
+    pub fn try_lock(&self, folder: &Folder) -> Result<bool> {
         match rustix::fs::flock(&self.file, FlockOperation::NonBlockingLockExclusive) {
-            Err(Errno::WOULDBLOCK) => return Ok(Lock::Contended),
-            locked => locked.map_err(|errno| folder.error("lock", RECORD, errno))?,
+            Ok(()) => Ok(true),
+            Err(Errno::WOULDBLOCK) => Ok(false),
+            Err(errno) => Err(folder.error("lock", RECORD, errno)),
         }
-        let size = self.size_if_current(folder);
-        if !matches!(size, Ok(Some(_))) {
-            self.unlock();
-        }
-        Ok(size?.map_or(Lock::Replaced, Lock::Held))
+    }
+
+    /// Whether our last change left the lease with nobody at work and nobody waiting.
+    pub fn was_left_idle(&self) -> bool {
+        self.cached.as_deref().is_some_and(is_idle)
     }
 
     /// Explicit, because a child forked meanwhile has a copy of the descriptor.
@@ -149,7 +160,7 @@ impl RecordFile {
         self.scratch.truncate(length);
         std::mem::swap(&mut self.scratch, &mut self.stored);
         match self.cached.take().filter(|_| self.scratch == self.stored) {
-            Some(record) => Ok(Loaded { record, afresh: false, damage: None }),
+            Some(record) => Ok(Loaded { record, source: Source::Ours }),
             None => interpret(&self.stored, folder, name),
         }
     }
@@ -182,10 +193,10 @@ impl RecordFile {
     }
 
     /// Writes what was prepared. A failure leaves the old record whole.
-    pub fn commit(&mut self, record: Record, folder: &Folder) -> Result<()> {
+    pub fn commit(&mut self, record: Box<Record>, folder: &Folder) -> Result<()> {
         if self.scratch == self.stored {
         } else if self.scratch.len().max(self.stored.len()) > PAGE {
-            return self.swap_in(folder);
+            self.swap_in(folder)?;
         } else if let Err(cause) = self.file.write_all_at(&self.scratch, 0) {
             // Only a limit on file size cuts such a write short, and what it let by can be put back.
             _ = self.file.write_all_at(&self.stored, 0);
@@ -197,8 +208,9 @@ impl RecordFile {
         Ok(())
     }
 
-    fn swap_in(&self, folder: &Folder) -> Result<()> {
-        let (spare, info) = folder.writable(SPARE, OFlags::empty())?;
+    /// Goes on with the new file, so that our own record need not be parsed again.
+    fn swap_in(&mut self, folder: &Folder) -> Result<()> {
+        let (spare, info) = folder.writable(SPARE, OFlags::RDWR)?;
         let length = self.scratch.len() as u64;
         let written = spare
             .write_all_at(&self.scratch, 0)
@@ -207,13 +219,14 @@ impl RecordFile {
             .map_err(|cause| folder.error("write", SPARE, cause))
             .inspect_err(|_| folder.remove(SPARE))?;
         // An exchange keeps the old file as the next spare, and spares ext4 the flush of a rename.
-        if length > PAGE as u64
-            && rustix::fs::renameat_with(folder, SPARE, folder, RECORD, RenameFlags::EXCHANGE)
-                .is_ok()
-        {
-            return Ok(());
+        let exchange =
+            || rustix::fs::renameat_with(folder, SPARE, folder, RECORD, RenameFlags::EXCHANGE);
+        if length <= PAGE as u64 || exchange().is_err() {
+            folder.rename(SPARE, RECORD)?;
         }
-        folder.rename(SPARE, RECORD)
+        self.unlock();
+        (self.file, self.id) = (spare, info.id);
+        Ok(())
     }
 }
 

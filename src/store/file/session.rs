@@ -14,7 +14,7 @@ use super::blobs::{self, Batch, Logs, VALUE};
 use super::folder::Folder;
 use super::participant::{Locked, Participant};
 use super::presence::{self, Presence};
-use super::record::{self, Backoff, Loaded, Lock, RecordFile};
+use super::record::{self, Backoff, Loaded, RecordFile};
 use super::witness::{self, Sight};
 use crate::core::{Effects, Holder, Name, Record, StopStep, Token};
 use crate::error::{Error, Result};
@@ -95,35 +95,25 @@ impl FileSession {
                 continue;
             };
             batch.stage(folder, me.token)?;
-            match file.try_lock(folder)? {
-                Lock::Replaced if me.holding && me.was_listed.is_none() && me.is_deaf(folder) => {
-                    me.was_listed = Some(file.lists(me.token, folder, &me.name));
+            if !file.try_lock(folder)? {
+                let pause = backoff.next(&file, folder)?;
+                *slot = Some(file);
+                if pause.is_zero() {
+                    std::thread::yield_now();
+                } else {
+                    self.economise();
+                    std::thread::sleep(pause);
                 }
-                Lock::Replaced => {}
-                Lock::Contended => {
-                    let pause = backoff.next(&file, folder)?;
-                    *slot = Some(file);
-                    if pause.is_zero() {
-                        std::thread::yield_now();
-                    } else {
-                        self.economise();
-                        std::thread::sleep(pause);
-                    }
-                }
-                Lock::Held(size) => {
-                    let effects = me.change(
-                        Locked { folder, file: &mut file, size, logs },
-                        plan,
-                        batch,
-                        body,
-                    );
-                    file.unlock();
-                    *slot = Some(file);
-                    if let Some(effects) = effects? {
-                        me.was_listed = None;
-                        return Ok(effects);
-                    }
-                }
+                continue;
+            }
+            let effects = me.change(Locked { folder, file: &mut file, logs }, plan, batch, body);
+            if !me.holding {
+                folder.vacate();
+            }
+            file.unlock();
+            *slot = Some(file).filter(|_| !matches!(effects, Ok(None)));
+            if let Some(effects) = effects? {
+                return Ok(effects);
             }
         }
     }
@@ -154,8 +144,9 @@ impl Session for FileSession {
             let (Some(Open { folder, .. }), me) = (&self.open, &self.me) else {
                 return Ok(Snapshot::new(Record::new(self.me.name.clone()), sys::now(), false));
             };
-            let Loaded { record, damage, .. } = record::interpret(&bytes, folder, &me.name)?;
-            let mut snapshot = Snapshot { damage, ..Snapshot::new(record, sys::now(), true) };
+            let Loaded { record, source } = record::interpret(&bytes, folder, &me.name)?;
+            let damage = source.damage();
+            let mut snapshot = Snapshot { damage, ..Snapshot::new(*record, sys::now(), true) };
             let found_dead = survey && snapshot.survey(&mut Sight { folder, name: &me.name });
             tries += 1;
             if survey && snapshot.record.unlisted && tries < 10 {
@@ -237,9 +228,7 @@ impl Session for FileSession {
     }
 
     fn is_reusable(&self) -> bool {
-        !self.me.spent
-            && !self.me.holding
-            && self.me.presence.as_ref().is_none_or(Presence::is_ours)
+        !self.me.spent && !self.me.holding
     }
 
     fn take_repair(&mut self) -> Option<String> {
@@ -250,11 +239,9 @@ impl Session for FileSession {
 impl Drop for FileSession {
     fn drop(&mut self) {
         let Some(presence) = self.me.presence.take().filter(Presence::is_ours) else { return };
-        if let Ok(Some((open, me))) = self.connect(false) {
+        if let Ok(Some((open, _))) = self.connect(false) {
             open.folder.remove(&presence.name);
-            if me.holding {
-                open.folder.vacate();
-            }
+            open.folder.vacate();
         }
     }
 }
