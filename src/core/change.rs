@@ -1,6 +1,7 @@
 //! One transaction on a record: what goes in, what comes out, and the upkeep that all share.
 
 use super::holder::{HEARTBEAT_TTL, verdict_on};
+use super::queue::Vetting;
 use super::{Decision, Holder, Loss, Now, Outcome, Record, RunEntry, SweepState, Token, Waiter};
 
 /// How many holders are asked after by a change that does not depend on the answers. That keeps the
@@ -49,10 +50,21 @@ pub(crate) struct Effects {
     pub finished: Vec<RunEntry>,
     /// Participants found dead, whose traces can go.
     pub dead: Vec<Token>,
+    /// Lookouts that were taken on trust. See [`Effects::needs_recall`].
+    pub unvetted: Vec<Waiter>,
     /// Whether the caller has become, or has ceased to be, an attached holder.
     pub holding: Option<bool>,
     /// The caller's claim passed the fence check, so what it asked to write may be written.
     pub may_write: bool,
+}
+
+impl Effects {
+    /// Whether [`Change::recall`] must follow. It can wait until the rings have gone out.
+    pub fn needs_recall(&self, witness: &mut dyn Witness) -> bool {
+        let is_unfit =
+            |waiter| witness.waiter(waiter) == Liveness::Dead || witness.is_frozen(waiter);
+        self.unvetted.iter().any(is_unfit)
+    }
 }
 
 /// A record being changed by the participant `me`.
@@ -64,11 +76,13 @@ pub(crate) struct Change<'a> {
     pub(super) me: Token,
     /// Something has changed that the waiters at the front should see.
     pub(super) stirred: bool,
+    pub(super) vetting: Vetting,
 }
 
 impl<'a> Change<'a> {
     pub fn new(record: &'a mut Record, now: Now, witness: &'a mut dyn Witness, me: Token) -> Self {
-        Self { record, now, witness, effects: Effects::default(), me, stirred: false }
+        let (effects, vetting) = (Effects::default(), Vetting::Now);
+        Self { record, now, witness, effects, me, stirred: false, vetting }
     }
 
     /// Drops dead holders, and repairs timestamps that would otherwise never expire.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::change::SAMPLE;
 use super::holder::Stop;
-use super::queue::{Room, Standing, TURN};
+use super::queue::{Room, Standing, TURN, Vetting};
 use super::{
     Change, Decision, Holder, Link, Loss, Mode, Name, Queued, Rank, Ring, RunEntry, Secs, Tie,
     Token, Waiter,
@@ -127,7 +127,9 @@ impl Change<'_> {
         if ask.rank == Rank::Thief && self.record.holders.iter().any(is_own_job) {
             return Verdict::OwnJob;
         }
-        let is_new = self.place_of(self.me).is_none();
+        let entry = self.place_of(self.me).map(|place| &self.record.waiters[place]);
+        let is_new = entry.is_none();
+        let was_called = entry.is_some_and(|entry| entry.was_just_called(&self.now));
         let Some(place) = self.enqueue(ask) else { return Verdict::Full };
         match self.record.waiters[place].rank {
             Rank::Outbid => {
@@ -145,6 +147,9 @@ impl Change<'_> {
         let (place, is_first) = match standing {
             Standing::Admitted(place) => {
                 self.record.waiters.remove(place);
+                if was_called {
+                    self.vetting = Vetting::ByCaller;
+                }
                 return self.grant(ask);
             }
             Standing::Blocked { place, is_first } => (place, is_first),

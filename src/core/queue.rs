@@ -2,8 +2,8 @@
 //!
 //! A waiter claims for itself. When its turn comes it is rung, and if it has not claimed within
 //! [`TURN`] those behind it may pass. So that someone notices a waiter that does not answer or a
-//! holder that dies, the first two waiters that are awake act as *lookouts*. The rest sleep, each
-//! watching only the waiter in front.
+//! holder that dies, the first two waiters that are awake and have not been called act as *lookouts*.
+//! The rest sleep, each watching only the waiter in front.
 
 use std::time::Duration;
 
@@ -18,8 +18,19 @@ const LOOKOUTS: usize = 2;
 /// are called, and each that claims calls another.
 const CALLED_AT_ONCE: usize = 4;
 
-/// After this, a waiter that has been called no longer keeps another from being called.
+/// A waiter that has not answered its call within this is late.
 const LATE: Duration = Duration::from_millis(50);
+
+/// When a change finds out whether its lookouts are dead or frozen. Asking is slow, so a hand-over leaves it
+/// to the old holder, once the new one is on its way.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Vetting {
+    Now,
+    /// They are trusted, and listed in [`Effects::unvetted`](super::Effects::unvetted).
+    Afterwards,
+    /// Whoever has just called the caller does it, for those that are alerted.
+    ByCaller,
+}
 
 /// A waiter's place in the queue, and whether there is room for it and for all before it.
 #[derive(Clone, Copy)]
@@ -54,6 +65,10 @@ impl Waiter {
     pub(super) fn is_passed_over(&self, now: &Now) -> bool {
         self.rank == Rank::Outbid || self.turn.is_some_and(|turn| now.left(turn, TURN).is_none())
     }
+
+    pub(super) fn was_just_called(&self, now: &Now) -> bool {
+        self.turn.is_some_and(|turn| now.left(turn, LATE).is_some())
+    }
 }
 
 impl Change<'_> {
@@ -61,64 +76,56 @@ impl Change<'_> {
         self.record.waiters.iter().position(|waiter| waiter.id == token)
     }
 
-    /// The place of the first waiter that cannot be granted yet, or that is `far_enough`. All before
-    /// it can be, together, unless they are passed over.
-    fn first_blocked(&mut self, mut far_enough: impl FnMut(&Waiter) -> bool) -> usize {
+    /// Walks past the waiters that can be granted together, and those passed over. It stops at the
+    /// first that has no room, or that is `far_enough` given how many before it are on their way.
+    /// Returns that one's place, and whether it has room.
+    fn walk(&mut self, far_enough: impl Fn(&Waiter, usize) -> bool) -> (usize, bool) {
         let now = self.now;
         let firm = self.record.holders.iter().filter(|holder| !holder.is_displaceable(&now));
         let mut room = Room::holding(firm.map(|holder| holder.mode));
-        let mut place = 0;
-        while place < self.record.waiters.len() {
-            if self.drop_if_dead(place) {
+        let (mut place, mut on_their_way) = (0, 0);
+        while let Some(waiter) = self.record.waiters.get(place) {
+            let (mode, counts) = (waiter.mode, !waiter.is_passed_over(&now));
+            let is_prompt = waiter.turn.is_none() || waiter.was_just_called(&now);
+            let has_room = !self.record.unlisted && room.admits(mode);
+            let stops = counts && (!has_room || far_enough(waiter, on_their_way));
+            if !(stops && self.is_trusted(place)) && self.drop_if_dead(place) {
                 continue;
-            }
-            let waiter = &self.record.waiters[place];
-            if !waiter.is_passed_over(&now) {
-                if self.record.unlisted || !room.admits(waiter.mode) || far_enough(waiter) {
-                    break;
-                }
-                room = room.with(waiter.mode);
+            } else if stops {
+                return (place, has_room);
+            } else if counts {
+                (room, on_their_way) = (room.with(mode), on_their_way + usize::from(is_prompt));
             }
             place += 1;
         }
-        place
+        (place, false)
     }
 
     /// Where the caller, who is in the queue, stands.
     pub(super) fn standing(&mut self) -> Standing {
-        let (me, mut is_admitted) = (self.me, false);
-        let blocked = self.first_blocked(|waiter| {
-            is_admitted = waiter.id == me;
-            is_admitted
-        });
-        match self.place_of(me).unwrap_or_default() {
-            place if is_admitted => Standing::Admitted(place),
-            place => Standing::Blocked { place, is_first: place == blocked },
+        let me = self.me;
+        match (self.walk(|waiter, _| waiter.id == me), self.place_of(me).unwrap_or_default()) {
+            ((_, true), place) => Standing::Admitted(place),
+            ((blocked, false), place) => Standing::Blocked { place, is_first: place == blocked },
         }
     }
 
     /// Rings those whose turn has come and alerts the lookouts. Every change to the holders or the
     /// queue ends with this. Returns the place of the first waiter behind the lookouts.
     pub(super) fn call_next(&mut self) -> usize {
-        let (now, mut on_their_way) = (self.now, 0);
-        let blocked = self.first_blocked(|waiter| {
-            on_their_way +=
-                usize::from(waiter.turn.is_none_or(|turn| now.left(turn, LATE).is_some()));
-            on_their_way > CALLED_AT_ONCE
-        });
-        let mut called = 0;
+        let (blocked, _) = self.walk(|_, on_their_way| on_their_way == CALLED_AT_ONCE);
+        let mut has_called = false;
         for place in 0..blocked {
             if !self.record.waiters[place].is_passed_over(&self.now) {
                 self.give_turn(place);
-                called += 1;
+                has_called = true;
             }
         }
-        // Someone must be ready to pass those just called, however many they are.
-        let mut wanted = LOOKOUTS.saturating_sub(called).max(1);
-        let mut place = blocked;
+        let (mut wanted, mut place) = (LOOKOUTS, blocked);
         while wanted > 0 && place < self.record.waiters.len() {
-            // `first_blocked` has just seen that the first of them lives.
-            if place > blocked && self.drop_if_dead(place) {
+            let is_trusted = self.is_trusted(place);
+            // The walk has just seen to the first of them.
+            if !is_trusted && place > blocked && self.drop_if_dead(place) {
                 continue;
             }
             let waiter = &self.record.waiters[place];
@@ -126,12 +133,15 @@ impl Change<'_> {
                 wanted -= 1;
             } else if waiter.is_passed_over(&self.now) {
                 // It has been rung already, and will look when it wakes.
-            } else if !self.witness.is_frozen(waiter) {
+            } else if is_trusted || !self.witness.is_frozen(waiter) {
+                if is_trusted && self.vetting == Vetting::Afterwards {
+                    self.effects.unvetted.push(Waiter::clone(waiter));
+                }
                 wanted -= 1;
                 if self.stirred {
                     self.alert(place);
                 }
-            } else if called > 0 {
+            } else if has_called {
                 // The turns of a row of frozen waiters run together, and not one after another.
                 self.give_turn(place);
             } else if self.stirred {
@@ -140,6 +150,22 @@ impl Change<'_> {
             place += 1;
         }
         place
+    }
+
+    /// Whether a would-be lookout is taken to be alive and awake, without asking.
+    fn is_trusted(&self, place: usize) -> bool {
+        let waiter = &self.record.waiters[place];
+        match self.vetting {
+            Vetting::Now => false,
+            Vetting::Afterwards => waiter.turn.is_none(),
+            Vetting::ByCaller => waiter.turn.is_none() && waiter.alerted,
+        }
+    }
+
+    /// Chooses the lookouts anew, because one that was not vetted has turned out dead or frozen.
+    pub fn recall(&mut self) {
+        (self.stirred, self.vetting) = (true, Vetting::Now);
+        self.call_next();
     }
 
     fn give_turn(&mut self, place: usize) {

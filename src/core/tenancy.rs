@@ -5,7 +5,7 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use super::change::SAMPLE;
-use super::queue::Room;
+use super::queue::{Room, Vetting};
 use super::{Change, Ending, Holder, Loss, Now, Outcome, Process, Ring, Secs, Success};
 
 /// How long a supervisor has to start stopping its own job before a contender steps in.
@@ -135,6 +135,7 @@ impl Change<'_> {
         }
         self.reap_among(SAMPLE);
         let released = self.find(key).and_then(|index| self.end(index, ending, boot));
+        self.vetting = Vetting::Afterwards;
         self.call_next();
         released
     }

@@ -72,7 +72,7 @@ impl From<Duration> for Secs {
 
 impl Serialize for Secs {
     fn serialize<S: Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
-        output.serialize_f64(self.0.as_micros() as f64 / 1e6)
+        output.serialize_f64(self.0.as_micros() as u64 as f64 / 1e6)
     }
 }
 

@@ -72,7 +72,7 @@ pub(super) fn null_device() -> Result<File> {
 
 /// What every command under one claim is told.
 pub(super) struct Environment {
-    common: Strings,
+    pub common: Strings,
     chain: String,
 }
 
@@ -105,9 +105,9 @@ impl Environment {
         Self { common, chain }
     }
 
-    /// `mark` joins the chain, to tell this command's strays from those of the others.
+    /// What one command is told besides. `mark` joins the chain, to tell this command's strays from those of the others.
     pub fn for_command(&self, command: &Command<'_>, mark: Option<&str>) -> Strings {
-        let mut all = self.common.clone();
+        let mut all = Strings::default();
         let mark = mark.map_or([&b""[..], b""], |mark| [b" ", mark.as_bytes()]);
         _ = all.push(&[CHAIN_VARIABLE.as_bytes(), b"=", self.chain.as_bytes(), mark[0], mark[1]]);
         _ = command.item.map(|item| all.push(&[ITEM_VARIABLE.as_bytes(), b"=", item]));

@@ -139,7 +139,7 @@ impl<'a> Supervisor<'a> {
             let vetoes: Vec<_> = self.sources().collect();
             let launch = Launch {
                 arguments: &arguments,
-                environment: &environment,
+                environment: [&self.environment.common, &environment],
                 streams: command.streams,
                 lent: &lent,
                 vetoes: &vetoes,

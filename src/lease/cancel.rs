@@ -1,10 +1,11 @@
 //! Ending a wait from another thread.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use crate::core::{Ring, Token};
 use crate::store::Doorbell;
+use crate::sys::lock;
 
 /// Ends the waits of the requests that were given it through [`cancel_on`](super::Request::cancel_on).
 ///
@@ -38,27 +39,23 @@ impl Cancel {
 
     /// Cancels present and future waits. It cannot be undone.
     pub fn cancel(&self) {
-        let mut shared = self.lock();
+        let mut shared = lock(&self.0);
         shared.cancelled = true;
         shared.sleepers.values().for_each(|doorbell| doorbell.ring(Ring::Now));
     }
 
     /// Whether [`Cancel::cancel`] has been called on this or a clone.
     pub fn is_cancelled(&self) -> bool {
-        self.lock().cancelled
+        lock(&self.0).cancelled
     }
 
     /// Has `doorbell` rung on cancellation, at once if that has happened, or with `None` stops that.
     pub(super) fn wake_through(&self, sleeper: Token, doorbell: Option<&Doorbell>) {
-        let mut shared = self.lock();
+        let mut shared = lock(&self.0);
         match doorbell {
             Some(doorbell) if shared.cancelled => doorbell.ring(Ring::Now),
             Some(doorbell) => _ = shared.sleepers.insert(sleeper, doorbell.clone()),
             None => _ = shared.sleepers.remove(&sleeper),
         }
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Shared> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

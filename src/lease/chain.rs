@@ -1,6 +1,7 @@
 //! The claims that the calling thread runs under, which cannot end while it waits.
 
 use std::cell::RefCell;
+use std::mem::ManuallyDrop;
 use std::sync::OnceLock;
 
 use super::Guard;
@@ -11,7 +12,8 @@ use crate::store::CHAIN_VARIABLE;
 const MAX_INHERITED: usize = 128;
 
 thread_local! {
-    static PINNED: RefCell<Vec<Link>> = const { RefCell::new(Vec::new()) };
+    /// The outermost [`Pinned`] frees it. A destructor would be registered at every start.
+    static PINNED: RefCell<ManuallyDrop<Vec<Link>>> = const { RefCell::new(ManuallyDrop::new(Vec::new())) };
 }
 
 /// Those of the jobs that this process is part of, then those of the closures that it is inside.
@@ -21,7 +23,7 @@ pub(super) fn current() -> Vec<Link> {
         let text = std::env::var(CHAIN_VARIABLE).unwrap_or_default();
         text.rsplit(' ').take(MAX_INHERITED).filter_map(Link::parse).collect()
     });
-    let pinned = PINNED.try_with(|pinned| pinned.borrow().clone()).unwrap_or_default();
+    let pinned = PINNED.with_borrow(|pinned| pinned.to_vec());
     inherited.iter().rev().cloned().chain(pinned).collect()
 }
 
@@ -49,6 +51,9 @@ impl Pinned {
 
 impl Drop for Pinned {
     fn drop(&mut self) {
-        PINNED.with_borrow_mut(|pinned| pinned.truncate(self.0));
+        PINNED.with_borrow_mut(|pinned| {
+            pinned.truncate(self.0);
+            pinned.shrink_to_fit();
+        });
     }
 }

@@ -2,7 +2,7 @@
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use rustix::fs::{FlockOperation, OFlags};
@@ -43,10 +43,6 @@ struct Sleeper {
 /// each entry here, however many requests wait or have given up.
 static BLOCKED: Mutex<Vec<(Key, Vec<Weak<Sleeper>>)>> = Mutex::new(Vec::new());
 
-fn enter<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// A lock that is held.
 #[derive(Debug)]
 pub(super) struct Locked {
@@ -69,7 +65,7 @@ impl Flock {
 
     /// Returns `None` if the caller should sleep on the doorbell.
     pub fn take(&mut self, request: &Request, timing: &mut Timing) -> Result<Option<Locked>> {
-        let handed = self.sleeper.as_ref().and_then(|sleeper| enter(&sleeper.outcome).take());
+        let handed = self.sleeper.as_ref().and_then(|sleeper| sys::lock(&sleeper.outcome).take());
         let patience = if request.wait == Wait::Steal { LETTING_GO } else { Duration::ZERO };
         let locked = handed.unwrap_or_else(|| self.try_lock(patience));
         match locked {
@@ -115,7 +111,7 @@ impl Flock {
                 .sleeper
                 .insert(Sleeper { doorbell: Doorbell::private()?, outcome: None.into() }.into()),
         };
-        let (key, sleeper, mut blocked) = (self.key, Arc::downgrade(sleeper), enter(&BLOCKED));
+        let (key, sleeper, mut blocked) = (self.key, Arc::downgrade(sleeper), sys::lock(&BLOCKED));
         if let Some((_, sleepers)) = blocked.iter_mut().find(|(other, _)| *other == key) {
             sleepers.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&sleeper));
             sleepers.push(sleeper);
@@ -137,9 +133,9 @@ fn hand_over(file: OwnedFd, key: Key) {
     let operation =
         if key.exclusive { FlockOperation::LockExclusive } else { FlockOperation::LockShared };
     let mut outcome = Some(lock(file, operation));
-    let entries: Vec<_> = enter(&BLOCKED).extract_if(.., |(other, _)| *other == key).collect();
+    let entries: Vec<_> = sys::lock(&BLOCKED).extract_if(.., |(other, _)| *other == key).collect();
     for sleeper in entries.iter().flat_map(|(_, sleepers)| sleepers).filter_map(Weak::upgrade) {
-        *enter(&sleeper.outcome) = outcome.take();
+        *sys::lock(&sleeper.outcome) = outcome.take();
         sleeper.doorbell.ring(Ring::Now);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use super::claim::Claim;
@@ -196,7 +196,7 @@ impl Guard {
     }
 
     pub(crate) fn held(&self) -> MutexGuard<'_, Held> {
-        self.held.lock().unwrap_or_else(PoisonError::into_inner)
+        sys::lock(&self.held)
     }
 
     pub(crate) fn links(&self) -> Vec<Link> {
@@ -247,11 +247,7 @@ impl Guard {
 impl Drop for Guard {
     fn drop(&mut self) {
         let outcome = if std::thread::panicking() { Outcome::Crashed } else { self.unfinished };
-        _ = self.held.get_mut().unwrap_or_else(PoisonError::into_inner).end(
-            outcome.into(),
-            &[],
-            |_| {},
-        );
+        _ = self.end(outcome.into(), &[]);
     }
 }
 

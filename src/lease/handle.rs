@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::fmt;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use super::{Guard, Request};
 use crate::core::{Name, Token};
@@ -205,7 +205,7 @@ impl Lease {
     }
 
     pub(crate) fn take_seat(&self) -> Seat {
-        let idle = self.0.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
+        let idle = sys::lock(&self.0.idle).pop();
         idle.filter(Seat::is_ours)
             .unwrap_or_else(|| self.new_seat(self.store().backend.new_token()))
     }
@@ -214,7 +214,7 @@ impl Lease {
     pub(crate) fn return_seat(&self, mut seat: Seat) {
         self.report_repair(&mut seat);
         if seat.session.is_reusable() {
-            let mut idle = self.0.idle.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut idle = sys::lock(&self.0.idle);
             if idle.len() < KEPT_SESSIONS {
                 idle.push(seat);
             }

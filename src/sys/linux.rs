@@ -7,6 +7,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use rustix::fs::{
@@ -14,9 +15,9 @@ use rustix::fs::{
 };
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Signal};
-use rustix::time::{ClockId, clock_gettime};
 use uuid::Uuid;
 
+use super::machine::micros_on;
 use super::tree::{Entry, is_running};
 use super::{FileId, FileInfo};
 use crate::core::Process;
@@ -34,10 +35,7 @@ const KERNEL_THREAD: u64 = 0x0020_0000;
 const EXITING: u64 = 0x4;
 
 /// A clock that never steps, and that stops while the machine is suspended.
-pub(super) fn steady_micros() -> i64 {
-    let time = clock_gettime(ClockId::Monotonic);
-    time.tv_sec * 1_000_000 + time.tv_nsec / 1000
-}
+pub(super) const STEADY_CLOCK: libc::clockid_t = libc::CLOCK_MONOTONIC;
 
 pub(super) fn boot() -> Option<Uuid> {
     Uuid::try_parse_ascii(read_small("/proc/sys/kernel/random/boot_id", &mut [0; 64])?.trim_ascii())
@@ -115,10 +113,9 @@ pub(crate) fn entry(pid: u32) -> Option<Entry> {
 
 /// The start time that a process made at this moment would show.
 pub(super) fn start_time_now() -> Option<u64> {
-    let time = Duration::try_from(clock_gettime(ClockId::Boottime)).ok()?;
-    (time.as_nanos() * u128::from(rustix::param::clock_ticks_per_second()) / 1_000_000_000)
-        .try_into()
-        .ok()
+    // SAFETY: it has no preconditions.
+    let ticks = u64::try_from(unsafe { libc::sysconf(libc::_SC_CLK_TCK) }).ok()?;
+    Some(u64::try_from(micros_on(libc::CLOCK_BOOTTIME)).ok()?.checked_mul(ticks)? / 1_000_000)
 }
 
 /// The real user of a process, which is who may signal it.
@@ -215,21 +212,23 @@ pub(super) fn errno_location() -> *mut c_int {
 ///
 /// # Safety
 ///
-/// `child` must be async-signal-safe, write only to its own stack, use less than [`CHILD_STACK`] of
-/// it, and end in exec or `_exit`. All signals must be blocked.
-pub(super) unsafe fn start_child<F: Fn() -> c_int>(child: &F) -> io::Result<u32> {
-    extern "C" fn enter<F: Fn() -> c_int>(child: *mut c_void) -> c_int {
+/// `child` must be async-signal-safe, write to nothing that another thread uses, take less than
+/// [`CHILD_STACK`] of stack, and end in exec or `_exit`. All signals must be blocked.
+pub(super) unsafe fn start_child<F: FnMut() -> c_int>(child: &mut F) -> io::Result<u32> {
+    extern "C" fn enter<F: FnMut() -> c_int>(child: *mut c_void) -> c_int {
         // SAFETY: this is the reference passed below, and the parent is suspended while it is used.
         unsafe { (*child.cast::<F>())() }
     }
-    let mut stack = Box::<[u128]>::new_uninit_slice(CHILD_STACK / size_of::<u128>());
+    // Only the pages that a child touches cost anything.
+    static STACK: Mutex<[MaybeUninit<u128>; CHILD_STACK / size_of::<u128>()]> =
+        Mutex::new([MaybeUninit::uninit(); _]);
+    let mut stack = super::lock(&STACK);
     let top: *mut MaybeUninit<u128> = stack.as_mut_ptr_range().end;
     let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
     // SAFETY: the stack is aligned and outlives the child's use of it, since CLONE_VFORK suspends
     // this thread until the child execs or exits. The caller vouches for `child`.
-    let pid = unsafe {
-        libc::clone(enter::<F>, top.cast(), flags, std::ptr::from_ref(child).cast_mut().cast())
-    };
+    let pid =
+        unsafe { libc::clone(enter::<F>, top.cast(), flags, std::ptr::from_mut(child).cast()) };
     pid.try_into().map_err(|_| io::Error::last_os_error())
 }
 

@@ -2,7 +2,6 @@
 
 use std::path::Path;
 use std::sync::OnceLock;
-use std::time::SystemTime;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -12,9 +11,20 @@ use super::os;
 use crate::core::{Now, Place};
 
 pub(crate) fn now() -> Now {
-    let wall = Timestamp::try_from(SystemTime::now()).unwrap_or_default();
-    let wall = Timestamp::from_microsecond(wall.as_microsecond()).unwrap_or_default();
-    Now::new(wall, boot(), os::steady_micros())
+    let wall = Timestamp::from_microsecond(micros_on(libc::CLOCK_REALTIME)).unwrap_or_default();
+    Now::new(wall, boot(), micros_on(os::STEADY_CLOCK))
+}
+
+/// Through the C library, which has found the kernel's quick way already. rustix would look again.
+#[allow(clippy::unnecessary_cast, reason = "these fields differ in type between platforms")]
+pub(super) fn micros_on(clock: libc::clockid_t) -> i64 {
+    // SAFETY: all zeros is a valid `timespec`, and the pointer to it is valid.
+    let time = unsafe {
+        let mut time: libc::timespec = std::mem::zeroed();
+        libc::clock_gettime(clock, &mut time);
+        time
+    };
+    time.tv_sec as i64 * 1_000_000 + time.tv_nsec as i64 / 1000
 }
 
 /// The kernel's id for this boot, or all ones where it cannot be read.

@@ -24,12 +24,7 @@ pub(super) const ADOPTS_ORPHANS: bool = false;
 pub(super) const SIGNAL_LIMIT: c_int = 32;
 
 /// A clock that never steps, and that stops while the machine sleeps.
-pub(super) fn steady_micros() -> i64 {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: `time` is valid for writing.
-    unsafe { libc::clock_gettime(libc::CLOCK_UPTIME_RAW, &mut time) };
-    time.tv_sec * 1_000_000 + time.tv_nsec / 1000
-}
+pub(super) const STEADY_CLOCK: libc::clockid_t = libc::CLOCK_UPTIME_RAW;
 
 pub(super) fn boot() -> Option<Uuid> {
     let mut text = [0u8; 64];
@@ -193,7 +188,7 @@ pub(super) fn errno_location() -> *mut c_int {
 /// # Safety
 ///
 /// `child` must be async-signal-safe, and end in exec or `_exit`.
-pub(super) unsafe fn start_child<F: Fn() -> c_int>(child: &F) -> io::Result<u32> {
+pub(super) unsafe fn start_child<F: FnMut() -> c_int>(child: &mut F) -> io::Result<u32> {
     // SAFETY: the caller vouches for what the child does.
     match unsafe { libc::fork() } {
         // SAFETY: `_exit` runs nothing of the parent's.

@@ -9,6 +9,7 @@ mod os;
 
 mod file;
 mod fork;
+mod lock;
 mod machine;
 mod poll;
 mod program;
@@ -18,6 +19,7 @@ mod tree;
 
 pub(crate) use file::{FileId, FileInfo, file_error, modified};
 pub(crate) use fork::Forked;
+pub(crate) use lock::lock;
 pub(crate) use machine::{boot, host, now, pid, place, program, zone};
 pub(crate) use os::{
     FolderWatch, SEES_FIFO_CLOSE, death_wire, info, lock_holder, make_fifo, memory_file,

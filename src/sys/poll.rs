@@ -53,8 +53,11 @@ pub(crate) async fn wait_async(fds: &[BorrowedFd<'_>], until: Option<Instant>) -
 
 /// Whether `fd` is readable or broken now. It allocates nothing.
 pub(crate) fn is_ready(fd: impl AsFd) -> bool {
-    poll(&mut [PollFd::new(&fd, PollFlags::IN)], Some(&Timespec::default()))
-        .is_ok_and(|ready| ready > 0)
+    is_any_ready(&mut [PollFd::new(&fd, PollFlags::IN)])
+}
+
+pub(super) fn is_any_ready(fds: &mut [PollFd<'_>]) -> bool {
+    poll(fds, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
 }
 
 /// A pipe that never blocks and is closed by exec, as its read end and its write end.

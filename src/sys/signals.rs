@@ -116,7 +116,7 @@ impl Signals {
             return Ok(None);
         }
         let catching = action(record as *const () as libc::sighandler_t);
-        let (mut replaced, mut handed_down) = (Vec::new(), Vec::new());
+        let (mut replaced, mut handed_down) = (Vec::with_capacity(CAUGHT.len()), Vec::new());
         for number in 1..os::SIGNAL_LIMIT {
             let old = swap(number, None);
             let is_ignored = old.sa_sigaction == libc::SIG_IGN;

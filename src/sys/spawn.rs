@@ -1,15 +1,19 @@
 //! Starting and reaping children.
 
+use std::cell::Cell;
 use std::ffi::{CStr, CString, OsStr, c_char, c_int};
-use std::io::{self, Read};
+use std::io::{self, PipeReader, PipeWriter, Read};
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::ptr::null;
+use std::sync::atomic::{AtomicBool, Ordering};
 
+use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
 
-use super::{Search, Signals, is_ready, os, program};
+use super::poll::is_any_ready;
+use super::{Search, Signals, os, program};
 use crate::core::Process;
 
 /// Lent descriptors go above the numbers that scripts redirect, and below the 64 that a descriptor
@@ -24,8 +28,11 @@ const PEEK: WaitIdOptions =
     WaitIdOptions::EXITED.union(WaitIdOptions::NOHANG).union(WaitIdOptions::NOWAIT);
 
 /// A list of C strings in one buffer.
-#[derive(Clone, Default)]
-pub(crate) struct Strings(Vec<u8>);
+#[derive(Default)]
+pub(crate) struct Strings {
+    bytes: Vec<u8>,
+    starts: Vec<usize>,
+}
 
 impl Strings {
     /// Adds the concatenation of `parts`. Returns false, and adds nothing, if they hold a NUL.
@@ -33,25 +40,28 @@ impl Strings {
     pub fn push(&mut self, parts: &[&[u8]]) -> bool {
         let clean = parts.iter().all(|part| !part.contains(&0));
         if clean {
-            parts.iter().for_each(|part| self.0.extend_from_slice(part));
-            self.0.push(0);
+            self.starts.push(self.bytes.len());
+            parts.iter().for_each(|part| self.bytes.extend_from_slice(part));
+            self.bytes.push(0);
         }
         clean
     }
+}
 
-    fn pointers(&self) -> Vec<*const c_char> {
-        self.0
-            .split_inclusive(|byte| *byte == 0)
-            .map(|string| string.as_ptr().cast())
-            .chain([null()])
-            .collect()
+/// The strings of `lists` as `execve` takes them.
+fn pointers(lists: &[&Strings]) -> Vec<*const c_char> {
+    let mut all = Vec::with_capacity(lists.iter().map(|list| list.starts.len()).sum::<usize>() + 1);
+    for Strings { bytes, starts } in lists {
+        all.extend(starts.iter().map(|start| bytes[*start..].as_ptr().cast()));
     }
+    all.push(null());
+    all
 }
 
 pub(crate) struct Launch<'a> {
     /// The program, then its arguments.
     pub arguments: &'a Strings,
-    pub environment: &'a Strings,
+    pub environment: [&'a Strings; 2],
     /// Replacements for standard input, output and error.
     pub streams: [Option<BorrowedFd<'a>>; 3],
     /// Descriptors that the child inherits.
@@ -69,24 +79,66 @@ pub(crate) enum SpawnError {
     Exec(io::Error),
 }
 
+/// Whether a child has been seen to share this process's memory until its exec. An emulator forks
+/// instead, and so does macOS.
+static SHARES_MEMORY: AtomicBool = AtomicBool::new(false);
+
+/// How a child tells why it did not exec.
+enum Report {
+    Memory(Cell<Option<c_int>>),
+    /// Its exec closes the write end.
+    Pipe(PipeReader, PipeWriter),
+}
+
+impl Report {
+    fn new() -> io::Result<Self> {
+        match SHARES_MEMORY.load(Ordering::Relaxed) {
+            true => Ok(Self::Memory(Cell::default())),
+            false => io::pipe().map(|(reader, writer)| Self::Pipe(reader, writer)),
+        }
+    }
+
+    /// Called in the child. Async-signal-safe.
+    fn fail(&self, errno: c_int) {
+        match self {
+            Self::Memory(failure) => failure.set(Some(errno)),
+            Self::Pipe(_, writer) => _ = rustix::io::write(writer, &errno.to_ne_bytes()),
+        }
+    }
+
+    fn failure(self) -> Option<c_int> {
+        match self {
+            Self::Memory(failure) => failure.get(),
+            Self::Pipe(mut reader, writer) => {
+                drop(writer);
+                let mut errno = [0; 4];
+                reader.read_exact(&mut errno).ok().map(|()| c_int::from_ne_bytes(errno))
+            }
+        }
+    }
+}
+
 impl Launch<'_> {
     /// Starts the child in this process group, and once it has exec'd returns its pid, with its
     /// start time if that can be told.
     pub fn spawn(&self, signals: &Signals) -> Result<(u32, Option<u64>), SpawnError> {
-        let name = CStr::from_bytes_until_nul(&self.arguments.0).unwrap_or_default();
+        let name = CStr::from_bytes_until_nul(&self.arguments.bytes).unwrap_or_default();
         let file = program::locate(OsStr::from_bytes(name.to_bytes())).map_err(SpawnError::Exec)?;
         let path = CString::new(file.as_os_str().as_bytes()).unwrap_or_default();
-        let (arguments, environment) = (self.arguments.pointers(), self.environment.pointers());
+        let (arguments, environment) = (pointers(&[self.arguments]), pointers(&self.environment));
         let through_shell = [&[SHELL, c"--", &path].map(CStr::as_ptr), &arguments[1..]].concat();
         let exec = |path: &CStr, arguments: &[*const c_char]| {
             // SAFETY: both lists are null-terminated, and their strings outlive this call.
             unsafe { libc::execve(path.as_ptr(), arguments.as_ptr(), environment.as_ptr()) };
             io::Error::last_os_error().raw_os_error().unwrap_or(libc::EINVAL)
         };
-        let (mut failure, report) = io::pipe().map_err(SpawnError::System)?;
-        let child = || {
+        let report = Report::new().map_err(SpawnError::System)?;
+        let mut vetoes: Vec<_> =
+            self.vetoes.iter().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
+        let mut child = || {
+            SHARES_MEMORY.store(true, Ordering::Relaxed);
             let mut errno = 0;
-            if !self.vetoes.iter().any(is_ready) {
+            if !is_any_ready(&mut vetoes) {
                 self.arrange_descriptors();
                 signals.hand_down();
                 errno = exec(&path, &arguments);
@@ -94,23 +146,21 @@ impl Launch<'_> {
                     errno = exec(SHELL, &through_shell);
                 }
             }
-            _ = rustix::io::write(&report, &errno.to_ne_bytes());
+            report.fail(errno);
             // SAFETY: `_exit` runs nothing of the parent's.
             unsafe { libc::_exit(127) }
         };
         let before = os::start_time_now();
         // SAFETY: `child` makes only async-signal-safe calls, allocates nothing and never returns.
-        let pid =
-            Signals::blocked(|| unsafe { os::start_child(&child) }).map_err(SpawnError::System)?;
-        drop(report);
-        let mut errno = [0; 4];
-        if failure.read_exact(&mut errno).is_err() {
+        let pid = Signals::blocked(|| unsafe { os::start_child(&mut child) })
+            .map_err(SpawnError::System)?;
+        let Some(errno) = report.failure() else {
             // Nearly always the clock has not ticked, which saves asking the process table.
             let start = before.filter(|_| before == os::start_time_now());
             return Ok((pid, start.or_else(|| Some(os::entry(pid)?.process.start))));
-        }
+        };
         _ = rustix::process::waitpid(Pid::from_raw(pid as c_int), WaitOptions::empty());
-        Err(match c_int::from_ne_bytes(errno) {
+        Err(match errno {
             0 => SpawnError::Vetoed,
             errno => SpawnError::Exec(io::Error::from_raw_os_error(errno)),
         })

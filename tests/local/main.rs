@@ -14,6 +14,7 @@ mod docs;
 mod flock;
 mod format;
 mod item_lists;
+mod kept_handle;
 mod not_promised;
 mod oauth_recipe;
 mod progress_bar;

@@ -81,6 +81,35 @@ fn a_row_of_frozen_waiters_is_passed_over() {
 }
 
 #[test]
+fn a_crowd_of_readers_gets_in_together_though_those_called_first_are_frozen() {
+    let sandbox = Sandbox::new();
+    let lease = sandbox.lease("l");
+    let held = lease.acquire().unwrap();
+    let frozen: [_; 6] = queue(&sandbox, "--shared");
+    let awake = [(); 20].map(|()| enqueue(&lease, lease.request().shared()));
+    frozen.iter().for_each(|waiter| freeze(&sandbox, waiter));
+    drop(held);
+    let _guards = awake.map(|reader| served(reader).unwrap());
+    let status = lease.status().unwrap();
+    assert_eq!((status.holders.len(), status.waiters.len()), (20, 6));
+}
+
+#[test]
+fn frozen_lookouts_are_replaced_at_a_hand_over_so_that_a_crash_is_noticed() {
+    let sandbox = Sandbox::new();
+    let (lease, gate) = (sandbox.lease("l"), sandbox.gate("gate"));
+    let held = lease.acquire().unwrap();
+    let next = sandbox.queue_job("l", "", &gate.script());
+    let frozen: [_; 2] = queue(&sandbox, "");
+    let awake = enqueue(&lease, lease.request());
+    frozen.iter().for_each(|waiter| freeze(&sandbox, waiter));
+    drop(held);
+    gate.reached();
+    next.signal_group(Signal::KILL);
+    assert_eq!(served(awake).unwrap().previous().unwrap().outcome, Outcome::Crashed);
+}
+
+#[test]
 fn field_case_24_the_next_waiter_is_served_whatever_befalls_the_one_whose_turn_it_is() {
     for fate in [Some(Signal::KILL), Some(Signal::TERM), None] {
         let sandbox = Sandbox::new();

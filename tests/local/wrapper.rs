@@ -75,8 +75,11 @@ fn a_command_that_is_missing_is_127_and_one_that_cannot_run_is_126() {
         ("./foreign", 126),
         ("/", 126),
     ];
-    for (program, code) in codes {
-        let mut command = sandbox.tenure("run l --");
+    // A process's first child reports in one way, and its later ones in another.
+    let calls = ["run l --", "run l --unless false --"];
+    for (words, (program, code)) in calls.into_iter().flat_map(|words| codes.map(|it| (words, it)))
+    {
+        let mut command = sandbox.tenure(words);
         let done = command.arg(program).env("PATH", sandbox.path("")).finish().exits(code);
         assert_eq!(done.says(&format!("cannot run '{program}'")).stderr.lines().count(), 1);
         assert_eq!(sandbox.last_outcome("l"), "failed");

@@ -95,6 +95,8 @@ struct World {
     dead: BTreeSet<Who>,
     frozen: BTreeSet<Who>,
     at_work: bool,
+    /// How often it has been asked whether a waiter is frozen.
+    vetted: usize,
 }
 
 impl World {
@@ -113,6 +115,7 @@ impl Witness for World {
     }
 
     fn is_frozen(&mut self, waiter: &Waiter) -> bool {
+        self.vetted += 1;
         self.frozen.contains(&waiter.pid)
     }
 
@@ -123,6 +126,10 @@ impl Witness for World {
     fn anyone_at_work(&mut self) -> bool {
         self.at_work
     }
+}
+
+fn recall(change: &mut Change<'_>) {
+    change.recall();
 }
 
 /// The lease `l`, with a clock that moves only when told to.
@@ -156,7 +163,13 @@ impl Bench {
     fn by<T>(&mut self, who: Who, body: impl FnOnce(&mut Change<'_>) -> T) -> T {
         let mut change = Change::new(&mut self.record, self.now, &mut self.world, token(who));
         let answer = body(&mut change);
-        self.effects = change.effects;
+        let mut effects = change.effects;
+        if effects.needs_recall(&mut self.world) {
+            self.by(who, recall);
+            effects.rings.append(&mut self.effects.rings);
+            effects.dead.append(&mut self.effects.dead);
+        }
+        self.effects = effects;
         answer
     }
 

@@ -15,22 +15,46 @@ fn watched(vigil: &Vigil) -> (Vec<Who>, Vec<Who>) {
 }
 
 #[test]
-fn a_release_rings_the_next_and_alerts_one_more_however_long_the_queue() {
+fn a_release_rings_the_next_and_alerts_two_more_however_long_the_queue() {
     let mut bench = line(50);
     assert_eq!(bench.rings(), []);
     bench.release(1);
-    assert_eq!(bench.rings(), [(2, Now), (3, Soon)]);
-    bench.queues(guard(4));
+    assert_eq!(bench.rings(), [(2, Now), (3, Soon), (4, Soon)]);
+    bench.queues(guard(5));
     assert_eq!(bench.rings(), [], "nobody is rung twice");
+    bench.queues(guard(4));
     bench.grants(guard(2));
-    assert_eq!(bench.rings(), [(4, Soon)]);
+    assert_eq!(bench.rings(), [(4, Soon)], "a lookout that has looked must see the new holder");
+}
+
+#[test]
+fn a_prompt_hand_over_leaves_asking_who_is_frozen_until_the_next_has_been_rung() {
+    for (delay, vetted) in [(TICK, 0), (secs(1), 2)] {
+        let mut bench = line(9);
+        bench.release(1);
+        assert_eq!(Vec::from_iter(bench.effects.unvetted.iter().map(|it| it.pid)), [3, 4]);
+        bench.pass(delay);
+        bench.world.vetted = 0;
+        bench.grants(guard(2));
+        assert_eq!(bench.world.vetted, vetted, "{delay:?}");
+    }
+}
+
+#[test]
+fn a_lookout_found_frozen_after_the_grant_is_replaced_all_the_same() {
+    let mut bench = line(6);
+    bench.release(1);
+    bench.world.frozen.insert(3);
+    bench.grants(guard(2));
+    bench.by(1, recall);
+    assert_eq!(bench.rings(), [(5, Soon)]);
 }
 
 #[test]
 fn a_release_rings_every_reader_that_it_lets_in() {
     let mut bench = Bench::after([guard(1), reader(2), reader(3), reader(4), guard(5), reader(6)]);
     bench.release(1);
-    assert_eq!(bench.rings(), [(2, Now), (3, Now), (4, Now), (5, Soon)]);
+    assert_eq!(bench.rings(), [(2, Now), (3, Now), (4, Now), (5, Soon), (6, Soon)]);
     bench.grants(reader(4));
     bench.queues(reader(6));
 }
@@ -45,9 +69,9 @@ fn crowd(last: Who) -> Bench {
 #[test]
 fn a_crowd_of_readers_is_called_a_few_at_a_time_and_none_has_to_wait_for_its_call() {
     let mut bench = crowd(50);
-    assert_eq!(bench.rings(), [(2, Now), (3, Now), (4, Now), (5, Now), (6, Soon)]);
+    assert_eq!(bench.rings(), [(2, Now), (3, Now), (4, Now), (5, Now), (6, Soon), (7, Soon)]);
     bench.grants(reader(3));
-    assert_eq!(bench.rings(), [(6, Now), (7, Soon)]);
+    assert_eq!(bench.rings(), [(6, Now), (8, Soon)]);
     bench.grants(reader(50));
     bench.grants(reader(51).trying());
 }
@@ -57,7 +81,7 @@ fn readers_that_are_slow_to_answer_do_not_hold_up_the_crowd() {
     let mut bench = crowd(50);
     bench.pass(Duration::from_millis(100));
     bench.grants(reader(6));
-    assert_eq!(bench.rings(), [(7, Now), (8, Now), (9, Now), (10, Now), (11, Soon)]);
+    assert_eq!(bench.rings(), [(7, Now), (8, Now), (9, Now), (10, Now), (11, Soon), (12, Soon)]);
 }
 
 #[test]
@@ -151,7 +175,10 @@ fn the_dead_are_skipped_and_their_traces_cleared() {
     let mut bench = line(6);
     bench.world.dead.extend([2, 4]);
     bench.release(1);
-    assert_eq!((bench.rings(), bench.waiters()), (vec![(3, Now), (5, Soon)], vec![3, 5, 6]));
+    assert_eq!(
+        (bench.rings(), bench.waiters()),
+        (vec![(3, Now), (4, Soon), (5, Soon), (6, Soon)], vec![3, 5, 6])
+    );
     assert_eq!(bench.effects.dead, [token(2), token(4)]);
 }
 
@@ -181,7 +208,6 @@ fn a_waiter_is_passed_over_strictly_after_its_turn_and_keeps_its_place() {
     bench.queues(guard(3));
     bench.pass(TICK);
     bench.grants(guard(3));
-    assert_eq!(bench.rings(), [(4, Soon)]);
     bench.queues(guard(2));
     bench.release(3);
     bench.queues(guard(4));
@@ -193,7 +219,10 @@ fn a_row_of_frozen_waiters_costs_one_turn_in_all() {
     let mut bench = line(6);
     bench.world.frozen.extend([2, 3, 4]);
     bench.release(1);
-    assert_eq!(bench.rings(), [(2, Now), (3, Now), (4, Now), (5, Soon)]);
+    assert_eq!(
+        bench.rings(),
+        [(2, Now), (3, Soon), (4, Soon), (3, Now), (4, Now), (5, Soon), (6, Soon)]
+    );
     assert_eq!(bench.queues(guard(5)).within, Some(TURN));
     bench.pass(TURN + TICK);
     bench.grants(guard(5));
@@ -221,11 +250,11 @@ fn a_waiter_that_leaves_alerts_the_one_behind_and_is_replaced_as_a_lookout() {
 
 #[test]
 fn a_lookout_among_frozen_waiters_is_replaced_when_it_leaves() {
-    let mut bench = line(6);
+    let mut bench = line(7);
     bench.world.frozen.extend([2, 3, 5]);
     bench.release(1);
     bench.leave(4);
-    assert!(bench.rings().contains(&(6, Soon)), "{:?}", bench.rings());
+    assert!(bench.rings().contains(&(7, Soon)), "{:?}", bench.rings());
 }
 
 #[test]

@@ -157,7 +157,7 @@ impl Participant {
             self.presence = None;
             // Tidying costs more as the queue grows, so it gets rarer. The token is the dice.
             self.owes_tidying =
-                self.token.as_u128().is_multiple_of(record.waiters.len() as u128 + 1);
+                self.token.as_u64_pair().1.is_multiple_of(record.waiters.len() as u64 + 1);
             self.presence = Some(Presence::create(folder, self.token)?);
         }
         self.is_seen = true;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ffi::CString;
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use rustix::fs::{FileType, Mode, OFlags};
 use rustix::io::Errno;
@@ -20,18 +20,14 @@ const SUFFIX: &str = ".fifo";
 /// The participants in this process. The pid keeps a forked child from taking them for its own.
 static LOCAL: Mutex<BTreeSet<(u32, Token)>> = Mutex::new(BTreeSet::new());
 
-fn local() -> MutexGuard<'static, BTreeSet<(u32, Token)>> {
-    LOCAL.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// Whether a participant is in this process, and so cannot die before it.
 pub(super) fn is_local(token: Token) -> bool {
-    local().contains(&(sys::pid(), token))
+    sys::lock(&LOCAL).contains(&(sys::pid(), token))
 }
 
 /// Whether this process has so many participants that each should keep few descriptors open.
 pub(super) fn is_crowded() -> bool {
-    local().len() > 16
+    sys::lock(&LOCAL).len() > 16
 }
 
 pub(super) struct Presence {
@@ -64,7 +60,7 @@ impl Presence {
             .and_then(|fifo| Ok((sys::info(&fifo, c"")?, fifo)))
             .map_err(|errno| folder.error("create", &name, errno))?;
         let key = (sys::pid(), token);
-        local().insert(key);
+        sys::lock(&LOCAL).insert(key);
         Ok(Self { doorbell: Doorbell::of_fifo(fifo), name, id: info.id, key })
     }
 
@@ -82,7 +78,7 @@ impl Presence {
 impl Drop for Presence {
     fn drop(&mut self) {
         if self.is_ours() {
-            local().remove(&self.key);
+            sys::lock(&LOCAL).remove(&self.key);
         }
     }
 }
@@ -144,7 +140,7 @@ pub(super) fn tidy(folder: &Folder, record: &Record) {
                 !holds(token) && matches!(probe(folder, token), Probe::Dead | Probe::Missing)
             }
             (_, Some(token)) => !holds(token),
-            _ => *name == *SPARE && record.holders.is_empty(),
+            _ => *name == *SPARE && record.holders.len() + record.waiters.len() <= 1,
         };
         if is_stray {
             folder.remove(&name);

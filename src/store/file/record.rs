@@ -221,7 +221,7 @@ impl RecordFile {
         // An exchange keeps the old file as the next spare, and spares ext4 the flush of a rename.
         let exchange =
             || rustix::fs::renameat_with(folder, SPARE, folder, RECORD, RenameFlags::EXCHANGE);
-        if length <= PAGE as u64 || exchange().is_err() {
+        if exchange().is_err() {
             folder.rename(SPARE, RECORD)?;
         }
         self.unlock();

@@ -134,6 +134,12 @@ impl Session for FileSession {
                 .for_each(|(token, ring)| _ = presence::ring(folder, *token, *ring));
             effects.dead.iter().for_each(|token| presence::remove(folder, *token));
         }
+        if self.sight().is_some_and(|mut sight| effects.needs_recall(&mut sight)) {
+            _ = self.transact(&Plan::default(), &mut |change| {
+                change.recall();
+                Ok(())
+            });
+        }
         synced
     }
 

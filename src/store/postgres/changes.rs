@@ -5,12 +5,13 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Instant;
 
-use super::hub::{Hub, OUTAGE, RETRY_PAUSE, TICK, lock, notes};
+use super::hub::{Hub, OUTAGE, RETRY_PAUSE, TICK, notes};
 use super::link::{Fault, Link, spawn};
 use super::schema::{self, CHANGES};
 use crate::core::{Name, Ring};
 use crate::error::{Error, Result};
 use crate::store::{Changes, Doorbell};
+use crate::sys::lock;
 
 pub(super) struct Subscription(Arc<Inbox>);
 

@@ -39,10 +39,6 @@ const MAX_LINKS: usize = 4;
 /// The most threads that may be left waiting for a server that takes connections and never answers.
 const MAX_CONNECTING: usize = 16;
 
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 pub(super) struct Hub {
     pub address: Arc<Address>,
     /// The first half of each of its tokens, which tells others whom to ring and whether it is there.
@@ -132,7 +128,7 @@ impl Hub {
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
-        lock(&self.state)
+        sys::lock(&self.state)
     }
 
     pub fn connect(&self, deadline: Instant) -> Result<Link, Fault> {

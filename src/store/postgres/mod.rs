@@ -18,10 +18,11 @@ use std::ffi::OsStr;
 use std::sync::{Arc, Mutex};
 
 use self::address::Address;
-use self::hub::{Hub, lock};
+use self::hub::Hub;
 use super::{Backend, Changes, Session};
 use crate::core::{Name, Token};
 use crate::error::Result;
+use crate::sys::lock;
 
 pub(super) struct PostgresStore {
     address: Arc<Address>,

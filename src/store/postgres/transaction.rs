@@ -183,6 +183,10 @@ impl<'a> Transaction<'a> {
         let (mut record, damage, mut sight) = interpret(row, self.name, link, deadline)?;
         let mut change = Change::new(&mut record, row.now, &mut sight, self.me);
         body(&mut change)?;
+        // Asking after one waiter here tells of them all, so there is nothing to gain by putting it off.
+        if change.effects.needs_recall(change.witness) {
+            change.recall();
+        }
         let effects = change.effects;
         let writes = if effects.may_write { self.writes } else { &[] };
         let mut edits =
