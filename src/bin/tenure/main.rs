@@ -5,6 +5,7 @@
 mod args;
 mod bar;
 mod commands;
+mod definition;
 mod manual;
 mod misuse;
 mod options;

@@ -34,10 +34,6 @@ A lease is a named lock with a fair queue. A crash frees it at once, and a hang 
 
 /// The whole command line, from which the help, the completions and the man page all come.
 pub fn definition() -> clap::Command {
-    with_subcommands(commands::ALL.iter())
-}
-
-fn with_subcommands<'a>(subcommands: impl Iterator<Item = &'a Subcommand>) -> clap::Command {
     clap::Command::new("tenure")
         .version(env!("CARGO_PKG_VERSION"))
         .about("Make processes take turns")
@@ -47,17 +43,23 @@ fn with_subcommands<'a>(subcommands: impl Iterator<Item = &'a Subcommand>) -> cl
         .max_term_width(100)
         .subcommand_value_name("SUBCOMMAND")
         .subcommand_help_heading("Subcommands")
-        .subcommands(subcommands.map(Subcommand::definition))
+        .subcommands(commands::ALL.iter().map(|subcommand| subcommand.definition(None)))
 }
 
 /// Returns the exit code if there is nothing to run.
 pub fn parse(words: Vec<OsString>) -> Result<(&'static Subcommand, Args), u8> {
-    // Start-up is most of a run's cost, so only the subcommand that is named gets built.
     let named = commands::ALL.iter().find(|it| words.get(1).is_some_and(|word| word == it.name));
-    let definition = named.map_or_else(definition, |named| with_subcommands([named].into_iter()));
-    let mut matches =
-        definition.try_get_matches_from(&words).map_err(|error| explain(&error, named, &words))?;
-    let (_, matches) = matches.remove_subcommand().ok_or(ERROR)?;
+    let read =
+        |named: &Subcommand| named.definition(Some(&words)).try_get_matches_from(&words[1..]);
+    let matches = match named.map(read) {
+        Some(Ok(matches)) => matches,
+        // The help and the hints need the options that were not named.
+        _ => {
+            let whole = definition().try_get_matches_from(&words);
+            let mut whole = whole.map_err(|error| explain(&error, named, &words))?;
+            whole.remove_subcommand().ok_or(ERROR)?.1
+        }
+    };
     Ok((named.ok_or(ERROR)?, Args::new(matches, words)))
 }
 

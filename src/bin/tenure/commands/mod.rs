@@ -12,27 +12,28 @@ mod status;
 mod sweep;
 mod watch;
 
+use std::ffi::OsString;
+
 use crate::Outcome;
 use crate::args::Args;
+use crate::definition::Definition;
 
 pub struct Subcommand {
     pub name: &'static str,
     pub about: &'static str,
     /// Adds its options and its example.
-    pub define: fn(clap::Command) -> clap::Command,
+    pub define: fn(Definition<'_>) -> Definition<'_>,
     pub run: fn(&Args) -> Outcome,
     /// It takes a command, so a lease lost to its TTL means that a job was stopped.
     pub runs_a_job: bool,
 }
 
 impl Subcommand {
-    pub fn definition(&self) -> clap::Command {
+    /// With `words`, it has only what it takes to read them.
+    pub fn definition(&self, words: Option<&[OsString]>) -> clap::Command {
         let command = clap::Command::new(self.name).about(self.about).args_override_self(true);
-        (self.define)(if self.runs_a_job {
-            command.override_usage(self.job_usage())
-        } else {
-            command
-        })
+        let command = (self.define)(Definition::new(command, words)).command;
+        if self.runs_a_job { command.override_usage(self.job_usage()) } else { command }
     }
 
     /// How a subcommand that runs a job is written.

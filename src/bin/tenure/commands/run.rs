@@ -3,12 +3,13 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
-use clap::{Arg, ArgAction, Command, value_parser};
+use clap::{Arg, ArgAction, value_parser};
 use tenure::Task;
 use tenure::job::Exit;
 
 use super::Subcommand;
 use crate::args::{Args, DEFAULT_WAIT};
+use crate::definition::Definition;
 use crate::{Outcome, options};
 
 pub const RUN: Subcommand = Subcommand {
@@ -42,7 +43,7 @@ pub const ONCE: Subcommand = Subcommand {
     runs_a_job: true,
 };
 
-fn define(command: Command, wait: &'static str) -> Command {
+fn define<'a>(command: Definition<'a>, wait: &'static str) -> Definition<'a> {
     let is_command = |option: &Arg| option.get_id() == "command";
     let job = options::job().map(|option| {
         if is_command(&option) {
