@@ -18,8 +18,12 @@ pub struct Wrapper<'a> {
 
 impl<'a> Wrapper<'a> {
     pub fn tenure(bench: &'a Bench, options: &str) -> Self {
+        Self::of_build(bench, "tenure", options)
+    }
+
+    fn of_build(bench: &'a Bench, program: &str, options: &str) -> Self {
         let waiting = Box::new(|| bench.lease("queue").status().unwrap().waiters.len());
-        Self { prefix: format!("@tenure run queue --wait -q {options} --"), waiting }
+        Self { prefix: format!("@{program} run queue --wait -q {options} --"), waiting }
     }
 
     pub fn flock(bench: &'a Bench) -> Self {
@@ -73,12 +77,14 @@ impl<'a> Wrapper<'a> {
 }
 
 pub fn run(bench: &Bench) {
-    let wrappers = [Wrapper::tenure(bench, ""), Wrapper::flock(bench)];
-    let cases = [(&wrappers[0], 50), (&wrappers[1], 50), (&wrappers[0], 500)];
-    let [ours, flock, long] =
-        race(11, |index| cases[index].0.drain(bench, cases[index].0, cases[index].1));
+    let glibc = Wrapper::of_build(bench, "tenure-glibc", "");
+    let wrappers = [Wrapper::tenure(bench, ""), Wrapper::flock(bench), glibc];
+    // One drain differs from the next by a fifth, so it takes many.
+    let [ours, flock, glibc] = race(41, |index| wrappers[index].drain(bench, &wrappers[index], 50));
     row("Draining 50 queued jobs", ours, "`flock`", flock, Some(1.0));
-    row("Each grant with 500 waiters", long / 500.0, "with 50", ours / 50.0, Some(1.5));
+    row("the same, static with glibc", glibc, "`flock`", flock, Some(1.0));
+    let [short, long] = race(9, |index| wrappers[0].drain(bench, &wrappers[0], [50, 500][index]));
+    row("Each grant with 500 waiters", long / 500.0, "with 50", short / 50.0, Some(1.5));
     let [ours, flock] = race(101, |index| wrappers[index].recover(bench));
     row("From kill -9 of a job's tree to the next job", ours, "`flock`", flock, Some(3.0));
 }

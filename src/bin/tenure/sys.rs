@@ -9,6 +9,11 @@ use std::os::unix::ffi::OsStrExt;
 // SAFETY: the crate is `no_main`, so this is the only symbol of that name.
 #[unsafe(no_mangle)]
 extern "C" fn main(count: c_int, words: *const *const c_char) -> c_int {
+    // SAFETY: nothing has been allocated yet. Only a job on that store forks and then allocates.
+    #[cfg(all(target_env = "musl", feature = "postgres"))]
+    unsafe {
+        dlmalloc::enable_alloc_after_fork();
+    }
     tenure::job::prepare_process();
     // SAFETY: the C runtime passes `count` pointers to strings that last as long as the process.
     let word = |index| unsafe { CStr::from_ptr(*words.add(index)) };
@@ -16,6 +21,11 @@ extern "C" fn main(count: c_int, words: *const *const c_char) -> c_int {
         .map(|index| OsStr::from_bytes(word(index).to_bytes()).to_owned());
     crate::run(words.collect()).into()
 }
+
+/// musl's allocator maps and unmaps pages so often that it would undo what musl saves at start-up.
+#[cfg(target_env = "musl")]
+#[global_allocator]
+static ALLOCATOR: dlmalloc::GlobalDlmalloc = dlmalloc::GlobalDlmalloc;
 
 // A plain build would load two more shared libraries at every start, each for a tenth of a run's
 // cost: libgcc_s for an unwinder that only a backtrace uses, and libm for one function of the
