@@ -90,9 +90,8 @@ impl<'a> Change<'a> {
         self.reap_among(usize::MAX);
     }
 
-    /// [`Change::reap`], asking after at most `most` holders, and others the next time. Returns
-    /// whether that was all of them.
-    pub(super) fn reap_among(&mut self, most: usize) -> bool {
+    /// [`Change::reap`], asking after at most `most` holders, and others the next time.
+    pub(super) fn reap_among(&mut self, most: usize) {
         let count = self.record.holders.len();
         let mut chosen = (self.now.steady.micros as u16 as usize..).map(|turn| turn % count < most);
         let mut index = 0;
@@ -127,7 +126,6 @@ impl<'a> Change<'a> {
             self.record.unlisted = false;
             self.stirred = true;
         }
-        count <= most
     }
 
     /// Drops everyone who is dead, for a report on the lease.
@@ -170,7 +168,8 @@ impl<'a> Change<'a> {
     /// Returns whether the waiter at `index` was dead.
     pub(super) fn drop_if_dead(&mut self, index: usize) -> bool {
         let waiter = &self.record.waiters[index];
-        let dead = waiter.id != self.me && self.witness.waiter(waiter) == Liveness::Dead;
+        let dead = waiter.id.is_nil()
+            || (waiter.id != self.me && self.witness.waiter(waiter) == Liveness::Dead);
         if dead {
             self.effects.dead.push(self.record.waiters.remove(index).id);
             self.stirred = true;

@@ -116,8 +116,10 @@ pub(crate) struct Obstacle(pub String);
 impl Change<'_> {
     /// Grants the request, queues it or turns it away. Asking again is how a waiter looks.
     pub fn claim(&mut self, ask: &Ask) -> Verdict {
-        let asked_all =
-            self.reap_among(if ask.mode == Mode::Exclusive { usize::MAX } else { SAMPLE });
+        // Those who share need not know who is dead, unless it comes to a refusal or an eviction.
+        let hurry = ask.mode != Mode::Exclusive
+            && !self.record.holders.iter().any(|holder| holder.is_displaceable(&self.now));
+        self.reap_among(if hurry { SAMPLE } else { usize::MAX });
         if let Some(index) = self.own_claim(ask) {
             return self.proceed(index, ask);
         }
@@ -139,15 +141,15 @@ impl Change<'_> {
             Rank::Thief => self.depose(Loss::Stolen, |_| true),
             Rank::Priority(_) => {}
         }
-        let mut standing = self.standing();
-        if !asked_all && matches!(standing, Standing::Blocked { .. }) {
+        let mut standing = self.standing(hurry);
+        if hurry && matches!(standing, Standing::Blocked { .. }) {
             self.reap();
-            standing = self.standing();
+            standing = self.standing(false);
         }
         let (place, is_first) = match standing {
             Standing::Admitted(place) => {
                 self.record.waiters.remove(place);
-                if was_called {
+                if was_called && ask.mode == Mode::Exclusive {
                     self.vetting = Vetting::ByCaller;
                 }
                 return self.grant(ask);
@@ -289,7 +291,7 @@ impl Change<'_> {
             self.record.busy_skips = 0;
         }
         self.stirred = true;
-        self.call_next();
+        self.call_next_after(Some(ask.mode));
         self.granted(holder, false)
     }
 

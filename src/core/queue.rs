@@ -2,33 +2,32 @@
 //!
 //! A waiter claims for itself. When its turn comes it is rung, and if it has not claimed within
 //! [`TURN`] those behind it may pass. So that someone notices a waiter that does not answer or a
-//! holder that dies, the first two waiters that are awake and have not been called act as *lookouts*.
+//! holder that dies, the first two waiters that are awake and have no room yet act as *lookouts*.
 //! The rest sleep, each watching only the waiter in front.
 
 use std::time::Duration;
 
-use super::{Change, Mode, Now, Rank, Ring, Token, Waiter};
+use super::{Change, Mode, Now, Queued, Rank, Ring, Token, Waiter};
 
 /// How long a waiter has to take its turn.
 pub(super) const TURN: Duration = Duration::from_secs(2);
 
 const LOOKOUTS: usize = 2;
 
-/// Claims pass the guard one at a time, so a crowd that is woken together only fights for it. A few
-/// are called, and each that claims calls another.
-const CALLED_AT_ONCE: usize = 4;
+/// How many readers that have been called and have yet to claim make a crowd.
+const CROWD: usize = 4;
 
-/// A waiter that has not answered its call within this is late.
-const LATE: Duration = Duration::from_millis(50);
+/// How long a call is new, so that what the caller found out still holds.
+const JUST_NOW: Duration = Duration::from_millis(50);
 
-/// When a change finds out whether its lookouts are dead or frozen. Asking is slow, so a hand-over leaves it
-/// to the old holder, once the new one is on its way.
+/// When a change finds out whether its lookouts are dead or frozen. Asking is slow, so a hand-over
+/// leaves it to the old holder, once the new one is on its way.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Vetting {
     Now,
     /// They are trusted, and listed in [`Effects::unvetted`](super::Effects::unvetted).
     Afterwards,
-    /// Whoever has just called the caller does it, for those that are alerted.
+    /// The caller takes the lease alone, and whoever has just called it has the same lookouts to vet.
     ByCaller,
 }
 
@@ -67,7 +66,7 @@ impl Waiter {
     }
 
     pub(super) fn was_just_called(&self, now: &Now) -> bool {
-        self.turn.is_some_and(|turn| now.left(turn, LATE).is_some())
+        self.turn.is_some_and(|turn| now.left(turn, JUST_NOW).is_some())
     }
 }
 
@@ -76,44 +75,61 @@ impl Change<'_> {
         self.record.waiters.iter().position(|waiter| waiter.id == token)
     }
 
-    /// Walks past the waiters that can be granted together, and those passed over. It stops at the
-    /// first that has no room, or that is `far_enough` given how many before it are on their way.
-    /// Returns that one's place, and whether it has room.
-    fn walk(&mut self, far_enough: impl Fn(&Waiter, usize) -> bool) -> (usize, bool) {
+    /// The place of the first waiter that cannot be granted yet, or else of `goal`, and whether it has
+    /// room. All before it can be granted together, unless they are passed over. In a `hurry`, those
+    /// who have been called are taken to be alive.
+    fn walk(&mut self, goal: Option<Token>, hurry: bool) -> (usize, bool) {
         let now = self.now;
         let firm = self.record.holders.iter().filter(|holder| !holder.is_displaceable(&now));
         let mut room = Room::holding(firm.map(|holder| holder.mode));
-        let (mut place, mut on_their_way) = (0, 0);
+        let mut place = 0;
         while let Some(waiter) = self.record.waiters.get(place) {
             let (mode, counts) = (waiter.mode, !waiter.is_passed_over(&now));
-            let is_prompt = waiter.turn.is_none() || waiter.was_just_called(&now);
             let has_room = !self.record.unlisted && room.admits(mode);
-            let stops = counts && (!has_room || far_enough(waiter, on_their_way));
-            if !(stops && self.is_trusted(place)) && self.drop_if_dead(place) {
+            let stops = counts && (!has_room || Some(waiter.id) == goal);
+            let is_trusted = (hurry && waiter.turn.is_some()) || (stops && self.is_trusted(place));
+            if !is_trusted && self.drop_if_dead(place) {
                 continue;
             } else if stops {
                 return (place, has_room);
             } else if counts {
-                (room, on_their_way) = (room.with(mode), on_their_way + usize::from(is_prompt));
+                room = room.with(mode);
             }
             place += 1;
         }
         (place, false)
     }
 
-    /// Where the caller, who is in the queue, stands.
-    pub(super) fn standing(&mut self) -> Standing {
-        let me = self.me;
-        match (self.walk(|waiter, _| waiter.id == me), self.place_of(me).unwrap_or_default()) {
+    /// Where the caller, who is in the queue, stands. In a `hurry` it may seem blocked by the dead.
+    pub(super) fn standing(&mut self, hurry: bool) -> Standing {
+        match (self.walk(Some(self.me), hurry), self.place_of(self.me).unwrap_or_default()) {
             ((_, true), place) => Standing::Admitted(place),
             ((blocked, false), place) => Standing::Blocked { place, is_first: place == blocked },
+        }
+    }
+
+    /// [`Change::call_next`] after the caller has become or ceased to be a holder in `mode`.
+    ///
+    /// While a crowd of readers is on its way in, one reader more or less is not worth a walk through
+    /// it. The lookouts behind look when its turn ends, if the last of it has not alerted them by then.
+    pub(super) fn call_next_after(&mut self, mode: Option<Mode>) {
+        let is_coming = |waiter: &Queued| {
+            waiter.mode == Mode::Shared
+                && waiter.turn.is_some()
+                && !waiter.is_passed_over(&self.now)
+        };
+        let is_amid_crowd = mode == Some(Mode::Shared)
+            && self.effects.dead.is_empty()
+            && self.record.waiters.get(..CROWD).is_some_and(|front| front.iter().all(is_coming));
+        if !is_amid_crowd {
+            self.call_next();
         }
     }
 
     /// Rings those whose turn has come and alerts the lookouts. Every change to the holders or the
     /// queue ends with this. Returns the place of the first waiter behind the lookouts.
     pub(super) fn call_next(&mut self) -> usize {
-        let (blocked, _) = self.walk(|_, on_their_way| on_their_way == CALLED_AT_ONCE);
+        let (blocked, _) = self.walk(None, false);
         let mut has_called = false;
         for place in 0..blocked {
             if !self.record.waiters[place].is_passed_over(&self.now) {

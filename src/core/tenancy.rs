@@ -134,9 +134,11 @@ impl Change<'_> {
             self.effects.holding = Some(false);
         }
         self.reap_among(SAMPLE);
-        let released = self.find(key).and_then(|index| self.end(index, ending, boot));
+        let found = self.find(key);
+        let mode = found.ok().map(|index| self.record.holders[index].mode);
+        let released = found.and_then(|index| self.end(index, ending, boot));
         self.vetting = Vetting::Afterwards;
-        self.call_next();
+        self.call_next_after(mode);
         released
     }
 

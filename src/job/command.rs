@@ -105,7 +105,7 @@ impl Environment {
         Self { common, chain }
     }
 
-    /// What one command is told besides. `mark` joins the chain, to tell this command's strays from those of the others.
+    /// What one command is told besides. `mark` joins the chain, to tell its strays from the others'.
     pub fn for_command(&self, command: &Command<'_>, mark: Option<&str>) -> Strings {
         let mut all = Strings::default();
         let mark = mark.map_or([&b""[..], b""], |mark| [b" ", mark.as_bytes()]);

@@ -16,7 +16,8 @@ impl Forked {
     /// Runs `work` in the new process with only the descriptors `kept` open.
     ///
     /// Other threads do not come along, so `work` must take no lock that one of them could hold.
-    /// It may allocate: the C library keeps its allocator usable across a fork.
+    /// It may allocate: the C library's allocator stays usable across a fork, and the command sees to it
+    /// that its own does.
     pub fn start(
         name: &std::ffi::CStr,
         kept: &[BorrowedFd<'_>],

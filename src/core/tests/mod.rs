@@ -95,8 +95,8 @@ struct World {
     dead: BTreeSet<Who>,
     frozen: BTreeSet<Who>,
     at_work: bool,
-    /// How often it has been asked whether a waiter is frozen.
-    vetted: usize,
+    /// How many questions about waiters it has answered.
+    asked: usize,
 }
 
 impl World {
@@ -111,11 +111,12 @@ impl Witness for World {
     }
 
     fn waiter(&mut self, waiter: &Waiter) -> Liveness {
+        self.asked += 1;
         self.liveness(waiter.id)
     }
 
     fn is_frozen(&mut self, waiter: &Waiter) -> bool {
-        self.vetted += 1;
+        self.asked += 1;
         self.frozen.contains(&waiter.pid)
     }
 

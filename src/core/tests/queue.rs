@@ -29,14 +29,14 @@ fn a_release_rings_the_next_and_alerts_two_more_however_long_the_queue() {
 
 #[test]
 fn a_prompt_hand_over_leaves_asking_who_is_frozen_until_the_next_has_been_rung() {
-    for (delay, vetted) in [(TICK, 0), (secs(1), 2)] {
+    for (delay, asked) in [(TICK, 0), (secs(1), 4)] {
         let mut bench = line(9);
         bench.release(1);
         assert_eq!(Vec::from_iter(bench.effects.unvetted.iter().map(|it| it.pid)), [3, 4]);
         bench.pass(delay);
-        bench.world.vetted = 0;
+        bench.world.asked = 0;
         bench.grants(guard(2));
-        assert_eq!(bench.world.vetted, vetted, "{delay:?}");
+        assert_eq!(bench.world.asked, asked, "{delay:?}");
     }
 }
 
@@ -59,29 +59,51 @@ fn a_release_rings_every_reader_that_it_lets_in() {
     bench.queues(reader(6));
 }
 
-/// 1 has just released the lease, and the readers 2 to `last` were waiting.
-fn crowd(last: Who) -> Bench {
-    let mut bench = Bench::after([guard(1)].into_iter().chain((2..=last).map(reader)));
+#[test]
+fn a_crowd_of_readers_is_called_at_once_and_only_the_last_of_it_walk_the_queue() {
+    let mut bench =
+        Bench::after([guard(1)].into_iter().chain((2..=50).map(reader)).chain([guard(51)]));
     bench.release(1);
-    bench
+    assert_eq!(bench.rings(), Vec::from_iter((2..=50).map(|who| (who, Now)).chain([(51, Soon)])));
+    assert_eq!(bench.queues(guard(51)).within, Some(TURN));
+    bench.world.asked = 0;
+    for who in (6..=50).rev() {
+        bench.grants(reader(who));
+        bench.release(who);
+        assert_eq!((bench.rings(), bench.world.asked), (vec![], 0), "{who}");
+    }
+    bench.grants(reader(5));
+    assert_eq!(bench.rings(), [(51, Soon)]);
 }
 
 #[test]
-fn a_crowd_of_readers_is_called_a_few_at_a_time_and_none_has_to_wait_for_its_call() {
-    let mut bench = crowd(50);
-    assert_eq!(bench.rings(), [(2, Now), (3, Now), (4, Now), (5, Now), (6, Soon), (7, Soon)]);
-    bench.grants(reader(3));
-    assert_eq!(bench.rings(), [(6, Now), (8, Soon)]);
-    bench.grants(reader(50));
-    bench.grants(reader(51).trying());
+fn a_called_waiter_that_has_died_keeps_nobody_from_a_slot() {
+    let mut bench = Bench::after([guard(1), guard(2).mode(slots(2)), guard(3).mode(slots(2))]);
+    bench.release(1);
+    bench.world.dead.insert(3);
+    bench.grants(guard(4).mode(slots(2)).trying());
 }
 
 #[test]
-fn readers_that_are_slow_to_answer_do_not_hold_up_the_crowd() {
-    let mut bench = crowd(50);
-    bench.pass(Duration::from_millis(100));
-    bench.grants(reader(6));
-    assert_eq!(bench.rings(), [(7, Now), (8, Now), (9, Now), (10, Now), (11, Soon), (12, Soon)]);
+fn an_expired_claim_is_not_evicted_for_room_that_a_dead_holder_has() {
+    for dead in 2..=40 {
+        let slot = |who| guard(who).mode(slots(40));
+        let mut bench = Bench::after([slot(1).ttl(1)].into_iter().chain((2..=40).map(slot)));
+        bench.pass(secs(2));
+        bench.world.dead.insert(dead);
+        bench.grants(slot(41));
+        assert_eq!(bench.outcomes(), [Outcome::Crashed], "{dead}");
+    }
+}
+
+#[test]
+fn a_reader_vets_the_lookouts_itself() {
+    let line = [guard(1), reader(2), guard(3), guard(4), guard(5), guard(6)];
+    let mut bench = Bench::after(line);
+    bench.release(1);
+    bench.world.frozen.extend([3, 4]);
+    bench.grants(reader(2));
+    assert_eq!(bench.rings(), [(5, Soon), (6, Soon)]);
 }
 
 #[test]

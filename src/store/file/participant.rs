@@ -28,8 +28,9 @@ pub(super) struct Participant {
     was_listed: Option<bool>,
     pub repair: Option<String>,
     owes_tidying: bool,
-    /// Its FIFO has been found in place, and that holds `trusts_until` this reading of the steady clock.
+    /// Its FIFO has been found in place.
     is_seen: bool,
+    /// The reading of the steady clock at which the FIFO and the logs must be looked at again.
     trusts_until: i64,
 }
 
