@@ -34,6 +34,8 @@ pub(crate) trait Witness {
 /// A message to a participant's doorbell, in rising urgency.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Ring {
+    /// Your turn has come, behind others. Look within [`LATER`](super::LATER) unless rung again.
+    Later,
     /// Look again shortly: what you should be watching has changed.
     Soon,
     /// Look now.

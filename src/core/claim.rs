@@ -194,7 +194,7 @@ impl Change<'_> {
     fn enqueue(&mut self, ask: &Ask) -> Option<usize> {
         if let Some(place) = self.place_of(self.me) {
             let waiter = &mut *self.record.waiters[place];
-            (waiter.turn, waiter.alerted) = (None, false);
+            (waiter.turn, waiter.deferred, waiter.alerted) = (None, false, false);
             return Some(place);
         }
         let is_full = |change: &Self| {
@@ -228,6 +228,7 @@ impl Change<'_> {
             alias: if let Tie::Detached { id } = &ask.tie { Some(id.clone()) } else { None },
             under: ask.under.clone(),
             turn: None,
+            deferred: false,
             alerted: false,
         };
         self.record.waiters.insert(place, waiter.into());

@@ -29,6 +29,7 @@ pub(crate) use holder::HEARTBEAT_TTL;
 pub use holder::Mode;
 pub(crate) use holder::{Holder, Job, Place, Process, Tie, Token};
 pub(crate) use name::Name;
+pub(crate) use queue::LATER;
 pub(crate) use record::{FORMAT_VERSION, MAX_RECORD_BYTES, Record, Unreadable};
 pub(crate) use run::{Ending, RunEntry, Success};
 pub use run::{Loss, Outcome, Progress, SweepState};

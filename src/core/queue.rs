@@ -14,8 +14,12 @@ pub(super) const TURN: Duration = Duration::from_secs(2);
 
 const LOOKOUTS: usize = 2;
 
-/// How many readers that have been called and have yet to claim make a crowd.
-const CROWD: usize = 4;
+/// Claims pass the guard one at a time, so a crowd that wakes together only fights for it. Of those
+/// whose turn has come, this many at the front are told to come now, and the rest as they move up.
+const FRONT: usize = 4;
+
+/// When one that has not moved up comes all the same, since those before it may be frozen.
+pub(crate) const LATER: Duration = Duration::from_secs(1);
 
 /// How long a call is new, so that what the caller found out still holds.
 const JUST_NOW: Duration = Duration::from_millis(50);
@@ -120,8 +124,12 @@ impl Change<'_> {
         };
         let is_amid_crowd = mode == Some(Mode::Shared)
             && self.effects.dead.is_empty()
-            && self.record.waiters.get(..CROWD).is_some_and(|front| front.iter().all(is_coming));
-        if !is_amid_crowd {
+            && self.record.waiters.get(..FRONT).is_some_and(|front| front.iter().all(is_coming));
+        let has_died =
+            |place: usize| self.record.waiters[place].deferred && self.drop_if_dead(place);
+        if is_amid_crowd && !(0..FRONT).any(has_died) {
+            (0..FRONT).for_each(|place| self.give_turn(place, Ring::Now));
+        } else {
             self.call_next();
         }
     }
@@ -130,11 +138,11 @@ impl Change<'_> {
     /// queue ends with this. Returns the place of the first waiter behind the lookouts.
     pub(super) fn call_next(&mut self) -> usize {
         let (blocked, _) = self.walk(None, false);
-        let mut has_called = false;
+        let mut called = 0;
         for place in 0..blocked {
             if !self.record.waiters[place].is_passed_over(&self.now) {
-                self.give_turn(place);
-                has_called = true;
+                self.give_turn(place, if called < FRONT { Ring::Now } else { Ring::Later });
+                called += 1;
             }
         }
         let (mut wanted, mut place) = (LOOKOUTS, blocked);
@@ -157,9 +165,9 @@ impl Change<'_> {
                 if self.stirred {
                     self.alert(place);
                 }
-            } else if has_called {
+            } else if called > 0 {
                 // The turns of a row of frozen waiters run together, and not one after another.
-                self.give_turn(place);
+                self.give_turn(place, Ring::Now);
             } else if self.stirred {
                 self.alert(place);
             }
@@ -184,12 +192,14 @@ impl Change<'_> {
         self.call_next();
     }
 
-    fn give_turn(&mut self, place: usize) {
+    fn give_turn(&mut self, place: usize, ring: Ring) {
         let waiter = &mut self.record.waiters[place];
-        if waiter.turn.is_none() && waiter.id != self.me {
-            waiter.turn = Some(self.now.steady);
-            self.effects.rings.push((waiter.id, Ring::Now));
-            self.stirred = true;
+        let is_news = waiter.turn.is_none() || (waiter.deferred && ring == Ring::Now);
+        if is_news && waiter.id != self.me {
+            self.stirred |= waiter.turn.is_none();
+            waiter.turn.get_or_insert(self.now.steady);
+            waiter.deferred = ring == Ring::Later;
+            self.effects.rings.push((waiter.id, ring));
         }
     }
 

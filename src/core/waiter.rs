@@ -30,6 +30,9 @@ pub(crate) struct Waiter {
     /// When it was called to claim. It clears this whenever it looks.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub turn: Option<Stamp>,
+    /// Its turn has come, and it has been told that there is no hurry.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub deferred: bool,
     /// It has been asked to look again soon, and has not yet.
     #[serde(default, skip_serializing_if = "is_default")]
     pub alerted: bool,

@@ -7,7 +7,7 @@ use super::claim::Claim;
 use super::handle::Seat;
 use super::stopper::Stopper;
 use crate::core::{
-    Ask, Loss, MAX_PARTICIPANTS, Name, Now, Obstacle, Ring, Verdict, Vigil, find_cycle,
+    Ask, LATER, Loss, MAX_PARTICIPANTS, Name, Now, Obstacle, Ring, Verdict, Vigil, find_cycle,
     format_duration,
 };
 use crate::error::{Error, ErrorKind, Result};
@@ -109,6 +109,7 @@ impl Attempt {
         self.wires
             .retain(|wire| wire.tripped().inspect(|ring| news = news.max(Some(*ring))).is_none());
         match news {
+            Some(Ring::Later) => self.look_within(LATER),
             Some(Ring::Soon) => self.look_within(SOON),
             Some(Ring::Now | Ring::Evicted) => self.look_within(Duration::ZERO),
             None => {}

@@ -37,6 +37,7 @@ impl Doorbell {
 
     pub(super) fn byte_of(ring: Ring) -> u8 {
         match ring {
+            Ring::Later => b',',
             Ring::Soon => b'.',
             Ring::Now => b'!',
             Ring::Evicted => b'x',
@@ -45,6 +46,7 @@ impl Doorbell {
 
     pub(super) fn ring_of(byte: u8) -> Ring {
         match byte {
+            b',' => Ring::Later,
             b'.' => Ring::Soon,
             b'x' => Ring::Evicted,
             _ => Ring::Now,

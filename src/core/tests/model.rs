@@ -141,8 +141,12 @@ impl Model {
         let now = self.now();
         for (who, ring) in self.bench.rings() {
             if let Some(waiter) = self.queue.iter_mut().find(|waiter| waiter.ask.pid == who) {
-                waiter.wake_by(if ring == Ring::Soon { now + SOON } else { now });
-                waiter.called = waiter.called.or((ring == Ring::Now).then_some(now));
+                waiter.wake_by(match ring {
+                    Ring::Later => now + SECOND,
+                    Ring::Soon => now + SOON,
+                    Ring::Now | Ring::Evicted => now,
+                });
+                waiter.called = waiter.called.or((ring != Ring::Soon).then_some(now));
             }
         }
         let (rings, finished) = (self.bench.rings(), &self.bench.effects.finished);

@@ -1,7 +1,7 @@
 //! Who goes next, and who is told.
 
 use super::*;
-use crate::core::Ring::{Now, Soon};
+use crate::core::Ring::{Later, Now, Soon};
 use crate::core::queue::TURN;
 
 /// 1 holds the lease, and 2 to `last` wait for it.
@@ -59,21 +59,41 @@ fn a_release_rings_every_reader_that_it_lets_in() {
     bench.queues(reader(6));
 }
 
-#[test]
-fn a_crowd_of_readers_is_called_at_once_and_only_the_last_of_it_walk_the_queue() {
-    let mut bench =
-        Bench::after([guard(1)].into_iter().chain((2..=50).map(reader)).chain([guard(51)]));
+/// 1 has just released the lease, and the readers 2 to 50 were waiting before the writer 51.
+fn crowd() -> Bench {
+    let readers = (2..=50).map(reader);
+    let mut bench = Bench::after([guard(1)].into_iter().chain(readers).chain([guard(51)]));
     bench.release(1);
-    assert_eq!(bench.rings(), Vec::from_iter((2..=50).map(|who| (who, Now)).chain([(51, Soon)])));
+    bench
+}
+
+#[test]
+fn a_crowd_is_called_at_once_and_comes_a_few_at_a_time() {
+    let mut bench = crowd();
+    let calls = (2..=50).map(|who| (who, if who <= 5 { Now } else { Later }));
+    assert_eq!(bench.rings(), Vec::from_iter(calls.chain([(51, Soon)])));
     assert_eq!(bench.queues(guard(51)).within, Some(TURN));
-    bench.world.asked = 0;
-    for who in (6..=50).rev() {
+    for who in 2..=46 {
+        bench.world.asked = 0;
         bench.grants(reader(who));
+        assert_eq!(bench.rings(), [(who + 4, Now)]);
         bench.release(who);
-        assert_eq!((bench.rings(), bench.world.asked), (vec![], 0), "{who}");
+        assert_eq!((bench.rings(), bench.world.asked), (vec![], 1), "nobody walks the queue");
     }
-    bench.grants(reader(5));
+    bench.grants(reader(47));
     assert_eq!(bench.rings(), [(51, Soon)]);
+}
+
+#[test]
+fn nobody_in_a_crowd_has_to_wait_for_those_before_it_and_the_dead_make_way() {
+    let mut bench = crowd();
+    bench.grants(reader(50));
+    bench.world.dead.insert(6);
+    bench.grants(reader(2));
+    assert_eq!(bench.rings(), [(7, Now)]);
+    bench.pass(TURN + TICK);
+    [2, 50].into_iter().for_each(|who| bench.release(who));
+    bench.grants(guard(51));
 }
 
 #[test]

@@ -285,7 +285,7 @@ impl State {
 
 impl Member {
     pub fn ring(&mut self, ring: Ring) {
-        self.sleep = self.sleep.filter(|_| ring == Ring::Soon);
+        self.sleep = self.sleep.filter(|_| ring <= Ring::Soon);
         self.doorbell.ring(ring);
     }
 }
