@@ -170,8 +170,7 @@ impl<'a> Change<'a> {
     /// Returns whether the waiter at `index` was dead.
     pub(super) fn drop_if_dead(&mut self, index: usize) -> bool {
         let waiter = &self.record.waiters[index];
-        let dead = waiter.id.is_nil()
-            || (waiter.id != self.me && self.witness.waiter(waiter) == Liveness::Dead);
+        let dead = waiter.id != self.me && self.witness.waiter(waiter) == Liveness::Dead;
         if dead {
             self.effects.dead.push(self.record.waiters.remove(index).id);
             self.stirred = true;

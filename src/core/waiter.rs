@@ -57,8 +57,8 @@ impl Default for Rank {
 /// A [`Waiter`] that is parsed only if it is looked at, and written anew only if it is changed. A
 /// hand-over concerns the first few, however long the queue.
 ///
-/// An entry that makes no sense reads as a waiter with the nil id, which counts as dead. Its owner
-/// returns to its place when it next looks.
+/// An entry that makes no sense reads as a waiter with the nil id, which nobody answers for. It is
+/// dropped as dead, and its owner returns to its place when it next looks.
 #[derive(Clone, Debug)]
 pub(crate) struct Queued {
     /// What was read, for as long as it is true.

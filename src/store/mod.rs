@@ -200,7 +200,8 @@ impl Snapshot {
     /// Leaves out the dead, and returns whether a holder was found to have lost its process.
     fn survey(&mut self, witness: &mut dyn Witness) -> bool {
         let holders = self.record.holders.len();
-        Change::new(&mut self.record, self.now, witness, Token::nil()).survey();
+        // Not the nil id, which is that of an unreadable waiter.
+        Change::new(&mut self.record, self.now, witness, Token::max()).survey();
         let orphans = self.record.holders.iter().filter(|holder| witness.is_orphaned(holder));
         self.orphans = orphans.map(|holder| holder.fence).collect();
         self.record.holders.len() < holders || !self.orphans.is_empty()

@@ -46,6 +46,15 @@ fn field_case_3_a_lease_stays_held_whatever_happens_to_its_files() {
 }
 
 #[test]
+fn an_unreadable_waiter_is_not_listed_and_is_in_nobodys_way() {
+    let sandbox = Sandbox::new();
+    sandbox.run("run l -- true").exits(0);
+    edit_record(&sandbox, |record| record["waiters"] = json!([{ "id": 7 }, null]));
+    assert_eq!(sandbox.status("l")["waiters"], json!([]));
+    sandbox.run("run l -- true").exits(0);
+}
+
+#[test]
 fn field_case_9_cron_and_a_login_shell_find_the_same_lease() {
     let sandbox = Sandbox::new();
     // Root's default store is the machine's own, so root runs this as nobody.

@@ -9,7 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 // SAFETY: the crate is `no_main`, so this is the only symbol of that name.
 #[unsafe(no_mangle)]
 extern "C" fn main(count: c_int, words: *const *const c_char) -> c_int {
-    // SAFETY: nothing has been allocated yet. Only a job on that store forks and then allocates.
+    // SAFETY: nothing has been allocated yet. Only a job on PostgreSQL forks and then allocates.
     #[cfg(all(target_env = "musl", feature = "postgres"))]
     unsafe {
         dlmalloc::enable_alloc_after_fork();

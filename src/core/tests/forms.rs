@@ -36,9 +36,7 @@ fn an_unreadable_waiter_costs_only_its_entry_and_the_others_are_copied_as_they_a
     let mut bench = Bench::after((1..=9).map(guard));
     let text = json(&bench.record).replace("\"pid\":2,", "").replace("\"pid\":9", "\"pid\": 9");
     bench.record = Record::parse(text.as_bytes()).unwrap();
-    let mut surveyed = bench.record.clone();
-    Change::new(&mut surveyed, bench.now, &mut bench.world, Token::nil()).survey();
-    assert_eq!(surveyed.waiters.len(), 7);
+    bench.world.dead.insert(who(Token::nil()));
     bench.release(1);
     assert_eq!(bench.waiters(), [3, 4, 5, 6, 7, 8, 9]);
     let text = json(&bench.record);
