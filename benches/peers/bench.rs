@@ -1,6 +1,7 @@
 //! Running contestants in turn, and printing how they compare.
 
 use std::ffi::OsStr;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -97,11 +98,16 @@ pub fn each(count: usize, mut work: impl FnMut()) -> f64 {
     time(|| (0..count).for_each(|_| work())) / count as f64
 }
 
-/// Measures every contestant once a round, in an order that rotates, and returns their medians.
+/// Measures every contestant once a round, and returns their medians. The order is shuffled, since
+/// each program starts with the caches that the last one left.
 pub fn race<const N: usize>(rounds: usize, mut measure: impl FnMut(usize) -> f64) -> [f64; N] {
     let mut samples = [(); N].map(|()| Vec::new());
     for round in 0..rounds {
-        (0..N).map(|step| (round + step) % N).for_each(|index| samples[index].push(measure(index)));
+        let mut order: [usize; N] = std::array::from_fn(|index| index);
+        order.sort_by_key(|index| {
+            BuildHasherDefault::<DefaultHasher>::new().hash_one((round, *index))
+        });
+        order.into_iter().for_each(|index| samples[index].push(measure(index)));
     }
     samples.map(|mut samples| {
         samples.sort_by(f64::total_cmp);
