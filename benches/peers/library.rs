@@ -54,6 +54,7 @@ pub fn run(bench: &Bench) {
                 expires_at: 1,
             })
         };
+        lease.refresh(|_: &Token| false, rotate).unwrap();
         let [ours, plain] = race(21, |index| match index {
             0 => each(calls, || {
                 drop(black_box(
