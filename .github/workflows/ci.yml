@@ -16,6 +16,15 @@ jobs:
       - uses: actions/checkout@v4
       - run: .ci/run
 
+  musl:
+    runs-on: ubuntu-latest
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v4
+      - run: sudo apt-get install -y musl-tools && rustup target add x86_64-unknown-linux-musl
+      - run: cargo test --locked --target x86_64-unknown-linux-musl --features tokio
+      - run: '"$(scripts/build-static)" run check -- true'
+
   macos:
     runs-on: macos-latest
     timeout-minutes: 20
