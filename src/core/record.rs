@@ -104,6 +104,16 @@ impl Record {
         }
     }
 
+    /// Whether nobody holds the lease, listed or not.
+    pub fn is_vacant(&self) -> bool {
+        self.holders.is_empty() && !self.unlisted
+    }
+
+    /// Whether nobody holds the lease or waits for it.
+    pub fn is_idle(&self) -> bool {
+        self.is_vacant() && self.waiters.is_empty()
+    }
+
     pub fn parse(bytes: &[u8]) -> Result<Self, Unreadable> {
         if bytes.len() > MAX_RECORD_BYTES {
             return Err(Unreadable::Damaged(format!(

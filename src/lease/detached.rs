@@ -106,7 +106,7 @@ impl Lease {
     /// [`Busy`](ErrorKind::Busy) if a job survives.
     pub fn force_release(&self) -> Result<()> {
         let record = self.visit(|session| session.inspect(true))?.record;
-        if record.holders.is_empty() && !record.unlisted {
+        if record.is_vacant() {
             return Ok(());
         }
         self.request().steal().acquire()?.end(Ending::Unused, &[])

@@ -78,7 +78,7 @@ impl Participant {
             return Ok(None);
         };
         let Loaded { mut record, source } = file.load(size, folder, &self.name)?;
-        if !self.holding && !record::is_idle(&record) {
+        if !self.holding && !record.is_idle() {
             // Or we would take ourselves for someone at work.
             folder.vacate();
         }

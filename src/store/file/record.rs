@@ -107,10 +107,6 @@ pub(super) fn holds(record: &Record, token: Token) -> bool {
     record.holders.iter().any(|holder| holder.token() == Some(token))
 }
 
-pub(super) fn is_idle(record: &Record) -> bool {
-    record.holders.is_empty() && record.waiters.is_empty() && !record.unlisted
-}
-
 impl RecordFile {
     /// Returns `None` if the folder has been removed.
     pub fn open(folder: &Folder) -> Result<Option<Self>> {
@@ -135,7 +131,7 @@ impl RecordFile {
 
     /// Whether our last change left the lease with nobody at work and nobody waiting.
     pub fn was_left_idle(&self) -> bool {
-        self.cached.as_deref().is_some_and(is_idle)
+        self.cached.as_deref().is_some_and(Record::is_idle)
     }
 
     /// Explicit, because a child forked meanwhile has a copy of the descriptor.
