@@ -65,9 +65,9 @@ pub use lease::{
 };
 pub use notice::{Notice, NoticeKind};
 pub use once::Task;
-pub use refresh::{Credential, Refresh, RefreshError, is_unexpired};
+pub use refresh::*;
 pub use store::MAX_VALUE_BYTES;
-pub use sweep::{FailedItem, ItemList, Report, Separator, Sweep};
+pub use sweep::*;
 
 /// Compiles the Rust in the README and the guide.
 #[cfg(doctest)]
