@@ -1,22 +1,23 @@
 //! A sweep whose work is a command.
 
-use std::fs::File;
+mod commands;
+mod reader;
+mod scripts;
+mod template;
+
+use std::ffi::OsStr;
 use std::num::NonZeroUsize;
-use std::os::fd::AsFd;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::command::{Command, null_device};
+use self::commands::{Commands, Stop};
+use self::template::Template;
+use super::command::null_device;
 use super::run::ending_after;
-use super::supervisor::{Finished, Halt, Style, Supervisor, stopped};
+use super::supervisor::{Halt, Style, Supervisor, stopped};
 use super::{Exit, Job};
-use crate::core::{Ending, Outcome, Progress, Secs, SweepState, format_duration};
+use crate::core::{Ending, Outcome, Progress, SweepState};
 use crate::error::{Error, ErrorKind, Result};
-use crate::sweep::{Cycle, Sweep, Worker};
-
-const PLACEHOLDER: &[u8] = b"{}";
-
-/// The exit code by which an item fails the whole cycle, as it does for xargs.
-const FATAL: Exit = Exit::Code(255);
+use crate::sweep::Sweep;
 
 const SOME_FAILED: u8 = 123;
 
@@ -63,32 +64,15 @@ pub struct Swept {
     pub exit: Exit,
 }
 
-/// What ends a cycle early.
-enum Stop {
-    Halt(Halt),
-    /// A command failed the cycle.
-    Fatal(Exit),
-}
-
-impl<H: Into<Halt>> From<H> for Stop {
-    fn from(halt: H) -> Self {
-        Self::Halt(halt.into())
-    }
-}
-
-struct Commands<'a> {
-    job: &'a Job,
-    supervisor: Supervisor<'a>,
-    dispatch: Dispatch,
-    null: File,
-}
-
 impl Job {
     /// Runs the command over the keys of `sweep`'s items. Returns `None` if no cycle is due.
     ///
     /// An argument that is exactly `{}` becomes the item, and with none the item is appended. It is
-    /// also in `TENURE_ITEM`. It is never pasted into a longer argument, where a shell might read it
-    /// as code. Commands get an empty standard input.
+    /// also in `TENURE_ITEM`. A command with `{}` inside a longer argument, or with one of GNU
+    /// parallel's forms such as `{.}`, is refused: see [`Job::sweep_replacing`].
+    ///
+    /// Commands get an empty standard input. If the reader of their output goes away, the sweep
+    /// stops as if by SIGPIPE, keeps its place and counts no item as failed for it.
     ///
     /// ```
     /// # let folder = tempfile::tempdir()?;
@@ -104,14 +88,41 @@ impl Job {
     /// # Errors
     ///
     /// Those of [`Job::run`].
-    pub fn sweep<I>(&self, mut sweep: Sweep<'_, I>, dispatch: Dispatch) -> Result<Option<Swept>> {
-        self.check_for_sweep(&sweep, dispatch)?;
+    pub fn sweep<I>(&self, sweep: Sweep<'_, I>, dispatch: Dispatch) -> Result<Option<Swept>> {
+        self.sweep_with(Template::new(&self.command().words, None)?, sweep, dispatch)
+    }
+
+    /// [`Job::sweep`] with the item put wherever `token` stands inside an argument, and braces left
+    /// alone. If the token is nowhere, the item is appended. In a batch, an argument that holds the
+    /// token is repeated for each item.
+    ///
+    /// # Errors
+    ///
+    /// [`Invalid`](ErrorKind::Invalid) if the token is empty, or is in the program's name or in the
+    /// script of a shell's `-c`, where the item would be read as code.
+    pub fn sweep_replacing<I>(
+        &self,
+        token: impl AsRef<OsStr>,
+        sweep: Sweep<'_, I>,
+        dispatch: Dispatch,
+    ) -> Result<Option<Swept>> {
+        let token = token.as_ref().as_encoded_bytes();
+        self.sweep_with(Template::new(&self.command().words, Some(token))?, sweep, dispatch)
+    }
+
+    fn sweep_with<I>(
+        &self,
+        template: Template<'_>,
+        mut sweep: Sweep<'_, I>,
+        dispatch: Dispatch,
+    ) -> Result<Option<Swept>> {
+        check(&template, &sweep, dispatch)?;
         let spared = self.enlist(&mut sweep.gate.request);
         sweep.open(|guard, mut cycle, _| {
             let parts = null_device()
                 .and_then(|null| Ok((null, Supervisor::new(self, guard, &spared, Style::Items)?)));
             let (null, supervisor) = parts.inspect_err(|_| guard.withdraw())?;
-            let mut commands = Commands { job: self, supervisor, dispatch, null };
+            let mut commands = Commands { job: self, template, supervisor, dispatch, null };
             let code = |progress: &Progress| {
                 if progress.state == SweepState::Completed && progress.failed > 0 {
                     SOME_FAILED
@@ -147,20 +158,15 @@ impl Job {
             Ok(Swept { progress: cycle.progress, exit })
         })
     }
+}
 
-    fn check_for_sweep<I>(&self, sweep: &Sweep<'_, I>, dispatch: Dispatch) -> Result<()> {
-        let words = self.command().words;
-        let is_inside = |word: &&[u8]| word.windows(2).any(|pair| pair == PLACEHOLDER);
-        let cost = |key: &[u8]| key.len() + 1 + size_of::<usize>();
-        let mut keys = sweep.keys.iter();
-        let mut batches = std::iter::from_fn(|| {
-            keys.by_ref().take(sweep.settings.chunk.get()).map(cost).reduce(|sum, cost| sum + cost)
-        });
-        Err(Error::invalid(if words.first() == Some(&PLACEHOLDER) {
-            "an item is never run as a program; name a command before {}"
-        } else if !words.contains(&PLACEHOLDER) && words.iter().any(is_inside) {
-            "{} is replaced only as a whole argument, so that no item is read as code; write sh -c 'echo \"$1\"' sh {}"
-        } else if dispatch.at_once.is_none() && batches.any(|bytes| bytes > MAX_BATCH_BYTES) {
+fn check<I>(template: &Template<'_>, sweep: &Sweep<'_, I>, dispatch: Dispatch) -> Result<()> {
+    let mut costs = sweep.keys.iter().map(|key| template.cost(key));
+    let mut batches = std::iter::from_fn(|| {
+        costs.by_ref().take(sweep.settings.chunk.get()).reduce(usize::saturating_add)
+    });
+    Err(Error::invalid(
+        if dispatch.at_once.is_none() && batches.any(|bytes| bytes > MAX_BATCH_BYTES) {
             "a batch of items is over the limit of 512 KiB for one command; use a smaller --chunk"
         } else if sweep.keys.iter().any(|key| key.contains(&0)) {
             "an item has a NUL byte, which no program can be given"
@@ -168,101 +174,6 @@ impl Job {
             "an item timeout of zero would stop every item; give a longer one"
         } else {
             return Ok(());
-        }))
-    }
-}
-
-impl Commands<'_> {
-    /// Starts one command for `items`, under the id of the first.
-    fn start(&mut self, cycle: &mut Cycle<'_, ()>, items: &[usize]) -> Result<(), Halt> {
-        let keys: Vec<_> = items.iter().map(|index| cycle.key(*index)).collect();
-        let Command { mut words, mut streams, .. } = self.job.command();
-        if !words.contains(&PLACEHOLDER) {
-            words.push(PLACEHOLDER);
-        }
-        let words = words.iter().flat_map(|word| {
-            if *word == PLACEHOLDER { &keys[..] } else { std::slice::from_ref(word) }
-        });
-        streams[0] = Some(self.null.as_fd());
-        let item = keys.first().copied().filter(|_| self.dispatch.at_once.is_some());
-        let command = Command {
-            words: words.copied().collect(),
-            streams,
-            item,
-            timeout: self.dispatch.timeout,
-        };
-        cycle.start(items)?;
-        self.supervisor.spawn(items[0], &command).inspect_err(|halt| {
-            if !matches!(halt, Halt::Failed(error) if matches!(error.kind(), ErrorKind::CannotRun { .. })) {
-                items.iter().for_each(|index| cycle.excuse(*index));
-            }
-        })
-    }
-
-    /// Notes how a command ended, and returns its exit if that fails the cycle.
-    fn note(
-        &self,
-        cycle: &mut Cycle<'_, ()>,
-        items: &[usize],
-        Finished { exit, timed_out, .. }: Finished,
-    ) -> Option<Exit> {
-        let lease = self.supervisor.guard.lease();
-        let first = String::from_utf8_lossy(cycle.key(items[0]));
-        let result = match self.dispatch.timeout.filter(|_| timed_out) {
-            _ if self.supervisor.may_go_on().is_err() => {
-                items.iter().for_each(|index| cycle.excuse(*index));
-                return None;
-            }
-            Some(limit) => Err(format!("was stopped after {}", format_duration(limit))),
-            None if exit == Exit::Code(0) => Ok(()),
-            None if exit == FATAL || self.dispatch.at_once.is_none() => {
-                lease.warn(format_args!("the sweep of {} failed at '{first}', whose command {exit}; the next call resumes there", lease.key()));
-                return Some(exit);
-            }
-            None => Err(exit.to_string()),
-        };
-        if let Err(reason) = &result {
-            lease.explain(format_args!("'{first}' {reason}"));
-        }
-        items.iter().for_each(|index| cycle.finish(*index, result.clone()));
-        None
-    }
-}
-
-impl Worker<()> for Commands<'_> {
-    type Halt = Stop;
-
-    fn work(&mut self, cycle: &mut Cycle<'_, ()>, chunk: &[usize]) -> Result<(), Stop> {
-        let (size, at_once) =
-            self.dispatch.at_once.map_or((chunk.len(), 1), |at_once| (1, at_once.get()));
-        let mut waiting = chunk.chunks(size).peekable();
-        let (mut stop, mut runs_alone) = (None, false);
-        loop {
-            let in_flight = self.supervisor.in_flight();
-            let has_room = |items: &&[usize]| {
-                in_flight == 0
-                    || (in_flight < at_once && !runs_alone && !cycle.is_suspect(items[0]))
-            };
-            if stop.is_none()
-                && let Some(items) = waiting.next_if(has_room)
-            {
-                runs_alone = cycle.is_suspect(items[0]);
-                stop = self.start(cycle, items).err().map(Stop::Halt);
-            } else if in_flight == 0 {
-                return stop.map_or_else(|| Ok(self.supervisor.may_go_on()?), Err);
-            } else {
-                // Those in flight are seen out whatever happens, since the lease must outlast them.
-                stop = stop.or(cycle.save_ends().err().map(Stop::from));
-                let Some(finished) = self.supervisor.next(None) else { continue };
-                let items = if size == 1 { &[finished.id] } else { chunk };
-                let fatal = self.note(cycle, items, finished);
-                stop = stop.or(fatal.map(Stop::Fatal));
-            }
-        }
-    }
-
-    fn rest(&mut self, pause: Duration) -> Result<(), Stop> {
-        self.supervisor.next(Some(Instant::now() + Secs::from(pause).get()));
-        Ok(self.supervisor.may_go_on()?)
-    }
+        },
+    ))
 }

@@ -40,8 +40,15 @@ fn an_item_arrives_byte_for_byte_and_is_never_read_as_code() {
 #[test]
 fn a_placeholder_must_be_a_whole_argument() {
     let sandbox = Sandbox::new();
-    let sweep = |command| sandbox.shell(&format!("echo a | tenure sweep l -- {command}")).finish();
-    sweep("echo {} x{} {}").exits(0).prints("a x{} a\n");
+    let sweep =
+        |command: &str| sandbox.shell(&format!("echo a | tenure sweep l -- {command}")).finish();
+    sweep("echo {} x {}").exits(0).prints("a x a\n");
+    sweep("echo {} {}.bak").exits(125).prints("").says("-I {}");
+    for form in ["{.}", "{/}", "{//}", "{/.}", "{#}", "{%}"] {
+        sweep(&format!("echo '{form}'")).exits(125).prints("").says(form);
+        sweep(&format!("echo {{}} '${form}/{form}.png'")).exits(125).prints("").says(form);
+    }
+    sweep(r#"sh -c 'echo "${1}" ${#} ${#1} a{2}' sh {}"#).exits(0).prints("a 1 1 a{2}\n");
     sweep("sh -c 'echo {}'").exits(125).prints("").says(r#"sh -c 'echo "$1"' sh {}"#);
     sweep("{}").exits(125).says("never run as a program");
 }

@@ -15,6 +15,7 @@ mod status;
 mod steal;
 mod sweep;
 mod sweep_library;
+mod sweep_readers;
 #[cfg(feature = "tokio")]
 mod tasks;
 mod watch;

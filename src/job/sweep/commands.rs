@@ -1,0 +1,146 @@
+//! Starting a sweep's commands, and noting how each ends.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use rustix::process::Signal;
+
+use super::Dispatch;
+use super::reader::has_no_reader;
+use super::template::Template;
+use crate::core::{Secs, format_duration};
+use crate::error::ErrorKind;
+use crate::job::command::Command;
+use crate::job::supervisor::{Finished, Halt, Supervisor};
+use crate::job::{Exit, Job};
+use crate::sweep::{Cycle, Worker};
+
+/// The exit code by which an item fails the whole cycle, as it does for xargs.
+const FATAL: Exit = Exit::Code(255);
+
+/// What ends a cycle early.
+pub(super) enum Stop {
+    Halt(Halt),
+    /// A command failed the cycle.
+    Fatal(Exit),
+}
+
+impl<H: Into<Halt>> From<H> for Stop {
+    fn from(halt: H) -> Self {
+        Self::Halt(halt.into())
+    }
+}
+
+pub(super) struct Commands<'a> {
+    pub job: &'a Job,
+    pub template: Template<'a>,
+    pub supervisor: Supervisor<'a>,
+    pub dispatch: Dispatch,
+    pub null: File,
+}
+
+impl Commands<'_> {
+    /// Fails if nobody reads the commands' standard output, or with `or_errors`, their standard error.
+    fn check_readers(&self, or_errors: bool) -> Result<(), Halt> {
+        let [_, output, errors] = self.job.command().streams;
+        if has_no_reader(output.unwrap_or(io::stdout().as_fd()))
+            || (or_errors && has_no_reader(errors.unwrap_or(io::stderr().as_fd())))
+        {
+            let lease = self.supervisor.guard.lease();
+            lease.explain(format_args!("stopping the sweep: the reader of its output has gone"));
+            return Err(Halt::Told(Signal::PIPE));
+        }
+        Ok(())
+    }
+
+    /// Starts one command for `items`, under the id of the first.
+    fn start(&mut self, cycle: &mut Cycle<'_, ()>, items: &[usize]) -> Result<(), Halt> {
+        let keys: Vec<_> = items.iter().map(|index| cycle.key(*index)).collect();
+        let (words, mut streams) = (self.template.fill(&keys), self.job.command().streams);
+        streams[0] = Some(self.null.as_fd());
+        let item = keys.first().copied().filter(|_| self.dispatch.at_once.is_some());
+        let command = Command {
+            words: words.iter().map(Vec::as_slice).collect(),
+            streams,
+            item,
+            timeout: self.dispatch.timeout,
+        };
+        self.check_readers(false)?;
+        cycle.start(items)?;
+        self.supervisor.spawn(items[0], &command).inspect_err(|halt| {
+            if !matches!(halt, Halt::Failed(error) if matches!(error.kind(), ErrorKind::CannotRun { .. })) {
+                items.iter().for_each(|index| cycle.excuse(*index));
+            }
+        })
+    }
+
+    /// Notes how a command ended, and fails if that ends the cycle.
+    fn note(
+        &self,
+        cycle: &mut Cycle<'_, ()>,
+        items: &[usize],
+        Finished { exit, timed_out, .. }: Finished,
+    ) -> Result<(), Stop> {
+        let has_failed = timed_out || exit != Exit::Code(0);
+        // An item is not to blame for a sweep that is stopping, or for output that has nowhere to go.
+        self.supervisor
+            .may_go_on()
+            .and_then(|()| if has_failed { self.check_readers(true) } else { Ok(()) })
+            .inspect_err(|_| items.iter().for_each(|index| cycle.excuse(*index)))?;
+        let lease = self.supervisor.guard.lease();
+        let first = String::from_utf8_lossy(cycle.key(items[0]));
+        let result = match self.dispatch.timeout.filter(|_| timed_out) {
+            Some(limit) => Err(format!("was stopped after {}", format_duration(limit))),
+            None if exit == Exit::Code(0) => Ok(()),
+            None if exit == FATAL || self.dispatch.at_once.is_none() => {
+                lease.warn(format_args!("the sweep of {} failed at '{first}', whose command {exit}; the next call resumes there", lease.key()));
+                return Err(Stop::Fatal(exit));
+            }
+            None => Err(exit.to_string()),
+        };
+        if let Err(reason) = &result {
+            lease.explain(format_args!("'{first}' {reason}"));
+        }
+        items.iter().for_each(|index| cycle.finish(*index, result.clone()));
+        Ok(())
+    }
+}
+
+impl Worker<()> for Commands<'_> {
+    type Halt = Stop;
+
+    fn work(&mut self, cycle: &mut Cycle<'_, ()>, chunk: &[usize]) -> Result<(), Stop> {
+        let (size, at_once) =
+            self.dispatch.at_once.map_or((chunk.len(), 1), |at_once| (1, at_once.get()));
+        let mut waiting = chunk.chunks(size).peekable();
+        let (mut stop, mut runs_alone) = (None, false);
+        loop {
+            let in_flight = self.supervisor.in_flight();
+            let has_room = |items: &&[usize]| {
+                in_flight == 0
+                    || (in_flight < at_once && !runs_alone && !cycle.is_suspect(items[0]))
+            };
+            if stop.is_none()
+                && let Some(items) = waiting.next_if(has_room)
+            {
+                runs_alone = cycle.is_suspect(items[0]);
+                stop = self.start(cycle, items).err().map(Stop::Halt);
+            } else if in_flight == 0 {
+                return stop.map_or_else(|| Ok(self.supervisor.may_go_on()?), Err);
+            } else {
+                // Those in flight are seen out whatever happens, since the lease must outlast them.
+                stop = stop.or(cycle.save_ends().err().map(Stop::from));
+                let Some(finished) = self.supervisor.next(None) else { continue };
+                let items = if size == 1 { &[finished.id] } else { chunk };
+                stop = stop.or(self.note(cycle, items, finished).err());
+            }
+        }
+    }
+
+    fn rest(&mut self, pause: Duration) -> Result<(), Stop> {
+        self.supervisor.next(Some(Instant::now() + Secs::from(pause).get()));
+        Ok(self.supervisor.may_go_on()?)
+    }
+}

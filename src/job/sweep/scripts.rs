@@ -1,0 +1,130 @@
+//! Finding the words of a command line that a shell will read as code.
+
+/// Shells that take their first operand as a script if `-c` is among the options before it.
+const SHELLS: [&str; 19] = [
+    "sh", "ash", "bash", "rbash", "csh", "tcsh", "dash", "hush", "ksh", "lksh", "mksh", "oksh",
+    "pdksh", "rksh", "osh", "posh", "yash", "zsh", "rzsh",
+];
+
+/// Programs that take a script as the value of `-c`, which may come after their operands.
+const WITH_SCRIPT_OPTION: [&str; 6] = ["su", "runuser", "fish", "nu", "elvish", "xonsh"];
+
+/// The scripts in `words`. Any word may be the shell, since `sudo`, `env`, `timeout` and their like
+/// can stand before it.
+pub(super) fn scripts<'a>(words: &[&'a [u8]]) -> Vec<&'a [u8]> {
+    let mut scripts = Vec::new();
+    for (index, word) in words.iter().enumerate() {
+        let is_among = |names: &[&str]| names.iter().any(|name| name.as_bytes() == program(word));
+        if is_among(&SHELLS) {
+            scripts.extend(script_operand(&words[index + 1..]));
+        } else if is_among(&WITH_SCRIPT_OPTION) {
+            scripts.extend(script_values(&words[index + 1..]));
+        }
+    }
+    scripts
+}
+
+/// A program's name without its folder or its version: `ksh` for `/bin/ksh93`.
+fn program(word: &[u8]) -> &[u8] {
+    let mut name = word.rsplit(|byte| *byte == b'/').next().unwrap_or(word);
+    while let [rest @ .., b'0'..=b'9' | b'.' | b'-'] = name {
+        name = rest;
+    }
+    name
+}
+
+/// The script among a shell's arguments, as in `-euo pipefail -c -- SCRIPT`.
+fn script_operand<'a>(arguments: &[&'a [u8]]) -> Option<&'a [u8]> {
+    let (mut has_script, mut values_due) = (false, 0);
+    for (index, argument) in arguments.iter().enumerate() {
+        match *argument {
+            b"-" | b"--" => return arguments.get(index + 1).copied().filter(|_| has_script),
+            b"--rcfile" | b"--init-file" | b"--emulate" => values_due = 1,
+            [b'-', b'-', ..] => values_due = 0,
+            [b'-' | b'+', letters @ ..] => {
+                has_script |= letters.contains(&b'c');
+                // `-o` takes the next word, unless its value is joined to it as in `-opipefail`.
+                let is_joined = letters.len() > 4 && letters[0] == b'o';
+                let named = letters.iter().filter(|letter| letter.eq_ignore_ascii_case(&b'o'));
+                values_due = if is_joined { 0 } else { named.count() };
+            }
+            _ if values_due > 0 => values_due -= 1,
+            operand => return has_script.then_some(operand),
+        }
+    }
+    None
+}
+
+/// The values of `-c` and of its long forms, whether joined to the option or after it.
+fn script_values<'a>(arguments: &[&'a [u8]]) -> Vec<&'a [u8]> {
+    let mut scripts = Vec::new();
+    for (index, argument) in arguments.iter().enumerate() {
+        let next = arguments.get(index + 1).copied();
+        let joined = match *argument {
+            // What follows is another program with options of its own: `runuser -u me -- gzip -c`.
+            b"--" if arguments[..index].iter().any(|word| matches!(*word, b"-u" | b"--user")) => {
+                break;
+            }
+            [b'-', b'-', option @ ..] => {
+                let mut parts = option.splitn(2, |byte| *byte == b'=');
+                let name = parts.next().unwrap_or_default();
+                let is_script = name.starts_with(b"com") || name.ends_with(b"-command");
+                is_script.then(|| parts.next().unwrap_or_default())
+            }
+            [b'-', letters @ ..] => letters.splitn(2, |letter| *letter == b'c').nth(1),
+            _ => None,
+        };
+        scripts.extend(joined.and_then(|value| if value.is_empty() { next } else { Some(value) }));
+    }
+    scripts
+}
+
+#[cfg(test)]
+mod tests {
+    fn has_script_x(line: &str) -> bool {
+        let words: Vec<_> = line.split(' ').map(str::as_bytes).collect();
+        super::scripts(&words).contains(&&b"X"[..])
+    }
+
+    #[test]
+    fn a_script_is_found_wherever_its_shell_stands() {
+        for line in [
+            "sh -c X",
+            "/usr/bin/ksh93 -c X name",
+            "env A=b bash-5.2 -ec X",
+            "sudo -u me timeout 5 dash -ce X",
+            "busybox sh -c -e -- X",
+            "bash --norc --rcfile rc -euo pipefail -O extglob -c X",
+            "bash -co pipefail +x X",
+            "zsh -opipefail -c X",
+            "zsh -c -opipefail X",
+            "sh -c wrapper sh sh -c X",
+            "su -c X me",
+            "su - me -lc X",
+            "su me -- -c X",
+            "su me -cX",
+            "runuser me --command=X",
+            "su --session-command X",
+            "fish -c X",
+        ] {
+            assert!(has_script_x(line), "{line}");
+        }
+    }
+
+    #[test]
+    fn the_arguments_of_a_script_or_of_another_program_are_no_script() {
+        for line in [
+            "sh -c script sh X",
+            "sh -c script X",
+            "bash -eo pipefail -c script -- X",
+            "bash --norc X",
+            "sh file.sh -c X",
+            "gzip -c X",
+            "ssh -c X",
+            "su me -c script X",
+            "runuser -u me -- gzip -c X",
+        ] {
+            assert!(!has_script_x(line), "{line}");
+        }
+    }
+}
