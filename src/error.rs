@@ -42,6 +42,10 @@ pub enum ErrorKind {
         /// The exit code of the leader's command, if it ran one.
         exit_code: Option<u8>,
     },
+    /// The `unless` test passes, but an earlier run did not finish, so what the test found may be
+    /// half done. [`Task::force`](crate::Task::force) does the work, and
+    /// [`Lease::forget`](crate::Lease::forget) accepts what is there.
+    Unfinished,
     /// A job's program was not found or could not be run.
     CannotRun {
         /// What a shell would exit with: 127 if it was not found, else 126.

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use crate::core::{Ending, Every, Ledger, Outcome, Success, backoff, format_duration};
+use crate::core::{Ending, Every, Ledger, Outcome, Purpose, Success, backoff, format_duration};
 use crate::error::{Error, ErrorKind, Result, RunError};
 use crate::lease::{Guard, Lease, Pinned, Request, read_ledger};
-use crate::store::{Session, Write};
+use crate::store::{Plan, Session, Write};
 use crate::sys;
 
 /// The way in to every recipe.
@@ -15,6 +15,8 @@ pub(crate) struct Gate {
     pub retry_after: Option<Duration>,
     /// A caller that waited while the work failed takes that failure for its own.
     pub shares_failure: bool,
+    /// The work is done now, whatever its schedule and its last run say.
+    pub force: bool,
 }
 
 pub(crate) enum Entry<T> {
@@ -31,7 +33,7 @@ impl<T, F: FnMut(Option<&Guard>) -> Result<Option<T>>> Look<T> for F {}
 
 impl Gate {
     pub fn new(request: Request, shares_failure: bool) -> Self {
-        Self { request, retry_after: None, shares_failure }
+        Self { request, retry_after: None, shares_failure, force: false }
     }
 
     pub fn lease(&self) -> &Lease {
@@ -74,10 +76,10 @@ impl Gate {
     /// Why the last run's failure keeps this caller from trying.
     fn refusal(&self, guard: &Guard) -> Option<Error> {
         let (claim, name) = (&guard.held().main, self.lease().key());
-        let last = claim.previous.as_ref()?;
+        let last = claim.last_job.as_ref().filter(|_| !self.force)?;
         let code =
             || last.exit_code.map_or(String::new(), |code| format!(" with exit code {code}"));
-        if self.shares_failure && claim.awaited && last.outcome == Outcome::Failed {
+        if self.shares_failure && claim.waited_for(last.fence) && last.outcome == Outcome::Failed {
             let message = format!(
                 "the run of {name} that this call waited for failed{}; a new call will try again",
                 code()
@@ -97,13 +99,24 @@ impl Gate {
     }
 }
 
-/// Whether work on a schedule is due.
-pub(crate) fn is_due(lease: &Lease, session: &mut dyn Session, every: Every) -> Result<bool> {
+/// The ledger, with any scheduled success that only the record has.
+fn successes(lease: &Lease, session: &mut dyn Session) -> Result<(Ledger, jiff::Timestamp)> {
     let snapshot = session.inspect(false)?;
     let mut ledger =
         if snapshot.exists { read_ledger(session, lease.key())? } else { Ledger::default() };
-    snapshot.record.last_success.into_iter().for_each(|success| ledger.add(success));
-    let due = every.is_due(&ledger, snapshot.now.wall, sys::boot(), sys::zone);
+    let recorded = snapshot.record.scheduled.and_then(|results| results.last_success);
+    recorded.into_iter().for_each(|success| ledger.add(success));
+    Ok((ledger, snapshot.now.wall))
+}
+
+/// Whether work on a schedule is due.
+pub(crate) fn is_due(lease: &Lease, session: &mut dyn Session, every: Every) -> Result<bool> {
+    let (ledger, now) = successes(lease, session)?;
+    Ok(is_due_by(lease, &ledger, now, every))
+}
+
+fn is_due_by(lease: &Lease, ledger: &Ledger, now: jiff::Timestamp, every: Every) -> bool {
+    let due = every.is_due(ledger, now, sys::machine(), sys::zone);
     match ledger.last {
         Some(last) => lease.explain(format_args!(
             "{}due ({every}); the last success began at {:.0}",
@@ -112,19 +125,35 @@ pub(crate) fn is_due(lease: &Lease, session: &mut dyn Session, every: Every) -> 
         )),
         None => lease.explain(format_args!("due ({every}); it has never succeeded")),
     }
-    Ok(due)
+    due
 }
 
-/// The ledger with `guard`'s run in it, as a success that counts from `began` or else from its grant.
-pub(crate) fn ledger_with(guard: &Guard, began: Option<jiff::Timestamp>) -> Result<Vec<u8>> {
-    let claim = &mut guard.held().main;
-    let mut ledger = read_ledger(claim.session()?, guard.lease().key())?;
-    ledger.add(Success {
-        started: began.unwrap_or(claim.holder.since),
-        fence: guard.fence(),
-        boot: sys::boot(),
-    });
+fn edited_ledger(guard: &Guard, edit: impl FnOnce(&mut Ledger)) -> Result<Vec<u8>> {
+    let mut ledger = read_ledger(guard.held().main.session()?, guard.lease().key())?;
+    edit(&mut ledger);
     serde_json::to_vec(&ledger).map_err(|cause| Error::os("record the success", cause))
+}
+
+/// The ledger once `guard`'s run has succeeded. If that run has a schedule, it counts from `began`
+/// or else from its grant.
+pub(crate) fn ledger_with(guard: &Guard, began: Option<jiff::Timestamp>) -> Result<Vec<u8>> {
+    let holder = guard.held().main.holder.clone();
+    edited_ledger(guard, |ledger| {
+        ledger.unfinished = None;
+        if holder.purpose == Purpose::Scheduled {
+            let started = began.unwrap_or(holder.since);
+            ledger.add(Success { started, fence: holder.fence, boot: sys::boot() });
+            ledger.host = Some(sys::host().to_owned());
+        }
+    })
+}
+
+/// What an `unless` test came to.
+pub(crate) enum Tested<T> {
+    Passed,
+    Failed,
+    /// It was cut short, and this is the result of the whole call.
+    Interrupted(T),
 }
 
 /// Work that runs under a lease only if it is needed, made by [`Request::task`] or [`Request::once`].
@@ -146,19 +175,21 @@ pub(crate) fn ledger_with(guard: &Guard, began: Option<jiff::Timestamp>) -> Resu
 pub struct Task {
     pub(crate) gate: Gate,
     every: Option<Every>,
+    /// Its run marks the work as unfinished until it succeeds.
+    marks: bool,
 }
 
 impl Request {
     /// Work that runs whenever it is called, until [`Task::every`] or a test says otherwise.
     pub fn task(self) -> Task {
-        Task { gate: Gate::new(self, false), every: None }
+        Task { gate: Gate::new(self, false), every: None, marks: false }
     }
 
     /// Work that one of many callers does for them all. With no schedule and no test, it is due once
     /// a boot. If it fails, those who waited for it get [`LeaderFailed`](ErrorKind::LeaderFailed)
     /// rather than repeat it one by one. If its holder dies, the next takes over.
     pub fn once(self) -> Task {
-        Task { gate: Gate::new(self, true), every: None }
+        Task { gate: Gate::new(self, true), every: None, marks: false }
     }
 }
 
@@ -190,9 +221,16 @@ impl Lease {
 }
 
 impl Task {
-    /// Runs only if due. A success is synced before it is reported.
+    /// Runs only if due. Only the success of work that has a schedule satisfies one, and it is synced
+    /// before it is reported.
     pub fn every(self, every: Every) -> Self {
         Self { every: Some(every), ..self }
+    }
+
+    /// Runs now, whatever the schedule, the test and [`Task::retry_after`] say. A success counts.
+    pub fn force(mut self) -> Self {
+        self.gate.force = true;
+        self
     }
 
     /// Fails with [`BackingOff`](ErrorKind::BackingOff) within `pause` of a run that failed, was
@@ -212,6 +250,10 @@ impl Task {
 
     /// Runs `work` if it is due and `is_done`, which is called under the lease, says that the real
     /// thing is not there. Finding it there counts as fresh for [`Status::is_fresh`](crate::Status::is_fresh).
+    ///
+    /// What a run leaves when it fails or dies may pass the test. So until the work has succeeded, a
+    /// caller that waited for such a run does the work without asking, and a later one whose test
+    /// passes gets [`Unfinished`](ErrorKind::Unfinished).
     pub fn run_unless<T, E>(
         self,
         is_done: impl FnOnce() -> bool,
@@ -227,10 +269,8 @@ impl Task {
     ) -> Result<Option<T>, RunError<E>> {
         let test = is_done.map(|is_done| {
             |guard: &Guard| {
-                Pinned::to_thread(guard)
-                    .during(is_done)
-                    .then(|| guard.end(Ending::Fresh, &[]))
-                    .transpose()
+                let passed = Pinned::to_thread(guard).during(is_done);
+                Ok(if passed { Tested::Passed } else { Tested::Failed })
             }
         });
         let Entry::Turn(guard) = self.enter((), test)? else { return Ok(None) };
@@ -238,31 +278,85 @@ impl Task {
         guard.conclude(result, |guard| self.succeed(guard, None)).map(Some)
     }
 
-    /// Returns `not_due`, or what `test` gives if it settles the matter, or else the caller's turn.
+    /// Returns `done` if there is nothing to do, and otherwise the caller's turn.
     pub(crate) fn enter<T: Clone>(
         &mut self,
-        not_due: T,
-        mut test: Option<impl FnOnce(&Guard) -> Result<Option<T>>>,
+        done: T,
+        mut test: Option<impl FnOnce(&Guard) -> Result<Tested<T>>>,
     ) -> Result<Entry<T>> {
         if self.gate.shares_failure {
             self.gate.request.check_exclusive("work that is done once")?;
             self.every = self.every.or(test.is_none().then_some(Every::Boot));
         }
+        if self.every.is_some() {
+            self.gate.request.purpose = Purpose::Scheduled;
+        }
+        self.marks = test.is_some() || self.gate.force;
+        let entry = self.gate.enter(|guard: Option<&Guard>| self.look(guard, &done, &mut test))?;
+        if let (Entry::Turn(guard), true) = (&entry, self.marks) {
+            mark_unfinished(guard).inspect_err(|_| guard.withdraw())?;
+        }
+        Ok(entry)
+    }
+
+    /// Asks the schedule, and under the lease the test too.
+    fn look<T: Clone>(
+        &self,
+        guard: Option<&Guard>,
+        done: &T,
+        test: &mut Option<impl FnOnce(&Guard) -> Result<Tested<T>>>,
+    ) -> Result<Option<T>> {
         let lease = self.gate.lease();
-        self.gate.enter(|guard: Option<&Guard>| match self.every {
-            Some(every) if !lease.look(guard, |session| is_due(lease, session, every))? => {
-                Ok(Some(not_due.clone()))
+        if self.gate.force || (self.every.is_none() && (guard.is_none() || test.is_none())) {
+            return Ok(None);
+        }
+        let (ledger, now) = lease.look(guard, |session| successes(lease, session))?;
+        // These callers go on to use what the work made, so an older success does not serve them.
+        let unfinished = ledger.unfinished.filter(|_| test.is_some() || self.gate.shares_failure);
+        if unfinished.is_none() && self.every.is_some_and(|it| !is_due_by(lease, &ledger, now, it))
+        {
+            return Ok(Some(done.clone()));
+        }
+        let Some((guard, test)) = guard.and_then(|guard| Some((guard, test.take()?))) else {
+            return Ok(None);
+        };
+        if unfinished.is_some_and(|fence| guard.held().main.waited_for(fence)) {
+            lease.explain(format_args!("the run that this call waited for did not finish"));
+            return Ok(None);
+        }
+        match test(guard)? {
+            Tested::Failed => {
+                lease.explain(format_args!("the test says that there is work to do"));
+                Ok(None)
             }
-            _ => guard.and_then(|guard| Some(test.take()?(guard))).unwrap_or(Ok(None)),
-        })
+            Tested::Passed if unfinished.is_some() => Err(Error::new(
+                ErrorKind::Unfinished,
+                format_args!(
+                    "the test passes, but a run of {} did not finish and may have left the work half done",
+                    lease.key()
+                ),
+            )),
+            Tested::Passed => {
+                lease.explain(format_args!("the test says that there is nothing to do"));
+                guard.end(Ending::Fresh, &[]).map(|()| Some(done.clone()))
+            }
+            Tested::Interrupted(result) => Ok(Some(result)),
+        }
     }
 
     pub(crate) fn succeed(&self, guard: &Guard, exit_code: Option<u8>) -> Result<()> {
         let ending = Ending::Ran { outcome: Outcome::Succeeded, exit_code };
-        match self.every.map(|_| ledger_with(guard, None)) {
+        match (self.every.is_some() || self.marks).then(|| ledger_with(guard, None)) {
             None => guard.end(ending, &[]),
             Some(Ok(ledger)) => guard.end(ending, &[Write::Ledger(&ledger)]),
             Some(Err(error)) => guard.end(ending, &[]).and(Err(error)),
         }
     }
+}
+
+/// Synced before the work begins, so that the mark outlasts whatever ends the run.
+fn mark_unfinished(guard: &Guard) -> Result<()> {
+    let ledger = edited_ledger(guard, |ledger| ledger.unfinished = Some(guard.fence()))?;
+    let plan = Plan { writes: &[Write::Ledger(&ledger)], ..Plan::default() };
+    guard.held().main.act(&plan, |change, key| change.verify(key).map(drop))
 }

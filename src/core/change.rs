@@ -149,9 +149,14 @@ impl<'a> Change<'a> {
             sweep.state = SweepState::Interrupted;
         }
         if let Some((outcome, exit_code)) = result.filter(|_| !holder.provisional) {
-            let run = RunEntry::of(holder, outcome, exit_code, self.now.wall);
+            let run = RunEntry::of(holder.clone(), outcome, exit_code, self.now.wall);
             self.record.runs = self.record.runs.wrapping_add(1);
-            self.record.last_run = Some(run.clone());
+            if holder.does_the_work() && outcome != Outcome::Released {
+                self.record.count(&holder, |results| results.last_run = Some(run.clone()));
+                self.record.last_hold = None;
+            } else {
+                self.record.last_hold = Some(run.clone());
+            }
             self.effects.finished.push(run);
         }
     }

@@ -7,8 +7,8 @@ use super::change::SAMPLE;
 use super::holder::Stop;
 use super::queue::{Room, Standing, TURN, Vetting};
 use super::{
-    Change, Decision, Holder, Link, Loss, Mode, Name, Queued, Rank, Ring, RunEntry, Secs, Tie,
-    Token, Waiter,
+    Change, Decision, Holder, Link, Loss, Mode, Name, Outcome, Purpose, Queued, Rank, Ring,
+    RunEntry, Secs, Tie, Token, Waiter,
 };
 
 /// The most holders and waiters, together, that a lease takes.
@@ -28,6 +28,7 @@ pub(crate) struct Ask {
     pub tie: Tie,
     pub pid: u32,
     pub mode: Mode,
+    pub purpose: Purpose,
     pub rank: Rank,
     pub ttl: Option<Secs>,
     pub under: Vec<Link>,
@@ -52,6 +53,7 @@ impl Ask {
             tie: Tie::Guard { id, pid },
             pid,
             mode: Mode::Exclusive,
+            purpose: Purpose::Plain,
             rank: Rank::default(),
             ttl: None,
             under: Vec::new(),
@@ -89,6 +91,8 @@ pub(crate) struct Grant {
     /// The caller held the lease already, under this id.
     pub proceeded: bool,
     pub previous: Option<RunEntry>,
+    /// The last run of the lease's own work.
+    pub last_job: Option<RunEntry>,
 }
 
 /// What a waiter must watch and do until it looks again.
@@ -120,8 +124,8 @@ impl Change<'_> {
         let hurry = ask.mode != Mode::Exclusive
             && !self.record.holders.iter().any(|holder| holder.is_displaceable(&self.now));
         self.reap_among(if hurry { SAMPLE } else { usize::MAX });
-        if let Some(index) = self.own_claim(ask) {
-            return self.proceed(index, ask);
+        if let Some(verdict) = self.own_claim(ask).and_then(|own| self.claim_again(own, ask)) {
+            return verdict;
         }
         let is_own_job = |holder: &Holder| {
             holder.job().is_some_and(|job| ask.under.iter().any(|link| link.id == job.id))
@@ -181,6 +185,38 @@ impl Change<'_> {
         })
     }
 
+    /// Settles a request from an id that holds the lease already, unless it must queue or steal.
+    ///
+    /// Another mode is a new grant, which needs room beside the other holders. It passes the queue,
+    /// since those in it may be waiting for the claim that it replaces.
+    fn claim_again(&mut self, own: usize, ask: &Ask) -> Option<Verdict> {
+        let holders = &self.record.holders;
+        if holders[own].mode == ask.mode {
+            return Some(self.proceed(own, ask));
+        }
+        let others = || {
+            let others = holders.iter().filter(|holder| holder.fence != holders[own].fence);
+            others.filter(|holder| !holder.is_displaceable(&self.now))
+        };
+        if Room::holding(others().map(|holder| holder.mode)).admits(ask.mode)
+            && !self.record.unlisted
+        {
+            self.remove_holder(own, Some((Outcome::Released, None)));
+            self.record.waiters.retain(|waiter| waiter.id != self.me);
+            return Some(self.grant(ask));
+        }
+        // Two holders that each wait for the other to leave would wait for good.
+        let waits_too = |holder: &Holder| {
+            let mut waiters = self.record.waiters.iter();
+            waiters.any(|waiter| waiter.alias.as_deref() == Some(&holder.tie.id()))
+        };
+        let is_stuck = ask.rank != Rank::Thief && ask.queued.is_none() && others().any(waits_too);
+        is_stuck.then(|| {
+            self.leave(true);
+            Verdict::Busy(self.obstacle(0))
+        })
+    }
+
     fn proceed(&mut self, index: usize, ask: &Ask) -> Verdict {
         let holder = &mut self.record.holders[index];
         (holder.renewed, holder.ttl) = (Some(self.now.steady), ask.ttl);
@@ -213,9 +249,11 @@ impl Change<'_> {
                 self.effects.rings.push((rival.id, Ring::Now));
             }
         }
+        // A holder that waits to change its mode goes first, where it hears of every release.
+        let rank = self.own_claim(ask).map_or(ask.rank, |_| ask.rank.max(Rank::Priority(i32::MAX)));
         let is_behind = |other: &Queued| {
-            other.rank < ask.rank
-                || (other.rank == ask.rank && ask.queued.is_some_and(|since| other.since > since))
+            other.rank < rank
+                || (other.rank == rank && ask.queued.is_some_and(|since| other.since > since))
         };
         let place =
             self.record.waiters.iter().position(is_behind).unwrap_or(self.record.waiters.len());
@@ -224,7 +262,7 @@ impl Change<'_> {
             pid: ask.pid,
             since: ask.queued.unwrap_or_else(|| self.now.wall.as_microsecond()),
             mode: ask.mode,
-            rank: ask.rank,
+            rank,
             alias: if let Tie::Detached { id } = &ask.tie { Some(id.clone()) } else { None },
             under: ask.under.clone(),
             turn: None,
@@ -276,6 +314,7 @@ impl Change<'_> {
             tie: ask.tie.clone(),
             fence: self.record.next_fence(self.now.wall),
             mode: ask.mode,
+            purpose: ask.purpose,
             since: self.now.wall,
             waited: ask.waited.into(),
             ttl: if ask.provisional { Some(PROVISIONAL_TTL.into()) } else { ask.ttl },
@@ -301,7 +340,8 @@ impl Change<'_> {
         Verdict::Granted(Box::new(Grant {
             holder,
             proceeded,
-            previous: self.record.last_run.clone(),
+            previous: self.record.last_run().cloned(),
+            last_job: self.record.jobs.last_run.clone(),
         }))
     }
 

@@ -20,6 +20,12 @@ use crate::error::{Error, Result};
 /// Refuses months and years, whose length varies, negative durations, and more than 100 years.
 pub fn parse_duration(text: &str) -> Result<Duration> {
     let text = text.trim();
+    // jiff wants a digit before the point, where sleep(1) and timeout(1) take `.5s`.
+    let whole = if text.starts_with('.') && text.contains(|c: char| c.is_ascii_digit()) {
+        format!("0{text}")
+    } else {
+        text.to_owned()
+    };
     // jiff allows a fraction only on hours and smaller units, where timeout(1) also takes `1.5d`.
     let (number, unit) = text.strip_suffix('d').map_or((text, 1.0), |days| (days, 86_400.0));
     let parsed = if number.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.') {
@@ -28,7 +34,7 @@ pub fn parse_duration(text: &str) -> Result<Duration> {
             .ok()
             .and_then(|number| Duration::try_from_secs_f64(number * unit).ok())
     } else {
-        let span = text
+        let span = whole
             .parse::<Span>()
             .and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
         span.ok().and_then(|signed| signed.try_into().ok())
@@ -78,6 +84,8 @@ mod tests {
             ("1w", 604_800_000),
             (" 90 ", 90_000),
             ("0.25", 250),
+            (".5s", 500),
+            (".25h", 900_000),
             ("0", 0),
         ];
         for (text, millis) in spellings {

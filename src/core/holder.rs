@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::time::{Stamp, lenient};
-use super::{Decision, Loss, Name, Now, Secs, decide, format_duration};
+use super::{Decision, Loss, Name, Now, Purpose, Secs, decide, format_duration};
 
 /// Names one live participant: its presence, its doorbell and its claim id.
 pub(crate) type Token = Uuid;
@@ -49,6 +49,8 @@ pub(crate) struct Holder {
     pub fence: u64,
     #[serde(default, skip_serializing_if = "is_default")]
     pub mode: Mode,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub purpose: Purpose,
     pub since: Timestamp,
     #[serde(default, skip_serializing_if = "is_default")]
     pub waited: Secs,

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::holder::is_default;
-use super::{Holder, MAX_PARTICIPANTS, Name, Progress, Queued, RunEntry, Success, without_bom};
+use super::{Holder, MAX_PARTICIPANTS, Name, Progress, Queued, Results, RunEntry, without_bom};
 
 /// The version of everything that a store holds.
 pub(crate) const FORMAT_VERSION: u64 = 1;
@@ -31,13 +31,15 @@ pub(crate) struct Record {
     /// How many runs have finished.
     #[serde(default)]
     pub runs: u64,
+    /// How the lease's own jobs have gone, scheduled or not.
+    #[serde(flatten)]
+    pub jobs: Results,
+    /// How its scheduled jobs have gone, if it has had any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub last_run: Option<RunEntry>,
+    pub scheduled: Option<Results>,
+    /// The last run, if that only held the lease.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub last_success: Option<Success>,
-    /// When an `unless` test last found nothing to do.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub last_fresh: Option<Timestamp>,
+    pub last_hold: Option<RunEntry>,
     /// When the value last saved under this lease was obtained. The value itself is never here.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub value_obtained: Option<Timestamp>,
@@ -94,9 +96,9 @@ impl Record {
             unlisted: false,
             busy_skips: 0,
             runs: 0,
-            last_run: None,
-            last_success: None,
-            last_fresh: None,
+            jobs: Results::default(),
+            scheduled: None,
+            last_hold: None,
             value_obtained: None,
             sweep: None,
             waiters: Vec::new(),

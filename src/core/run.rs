@@ -12,9 +12,14 @@ use super::{Holder, Mode, Secs};
 /// How a run ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Outcome {
-    /// The job exited 0, or the holder released the lease.
+    /// The job exited 0, or the holder reported a success.
     Succeeded,
+    /// A sweep completed its cycle, with no more failed items than it allows.
+    Partial,
+    /// The holder gave the lease up and reported no result. It is neither success nor failure.
+    Released,
     /// The job exited non-zero, or the closure returned an error.
     Failed,
     /// A signal ended the job, or told it to stop.
@@ -30,10 +35,17 @@ pub enum Outcome {
 }
 
 impl Outcome {
+    /// Whether the work was done, so that it satisfies a schedule.
+    pub fn is_success(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Partial)
+    }
+
     /// The word used in JSON and in `TENURE_PREVIOUS`.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Succeeded => "succeeded",
+            Self::Partial => "partial",
+            Self::Released => "released",
             Self::Failed => "failed",
             Self::Killed => "killed",
             Self::Expired => "expired",
@@ -98,6 +110,7 @@ pub(crate) enum Ending {
     },
     /// It finished work that counts from `began`, which for a sweep may be an earlier run's start.
     Completed {
+        outcome: Outcome,
         began: Timestamp,
         exit_code: Option<u8>,
     },

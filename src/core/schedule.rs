@@ -9,7 +9,9 @@ use jiff::{SignedDuration, Span, Timestamp, ToSpan, ZonedDateTime};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{FORMAT_VERSION, Outcome, RunEntry, Success, format_duration, parse_duration};
+use super::{
+    FORMAT_VERSION, Outcome, RunEntry, Success, UNKNOWN_BOOT, format_duration, parse_duration,
+};
 use crate::error::Error;
 
 /// The most by which a run may come early, so that a scheduler's jitter skips no period.
@@ -79,18 +81,18 @@ impl Display for Every {
 }
 
 impl Every {
-    /// Whether work is due at `now` on a machine in the boot `boot`. `zone` is called only for
+    /// Whether work is due at `now` on `machine`. `zone` is called only for
     /// calendar periods, because finding the time zone is slow.
     pub(crate) fn is_due(
         self,
         ledger: &Ledger,
         now: Timestamp,
-        boot: Uuid,
+        machine: Machine<'_>,
         zone: impl FnOnce() -> TimeZone,
     ) -> bool {
         let Some(last) = ledger.last else { return true };
         match self {
-            Self::Boot => !ledger.boots.contains(&boot),
+            Self::Boot => !ledger.has_seen_boot_of(machine, now),
             Self::Interval(period) => {
                 let elapsed = now.duration_since(last.started);
                 let slack = (period / 20).min(MAX_SLACK);
@@ -139,18 +141,47 @@ impl Success {
     }
 }
 
-/// The successes that schedules rest on. It is synced, and kept apart from the record.
+/// The machine that asks whether work is due.
+#[derive(Clone, Copy)]
+pub(crate) struct Machine<'a> {
+    pub host: &'a str,
+    pub boot: Uuid,
+    pub uptime: Duration,
+}
+
+#[cfg(any(test, fuzzing))]
+impl Machine<'_> {
+    /// A machine that started an hour ago.
+    pub fn in_boot(boot: Uuid) -> Self {
+        Self { host: "here", boot, uptime: Duration::from_secs(3600) }
+    }
+}
+
+/// What must be known of the work after a power cut. It is synced, and kept apart from the record.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Ledger {
     pub version: u64,
+    /// The last scheduled success.
     pub last: Option<Success>,
+    /// The machine that it ran on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
+    /// The fence of a run that began and did not succeed, whose leftovers may pass for the work.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unfinished: Option<u64>,
     /// The boots that have seen a success, oldest first.
     pub boots: Vec<Uuid>,
 }
 
 impl Default for Ledger {
     fn default() -> Self {
-        Self { version: FORMAT_VERSION, last: None, boots: Vec::new() }
+        Self {
+            version: FORMAT_VERSION,
+            last: None,
+            host: None,
+            unfinished: None,
+            boots: Vec::new(),
+        }
     }
 }
 
@@ -160,6 +191,20 @@ impl Ledger {
         self.boots.retain(|boot| *boot != success.boot);
         self.boots.push(success.boot);
         self.boots.drain(..self.boots.len().saturating_sub(MAX_BOOTS));
+    }
+
+    /// Goes by the boot's id, or where one of the two is not known, by when the machine started.
+    fn has_seen_boot_of(&self, machine: Machine<'_>, now: Timestamp) -> bool {
+        let is_since_boot = |last: Success| {
+            [last.boot, machine.boot].contains(&UNKNOWN_BOOT)
+                && self.host.as_ref().is_none_or(|host| host == machine.host)
+                && now
+                    .duration_since(last.started)
+                    .try_into()
+                    .is_ok_and(|age: Duration| age <= machine.uptime)
+        };
+        (machine.boot != UNKNOWN_BOOT && self.boots.contains(&machine.boot))
+            || self.last.is_some_and(is_since_boot)
     }
 }
 

@@ -6,7 +6,7 @@ use uuid::Uuid;
 
 use super::change::SAMPLE;
 use super::queue::{Room, Vetting};
-use super::{Change, Ending, Holder, Loss, Now, Outcome, Process, Ring, Secs, Success};
+use super::{Change, Ending, Holder, Loss, Now, Outcome, Process, Purpose, Ring, Secs, Success};
 
 /// How long a supervisor has to start stopping its own job before a contender steps in.
 const HEAD_START: Duration = Duration::from_millis(100);
@@ -143,22 +143,24 @@ impl Change<'_> {
     }
 
     fn end(&mut self, index: usize, ending: Ending, boot: Uuid) -> Result<(), Loss> {
-        let holder = &self.record.holders[index];
+        let holder = self.record.holders[index].clone();
         let loss = holder.stop().map(|stop| stop.reason);
         let (result, began) = match ending {
             Ending::Unused | Ending::Fresh => (None, holder.since),
+            _ if holder.purpose == Purpose::Also => (Some((Outcome::Released, None)), holder.since),
             Ending::Ran { outcome, exit_code } => (Some((outcome, exit_code)), holder.since),
-            Ending::Completed { began, exit_code } => {
-                (Some((Outcome::Succeeded, exit_code)), began)
-            }
+            Ending::Completed { outcome, began, exit_code } => (Some((outcome, exit_code)), began),
         };
         let result =
             result.map(|(outcome, exit_code)| (loss.map_or(outcome, Outcome::from), exit_code));
-        if matches!(result, Some((Outcome::Succeeded, _))) {
-            let success = Success { started: began, fence: holder.fence, boot };
-            self.record.last_success = Success::later(self.record.last_success, Some(success));
+        if result.is_some_and(|(outcome, _)| outcome.is_success()) {
+            let success = Some(Success { started: began, fence: holder.fence, boot });
+            self.record.count(&holder, |results| {
+                results.last_success = Success::later(results.last_success, success)
+            });
         } else if ending == Ending::Fresh && loss.is_none() {
-            self.record.last_fresh = Some(self.now.wall);
+            let now = Some(self.now.wall);
+            self.record.count(&holder, |results| results.last_fresh = now);
         }
         self.remove_holder(index, result);
         loss.map_or(Ok(()), Err)

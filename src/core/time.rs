@@ -6,6 +6,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use uuid::Uuid;
 
+/// Stands for the boot of a process that cannot read its id, as under systemd's `ProcSubset=pid`.
+pub(crate) const UNKNOWN_BOOT: Uuid = Uuid::max();
+
 /// One reading of a store's two clocks.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Now {
@@ -27,9 +30,11 @@ impl Now {
         Self { wall, steady: Stamp { clock, micros } }
     }
 
-    /// `stamp` as a reading of this clock, if it is one.
+    /// `stamp` as a reading of this clock, if it may be one. Taking one from an earlier boot for
+    /// this boot's ends no TTL early, because more time has passed since than this clock shows.
     pub fn reading(&self, stamp: Option<Stamp>) -> Option<i64> {
-        stamp.filter(|stamp| stamp.clock == self.steady.clock).map(|stamp| stamp.micros)
+        let (theirs, ours) = (stamp?.clock, self.steady.clock);
+        (theirs == ours || [theirs, ours].contains(&UNKNOWN_BOOT)).then_some(stamp?.micros)
     }
 
     /// The time since `stamp`, unless it is from another clock or from the future.

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use uuid::Uuid;
 
-use crate::core::{Ledger, Link, Name, Secs, Unreadable};
+use crate::core::{Ledger, Link, Machine, Name, Secs, Unreadable};
 use crate::refresh::Judge;
 use crate::store::Stored;
 use crate::{Credential, Every, ItemList, Separator, format_duration, parse_duration, printable};
@@ -33,7 +33,10 @@ pub fn check(bytes: &[u8]) {
 fn ledger(bytes: &[u8]) {
     let Ok(ledger) = Unreadable::check(bytes, |ledger: &Ledger| ledger.version) else { return };
     for every in [Every::Boot, Every::Hour, Every::Month, Every::Interval(Secs::MAX)] {
-        let is_due = every.is_due(&ledger, Timestamp::UNIX_EPOCH, Uuid::nil(), || TimeZone::UTC);
+        let is_due =
+            every.is_due(&ledger, Timestamp::UNIX_EPOCH, Machine::in_boot(Uuid::nil()), || {
+                TimeZone::UTC
+            });
         assert!(is_due || ledger.last.is_some());
     }
 }

@@ -9,7 +9,7 @@ use super::{Exit, Job};
 use crate::core::{Ending, Loss, Outcome, Process};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::Guard;
-use crate::once::{Entry, Task};
+use crate::once::{Entry, Task, Tested};
 
 impl Job {
     /// Runs the command under a [`Request`](crate::Request), or under a [`Task`] if that is due.
@@ -24,6 +24,9 @@ impl Job {
     /// Those of [`Request::acquire`](crate::Request::acquire), [`CannotRun`](ErrorKind::CannotRun),
     /// and [`Lost`](ErrorKind::Lost) once the job has been stopped at its TTL or for a thief.
     pub fn run(&self, task: impl Into<Task>) -> Result<Option<Exit>> {
+        if self.unless.as_ref().is_some_and(|test| test.as_bytes().trim_ascii().is_empty()) {
+            return Err(Error::invalid("the test is empty, so it would always find nothing to do"));
+        }
         let mut task = task.into();
         let spared = self.enlist(&mut task.gate.request);
         let test = self
@@ -44,8 +47,7 @@ impl Job {
         Ok(Some(unfinished.map_or(exit, Exit::by)))
     }
 
-    /// Returns the result of the whole call if the test settles it.
-    fn test(&self, test: &[u8], guard: &Guard, spared: &[Process]) -> Result<Option<Option<Exit>>> {
+    fn test(&self, test: &[u8], guard: &Guard, spared: &[Process]) -> Result<Tested<Option<Exit>>> {
         let (null, mut supervisor) =
             (null_device()?, Supervisor::new(self, guard, spared, Style::Direct)?);
         let streams = [Some(null.as_fd()), Some(null.as_fd()), self.command().streams[2]];
@@ -55,16 +57,12 @@ impl Job {
             item: None,
             timeout: None,
         });
-        if matches!(ran, Ok(Exit::Code(1..))) && supervisor.may_go_on().is_ok() {
-            guard.lease().explain(format_args!("the test says that there is work to do"));
+        if let (Ok(Exit::Code(code)), Ok(())) = (&ran, supervisor.may_go_on()) {
             supervisor.step_aside();
-            return Ok(None);
+            return Ok(if *code == 0 { Tested::Passed } else { Tested::Failed });
         }
-        let exit = supervisor.conclude(ran, |guard| {
-            guard.lease().explain(format_args!("the test says that there is nothing to do"));
-            guard.end(Ending::Fresh, &[])
-        })?;
-        Ok(Some(supervisor.told.map(Exit::by).or(Some(exit).filter(|exit| *exit != Exit::Code(0)))))
+        let exit = supervisor.conclude(ran, |_| Ok(()))?;
+        Ok(Tested::Interrupted(Some(supervisor.told.map_or(exit, Exit::by))))
     }
 }
 

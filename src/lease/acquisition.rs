@@ -9,7 +9,7 @@ use super::claim::Claim;
 use super::flock::Flock;
 use super::request::Wait;
 use super::{Guard, Request};
-use crate::core::{Ending, Name, PROVISIONAL_TTL, Token};
+use crate::core::{Ending, Name, PROVISIONAL_TTL, Purpose, Token};
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::{Doorbell, Patience, Plan};
 use crate::sys;
@@ -182,6 +182,9 @@ impl Acquisition {
         let seat = lease.new_seat(self.token);
         let mut ask = request.ask(seat.token, seat.pid);
         ask.provisional = true;
+        if name != request.lease.key() {
+            ask.purpose = Purpose::Also;
+        }
         ask.also = self.names.iter().filter(|other| *other != name).cloned().collect();
         ask.under.extend(self.claims.iter().map(Claim::link));
         Attempt::new(lease, seat, ask, now)

@@ -78,8 +78,8 @@ pub(super) struct Attempt {
     next_look: Instant,
     pub wires: Vec<Wire>,
     stopper: Stopper,
-    /// The fence of the last run when the caller arrived.
-    last_run_on_arrival: Option<u64>,
+    /// The fence of the last job that had ended when the caller joined the queue.
+    queued_after: Option<u64>,
 }
 
 impl Attempt {
@@ -91,7 +91,7 @@ impl Attempt {
             next_look: now,
             wires: Vec::new(),
             stopper: Stopper::default(),
-            last_run_on_arrival: None,
+            queued_after: None,
         }
     }
 
@@ -130,9 +130,6 @@ impl Attempt {
         }
         let (verdict, now, to_warn) =
             seat.session.update(&Plan { attend: true, patience, writes: &[] }, |change| {
-                if is_first {
-                    self.last_run_on_arrival = change.record.last_run.as_ref().map(|run| run.fence);
-                }
                 let to_warn = self.stopper.write_down(change);
                 let verdict = match change.claim(&self.ask) {
                     Verdict::Wait(vigil) if is_last => {
@@ -141,6 +138,10 @@ impl Attempt {
                     }
                     verdict => verdict,
                 };
+                if is_first && matches!(verdict, Verdict::Wait(_)) {
+                    let last_job = change.record.jobs.last_run.as_ref();
+                    self.queued_after = Some(last_job.map_or(0, |run| run.fence));
+                }
                 Ok((verdict, change.now, to_warn))
             })?;
         self.lease.report_repair(seat);
@@ -150,14 +151,10 @@ impl Attempt {
         let name = self.lease.key();
         match verdict {
             Verdict::Wait(vigil) => self.keep(&vigil, now, timing, is_first).map(|()| None),
-            Verdict::Granted(grant) => {
-                let awaited =
-                    grant.previous.as_ref().map(|run| run.fence) != self.last_run_on_arrival;
-                Ok(self
-                    .seat
-                    .take()
-                    .map(|seat| Claim::new(self.lease.clone(), seat, *grant, awaited)))
-            }
+            Verdict::Granted(grant) => Ok(self
+                .seat
+                .take()
+                .map(|seat| Claim::new(self.lease.clone(), seat, *grant, self.queued_after))),
             Verdict::Busy(obstacle) => Err(timing.refusal(name, &obstacle)),
             Verdict::Outbid => Err(Error::new(
                 ErrorKind::Lost(Loss::Stolen),

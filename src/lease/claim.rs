@@ -24,8 +24,10 @@ pub(crate) struct Claim {
     pub holder: Holder,
     pub proceeded: bool,
     pub previous: Option<RunEntry>,
-    /// `previous` ended while this claim's request was waiting.
-    pub awaited: bool,
+    /// The last run of the lease's own work.
+    pub last_job: Option<RunEntry>,
+    /// If its request had to wait: the fence of the last job that had ended by then.
+    queued_after: Option<u64>,
     evicted: bool,
 }
 
@@ -57,8 +59,8 @@ impl Claim {
     pub fn new(
         lease: Lease,
         seat: Seat,
-        Grant { holder, proceeded, previous }: Grant,
-        awaited: bool,
+        Grant { holder, proceeded, previous, last_job }: Grant,
+        queued_after: Option<u64>,
     ) -> Self {
         let last = previous.as_ref().map_or("none", |run| run.outcome.as_str());
         lease.explain(format_args!("granted with fence {}; the last run was {last}", holder.fence));
@@ -69,9 +71,15 @@ impl Claim {
             holder,
             proceeded,
             previous,
-            awaited,
+            last_job,
+            queued_after,
             evicted: false,
         }
+    }
+
+    /// Whether the job with this fence ended while this claim's request was waiting.
+    pub fn waited_for(&self, fence: u64) -> bool {
+        self.queued_after.is_some_and(|earlier| fence > earlier)
     }
 
     pub fn link(&self) -> Link {

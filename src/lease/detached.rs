@@ -165,23 +165,34 @@ impl Detached {
         self.renew_all(Some(ttl))
     }
 
-    /// Releases a detached claim and records a success.
+    /// Releases a detached claim with no result: the run is recorded as `released`.
     ///
     /// # Errors
     ///
     /// [`Lost`](ErrorKind::Lost), with nothing changed, if the id does not hold the lease.
     pub fn release(&self) -> Result<()> {
-        self.end(Outcome::Succeeded)
+        self.end(Outcome::Released.into())
     }
 
-    /// Releases a detached claim and records a failure, which does not use up a schedule's period.
+    /// Releases a detached claim and records a success.
+    pub fn succeed(&self) -> Result<()> {
+        self.end(Outcome::Succeeded.into())
+    }
+
+    /// Releases a detached claim and records a failure.
     pub fn fail(&self) -> Result<()> {
-        self.end(Outcome::Failed)
+        self.end(Outcome::Failed.into())
     }
 
-    fn end(&self, outcome: Outcome) -> Result<()> {
+    /// Releases a detached claim and records how a script ended: 0 is a success.
+    pub fn finish(&self, exit_code: u8) -> Result<()> {
+        let outcome = if exit_code == 0 { Outcome::Succeeded } else { Outcome::Failed };
+        self.end(Ending::Ran { outcome, exit_code: Some(exit_code) })
+    }
+
+    fn end(&self, ending: Ending) -> Result<()> {
         let released = self.act(|change, key| match change.verify(key)?.pid() {
-            None => change.release(key, outcome.into(), sys::boot()).map(Ok),
+            None => change.release(key, ending, sys::boot()).map(Ok),
             Some(pid) => Ok(Err(pid)),
         });
         released?.map_err(|pid| {

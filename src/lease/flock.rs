@@ -10,7 +10,6 @@ use rustix::io::Errno;
 
 use super::Request;
 use super::attempt::Timing;
-use super::request::Wait;
 use crate::core::{Mode, Obstacle, Ring};
 use crate::error::{Error, Result};
 use crate::store::Doorbell;
@@ -66,7 +65,7 @@ impl Flock {
     /// Returns `None` if the caller should sleep on the doorbell.
     pub fn take(&mut self, request: &Request, timing: &mut Timing) -> Result<Option<Locked>> {
         let handed = self.sleeper.as_ref().and_then(|sleeper| sys::lock(&sleeper.outcome).take());
-        let patience = if request.wait == Wait::Steal { LETTING_GO } else { Duration::ZERO };
+        let patience = if request.steals { LETTING_GO } else { Duration::ZERO };
         let locked = handed.unwrap_or_else(|| self.try_lock(patience));
         match locked {
             Err(Errno::WOULDBLOCK) => {}

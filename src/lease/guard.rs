@@ -19,7 +19,7 @@ use crate::sys;
 /// [`Guard::fence`] to whatever the lease protects, and have that refuse a smaller fence than it
 /// has seen.
 ///
-/// Dropping a guard records a success, or `crashed` during a panic. A copy in a forked child
+/// Dropping a guard records `released`, or `crashed` during a panic. A copy in a forked child
 /// releases nothing, though until that child execs or exits, the kernel takes it for the holder.
 #[must_use = "the lease is released when the guard is dropped"]
 pub struct Guard {
@@ -88,7 +88,7 @@ impl Guard {
             lease,
             fence,
             held: Mutex::new(Held { main, others, flock }).into(),
-            unfinished: Outcome::Succeeded,
+            unfinished: Outcome::Released,
         }
     }
 
@@ -107,7 +107,7 @@ impl Guard {
         self.held().main.holder.tie.id().into_owned()
     }
 
-    /// The last run before this grant. Unless it succeeded, it may have left work half done.
+    /// The last run before this grant. If it failed or was cut short, it may have left work half done.
     pub fn previous(&self) -> Option<Run> {
         self.held().main.previous.clone().map(Run::from)
     }
@@ -180,17 +180,24 @@ impl Guard {
         }
     }
 
-    /// Releases the lease and records a success.
+    /// Releases the lease with no result: the run is recorded as `released`, which is neither a
+    /// success nor a failure.
     ///
     /// # Errors
     ///
     /// [`Lost`](ErrorKind::Lost) if someone had taken the lease, so that the work may have
     /// overlapped theirs. After any error the lease is not held.
     pub fn release(self) -> Result<()> {
+        self.end(Outcome::Released.into(), &[])
+    }
+
+    /// Releases the lease and records a success, for [`Status::is_fresh`](crate::Status::is_fresh).
+    /// Only a [`Task`](crate::Task) that has a schedule satisfies a schedule.
+    pub fn succeed(self) -> Result<()> {
         self.end(Outcome::Succeeded.into(), &[])
     }
 
-    /// Releases the lease and records a failure, which does not use up a schedule's period.
+    /// Releases the lease and records a failure.
     pub fn fail(self) -> Result<()> {
         self.end(Outcome::Failed.into(), &[])
     }

@@ -22,12 +22,19 @@ pub struct Status {
     pub waiters: Vec<WaiterInfo>,
     /// The run that ended last.
     pub last_run: Option<Run>,
-    /// When the last successful run started.
+    /// The last run that counts as the lease's work. Once the lease has had a scheduled run, only
+    /// scheduled ones do. A shared holder with no schedule and a run that was only released never do.
+    #[serde(skip)]
+    pub last_job: Option<Run>,
+    /// When the last successful run that counts started.
     #[serde(serialize_with = "maybe_time")]
     pub last_success: Option<Timestamp>,
     /// When an `unless` test last found nothing to do.
     #[serde(serialize_with = "maybe_time")]
     pub last_fresh: Option<Timestamp>,
+    /// When a later success started, which does not count because it had no schedule.
+    #[serde(skip)]
+    pub unscheduled_success: Option<Timestamp>,
     /// Callers turned away since the last grant.
     pub busy_skips: u64,
     /// The present or last cycle, if the lease has been swept.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::acquisition::Acquisition;
 use super::{Cancel, Guard, Lease, Pinned, chain};
-use crate::core::{Ask, Job, Link, Mode, Name, Outcome, Process, Rank, Tie, Token};
+use crate::core::{Ask, Job, Link, Mode, Name, Outcome, Process, Purpose, Rank, Tie, Token};
 use crate::error::{Error, Result, RunError};
 use crate::sys;
 
@@ -35,7 +35,9 @@ const MAX_LEASES: usize = 64;
 pub struct Request {
     pub(crate) lease: Lease,
     pub(crate) mode: Mode,
+    pub(crate) purpose: Purpose,
     pub(super) wait: Wait,
+    pub(super) steals: bool,
     pub(super) ttl: Option<Duration>,
     priority: i32,
     label: Option<String>,
@@ -52,7 +54,6 @@ pub(super) enum Wait {
     No,
     For(Duration),
     Forever,
-    Steal,
 }
 
 /// What will hold the lease.
@@ -85,7 +86,9 @@ impl Request {
         Self {
             lease,
             mode: Mode::Exclusive,
+            purpose: Purpose::Plain,
             wait: Wait::Forever,
+            steals: false,
             ttl: None,
             priority: 0,
             label: None,
@@ -120,10 +123,11 @@ impl Request {
         Self { wait: Wait::No, ..self }
     }
 
-    /// Takes the lease from its holders, ahead of the queue, in place of any waiting. Jobs are
-    /// stopped first, and other holders are fenced. A steal must be exclusive.
+    /// Takes the lease from its holders, ahead of the queue. Jobs are stopped first, for at most the
+    /// [timeout](Request::timeout) if there is one, and other holders are fenced. A steal must be
+    /// exclusive, and cannot be a [try](Request::no_wait).
     pub fn steal(self) -> Self {
-        Self { wait: Wait::Steal, ..self }
+        Self { steals: true, ..self }
     }
 
     /// Lets a contender take the lease once `ttl` passes with no [`Guard::renew`].
@@ -207,7 +211,7 @@ impl Request {
     }
 
     pub(super) fn waits(&self) -> bool {
-        matches!(self.wait, Wait::For(_) | Wait::Forever)
+        self.wait != Wait::No && !self.steals
     }
 
     /// Refuses a shared request for work that only one may do.
@@ -223,8 +227,10 @@ impl Request {
     /// Checks the options against each other, and returns the names of the other leases.
     pub(crate) fn check(&self) -> Result<Vec<Name>> {
         check_ttl(self.ttl)?;
-        let fault: String = if self.wait == Wait::Steal && self.mode != Mode::Exclusive {
+        let fault: String = if self.steals && self.mode != Mode::Exclusive {
             "a steal takes the whole lease, so it cannot be shared or have slots".into()
+        } else if self.steals && self.wait == Wait::No {
+            "a steal waits for the holders to be stopped, so it cannot be a try".into()
         } else if self.label.as_ref().is_some_and(|label| label.len() > MAX_TEXT_BYTES) {
             format!("the label is over the limit of {MAX_TEXT_BYTES} bytes; shorten it")
         } else if self.also.len() >= MAX_LEASES {
@@ -265,11 +271,8 @@ impl Request {
             tie,
             pid,
             mode: self.mode,
-            rank: if self.wait == Wait::Steal {
-                Rank::Thief
-            } else {
-                Rank::Priority(self.priority)
-            },
+            purpose: self.purpose,
+            rank: if self.steals { Rank::Thief } else { Rank::Priority(self.priority) },
             ttl: self.ttl.map(Into::into),
             under: [chain::current(), self.under.clone()].concat(),
             waits: self.waits(),

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{HolderInfo, Lease, Run, State, Status, WaiterInfo};
-use crate::core::{Holder, Ledger, Name, Now, Queued, Rank, Record, RunEntry, Unreadable};
+use crate::core::{Holder, Ledger, Name, Now, Queued, Rank, Record, RunEntry, Success, Unreadable};
 use crate::error::{Error, Result};
 use crate::store::{Blob, Session, Snapshot};
 
@@ -48,7 +48,7 @@ impl Lease {
 
 /// Adds the runs that only a surveyed record knows of.
 pub(super) fn with_latest(mut runs: Vec<RunEntry>, record: &Record) -> Vec<RunEntry> {
-    for latest in record.unwritten.iter().chain(&record.last_run) {
+    for latest in record.unwritten.iter().chain(record.last_run()) {
         if runs.iter().all(|run| run.fence != latest.fence) {
             runs.push(latest.clone());
         }
@@ -86,16 +86,24 @@ pub(super) fn status_of(session: &mut dyn Session, snapshot: &Snapshot) -> Resul
         () => State::Held,
     };
     let states = record.holders.iter().map(state_of).chain(record.unlisted.then_some(State::Held));
-    let synced = if snapshot.exists { read_ledger(session, &record.name)?.last } else { None };
+    let ledger =
+        if snapshot.exists { read_ledger(session, &record.name)? } else { Ledger::default() };
+    let counted = record.counted(&ledger);
+    let latest = Success::later(counted.last_success, record.jobs.last_success);
     Ok(Status {
         name: record.name.as_str().to_owned(),
         state: states.max().unwrap_or(State::Free),
         holders: record.holders.iter().map(|holder| holder_info(holder, now)).collect(),
         waiters: record.waiters.iter().filter_map(waiter_info).collect(),
-        last_run: record.last_run.clone().map(Run::from),
-        last_success: crate::core::Success::later(record.last_success, synced)
+        last_run: record.last_run().cloned().map(Run::from),
+        last_job: counted.last_run.map(Run::from),
+        last_success: counted.last_success.map(|success| success.started),
+        last_fresh: counted.last_fresh,
+        unscheduled_success: latest
+            .filter(|latest| {
+                counted.last_success.is_none_or(|counted| counted.fence < latest.fence)
+            })
             .map(|success| success.started),
-        last_fresh: record.last_fresh,
         busy_skips: record.busy_skips,
         sweep: record.sweep,
         value_obtained: record.value_obtained,

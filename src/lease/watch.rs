@@ -200,8 +200,10 @@ impl Seen {
             holders: Vec::new(),
             waiters: Vec::new(),
             last_run: None,
+            last_job: None,
             last_success: None,
             last_fresh: None,
+            unscheduled_success: None,
             busy_skips: 0,
             sweep: None,
             value_obtained: None,
@@ -279,6 +281,7 @@ impl Seen {
         let rest = |status: &Status| {
             (
                 status.state,
+                status.last_run.is_some(),
                 status.last_success,
                 status.last_fresh,
                 status.busy_skips,

@@ -256,7 +256,9 @@ impl<'a, R: Serialize + DeserializeOwned> Cycle<'a, R> {
             Write::Ledger(&ledger_with(self.guard, Some(self.began))?),
             Write::Journal(&self.pending),
         ];
-        let ending = Ending::Completed { began: self.began, exit_code: exit_code(&self.progress) };
+        let outcome = if self.progress.failed > 0 { Outcome::Partial } else { Outcome::Succeeded };
+        let ending =
+            Ending::Completed { outcome, began: self.began, exit_code: exit_code(&self.progress) };
         self.guard.end_with(ending, &writes, |change| change.record.sweep = Some(self.progress))?;
         (self.observer)(&self.progress);
         Ok(())

@@ -16,7 +16,7 @@ pub(crate) use cycle::{Cycle, Worker};
 pub use items::{ItemList, Separator};
 pub use report::{FailedItem, Report};
 
-use crate::core::{Every, Progress};
+use crate::core::{Every, Progress, Purpose};
 use crate::error::{Error, Result};
 use crate::lease::{Guard, Lease, Request};
 use crate::once::{Entry, Gate, is_due};
@@ -116,6 +116,13 @@ impl<'a, I> Sweep<'a, I> {
     /// unfinished cycle is always due.
     pub fn every(mut self, every: Every) -> Self {
         self.settings.every = Some(every);
+        self.gate.request.purpose = Purpose::Scheduled;
+        self
+    }
+
+    /// Runs now, whatever the schedule and [`Sweep::retry_after`] say. A completed cycle counts.
+    pub fn force(mut self) -> Self {
+        self.gate.force = true;
         self
     }
 
@@ -178,7 +185,9 @@ impl<'a, I> Sweep<'a, I> {
     }
 
     fn is_due(&self, session: &mut dyn Session) -> Result<bool> {
-        let (lease, Some(every)) = (self.gate.lease(), self.settings.every) else {
+        let (lease, Some(every)) =
+            (self.gate.lease(), self.settings.every.filter(|_| !self.gate.force))
+        else {
             return Ok(true);
         };
         let is_unfinished = |session: &mut dyn Session| {

@@ -37,6 +37,9 @@ const EXITING: u64 = 0x4;
 /// A clock that never steps, and that stops while the machine is suspended.
 pub(super) const STEADY_CLOCK: libc::clockid_t = libc::CLOCK_MONOTONIC;
 
+/// The time since the boot, suspensions included.
+pub(super) const UPTIME_CLOCK: libc::clockid_t = libc::CLOCK_BOOTTIME;
+
 pub(super) fn boot() -> Option<Uuid> {
     Uuid::try_parse_ascii(read_small("/proc/sys/kernel/random/boot_id", &mut [0; 64])?.trim_ascii())
         .ok()

@@ -2,13 +2,14 @@
 
 use std::path::Path;
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use uuid::Uuid;
 
 use super::os;
-use crate::core::{Now, Place};
+use crate::core::{Machine, Now, Place, UNKNOWN_BOOT};
 
 pub(crate) fn now() -> Now {
     let wall = Timestamp::from_microsecond(micros_on(libc::CLOCK_REALTIME)).unwrap_or_default();
@@ -27,10 +28,15 @@ pub(super) fn micros_on(clock: libc::clockid_t) -> i64 {
     time.tv_sec as i64 * 1_000_000 + time.tv_nsec as i64 / 1000
 }
 
-/// The kernel's id for this boot, or all ones where it cannot be read.
+/// The kernel's id for this boot, or [`UNKNOWN_BOOT`].
 pub(crate) fn boot() -> Uuid {
     static BOOT: OnceLock<Uuid> = OnceLock::new();
-    *BOOT.get_or_init(|| os::boot().unwrap_or(Uuid::max()))
+    *BOOT.get_or_init(|| os::boot().unwrap_or(UNKNOWN_BOOT))
+}
+
+pub(crate) fn machine() -> Machine<'static> {
+    let uptime = Duration::from_micros(micros_on(os::UPTIME_CLOCK).unsigned_abs());
+    Machine { host: host(), boot: boot(), uptime }
 }
 
 /// The local time zone. jiff would walk the whole zone database to learn its name, which takes as

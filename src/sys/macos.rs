@@ -26,6 +26,9 @@ pub(super) const SIGNAL_LIMIT: c_int = 32;
 /// A clock that never steps, and that stops while the machine sleeps.
 pub(super) const STEADY_CLOCK: libc::clockid_t = libc::CLOCK_UPTIME_RAW;
 
+/// The time since the boot, sleep included.
+pub(super) const UPTIME_CLOCK: libc::clockid_t = libc::CLOCK_MONOTONIC;
+
 pub(super) fn boot() -> Option<Uuid> {
     let mut text = [0u8; 64];
     let mut length = text.len();

@@ -20,7 +20,7 @@ mod tree;
 pub(crate) use file::{FileId, FileInfo, file_error, modified};
 pub(crate) use fork::Forked;
 pub(crate) use lock::lock;
-pub(crate) use machine::{boot, host, now, pid, place, program, zone};
+pub(crate) use machine::{boot, host, machine, now, pid, place, program, zone};
 pub(crate) use os::{
     FolderWatch, SEES_FIFO_CLOSE, death_wire, info, lock_holder, make_fifo, memory_file,
     network_filesystem, reserve,

@@ -79,8 +79,9 @@ impl Tone {
     pub fn of(outcome: Outcome) -> Self {
         match outcome {
             Outcome::Succeeded => Self::Good,
-            Outcome::Paused | Outcome::Stolen => Self::Notable,
             Outcome::Failed | Outcome::Killed | Outcome::Expired | Outcome::Crashed => Self::Bad,
+            Outcome::Released => Self::Plain,
+            _ => Self::Notable,
         }
     }
 }

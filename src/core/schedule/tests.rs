@@ -33,7 +33,7 @@ fn ledger(started: Timestamp) -> Ledger {
 }
 
 fn is_due(every: Every, zone: &str, last: Timestamp, now: Timestamp) -> bool {
-    every.is_due(&ledger(last), now, BOOT, || TimeZone::posix(zone).unwrap())
+    every.is_due(&ledger(last), now, Machine::in_boot(BOOT), || TimeZone::posix(zone).unwrap())
 }
 
 /// Asserts that after a success at `last`, work falls due at `next` and not a moment sooner.
@@ -48,14 +48,22 @@ fn falls_due(every: Every, zone: &str, last: &str, next: &str) {
 #[test]
 fn work_that_never_succeeded_is_due() {
     for every in CALENDAR.into_iter().chain([Every::Boot, Every::Interval(Duration::MAX)]) {
-        assert!(every.is_due(&Ledger::default(), at(NOON), BOOT, || TimeZone::UTC), "{every}");
+        assert!(
+            every.is_due(&Ledger::default(), at(NOON), Machine::in_boot(BOOT), || TimeZone::UTC),
+            "{every}"
+        );
     }
 }
 
 #[test]
 fn only_calendar_periods_look_for_the_time_zone() {
     for every in [Every::Boot, Every::Interval(seconds(60))] {
-        assert!(!every.is_due(&ledger(at(NOON)), at(NOON), BOOT, || unreachable!()));
+        assert!(!every.is_due(
+            &ledger(at(NOON)),
+            at(NOON),
+            Machine::in_boot(BOOT),
+            || unreachable!()
+        ));
     }
 }
 
@@ -171,9 +179,15 @@ fn field_case_12_a_clock_step_of_a_year_blocks_no_schedule() {
     for every in CALENDAR.into_iter().chain([Every::Interval(seconds(86_400))]) {
         for stepped in [at("2026-01-15T12:00Z"), at("2028-01-15T12:00Z")] {
             let mut ledger = ledger(at(NOON));
-            assert!(every.is_due(&ledger, stepped, BOOT, || TimeZone::UTC), "{every}");
+            assert!(
+                every.is_due(&ledger, stepped, Machine::in_boot(BOOT), || TimeZone::UTC),
+                "{every}"
+            );
             ledger.add(Success { started: stepped, fence: 2, boot: BOOT });
-            assert!(!every.is_due(&ledger, stepped, BOOT, || TimeZone::UTC), "{every}");
+            assert!(
+                !every.is_due(&ledger, stepped, Machine::in_boot(BOOT), || TimeZone::UTC),
+                "{every}"
+            );
         }
     }
 }
@@ -190,11 +204,25 @@ fn a_clock_at_the_end_of_its_range_makes_work_due() {
 fn boot_work_is_due_once_in_each_boot_whatever_the_clock_says() {
     let (mut ledger, other) = (ledger(at(NOON)), Uuid::from_u128(2));
     let is_due = |ledger: &Ledger, boot| {
-        Every::Boot.is_due(ledger, Timestamp::UNIX_EPOCH, boot, || TimeZone::UTC)
+        Every::Boot.is_due(ledger, Timestamp::UNIX_EPOCH, Machine::in_boot(boot), || TimeZone::UTC)
     };
     assert!(!is_due(&ledger, BOOT) && is_due(&ledger, other));
     ledger.add(Success { started: at(NOON), fence: 2, boot: other });
     assert!(!is_due(&ledger, BOOT) && !is_due(&ledger, other));
+}
+
+#[test]
+fn without_a_boot_id_work_is_due_once_since_this_host_started() {
+    for (theirs, ours) in [(UNKNOWN_BOOT, UNKNOWN_BOOT), (BOOT, UNKNOWN_BOOT), (UNKNOWN_BOOT, BOOT)]
+    {
+        let is_due = |host: &str, age: i64| {
+            let mut ledger = Ledger { host: Some(host.into()), ..Ledger::default() };
+            ledger.add(Success { started: at(NOON) - age.seconds(), fence: 1, boot: theirs });
+            Every::Boot.is_due(&ledger, at(NOON), Machine::in_boot(ours), || TimeZone::UTC)
+        };
+        assert!(!is_due("here", 3600));
+        assert!(is_due("here", 3601) && is_due("here", -1) && is_due("there", 1));
+    }
 }
 
 #[test]

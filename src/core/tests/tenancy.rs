@@ -88,20 +88,27 @@ fn each_ending_is_recorded_as_what_it_is() {
         (Ending::Fresh, None, None),
         (Outcome::Failed.into(), Some(Outcome::Failed), None),
         (Outcome::Succeeded.into(), Some(Outcome::Succeeded), Some(granted)),
-        (Ending::Completed { began, exit_code: None }, Some(Outcome::Succeeded), Some(began)),
+        (
+            Ending::Completed { outcome: Outcome::Succeeded, began, exit_code: None },
+            Some(Outcome::Succeeded),
+            Some(began),
+        ),
     ];
     for (ending, outcome, success) in endings {
         let mut bench = Bench::after([job(1)]);
         bench.pass(secs(1));
         bench.end(1, ending).unwrap();
-        assert_eq!(bench.record.last_run.map(|run| run.outcome), outcome);
-        assert_eq!(bench.record.last_success.map(|success| success.started), success);
-        assert_eq!(bench.record.last_fresh, (ending == Ending::Fresh).then_some(bench.now.wall));
+        assert_eq!(bench.record.last_run().map(|run| run.outcome), outcome);
+        assert_eq!(bench.record.jobs.last_success.map(|success| success.started), success);
+        assert_eq!(
+            bench.record.jobs.last_fresh,
+            (ending == Ending::Fresh).then_some(bench.now.wall)
+        );
 
         let mut bench = Bench::after([job(1), guard(2).stealing()]);
         assert_eq!(bench.end(1, ending), Err(Loss::Stolen));
         assert_eq!(bench.outcomes(), Vec::from_iter(outcome.map(|_| Outcome::Stolen)));
-        assert_eq!((bench.record.last_success, bench.record.last_fresh), (None, None));
+        assert_eq!((bench.record.jobs.last_success, bench.record.jobs.last_fresh), (None, None));
     }
 }
 

@@ -63,11 +63,12 @@ fn every_way_of_letting_go_frees_the_lease_and_is_told_to_the_next() {
         };
         catch_unwind(AssertUnwindSafe(work)).unwrap_err();
     };
-    let endings: [(&dyn Fn(Guard), _); 4] = [
+    let endings: [(&dyn Fn(Guard), _); 5] = [
         (&|guard| guard.fail().unwrap(), Outcome::Failed),
-        (&|guard| guard.release().unwrap(), Outcome::Succeeded),
+        (&|guard| guard.succeed().unwrap(), Outcome::Succeeded),
+        (&|guard| guard.release().unwrap(), Outcome::Released),
         (&panic, Outcome::Crashed),
-        (&drop, Outcome::Succeeded),
+        (&drop, Outcome::Released),
     ];
     let mut guard = lease.try_acquire().unwrap();
     assert!(guard.previous().is_none());

@@ -130,7 +130,7 @@ fn a_budget_pauses_the_cycle_which_is_due_until_it_completes() {
         sandbox.sweep(&format!("--chunk 2 {options}"), "a b c d e", "").finish().exits(0);
         sandbox.take_log()
     };
-    sweep("");
+    sweep("--every 1h");
     assert_eq!(sweep("--every 1h"), "");
     assert_eq!(sweep("--budget 1ms --pause 1h"), "a,b");
     assert_eq!(sandbox.progress(), "paused 2/5, 0 failed");
