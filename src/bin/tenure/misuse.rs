@@ -3,27 +3,23 @@
 use std::error::Error as _;
 use std::ffi::OsString;
 
+use clap::Command;
 use clap::error::{ContextKind, ContextValue, ErrorKind};
-
-use crate::commands::Subcommand;
 
 const HOLD_ACROSS_STEPS: &str =
     "to hold a lease across a script's steps, use 'tenure acquire' and 'tenure release'";
 
 /// Puts the parser's complaint about `words` in our own terms.
-pub fn describe(error: &clap::Error, named: Option<&Subcommand>, words: &[OsString]) -> String {
+pub fn describe(error: &clap::Error, named: Option<&Command>, words: &[OsString]) -> String {
     let Some(command) = named else { return without_subcommand(error) };
-    let help = format!("see 'tenure {} --help'", command.name);
+    let help = format!("see 'tenure {} --help'", command.get_name());
     let subject = context(error, ContextKind::InvalidArg);
     let first = subject.first().map_or("", String::as_str);
     match error.kind() {
         ErrorKind::MissingRequiredArgument => missing(&subject, command, &words[2..], help),
         ErrorKind::ValueValidation if error.source().is_some() => {
-            format!(
-                "{}: {}",
-                bare(first),
-                error.source().map(ToString::to_string).unwrap_or_default()
-            )
+            let cause = error.source().map(ToString::to_string).unwrap_or_default();
+            format!("{}: {cause}", bare(first))
         }
         ErrorKind::InvalidValue
             if context(error, ContextKind::InvalidValue).concat().is_empty() =>
@@ -37,7 +33,7 @@ pub fn describe(error: &clap::Error, named: Option<&Subcommand>, words: &[OsStri
         }
         ErrorKind::UnknownArgument => {
             let similar = context(error, ContextKind::SuggestedArg);
-            match (flock_habit(first).filter(|_| command.name == "run"), similar.first()) {
+            match (flock_habit(first).filter(|_| command.get_name() == "run"), similar.first()) {
                 (Some(advice), _) => format!("{first} is an option of flock only; {advice}"),
                 (_, Some(similar)) => {
                     format!("there is no option {first}; did you mean {similar}?")
@@ -51,7 +47,7 @@ pub fn describe(error: &clap::Error, named: Option<&Subcommand>, words: &[OsStri
 }
 
 /// `given` are the words after the subcommand.
-fn missing(arguments: &[String], command: &Subcommand, given: &[OsString], help: String) -> String {
+fn missing(arguments: &[String], command: &Command, given: &[OsString], help: String) -> String {
     let names: Vec<_> = match given {
         // The parser has taken the command for the name.
         [.., separator, _] if separator == "--" => vec!["NAME"],
@@ -60,11 +56,13 @@ fn missing(arguments: &[String], command: &Subcommand, given: &[OsString], help:
     let verb = if names.len() == 1 { "is" } else { "are" };
     let operands =
         given.iter().map(|word| word.to_string_lossy()).filter(|it| !it.starts_with('-'));
-    let remedy = match &operands.collect::<Vec<_>>()[..] {
+    let remedy = match (&operands.collect::<Vec<_>>()[..], command.get_overridden_usage()) {
         // flock(1) locks a descriptor when it is given a number and no command.
-        [only] if command.name == "run" && only.parse::<u8>().is_ok() => HOLD_ACROSS_STEPS.into(),
-        _ if command.runs_a_job => format!("write '{}'", command.job_usage()),
-        _ => help,
+        ([only], _) if command.get_name() == "run" && only.parse::<u8>().is_ok() => {
+            HOLD_ACROSS_STEPS.into()
+        }
+        (_, Some(usage)) => format!("write '{usage}'"),
+        (_, None) => help,
     };
     format!("{} {verb} missing; {remedy}", names.join(" and "))
 }

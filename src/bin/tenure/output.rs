@@ -3,10 +3,13 @@
 use std::fmt::{Display, Write as _};
 use std::io::{self, Write};
 
+use anyhow::{Context, Result};
 use serde::Serialize;
 use tenure::printable;
 
-use crate::{Failure, bar};
+use crate::bar;
+
+const CANNOT_WRITE: &str = "cannot write to standard output";
 
 /// Says one line, in one write so that it is not torn by a neighbour's.
 pub fn say(message: impl Display) {
@@ -15,15 +18,15 @@ pub fn say(message: impl Display) {
 }
 
 /// Prints a result that the caller must get.
-pub fn deliver(bytes: &[u8]) -> Result<(), Failure> {
-    write(bytes).map_err(failure)
+pub fn deliver(bytes: &[u8]) -> Result<()> {
+    write(bytes).context(CANNOT_WRITE)
 }
 
 /// Prints a report. Returns false if the reader has gone, as `head` does, which is no error.
-pub fn show(bytes: impl AsRef<[u8]>) -> Result<bool, Failure> {
+pub fn show(bytes: impl AsRef<[u8]>) -> Result<bool> {
     match write(bytes.as_ref()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
-        written => written.map(|()| true).map_err(failure),
+        written => written.map(|()| true).context(CANNOT_WRITE),
     }
 }
 
@@ -32,13 +35,9 @@ fn write(bytes: &[u8]) -> io::Result<()> {
     stdout.write_all(bytes).and_then(|()| stdout.flush())
 }
 
-fn failure(error: io::Error) -> Failure {
-    Failure::Other(format!("cannot write to standard output: {error}"))
-}
-
 /// One line of JSON, with the characters escaped that JSON allows but a terminal acts on.
-pub fn json(value: &impl Serialize) -> Result<String, Failure> {
-    let text = serde_json::to_string(value).map_err(|error| failure(error.into()))?;
+pub fn json(value: &impl Serialize) -> Result<String> {
+    let text = serde_json::to_string(value).context(CANNOT_WRITE)?;
     let mut safe = String::with_capacity(text.len() + 1);
     for c in text.chars() {
         if c < '\x7f' || printable(c.encode_utf8(&mut [0; 4])).len() == c.len_utf8() {

@@ -19,7 +19,7 @@ extern "C" fn main(count: c_int, words: *const *const c_char) -> c_int {
     let word = |index| unsafe { CStr::from_ptr(*words.add(index)) };
     let words = (0..usize::try_from(count).unwrap_or(0))
         .map(|index| OsStr::from_bytes(word(index).to_bytes()).to_owned());
-    crate::run(words.collect()).into()
+    crate::usage::run(words.collect()).into()
 }
 
 /// musl's allocator maps and unmaps pages so often that it would undo what musl saves at start-up.
@@ -27,17 +27,8 @@ extern "C" fn main(count: c_int, words: *const *const c_char) -> c_int {
 #[global_allocator]
 static ALLOCATOR: dlmalloc::GlobalDlmalloc = dlmalloc::GlobalDlmalloc;
 
-// A plain build would load two more shared libraries at every start, each for a tenth of a run's
-// cost: libgcc_s for an unwinder that only a backtrace uses, and libm for one function of the
-// progress bar's. With both supplied here, the linker leaves the libraries out.
-
+// A plain build would load libgcc_s at every start, for a tenth of a run's cost, to get an unwinder
+// that only a backtrace uses. With one supplied here, the linker leaves that library out.
 #[cfg(all(target_os = "linux", target_env = "gnu", not(target_feature = "crt-static")))]
 #[link(name = "gcc_eh", kind = "static", modifiers = "-bundle,+whole-archive")]
 unsafe extern "C" {}
-
-// SAFETY: it has the signature and the meaning of the C function that it stands in for.
-#[cfg(target_os = "linux")]
-#[unsafe(no_mangle)]
-extern "C" fn pow(base: f64, exponent: f64) -> f64 {
-    libm::pow(base, exponent)
-}

@@ -1,12 +1,17 @@
-//! The command line: its definition, and reading it.
+//! The command line: its definition, reading it, and running what it names.
 
 use std::ffi::OsString;
 
 use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser};
+use tenure::Request;
 
-use crate::args::Args;
-use crate::commands::{self, Subcommand};
-use crate::{ERROR, misuse, output};
+use crate::commands::{
+    acquire, forget, generate, history, refresh, release, renew, run, status, sweep, watch,
+};
+use crate::exit::{self, ERROR, WhenBusy};
+use crate::options::JobOptions;
+use crate::{misuse, output};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -32,45 +37,104 @@ Environment:
 A lease is a named lock with a fair queue. A crash frees it at once, and a hang frees it at the \
 --ttl. A duration D is written like 350ms, 10s, 1h30m or 2d, or as a number of seconds.";
 
-/// The whole command line, from which the help, the completions and the man page all come.
-pub fn definition() -> clap::Command {
-    clap::Command::new("tenure")
-        .version(env!("CARGO_PKG_VERSION"))
-        .about("Make processes take turns")
-        .after_help(EXAMPLES)
-        .subcommand_required(true)
-        .arg_required_else_help(true)
-        .max_term_width(100)
-        .subcommand_value_name("SUBCOMMAND")
-        .subcommand_help_heading("Subcommands")
-        .subcommands(commands::ALL.iter().map(|subcommand| subcommand.definition(None)))
+// The help, the completions and the man pages all come from this. With `defer`, a call builds the
+// options of only the subcommand that it names.
+#[derive(Parser)]
+#[command(name = "tenure", version, about = "Make processes take turns", after_help = EXAMPLES)]
+#[command(subcommand_value_name = "SUBCOMMAND", subcommand_help_heading = "Subcommands")]
+#[command(defer = true, args_override_self = true, max_term_width = 100)]
+enum Subcommand {
+    /// Run a command while holding a lease
+    Run(run::Run),
+    /// Have one of many callers do the work while the rest wait for it
+    Once(run::Once),
+    /// Print a stored value, refreshing it first if it has expired
+    Refresh(refresh::Refresh),
+    /// Run a command for each item of a list, resuming after a crash
+    Sweep(sweep::Sweep),
+    /// Take a lease for the steps of a script, and print its id
+    Acquire(acquire::Acquire),
+    /// Restart a claim's TTL
+    Renew(renew::Renew),
+    /// Give up a lease that 'acquire' took, or evict its holders
+    Release(release::Release),
+    /// Show who holds what, and why a job did not run
+    Status(status::Status),
+    /// List a lease's recent runs, newest last
+    History(history::History),
+    /// Print the present state, then a line of JSON for each change
+    Watch(watch::Watch),
+    /// Delete a lease's history, successes, value and sweep
+    Forget(forget::Forget),
+    /// Print a shell's completion script
+    Completions(generate::Completions),
+    /// Print the man page, or write one for each subcommand
+    Man(generate::Man),
 }
 
-/// Returns the exit code if there is nothing to run.
-pub fn parse(words: Vec<OsString>) -> Result<(&'static Subcommand, Args), u8> {
-    let named = commands::ALL.iter().find(|it| words.get(1).is_some_and(|word| word == it.name));
-    let read =
-        |named: &Subcommand| named.definition(Some(&words)).try_get_matches_from(&words[1..]);
-    let matches = match named.map(read) {
-        Some(Ok(matches)) => matches,
-        // The help and the hints need the options that were not named.
-        _ => {
-            let whole = definition().try_get_matches_from(&words);
-            let mut whole = whole.map_err(|error| explain(&error, named, &words))?;
-            whole.remove_subcommand().ok_or(ERROR)?.1
+impl Subcommand {
+    fn run(&self) -> (anyhow::Result<u8>, WhenBusy) {
+        match self {
+            Self::Run(it) => (it.task.run(Request::task), it.task.common.when_busy()),
+            Self::Once(it) => (it.task.run(Request::once), it.task.common.when_busy()),
+            Self::Refresh(it) => (it.run(), it.common.when_busy()),
+            Self::Sweep(it) => (it.run(), it.common.when_busy()),
+            Self::Acquire(it) => (it.run(), it.common.when_busy()),
+            Self::Renew(it) => (it.run(), it.common.when_busy()),
+            Self::Release(it) => (it.run(), it.common.when_busy()),
+            Self::Status(it) => (it.run(), it.store.when_busy()),
+            Self::History(it) => (it.run(), it.store.when_busy()),
+            Self::Watch(it) => (it.run(), it.store.when_busy()),
+            Self::Forget(it) => (it.run(), it.common.when_busy()),
+            Self::Completions(it) => (it.run(Self::command()), WhenBusy::default()),
+            Self::Man(it) => (it.run(Self::command()), WhenBusy::default()),
         }
-    };
-    Ok((named.ok_or(ERROR)?, Args::new(matches, words)))
+    }
+
+    fn job(&mut self) -> Option<&mut JobOptions> {
+        match self {
+            Self::Run(it) => Some(&mut it.task.job),
+            Self::Once(it) => Some(&mut it.task.job),
+            Self::Refresh(it) => Some(&mut it.job),
+            Self::Sweep(it) => Some(&mut it.job),
+            _ => None,
+        }
+    }
 }
 
-fn explain(error: &clap::Error, named: Option<&Subcommand>, words: &[OsString]) -> u8 {
+/// Does what the command line says, and returns the exit code.
+pub fn run(words: Vec<OsString>) -> u8 {
+    let mut subcommand = match Subcommand::try_parse_from(&words) {
+        Ok(subcommand) => subcommand,
+        Err(error) => return explain(&error, &words),
+    };
+    if let Some(job) = subcommand.job() {
+        match misuse::command_in(&words, job.command.len()) {
+            Ok(command) => job.command = command.to_vec(),
+            Err(slip) => {
+                output::say(slip);
+                return ERROR;
+            }
+        }
+    }
+    let (result, when_busy) = subcommand.run();
+    result.unwrap_or_else(|error| exit::report(&error, &when_busy, subcommand.job().is_some()))
+}
+
+/// Prints the help that was asked for, or what is wrong with `words`.
+fn explain(error: &clap::Error, words: &[OsString]) -> u8 {
     match error.kind() {
         ErrorKind::DisplayHelp | ErrorKind::DisplayVersion => match error.print() {
             Err(cause) if cause.kind() != std::io::ErrorKind::BrokenPipe => return ERROR,
             _ => return 0,
         },
         ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => _ = error.print(),
-        _ => output::say(misuse::describe(error, named, words)),
+        _ => {
+            let mut definition = Subcommand::command().disable_help_subcommand(true);
+            definition.build();
+            let named = words.get(1).and_then(|word| definition.find_subcommand(word));
+            output::say(misuse::describe(error, named, words));
+        }
     }
     ERROR
 }

@@ -1,72 +1,63 @@
 //! `tenure acquire`.
 
+use std::ffi::OsString;
 use std::time::Duration;
 
-use tenure::{Action, ErrorKind};
+use anyhow::Result;
+use tenure::{Action, ErrorKind, Request, parse_duration};
 
-use super::Subcommand;
-use crate::args::Args;
-use crate::{Outcome, options, output};
+use crate::options::{Apply, Common, NAME_HELP, NO_WAIT, Sharing, Waiting};
+use crate::output;
 
-pub const ACQUIRE: Subcommand =
-    Subcommand {
-        name: "acquire",
-        about: "Take a lease for the steps of a script, and print its id",
-        define: |command| {
-            command
-                .arg(options::name())
-                .arg(options::duration(
-                    "ttl",
-                    "Let others take over once D passes without 'tenure renew' [default: 10s]",
-                ))
-                .arg(
-                    options::option(
-                        "id",
-                        "ID",
-                        "Hold under this id; if it holds already, restart its TTL",
-                    )
-                    .allow_hyphen_values(true),
-                )
-                .arg(options::json().help(
-                    "Print the action (claim, proceed or defer), the id and the fence as JSON",
-                ))
-                .args(options::waiting(options::NO_WAIT_BY_DEFAULT))
-                .args(options::sharing())
-                .args(options::common())
-                .after_help(
-                    "Example:\n  \
-                 id=$(tenure acquire deploy --ttl 5m) || exit\n  \
-                 ./deploy.sh\n  \
-                 tenure release deploy --id \"$id\"",
-                )
-        },
-        run,
-        runs_a_job: false,
-    };
+const EXAMPLE: &str = r#"Example:
+  id=$(tenure acquire deploy --ttl 5m) || exit
+  ./deploy.sh
+  tenure release deploy --id "$id""#;
 
-fn run(args: &Args) -> Outcome {
-    let id = args.get::<String>("id");
-    let receipt = match args.request(Duration::ZERO)?.acquire_detached(id.as_deref()) {
-        Err(error)
-            if args.flag("json")
-                && matches!(
-                    error.kind(),
-                    ErrorKind::Busy | ErrorKind::TimedOut | ErrorKind::Lost(_)
-                ) =>
-        {
-            output::show(output::json(
-                &serde_json::json!({ "action": Action::Defer, "id": id.as_deref().map(str::trim), "fence": null }),
-            )?)?;
-            return Err(error.into());
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLE)]
+pub struct Acquire {
+    #[arg(help = NAME_HELP)]
+    name: OsString,
+    /// Let others take over once D passes without 'tenure renew' [default: 10s]
+    #[arg(long, value_name = "D", value_parser = parse_duration, allow_negative_numbers = true)]
+    ttl: Option<Duration>,
+    /// Hold under this id; if it holds already, restart its TTL
+    #[arg(long, allow_hyphen_values = true)]
+    id: Option<String>,
+    /// Print the action (claim, proceed or defer), the id and the fence as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    waiting: Waiting<NO_WAIT>,
+    #[command(flatten)]
+    sharing: Sharing,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+impl Acquire {
+    pub fn run(&self) -> Result<u8> {
+        let (lease, id) = (self.common.store.lease(&self.name)?, self.id.as_deref());
+        let request = self.sharing.request(&lease, &self.waiting).apply(self.ttl, Request::ttl);
+        let defers =
+            |kind| matches!(kind, ErrorKind::Busy | ErrorKind::TimedOut | ErrorKind::Lost(_));
+        let receipt = match request.acquire_detached(id) {
+            Err(error) if self.json && defers(error.kind()) => {
+                let id = id.map(str::trim);
+                let answer =
+                    serde_json::json!({ "action": Action::Defer, "id": id, "fence": null });
+                output::show(output::json(&answer)?)?;
+                return Err(error.into());
+            }
+            granted => granted?,
+        };
+        let text = if self.json { output::json(&receipt)? } else { format!("{}\n", receipt.id) };
+        let delivered = output::deliver(text.as_bytes());
+        if delivered.is_err() && receipt.action == Action::Claim {
+            // Nobody has learnt the id, so nobody else could release it.
+            _ = lease.detached(&receipt.id)?.fail();
         }
-        granted => granted?,
-    };
-    let text =
-        if args.flag("json") { output::json(&receipt)? } else { format!("{}\n", receipt.id) };
-    let delivered = output::deliver(text.as_bytes());
-    if delivered.is_err() && receipt.action == Action::Claim {
-        // Nobody has learnt the id, so nobody else could release it.
-        _ = args.lease()?.detached(&receipt.id)?.fail();
+        delivered.map(|()| 0)
     }
-    delivered.map(|()| 0)
 }

@@ -1,17 +1,23 @@
 //! `tenure forget`.
 
-use super::Subcommand;
-use crate::options;
+use std::ffi::OsString;
 
-pub const FORGET: Subcommand = Subcommand {
-    name: "forget",
-    about: "Delete a lease's history, successes, value and sweep",
-    define: |command| {
-        command
-            .arg(options::name())
-            .args(options::common())
-            .after_help("Example (exits 75 while it is held or waited for):\n  tenure forget cache")
-    },
-    run: |args| Ok(args.lease()?.forget().map(|()| 0)?),
-    runs_a_job: false,
-};
+use crate::options::{Common, NAME_HELP};
+
+const EXAMPLE: &str = "Example (exits 75 while it is held or waited for):\n  tenure forget cache";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLE)]
+pub struct Forget {
+    #[arg(help = NAME_HELP)]
+    name: OsString,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+impl Forget {
+    pub fn run(&self) -> anyhow::Result<u8> {
+        self.common.store.lease(&self.name)?.forget()?;
+        Ok(0)
+    }
+}

@@ -1,40 +1,40 @@
 //! `tenure history`.
 
+use std::ffi::OsString;
 use std::time::Duration;
 
 use jiff::tz::TimeZone;
 use tenure::{Run, format_duration};
 
-use super::Subcommand;
-use crate::args::Args;
+use crate::options::{NAME_HELP, StoreOptions, hide};
+use crate::output;
 use crate::table::{self, Cell, Tone};
-use crate::{Outcome, options, output};
 
 /// The width of the longest run's bar, in columns.
 const BAR_WIDTH: f64 = 20.0;
 
-pub const HISTORY: Subcommand = Subcommand {
-    name: "history",
-    about: "List a lease's recent runs, newest last",
-    define: |command| {
-        command
-            .arg(options::name())
-            .arg(options::json())
-            .args(options::looking())
-            .after_help("Example:\n  tenure history backup")
-    },
-    run,
-    runs_a_job: false,
-};
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  tenure history backup", mut_args = hide(&["quiet", "verbose"]))]
+pub struct History {
+    #[arg(help = NAME_HELP)]
+    name: OsString,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    pub store: StoreOptions,
+}
 
-fn run(args: &Args) -> Outcome {
-    let runs = args.lease()?.history()?;
-    output::show(match () {
-        () if args.flag("json") => output::json(&runs)?,
-        () if runs.is_empty() => "no runs\n".into(),
-        () => render(&runs),
-    })?;
-    Ok(0)
+impl History {
+    pub fn run(&self) -> anyhow::Result<u8> {
+        let runs = self.store.lease(&self.name)?.history()?;
+        output::show(match &runs[..] {
+            _ if self.json => output::json(&runs)?,
+            [] => "no runs\n".into(),
+            runs => render(runs),
+        })?;
+        Ok(0)
+    }
 }
 
 fn render(runs: &[Run]) -> String {

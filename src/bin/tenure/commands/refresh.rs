@@ -1,66 +1,81 @@
 //! `tenure refresh`.
 
+use std::ffi::OsString;
 use std::io::{self, Read};
 use std::path::PathBuf;
+use std::time::Duration;
 
+use anyhow::{Context, Result};
 use tenure::job::Refreshed;
-use tenure::{Credential, MAX_VALUE_BYTES, Refresh};
+use tenure::{Credential, MAX_VALUE_BYTES, parse_duration};
 
-use super::Subcommand;
-use crate::args::{Args, DEFAULT_WAIT};
-use crate::options::{self, duration, flag, option};
-use crate::{Failure, Outcome, output};
+use crate::options::{Apply, Common, JobOptions, NAME_HELP, TEN_MINUTES, Waiting, job_usage};
+use crate::output;
 
-pub const REFRESH: Subcommand = Subcommand {
-    name: "refresh",
-    about: "Print a stored value, refreshing it first if it has expired",
-    define: |command| {
-        command
-            .arg(options::name())
-            .arg(option("print", "KEY", "Print one field (a dotted path), raw, in place of the whole value"))
-            .arg(option("expires", "KEY", "Where the JSON value states its expiry [default: expires_at, expiresAt or expires_in]"))
-            .arg(duration("lifetime", "How long a value lasts that states no expiry, JSON or not"))
-            .arg(duration("skew", "Refresh this long before expiry, and at most half the lifetime [default: 30s]"))
-            .arg(options::path("file", "PATH", "Keep the value in this file, which a login tool may also write"))
-            .arg(flag("rejected", "Standard input holds what this call printed and a server refused; refresh if it would print that again"))
-            .args(options::waiting(options::WAIT_BY_DEFAULT))
-            .args(options::job())
-            .args(options::common())
-            .after_help(
-                "Example (20 callers, 1 token refresh):\n  \
-                 tenure refresh api --print access_token -- ./rotate.sh\n\n\
-                 COMMAND gets the old value on standard input, and prints the new one.",
-            )
-    },
-    run,
-    runs_a_job: true,
-};
+const EXAMPLE: &str = "Example (20 callers, 1 token refresh):
+  tenure refresh api --print access_token -- ./rotate.sh
 
-fn run(args: &Args) -> Outcome {
-    let refresh = args.request(DEFAULT_WAIT)?.refresh();
-    let refresh = args.apply(refresh, "file", |refresh, file: PathBuf| refresh.file(file));
-    let refresh = args.apply(refresh, "retry-after", Refresh::retry_after);
-    match args.job()?.refresh(refresh, &credential(args)?)? {
-        Refreshed::Value(value) => output::deliver(&value).map(|()| 0),
-        Refreshed::Failed(exit) => Ok(exit.pass_on()),
-    }
+COMMAND gets the old value on standard input, and prints the new one.";
+
+#[derive(clap::Args)]
+#[command(override_usage = job_usage("refresh"), after_help = EXAMPLE)]
+pub struct Refresh {
+    #[arg(help = NAME_HELP)]
+    name: OsString,
+    /// Print one field (a dotted path), raw, in place of the whole value
+    #[arg(long, value_name = "KEY")]
+    print: Option<String>,
+    /// Where the JSON value states its expiry [default: expires_at, expiresAt or expires_in]
+    #[arg(long, value_name = "KEY")]
+    expires: Option<String>,
+    /// How long a value lasts that states no expiry, JSON or not
+    #[arg(long, value_name = "D", value_parser = parse_duration, allow_negative_numbers = true)]
+    lifetime: Option<Duration>,
+    /// Refresh this long before expiry, and at most half the lifetime [default: 30s]
+    #[arg(long, value_name = "D", value_parser = parse_duration, allow_negative_numbers = true)]
+    skew: Option<Duration>,
+    /// Keep the value in this file, which a login tool may also write
+    #[arg(long, value_name = "PATH")]
+    file: Option<PathBuf>,
+    /// Standard input holds what this call printed and a server refused; refresh if it would print
+    /// that again
+    #[arg(long)]
+    rejected: bool,
+    #[command(flatten)]
+    pub job: JobOptions,
+    #[command(flatten)]
+    waiting: Waiting<TEN_MINUTES>,
+    #[command(flatten)]
+    pub common: Common,
 }
 
-fn credential(args: &Args) -> Result<Credential, Failure> {
-    let credential =
-        args.apply(Credential::new(), "print", |credential, path: String| credential.field(path));
-    let credential =
-        args.apply(credential, "expires", |credential, path: String| credential.expires(path));
-    let credential = args.apply(credential, "lifetime", Credential::lifetime);
-    let credential = args.apply(credential, "skew", Credential::skew);
-    if !args.flag("rejected") {
-        return Ok(credential);
+impl Refresh {
+    pub fn run(&self) -> Result<u8> {
+        let lease = self.common.store.lease(&self.name)?;
+        let request = self.job.apply_to(self.waiting.request(&lease));
+        let refresh = request
+            .refresh()
+            .apply(&self.file, tenure::Refresh::file)
+            .apply(self.job.retry_after, tenure::Refresh::retry_after);
+        match self.job.build().refresh(refresh, &self.credential()?)? {
+            Refreshed::Value(value) => output::deliver(&value).map(|()| 0),
+            Refreshed::Failed(exit) => Ok(exit.pass_on()),
+        }
     }
-    let mut refused = Vec::new();
-    // Twice the limit on a value is enough to tell that it matches none.
-    let read = io::stdin().take(2 * MAX_VALUE_BYTES).read_to_end(&mut refused);
-    read.map_err(|error| {
-        Failure::Other(format!("cannot read the rejected value from standard input: {error}"))
-    })?;
-    Ok(credential.rejected(&refused)?)
+
+    fn credential(&self) -> Result<Credential> {
+        let credential = Credential::new()
+            .apply(&self.print, Credential::field)
+            .apply(&self.expires, Credential::expires)
+            .apply(self.lifetime, Credential::lifetime)
+            .apply(self.skew, Credential::skew);
+        if !self.rejected {
+            return Ok(credential);
+        }
+        let mut refused = Vec::new();
+        // Twice the limit on a value is enough to tell that it matches none.
+        let read = io::stdin().take(2 * MAX_VALUE_BYTES).read_to_end(&mut refused);
+        read.context("cannot read the rejected value from standard input")?;
+        Ok(credential.rejected(&refused)?)
+    }
 }

@@ -1,39 +1,37 @@
 //! `tenure release`.
 
-use super::Subcommand;
-use crate::args::Args;
-use crate::{Failure, Outcome, options};
+use std::ffi::OsString;
 
-pub const RELEASE: Subcommand = Subcommand {
-    name: "release",
-    about: "Give up a lease that 'acquire' took, or evict its holders",
-    define: |command| {
-        command
-            .arg(options::name())
-            .args(options::claim())
-            .arg(
-                options::flag("force", "Stop and evict whoever holds it")
-                    .conflicts_with_all(["id", "fence"]),
-            )
-            .args(options::common())
-            .after_help(
-                "Examples:\n  tenure release deploy --id \"$id\"\n  tenure release deploy --force",
-            )
-    },
-    run,
-    runs_a_job: false,
-};
+use anyhow::{Result, bail};
 
-fn run(args: &Args) -> Outcome {
-    let lease = args.lease()?;
-    match args.claim(&lease)? {
-        Some(claim) => claim.release()?,
-        None if args.flag("force") => lease.force_release()?,
-        None => {
-            return Err(Failure::Other(
-                "say whose claim to release with --id ID, or evict anyone with --force".into(),
-            ));
+use crate::options::{Claim, Common, NAME_HELP};
+
+const EXAMPLES: &str = r#"Examples:
+  tenure release deploy --id "$id"
+  tenure release deploy --force"#;
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Release {
+    #[arg(help = NAME_HELP)]
+    name: OsString,
+    #[command(flatten)]
+    claim: Claim,
+    /// Stop and evict whoever holds it
+    #[arg(long, conflicts_with_all = ["id", "fence"])]
+    force: bool,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+impl Release {
+    pub fn run(&self) -> Result<u8> {
+        let lease = self.common.store.lease(&self.name)?;
+        match self.claim.on(&lease, || None)? {
+            Some(claim) => claim.release()?,
+            None if self.force => lease.force_release()?,
+            None => bail!("say whose claim to release with --id ID, or evict anyone with --force"),
         }
+        Ok(0)
     }
-    Ok(0)
 }

@@ -1,93 +1,85 @@
 //! `tenure run`, and `tenure once`, which is `run` with other defaults.
 
 use std::ffi::OsString;
-use std::time::Duration;
+use std::path::PathBuf;
 
-use clap::{Arg, ArgAction, value_parser};
-use tenure::Task;
-use tenure::job::Exit;
+use anyhow::Result;
+use tenure::job::{Exit, Job};
+use tenure::{Request, Task};
 
-use super::Subcommand;
-use crate::args::{Args, DEFAULT_WAIT};
-use crate::definition::Definition;
-use crate::{Outcome, options};
-
-pub const RUN: Subcommand = Subcommand {
-    name: "run",
-    about: "Run a command while holding a lease",
-    define: |command| {
-        define(command, options::NO_WAIT_BY_DEFAULT).args(options::sharing()).after_help(
-            "Example (for cron: no overlap, once a day, never hangs):\n  \
-             tenure run backup --every daily --ttl 2h -- ./backup.sh\n\n\
-             The job gets TENURE_STORE, TENURE_NAME, TENURE_CLAIM, TENURE_FENCE and TENURE_PREVIOUS.",
-        )
-    },
-    run: |args| run(args, args.request(Duration::ZERO)?.task()),
-    runs_a_job: true,
+use crate::options::{
+    Apply, Common, JobOptions, NAME_HELP, NO_WAIT, Schedule, Sharing, TEN_MINUTES, Waiting, hide,
+    job_usage,
 };
 
-pub const ONCE: Subcommand = Subcommand {
-    name: "once",
-    about: "Have one of many callers do the work while the rest wait for it",
-    define: |command| {
-        let steal = options::sharing()
-            .into_iter()
-            .map(|option| if option.get_id() == "steal" { option } else { option.hide(true) });
-        define(command, options::WAIT_BY_DEFAULT).args(steal).after_help(
-            "Example (20 callers, 1 run):\n  \
-             tenure once cache --unless 'test -s cache.db' -- ./prewarm.sh\n\n\
-             With neither --every nor --unless, the work is due once a boot. Exit 0 means that it is complete, whoever did it.",
-        )
-    },
-    run: |args| run(args, args.request(DEFAULT_WAIT)?.once()),
-    runs_a_job: true,
-};
+const RUN_EXAMPLE: &str = "Example (for cron: no overlap, once a day, never hangs):
+  tenure run backup --every daily --ttl 2h -- ./backup.sh
 
-fn define<'a>(command: Definition<'a>, wait: &'static str) -> Definition<'a> {
-    let is_command = |option: &Arg| option.get_id() == "command";
-    let job = options::job().map(|option| {
-        if is_command(&option) {
-            option.required(false).required_unless_present("shell")
-        } else {
-            option
-        }
-    });
-    command
-        .arg(options::name())
-        .args(options::waiting(wait))
-        .args(job)
-        .arg(options::every())
-        .arg(
-            options::option(
-                "unless",
-                "CMD",
-                "A shell command, run under the lease: if it exits 0 there is nothing to do",
-            )
-            .value_parser(value_parser!(OsString)),
-        )
-        .arg(
-            options::option("also", "NAME", "Hold this lease too (repeatable)")
-                .action(ArgAction::Append),
-        )
-        .arg(options::path(
-            "flock",
-            "FILE",
-            "Also hold a plain flock on FILE, for scripts that use flock(1)",
-        ))
-        // flock(1)'s spelling of `-- sh -c SCRIPT`.
-        .arg(
-            options::option("shell", "SCRIPT", "")
-                .short('c')
-                .long("command")
-                .value_parser(value_parser!(OsString))
-                .conflicts_with("command")
-                .hide(true),
-        )
-        .args(options::common())
+The job gets TENURE_STORE, TENURE_NAME, TENURE_CLAIM, TENURE_FENCE and TENURE_PREVIOUS.";
+
+const ONCE_EXAMPLE: &str = "Example (20 callers, 1 run):
+  tenure once cache --unless 'test -s cache.db' -- ./prewarm.sh
+
+With neither --every nor --unless, the work is due once a boot. Exit 0 means that it is complete, \
+whoever did it.";
+
+#[derive(clap::Args)]
+#[command(override_usage = job_usage("run"), after_help = RUN_EXAMPLE)]
+pub struct Run {
+    #[command(flatten)]
+    pub task: TaskOptions<NO_WAIT>,
 }
 
-fn run(args: &Args, task: Task) -> Outcome {
-    let task = args.apply(task, "every", Task::every);
-    let task = args.apply(task, "retry-after", Task::retry_after);
-    Ok(args.job()?.run(task)?.map_or(0, Exit::pass_on))
+#[derive(clap::Args)]
+#[command(override_usage = job_usage("once"), after_help = ONCE_EXAMPLE)]
+#[command(mut_args = hide(&["shared", "slots"]))]
+pub struct Once {
+    #[command(flatten)]
+    pub task: TaskOptions<TEN_MINUTES>,
+}
+
+#[derive(clap::Args)]
+#[command(mut_arg("command", |it| it.required(false).required_unless_present("script")))]
+pub struct TaskOptions<const WAIT: u64> {
+    #[arg(help = NAME_HELP)]
+    name: OsString,
+    /// Hold this lease too (repeatable)
+    #[arg(long, value_name = "NAME")]
+    also: Vec<String>,
+    /// Also hold a plain flock on FILE, for scripts that use flock(1)
+    #[arg(long, value_name = "FILE")]
+    flock: Option<PathBuf>,
+    // flock(1)'s spelling of `-- sh -c SCRIPT`.
+    #[arg(short = 'c', long = "command", conflicts_with = "command", hide = true)]
+    script: Option<OsString>,
+    #[command(flatten)]
+    schedule: Schedule,
+    /// A shell command, run under the lease: if it exits 0 there is nothing to do
+    #[arg(long, value_name = "CMD")]
+    unless: Option<OsString>,
+    #[command(flatten)]
+    pub job: JobOptions,
+    #[command(flatten)]
+    waiting: Waiting<WAIT>,
+    #[command(flatten)]
+    sharing: Sharing,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+impl<const WAIT: u64> TaskOptions<WAIT> {
+    /// `into_task` is [`Request::task`] or [`Request::once`].
+    pub fn run(&self, into_task: fn(Request) -> Task) -> Result<u8> {
+        let lease = self.common.store.lease(&self.name)?;
+        let request = self.job.apply_to(self.sharing.request(&lease, &self.waiting));
+        let request = request.apply(&self.also, Request::also).apply(&self.flock, Request::flock);
+        let task = into_task(request)
+            .apply(self.schedule.every, Task::every)
+            .apply(self.job.retry_after, Task::retry_after);
+        let job = match &self.script {
+            Some(script) => self.job.build_for(&["/bin/sh".into(), "-c".into(), script.clone()]),
+            None => self.job.build(),
+        };
+        Ok(job.apply(&self.unless, Job::unless).run(task)?.map_or(0, Exit::pass_on))
+    }
 }

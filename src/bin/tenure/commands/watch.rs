@@ -1,33 +1,39 @@
 //! `tenure watch`.
 
-use super::Subcommand;
-use crate::args::Args;
-use crate::{ERROR, Outcome, options, output};
+use std::ffi::OsString;
 
-pub const WATCH: Subcommand = Subcommand {
-    name: "watch",
-    about: "Print the present state, then a line of JSON for each change",
-    define: |command| {
-        command
-            .arg(options::name().required(false).help("The lease [default: all of them]"))
-            .arg(options::json().hide(true))
-            .args(options::looking())
-            .after_help("Example:\n  tenure watch backup | jq -r '.event + \" \" + .state'")
-    },
-    run,
-    runs_a_job: false,
-};
+use crate::options::{StoreOptions, hide};
+use crate::{exit, output};
 
-fn run(args: &Args) -> Outcome {
-    let watch =
-        if args.name().is_some() { args.lease()?.watch()? } else { args.store()?.watch()? };
-    for event in watch {
-        match event {
-            Ok(event) if !output::show(output::json(&event)?)? => return Ok(0),
-            Ok(_) => {}
-            Err(error) => output::say(error),
+const EXAMPLE: &str = r#"Example:
+  tenure watch backup | jq -r '.event + " " + .state'"#;
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLE, mut_args = hide(&["quiet", "verbose"]))]
+pub struct Watch {
+    /// The lease [default: all of them]
+    name: Option<OsString>,
+    // It prints JSON either way.
+    #[arg(long, hide = true)]
+    json: bool,
+    #[command(flatten)]
+    pub store: StoreOptions,
+}
+
+impl Watch {
+    pub fn run(&self) -> anyhow::Result<u8> {
+        let watch = match &self.name {
+            Some(name) => self.store.lease(name)?.watch()?,
+            None => self.store.open()?.watch()?,
+        };
+        for event in watch {
+            match event {
+                Ok(event) if !output::show(output::json(&event)?)? => return Ok(0),
+                Ok(_) => {}
+                Err(error) => output::say(error),
+            }
         }
+        // A watch ends only when its store has failed.
+        Ok(exit::ERROR)
     }
-    // A watch ends only when its store has failed.
-    Ok(ERROR)
 }

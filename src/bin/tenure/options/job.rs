@@ -1,0 +1,60 @@
+//! The command that runs under a lease, and when it is due.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use clap::{Args, ValueHint};
+use tenure::job::Job;
+use tenure::{Every, Request, parse_duration};
+
+use super::values::Apply;
+
+/// How a subcommand that runs a job is written.
+pub fn job_usage(subcommand: &str) -> String {
+    format!("tenure {subcommand} <NAME> [OPTIONS] -- <COMMAND>...")
+}
+
+#[derive(Args)]
+#[group(skip)]
+#[command(next_help_heading = "The job")]
+pub struct JobOptions {
+    /// Stop the job once it goes D without 'tenure renew' [default: no limit]
+    #[arg(long, value_name = "D", value_parser = parse_duration, allow_negative_numbers = true)]
+    ttl: Option<Duration>,
+    /// The time between TERM and KILL when the job is stopped [default: 10s]
+    #[arg(long, value_name = "D", value_parser = parse_duration, allow_negative_numbers = true)]
+    grace: Option<Duration>,
+    /// After a failed run, turn callers away for D
+    #[arg(long, value_name = "D", value_parser = parse_duration, allow_negative_numbers = true)]
+    pub retry_after: Option<Duration>,
+    /// The command and its arguments, after --
+    #[arg(required = true, trailing_var_arg = true, help_heading = None)]
+    #[arg(value_hint = ValueHint::CommandWithArguments)]
+    pub command: Vec<OsString>,
+}
+
+impl JobOptions {
+    pub fn apply_to(&self, request: Request) -> Request {
+        request.apply(self.ttl, Request::ttl)
+    }
+
+    pub fn build(&self) -> Job {
+        self.build_for(&self.command)
+    }
+
+    /// The job with these options, but another command.
+    pub fn build_for(&self, command: &[OsString]) -> Job {
+        let mut words = command.iter().cloned();
+        Job::new(words.next().unwrap_or_default()).args(words).apply(self.grace, Job::grace)
+    }
+}
+
+#[derive(Args)]
+#[group(skip)]
+#[command(next_help_heading = "When to run")]
+pub struct Schedule {
+    /// Run only if due: hourly, daily, weekly, monthly, boot, or a duration since the last success
+    /// began
+    #[arg(long, value_name = "P")]
+    pub every: Option<Every>,
+}

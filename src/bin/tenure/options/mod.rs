@@ -1,0 +1,14 @@
+//! The groups of options that subcommands share. Each applies itself to the library's builders.
+//!
+//! An option is a field, whose doc comment is its help, and one `.apply(…)` line. The structs have
+//! plain comments, because clap would show a doc comment in place of the subcommand's description.
+
+mod job;
+mod request;
+mod store;
+mod values;
+
+pub use job::{JobOptions, Schedule, job_usage};
+pub use request::{Claim, NO_WAIT, Sharing, TEN_MINUTES, Waiting};
+pub use store::{Common, StoreOptions};
+pub use values::{Apply, NAME_HELP, count, hide};
