@@ -71,15 +71,16 @@ impl Tree {
         }
     }
 
-    /// Begins to stop it, unless that has begun. `warned` is whether it has had its TERM already.
+    /// Begins to stop it, or brings the KILL forward if that has begun. `warned` is whether it has
+    /// had its TERM already.
     pub fn stop(&mut self, reaper: &Reaper, grace: Duration, warned: bool) {
-        if self.stop.is_none() {
-            self.stop = Some(Stop { kill_at: Instant::now() + grace, pause: SHORTEST_PAUSE });
-            self.signal(
-                reaper,
-                if warned { &[Signal::CONT] } else { &[Signal::TERM, Signal::CONT] },
-            );
+        let kill_at = Instant::now() + grace;
+        if let Some(stop) = &mut self.stop {
+            stop.kill_at = stop.kill_at.min(kill_at);
+            return;
         }
+        self.stop = Some(Stop { kill_at, pause: SHORTEST_PAUSE });
+        self.signal(reaper, if warned { &[Signal::CONT] } else { &[Signal::TERM, Signal::CONT] });
     }
 
     pub fn is_stopping(&self) -> bool {

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
+use self::signals::SHELTERED_FROM;
 pub(super) use self::signals::Style;
 use super::command::{Command, Environment};
 use super::drain::Tree;
@@ -64,6 +65,8 @@ pub(super) struct Supervisor<'a> {
     next_look: Option<Instant>,
     /// When to stop a job that has been left time to end by itself.
     stop_at: Option<Instant>,
+    /// When a sheltered command was first interrupted.
+    interrupted_at: Option<Instant>,
     /// Ctrl-Z has been pressed, and this process has not yet followed the job in stopping.
     suspending: bool,
     /// The first signal that asked the job to end.
@@ -103,6 +106,7 @@ impl<'a> Supervisor<'a> {
             running: Vec::new(),
             next_look: None,
             stop_at: None,
+            interrupted_at: None,
             suspending: false,
             told: None,
             lost: None,
@@ -143,6 +147,7 @@ impl<'a> Supervisor<'a> {
                 streams: command.streams,
                 lent: &lent,
                 vetoes: &vetoes,
+                ignored: if self.style == Style::Sheltered { &SHELTERED_FROM } else { &[] },
             };
             match launch.spawn(&self.signals) {
                 Ok(child) => break child,
@@ -295,6 +300,10 @@ impl<'a> Supervisor<'a> {
                 };
                 let exit = match waited {
                     Waited::Exited(code) => Exit::Code(code),
+                    // A shell leaves its loop only if the interrupt is what ended the command.
+                    Waited::Killed(_) if self.interrupted_at.is_some() => {
+                        Exit::by(self.told.unwrap_or(Signal::INT))
+                    }
                     Waited::Killed(signal) => Exit::Signal(signal),
                     Waited::Stopped { by_tstp } => {
                         command.suspended = true;

@@ -8,7 +8,7 @@ use super::Guard;
 use crate::core::Link;
 use crate::store::CHAIN_VARIABLE;
 
-/// The most claims that are taken from the environment. The innermost are kept.
+/// The most words that are taken from the environment. The innermost are kept.
 const MAX_INHERITED: usize = 128;
 
 thread_local! {
@@ -16,15 +16,20 @@ thread_local! {
     static PINNED: RefCell<ManuallyDrop<Vec<Link>>> = const { RefCell::new(ManuallyDrop::new(Vec::new())) };
 }
 
+/// The words of the chain that this process was started with: links, and the marks of sweeps' items.
+fn inherited() -> &'static [String] {
+    static INHERITED: OnceLock<Vec<String>> = OnceLock::new();
+    INHERITED.get_or_init(|| {
+        let text = std::env::var(CHAIN_VARIABLE).unwrap_or_default();
+        let words: Vec<_> = text.split_whitespace().map(String::from).collect();
+        words[words.len().saturating_sub(MAX_INHERITED)..].to_vec()
+    })
+}
+
 /// Those of the jobs that this process is part of, then those of the closures that it is inside.
 pub(super) fn current() -> Vec<Link> {
-    static INHERITED: OnceLock<Vec<Link>> = OnceLock::new();
-    let inherited = INHERITED.get_or_init(|| {
-        let text = std::env::var(CHAIN_VARIABLE).unwrap_or_default();
-        text.rsplit(' ').take(MAX_INHERITED).filter_map(Link::parse).collect()
-    });
     let pinned = PINNED.with_borrow(|pinned| pinned.to_vec());
-    inherited.iter().rev().cloned().chain(pinned).collect()
+    inherited().iter().filter_map(|word| Link::parse(word)).chain(pinned).collect()
 }
 
 /// A guard's claims, tied to the thread that runs a closure under it.
@@ -43,9 +48,12 @@ impl Pinned {
         work()
     }
 
-    /// The value of the chain's environment variable for a job that this thread starts.
+    /// The value of the chain's environment variable for a job that this thread starts. It begins
+    /// with this process's own, which is how an outer supervisor knows to leave that job to this one.
     pub fn for_job(&self) -> String {
-        current().iter().map(Link::to_string).collect::<Vec<_>>().join(" ")
+        let pinned: Vec<_> =
+            PINNED.with_borrow(|pinned| pinned.iter().map(Link::to_string).collect());
+        [inherited(), &pinned].concat().join(" ")
     }
 }
 

@@ -28,6 +28,9 @@ pub(crate) use os::{
 #[cfg(feature = "tokio")]
 pub(crate) use poll::wait_async;
 pub(crate) use poll::{is_ready, pipe, wait};
-pub(crate) use signals::{Caught, Signals, die_by, is_foreground_job, prepare_process, suspend};
+pub(crate) use signals::{
+    Caught, ENDING, Signals, die_by, has_terminal_hung_up, is_foreground_job, prepare_process,
+    suspend,
+};
 pub(crate) use spawn::{Launch, Reaper, SpawnError, Strings, Waited};
 pub(crate) use tree::{Search, entry, is_running, owner, signal_all, signal_job};

@@ -26,6 +26,9 @@ const CAUGHT: [Signal; 10] = [
     Signal::CONT,
 ];
 
+/// The signals that ask a process to end.
+pub(crate) const ENDING: [Signal; 4] = [Signal::TERM, Signal::INT, Signal::HUP, Signal::QUIT];
+
 /// Where the handler writes, or -1 while no [`Signals`] exists.
 static SINK: AtomicI32 = AtomicI32::new(-1);
 
@@ -186,10 +189,14 @@ impl Signals {
         result
     }
 
-    /// In a new child, puts back the signal state that this process was given. Async-signal-safe.
-    pub(super) fn hand_down(&self) {
+    /// In a new child, puts back the signal state that this process was given, apart from
+    /// `ignored`. Async-signal-safe.
+    pub(super) fn hand_down(&self, ignored: &[Signal]) {
         for (signal, handler) in &self.handed_down {
             swap(*signal, Some(&action(*handler)));
+        }
+        for signal in ignored {
+            swap(signal.as_raw(), Some(&action(libc::SIG_IGN)));
         }
         change_mask(libc::SIG_SETMASK, &self.mask);
     }
@@ -226,6 +233,16 @@ pub(super) fn is_in_foreground() -> bool {
     rustix::fs::open(c"/dev/tty", flags, Mode::empty()).is_ok_and(|terminal| {
         // SAFETY: these calls only ask.
         unsafe { libc::tcgetpgrp(terminal.as_raw_fd()) == libc::getpgrp() }
+    })
+}
+
+/// Whether a standard stream is a terminal that has hung up. A shell passes a hangup on with `kill`,
+/// so the signal itself does not tell.
+pub(crate) fn has_terminal_hung_up() -> bool {
+    (0..3).any(|stream| {
+        // SAFETY: this call only asks.
+        let failed = unsafe { libc::tcgetpgrp(stream) } == -1;
+        failed && io::Error::last_os_error().raw_os_error() == Some(libc::EIO)
     })
 }
 

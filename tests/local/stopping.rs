@@ -146,6 +146,22 @@ fn a_nested_job_gets_its_one_term_from_its_own_tenure() {
 }
 
 #[test]
+fn a_refresh_in_a_sweeps_item_is_left_to_finish() {
+    let sandbox = Sandbox::new();
+    let gate = sandbox.gate("gate");
+    sandbox.write("items", "a\n");
+    sandbox.write("rotate.sh", format!("{}; echo token", gate.script()));
+    let item = "tenure refresh inner -v --lifetime 1h --grace 1h -- sh rotate.sh 2>log; :";
+    let sweep = sandbox.job("sweep l --items items --grace 1h", item).start();
+    gate.reached();
+    sweep.signal(Signal::TERM);
+    wait_until("the inner tenure's TERM", || sandbox.read("log").contains("got signal 15"));
+    gate.open();
+    sweep.finish().exits(143);
+    sandbox.run("refresh inner --lifetime 1h -- false").exits(0).prints("token\n");
+}
+
+#[test]
 fn a_job_frozen_with_its_tenure_is_woken_to_clean_up() {
     let sandbox = Sandbox::new();
     let (mut holder, worker) =

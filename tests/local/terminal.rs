@@ -200,3 +200,46 @@ fn ctrl_c_leaves_a_sweep_resumable_and_fails_no_item() {
     assert_eq!(terminal.sandbox.progress(), "interrupted 1/3, 0 failed");
     terminal.sandbox.shell("seq 3 | tenure sweep l -- echo").finish().exits(0).prints("2\n3\n");
 }
+
+const REFRESH: &str = "tenure refresh l --lifetime 1h --grace 1h -- sh job.sh";
+
+#[test]
+fn the_first_ctrl_c_leaves_a_refresh_to_finish() {
+    let Some(mut terminal) = Terminal::open() else { return };
+    terminal.starts(REFRESH, "echo ready >&2; head -n1 /dev/tty");
+    terminal.types(CTRL_C);
+    terminal.shows("interrupt again");
+    terminal.types("token\n");
+    terminal.prompts(0);
+    terminal.sandbox.run("refresh l --lifetime 1h -- false").exits(0).prints("token\n");
+}
+
+#[test]
+fn the_second_ctrl_c_leaves_a_refreshs_prompt_and_the_loop_around_it() {
+    for prelude in [":", "trap '' TERM"] {
+        let Some(mut terminal) = Terminal::open() else { return };
+        let script = format!("{prelude}; echo ready >&2; head -n1 /dev/tty");
+        terminal.starts(&format!("bash -c 'while :; do {REFRESH}; done'"), &script);
+        terminal.types(CTRL_C);
+        terminal.shows("interrupt again");
+        terminal.types(CTRL_C);
+        terminal.prompts(130);
+        assert_eq!(terminal.sandbox.last_outcome("l"), "killed");
+    }
+}
+
+#[test]
+fn a_hangup_reaches_the_whole_job() {
+    // The kernel tells a session's leader, and a shell tells its jobs.
+    for launch in ["exec ", ""] {
+        let Some(mut terminal) = Terminal::open() else { return };
+        let gate = terminal.sandbox.gate("worker");
+        terminal.sandbox.write("worker.sh", gate.script());
+        let script = "setsid sh worker.sh & trap '' HUP; echo ready; wait";
+        terminal.starts(&format!("{launch}{RUN}"), script);
+        gate.reached();
+        terminal.keyboard = File::open("/dev/null").unwrap();
+        wait_until("the job to end", || terminal.sandbox.status("l")["state"] == "free");
+        assert_eq!(terminal.sandbox.last_outcome("l"), "killed");
+    }
+}

@@ -190,6 +190,39 @@ fn a_signal_that_asks_for_no_end_is_passed_on_and_the_job_succeeds() {
 }
 
 #[test]
+fn a_signal_to_reload_reaches_the_command_and_not_its_workers() {
+    let signals = [Signal::HUP, Signal::USR1, Signal::USR2, Signal::ALARM];
+    for which in signals {
+        let sandbox = Sandbox::new();
+        let [daemon, worker] = ["daemon", "worker"].map(|name| sandbox.gate(name));
+        let traps = "trap 'echo >got' HUP USR1 USR2 ALRM";
+        let script = format!("{traps}; sh -c \"$1\" & {}; wait $!", daemon.script());
+        let holder = sandbox.job("run l", &script).arg(worker.script()).start();
+        daemon.reached();
+        worker.reached();
+        holder.signal(which);
+        sandbox.wait_for_line("got");
+        worker.open();
+        daemon.open();
+        holder.finish().exits(0);
+    }
+}
+
+#[test]
+fn a_refresh_outlives_an_interrupt_or_a_hangup_of_its_whole_group() {
+    for which in [Signal::INT, Signal::QUIT, Signal::HUP] {
+        let sandbox = Sandbox::new();
+        let gate = sandbox.gate("gate");
+        let script = format!("{}; echo token", gate.script());
+        let holder = sandbox.job("refresh l --lifetime 1h --grace 1h", &script).start();
+        gate.reached();
+        holder.signal_group(which);
+        gate.open();
+        holder.finish().exits(0).prints("token\n");
+    }
+}
+
+#[test]
 fn if_the_job_dies_of_int_so_does_tenure() {
     let sandbox = Sandbox::new();
     assert_eq!(sandbox.job("run l", "kill -INT $$").finish().status.signal(), Some(2));
