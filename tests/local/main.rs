@@ -13,6 +13,7 @@ mod credential_files;
 mod docs;
 mod flock;
 mod format;
+mod install;
 mod item_lists;
 mod kept_handle;
 mod not_promised;
