@@ -14,6 +14,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 use std::{fs, io};
 
+use anyhow::{Context, Result, bail};
 use tenure::{ErrorKind, Every, NoticeKind, RunError, Store};
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -26,15 +27,15 @@ fn main() -> ExitCode {
         None => demonstrate(),
     };
     let Err(error) = result else { return ExitCode::SUCCESS };
-    eprintln!("cli: {error}");
+    eprintln!("cli: {error:#}");
     // A script can tell "try again later" from "broken".
-    match error {
-        RunError::Lease(error) if error.kind() == ErrorKind::TimedOut => ExitCode::from(75),
+    match error.downcast_ref::<RunError<io::Error>>() {
+        Some(RunError::Lease(error)) if error.kind() == ErrorKind::TimedOut => ExitCode::from(75),
         _ => ExitCode::FAILURE,
     }
 }
 
-fn run(folder: &Path, command: &[&str]) -> Result<(), RunError<io::Error>> {
+fn run(folder: &Path, command: &[&str]) -> Result<()> {
     // The library prints nothing itself. This passes on its "waiting for…" lines and warnings.
     let store = Store::open(folder.join("leases"))?.observe(|notice| {
         if notice.kind() >= NoticeKind::Waiting {
@@ -44,17 +45,17 @@ fn run(folder: &Path, command: &[&str]) -> Result<(), RunError<io::Error>> {
     let list = folder.join("words.txt");
     let request = store.lease("words")?.request().timeout(PATIENCE).label(command.join(" "));
     match command {
-        ["add", word] => request.run(|_| fs::write(&list, read(&list)? + word + "\n")),
-        ["list"] => request.shared().run(|_| read(&list).map(|words| print!("{words}"))),
+        ["add", word] => request.run(|_| fs::write(&list, read(&list)? + word + "\n"))?,
+        ["list"] => request.shared().run(|_| read(&list).map(|words| print!("{words}")))?,
         ["tidy"] => {
             // The schedule has a lease of its own, or each `add` would count as a tidying.
             let daily = store.lease("tidy")?.request().timeout(PATIENCE).also("words").once();
             let done = daily.every(Every::Day).run(|_| sort(&list))?;
             println!("{}", if done.is_some() { "tidied" } else { "already tidied today" });
-            Ok(())
         }
-        _ => Err(RunError::Work(io::Error::other("usage: cli FOLDER add WORD | list | tidy"))),
+        _ => bail!("usage: cli FOLDER add WORD | list | tidy"),
     }
+    Ok(())
 }
 
 fn read(list: &Path) -> io::Result<String> {
@@ -71,8 +72,8 @@ fn sort(list: &Path) -> io::Result<()> {
     fs::write(list, lines.concat())
 }
 
-fn demonstrate() -> Result<(), RunError<io::Error>> {
-    let folder = tempfile::tempdir().map_err(RunError::Work)?;
+fn demonstrate() -> Result<()> {
+    let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
     let run = |command: &[&str]| run(folder.path(), command);
     // Threads exclude each other as processes do, so no word is lost.
     std::thread::scope(|scope| {

@@ -2,24 +2,25 @@
 //!
 //! Run it with `cargo run --example prewarm`.
 
-use std::error::Error;
 use std::io::Write;
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 use std::{env, fs, io, process, thread};
 
+use anyhow::{Result, ensure};
+
 const WORKERS: usize = 8;
 
-fn main() -> Result<(), Box<dyn Error>> {
+fn main() -> Result<()> {
     if let Some(folder) = env::args_os().nth(1) {
         return work(folder.as_ref());
     }
     let (program, folder) = (env::current_exe()?, tempfile::tempdir()?);
-    let run_workers = || -> io::Result<usize> {
+    let run_workers = || -> Result<usize> {
         let start = |_| Command::new(&program).arg(folder.path()).spawn();
         for mut worker in (0..WORKERS).map(start).collect::<io::Result<Vec<_>>>()? {
-            assert!(worker.wait()?.success(), "a worker failed");
+            ensure!(worker.wait()?.success(), "a worker failed");
         }
         Ok(fs::read_to_string(folder.path().join("builds"))?.lines().count())
     };
@@ -34,7 +35,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
-fn work(folder: &Path) -> Result<(), Box<dyn Error>> {
+fn work(folder: &Path) -> Result<()> {
     let cache = folder.join("cache");
     let lease = tenure::Store::open(folder.join("store"))?.lease("cache")?;
 
