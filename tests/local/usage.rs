@@ -1,6 +1,15 @@
 //! The help, the completions, the man pages, and what a slip on the command line is told.
 
+use std::time::Duration;
+
+use assert_cmd::assert::Assert;
+
 use crate::support::{Sandbox, Spawn, has_tool};
+
+/// One call of `tenure`, whose whole output is to be compared. A mismatch is shown as a diff.
+fn call(sandbox: &Sandbox, words: &str) -> Assert {
+    assert_cmd::Command::from_std(sandbox.tenure(words)).timeout(Duration::from_secs(60)).assert()
+}
 
 /// Each subcommand that the help lists, with its own help.
 pub fn subcommands(sandbox: &Sandbox) -> Vec<(String, String)> {
@@ -25,8 +34,8 @@ fn each_slip_gets_its_one_line_and_changes_nothing() {
     let sandbox = Sandbox::new();
     for case in include_str!("usage.txt").split("\n\n") {
         let (words, message) = case.trim_end().split_once('\n').unwrap();
-        let done = sandbox.run(words.strip_prefix("$ tenure").unwrap()).exits(125).prints("");
-        assert_eq!(done.stderr, format!("{message}\n"), "{words}");
+        let words = words.strip_prefix("$ tenure").unwrap();
+        call(&sandbox, words).code(125).stdout("").stderr(format!("{message}\n"));
     }
     assert!(!sandbox.path("store").exists());
 }
@@ -51,9 +60,9 @@ fn habits_from_flock_just_work() {
 #[test]
 fn a_name_may_start_with_a_dash_after_a_separator() {
     let sandbox = Sandbox::new();
-    sandbox.run("run -- -job echo a").exits(0).prints("a\n");
-    sandbox.run("run -- -job -- echo b").exits(0).prints("b\n");
-    sandbox.run("run job -- echo -- c").exits(0).prints("-- c\n");
+    call(&sandbox, "run -- -job echo a").success().stdout("a\n");
+    call(&sandbox, "run -- -job -- echo b").success().stdout("b\n");
+    call(&sandbox, "run job -- echo -- c").success().stdout("-- c\n");
     assert_eq!(sandbox.lease("-job").history().unwrap().len(), 2);
 }
 
@@ -61,7 +70,11 @@ fn a_name_may_start_with_a_dash_after_a_separator() {
 fn no_arguments_is_bad_usage_that_shows_the_help() {
     let sandbox = Sandbox::new();
     sandbox.run("").exits(125).prints("").says("Exit codes:");
-    sandbox.run("--version").exits(0).prints(concat!("tenure ", env!("CARGO_PKG_VERSION"), "\n"));
+    call(&sandbox, "--version").success().stdout(concat!(
+        "tenure ",
+        env!("CARGO_PKG_VERSION"),
+        "\n"
+    ));
 }
 
 #[test]
@@ -70,7 +83,33 @@ fn each_subcommand_has_a_help_with_an_example() {
     for (name, help) in subcommands(&sandbox) {
         let examples = help.split_once("\nExample").map_or("", |(_, rest)| rest);
         assert!(examples.contains(&format!("tenure {name}")), "{help}");
-        sandbox.run(&format!("help {name}")).exits(0).prints(&help);
+        call(&sandbox, &format!("help {name}")).success().stdout(help);
+    }
+}
+
+/// A doc comment on a struct of options would take the description's place.
+#[test]
+fn each_help_opens_with_the_description_in_the_list_of_subcommands() {
+    let sandbox = Sandbox::new();
+    let list = sandbox.run("--help").exits(0).stdout;
+    for (name, help) in subcommands(&sandbox) {
+        let listed = list.lines().find_map(|line| line.strip_prefix(&format!("  {name} ")));
+        assert_eq!(help.lines().next(), listed.map(str::trim));
+    }
+}
+
+#[test]
+fn the_help_groups_options_under_headings() {
+    let help = Sandbox::new().run("run --help").exits(0).stdout;
+    for (heading, option) in [
+        ("When to run:", "every"),
+        ("The job:", "ttl"),
+        ("Waiting:", "no-wait"),
+        ("Other holders:", "steal"),
+        ("Store and messages:", "busy-exit"),
+    ] {
+        let group = help.split("\n\n").find(|group| group.starts_with(heading));
+        assert!(group.is_some_and(|group| options(group).contains(&option)), "{heading}\n{help}");
     }
 }
 
