@@ -59,7 +59,7 @@ impl Dispatch {
 pub struct Swept {
     /// Where the cycle stands.
     pub progress: Progress,
-    /// What the `tenure` command exits with: 0, 123 if the cycle completed and items failed, the
+    /// What the `tenure` command exits with: 0, 123 if every item was tried and some failed, the
     /// exit of the command that failed the cycle, or the signal that interrupted it.
     pub exit: Exit,
 }
@@ -87,7 +87,8 @@ impl Job {
     ///
     /// # Errors
     ///
-    /// Those of [`Job::run`].
+    /// Those of [`Job::run`], and [`Invalid`](ErrorKind::Invalid) if resuming would skip items that
+    /// another command line did: see [`Sweep::work_id`].
     pub fn sweep<I>(&self, sweep: Sweep<'_, I>, dispatch: Dispatch) -> Result<Option<Swept>> {
         self.sweep_with(Template::new(&self.command().words, None)?, sweep, dispatch)
     }
@@ -117,6 +118,7 @@ impl Job {
         dispatch: Dispatch,
     ) -> Result<Option<Swept>> {
         check(&template, &sweep, dispatch)?;
+        sweep.settings.work.get_or_insert_with(|| template.work_id());
         let spared = self.enlist(&mut sweep.gate.request);
         sweep.open(|guard, mut cycle, _| {
             let parts = null_device()
@@ -124,16 +126,12 @@ impl Job {
             let (null, supervisor) = parts.inspect_err(|_| guard.withdraw())?;
             let mut commands = Commands { job: self, template, supervisor, dispatch, null };
             let code = |progress: &Progress| {
-                if progress.state == SweepState::Completed && progress.failed > 0 {
-                    SOME_FAILED
-                } else {
-                    0
-                }
+                if progress.done == progress.total && progress.failed > 0 { SOME_FAILED } else { 0 }
             };
             let exit = match cycle.drive(&mut commands) {
                 Ok(()) => cycle
                     .close(|progress| Some(code(progress)))
-                    .map(|()| Exit::Code(code(&cycle.progress))),
+                    .map(|()| Exit::Code(code(&cycle.tally.progress))),
                 Err(Stop::Fatal(exit)) => cycle
                     .stop(
                         SweepState::Failed,
@@ -155,7 +153,7 @@ impl Job {
             let exit = exit.map_err(|error| {
                 if let ErrorKind::Lost(loss) = error.kind() { stopped(guard, loss) } else { error }
             })?;
-            Ok(Swept { progress: cycle.progress, exit })
+            Ok(Swept { progress: cycle.tally.progress, exit })
         })
     }
 }

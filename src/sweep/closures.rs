@@ -31,7 +31,8 @@ impl<R, E, F: FnMut(&mut Cycle<'_, R>, &[usize]) -> Result<(), RunError<E>>> Wor
 
 impl<I> Sweep<'_, I> {
     /// Calls `work` on each item that is not done yet. An error counts that item as failed, with the
-    /// error as its reason, and the rest go on. Returns `None` if no cycle is due.
+    /// error as its reason, and the rest go on. Returns `None` if no cycle is due. Otherwise see
+    /// [`Report::progress`], whose state is `Failed` if more items failed than are allowed to.
     ///
     /// # Errors
     ///
@@ -109,7 +110,7 @@ impl<I> Sweep<'_, I> {
                 return Err(halt);
             }
             cycle.close(|_| None)?;
-            Ok((cycle.progress, cycle.results))
+            Ok((cycle.tally.progress, cycle.tally.results))
         })?;
         Ok(swept.map(|(progress, results)| Report { progress, items: self.items, results }))
     }

@@ -1,13 +1,13 @@
 //! One holder's part of a cycle: what is left to do, and the fenced record of what is done.
 
-use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
-use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::journal::{self, Header, Key, Line};
+use super::opening::{Call, Opening};
+use super::tally::Tally;
 use super::{ItemList, Observer, Settings};
 use crate::core::{Ending, Outcome, Progress, Secs, SweepState};
 use crate::error::{Error, Result};
@@ -36,11 +36,8 @@ pub(crate) struct Cycle<'a, R> {
     settings: &'a Settings,
     keys: &'a ItemList,
     observer: &'a mut Observer<'a>,
-    pub results: Vec<Option<Result<R, String>>>,
-    /// Starts that never ended, for the items that have any.
-    strikes: BTreeMap<usize, u8>,
-    pub progress: Progress,
-    began: Timestamp,
+    header: Header,
+    pub tally: Tally<R>,
     /// Lines not yet written.
     pending: Vec<u8>,
 }
@@ -54,77 +51,20 @@ impl<'a, R: Serialize + DeserializeOwned> Cycle<'a, R> {
         observer: &'a mut Observer<'a>,
     ) -> Result<Self> {
         let journal = guard.held().main.session()?.read(Blob::Journal)?;
-        let header = journal::header(&journal, guard.lease().key())?;
-        if header.is_none() && !journal.is_empty() {
-            guard.lease().warn(format_args!(
-                "the sweep journal of {} is damaged, so its cycle begins again",
-                guard.lease().key()
-            ));
-        }
-        let unfinished = header.filter(|header| !header.completed && !settings.restart);
-        let mut cycle = Self {
-            guard,
-            settings,
-            keys,
-            observer,
-            results: keys.iter().map(|_| None).collect(),
-            strikes: BTreeMap::new(),
-            progress: Progress {
-                state: SweepState::Running,
-                total: keys.iter().len() as u64,
-                done: 0,
-                failed: 0,
-            },
-            began: unfinished.map_or_else(|| guard.held().main.holder.since, |header| header.began),
-            pending: Vec::new(),
-        };
-        if unfinished.is_some() {
-            cycle.replay(&journal);
-            cycle.flush(false)?;
-        } else {
-            cycle.commit(&[Write::Journal(&cycle.header(false))], false)?;
-        }
-        let Progress { done, total, .. } = cycle.progress;
-        guard.lease().explain(format_args!(
-            "{} a cycle with {done} of {total} items done",
-            if unfinished.is_some() { "resuming" } else { "beginning" }
-        ));
-        (cycle.observer)(&cycle.progress);
-        Ok(cycle)
-    }
-
-    fn replay(&mut self, journal: &[u8]) {
-        let places: HashMap<_, _> = self.keys.iter().zip(0..).collect();
-        for line in journal::lines::<R>(journal) {
-            let (Line::Start(key) | Line::Stopped(key) | Line::Done(key, _) | Line::Failed(key, _)) =
-                &line;
-            let Some(&index) = places.get(&*key.0) else { continue };
-            let strikes = self.strikes.remove(&index).unwrap_or(0);
-            match line {
-                Line::Start(_) => _ = self.strikes.insert(index, strikes.saturating_add(1)),
-                Line::Stopped(_) => {
-                    self.strikes.extend((strikes > 1).then(|| (index, strikes - 1)))
-                }
-                Line::Done(_, result) => self.count(index, Ok(result)),
-                Line::Failed(_, reason) => self.count(index, Err(reason.into_owned())),
+        let now = guard.held().main.holder.since;
+        let Opening { header, tally, replacement } =
+            Call { lease: guard.lease(), keys, settings, now }.open(&journal)?;
+        let mut cycle =
+            Self { guard, settings, keys, observer, header, tally, pending: Vec::new() };
+        cycle.commit(replacement.as_deref().map(Write::Journal).as_slice(), false)?;
+        (cycle.observer)(&cycle.tally.progress);
+        for (index, strikes) in cycle.tally.strikes.clone() {
+            if strikes >= STRIKES {
+                let reason = format!("crashed or failed the cycle {STRIKES} times running");
+                cycle.finish(index, Err(reason));
             }
         }
-        if !journal.ends_with(b"\n") {
-            self.pending.push(b'\n');
-        }
-        for (index, _) in
-            self.strikes.clone().into_iter().filter(|(_, strikes)| *strikes >= STRIKES)
-        {
-            self.finish(index, Err(format!("crashed or failed the cycle {STRIKES} times running")));
-        }
-    }
-
-    fn count(&mut self, index: usize, result: Result<R, String>) {
-        if self.results[index].is_none() {
-            self.progress.done += 1;
-            self.progress.failed += u64::from(result.is_err());
-            self.results[index] = Some(result);
-        }
+        Ok(cycle)
     }
 
     pub fn key(&self, index: usize) -> &'a [u8] {
@@ -134,7 +74,7 @@ impl<'a, R: Serialize + DeserializeOwned> Cycle<'a, R> {
     /// Whether an item was in flight when an earlier try ended. Such an item runs alone, so that a
     /// second crash is not held against its neighbours.
     pub fn is_suspect(&self, index: usize) -> bool {
-        self.strikes.contains_key(&index)
+        self.tally.strikes.contains_key(&index)
     }
 
     fn note(&mut self, line: impl FnOnce(Key<'a>) -> Line<'a, ()>, index: usize) {
@@ -166,8 +106,8 @@ impl<'a, R: Serialize + DeserializeOwned> Cycle<'a, R> {
         if let Err(reason) = &result {
             self.note(|key| Line::Failed(key, reason.clone().into()), index);
         }
-        self.count(index, result);
-        (self.observer)(&self.progress);
+        self.tally.count(index, result);
+        (self.observer)(&self.tally.progress);
     }
 
     /// Writes down the items that have ended, for a worker that is about to sleep.
@@ -189,7 +129,7 @@ impl<'a, R: Serialize + DeserializeOwned> Cycle<'a, R> {
             &Plan { attend: false, patience: Patience::Bounded, writes },
             |change, key| {
                 change.verify(key)?;
-                change.record.sweep = Some(self.progress);
+                change.record.sweep = Some(self.tally.progress);
                 Ok(())
             },
         )?;
@@ -200,20 +140,14 @@ impl<'a, R: Serialize + DeserializeOwned> Cycle<'a, R> {
         self.guard.held().main.holder.ttl.map(Secs::get)
     }
 
-    fn header(&self, completed: bool) -> Vec<u8> {
-        let mut journal = Vec::new();
-        _ = journal::write(&mut journal, &Header::new(self.began, completed));
-        journal
-    }
-
     /// Works through the chunks until none is left or the budget is spent.
     pub fn drive<W: Worker<R>>(&mut self, worker: &mut W) -> Result<(), W::Halt> {
-        let (started, Settings { chunk: size, pause, budget, .. }) =
-            (Instant::now(), *self.settings);
+        let Settings { chunk: size, pause, budget, .. } = *self.settings;
+        let started = Instant::now();
         let mut next = 0;
         loop {
-            let chunk: Vec<_> = (next..self.results.len())
-                .filter(|index| self.results[*index].is_none())
+            let chunk: Vec<_> = (next..self.tally.results.len())
+                .filter(|index| self.tally.results[*index].is_none())
                 .take(size.get())
                 .collect();
             let Some(last) = chunk.last() else { return Ok(()) };
@@ -237,39 +171,45 @@ impl<'a, R: Serialize + DeserializeOwned> Cycle<'a, R> {
     /// Ends the claim after [`Cycle::drive`] has returned without a halt. `exit_code` gives the code
     /// to record for the final progress.
     pub fn close(&mut self, exit_code: impl Fn(&Progress) -> Option<u8>) -> Result<()> {
-        if self.progress.done < self.progress.total {
-            return self.stop(
-                SweepState::Paused,
-                Ending::Ran { outcome: Outcome::Paused, exit_code: exit_code(&self.progress) },
-            );
+        let Progress { done, failed, total, .. } = self.tally.progress;
+        let exit_code = exit_code(&self.tally.progress);
+        if done < total {
+            self.stop(SweepState::Paused, Ending::Ran { outcome: Outcome::Paused, exit_code })
+        } else if failed > self.settings.allowed_failures.of(total) {
+            self.pending.extend_from_slice(journal::CYCLE_FAILED);
+            self.stop(SweepState::Failed, Ending::Ran { outcome: Outcome::Failed, exit_code })
+        } else {
+            self.complete(if failed > 0 { Outcome::Partial } else { Outcome::Succeeded }, exit_code)
         }
-        self.progress.state = SweepState::Completed;
-        self.pending = self.header(true);
-        for index in 0..self.results.len() {
-            if let Some(Err(reason)) = &self.results[index] {
+    }
+
+    fn complete(&mut self, outcome: Outcome, exit_code: Option<u8>) -> Result<()> {
+        self.tally.progress.state = SweepState::Completed;
+        self.pending = self.header.completed().to_line();
+        for index in 0..self.tally.results.len() {
+            if let Some(Err(reason)) = &self.tally.results[index] {
                 let reason = reason.clone();
                 self.note(|key| Line::Failed(key, reason.into()), index);
             }
         }
         // The success goes first: a crash between the two leaves a cycle with nothing left to do.
         let writes = [
-            Write::Ledger(&ledger_with(self.guard, Some(self.began))?),
+            Write::Ledger(&ledger_with(self.guard, Some(self.header.began))?),
             Write::Journal(&self.pending),
         ];
-        let outcome = if self.progress.failed > 0 { Outcome::Partial } else { Outcome::Succeeded };
-        let ending =
-            Ending::Completed { outcome, began: self.began, exit_code: exit_code(&self.progress) };
-        self.guard.end_with(ending, &writes, |change| change.record.sweep = Some(self.progress))?;
-        (self.observer)(&self.progress);
+        let ending = Ending::Completed { outcome, began: self.header.began, exit_code };
+        self.guard
+            .end_with(ending, &writes, |change| change.record.sweep = Some(self.tally.progress))?;
+        (self.observer)(&self.tally.progress);
         Ok(())
     }
 
     /// Saves the cycle's place and ends the claim.
     pub fn stop(&mut self, state: SweepState, ending: Ending) -> Result<()> {
-        self.progress.state = state;
+        self.tally.progress.state = state;
         let saved = self.flush(true);
         let ended = self.guard.end(ending, &[]);
-        (self.observer)(&self.progress);
+        (self.observer)(&self.tally.progress);
         saved.and(ended)
     }
 }

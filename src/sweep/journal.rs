@@ -1,27 +1,53 @@
 //! A cycle's journal: a header, then a line of JSON as each item starts and ends.
 //!
-//! When the cycle completes, the journal is replaced by one that has only the failures.
+//! When the cycle completes, the journal is replaced by one that has only the failures. When too
+//! many items have failed, it gets a last line that says so, and a retry keeps only the successes.
 
 use std::borrow::Cow;
 use std::fmt;
 
 use jiff::Timestamp;
-use serde::de::{DeserializeOwned, SeqAccess, Visitor};
+use serde::de::{DeserializeOwned, IgnoredAny, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use uuid::Uuid;
 
+use super::digest::Digest;
 use crate::core::{FORMAT_VERSION, Name, Unreadable};
 use crate::error::{Error, Result};
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+/// The last line of a cycle in which too many items failed.
+pub(super) const CYCLE_FAILED: &[u8] = b"{\"cycle\":\"failed\"}\n";
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Header {
-    version: u64,
+    pub version: u64,
     pub began: Timestamp,
     pub completed: bool,
+    /// The boot of the machine on which the cycle began.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub boot: Option<Uuid>,
+    /// What is being done to the items, if the sweep has said.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub work: Option<Digest>,
+    /// The cycle has failed before, and its failed items are being tried again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub retrying: bool,
 }
 
 impl Header {
-    pub fn new(began: Timestamp, completed: bool) -> Self {
-        Self { version: FORMAT_VERSION, began, completed }
+    pub fn new(began: Timestamp, boot: Uuid, work: Option<Digest>) -> Self {
+        let (version, boot) = (FORMAT_VERSION, Some(boot));
+        Self { version, began, completed: false, boot, work, retrying: false }
+    }
+
+    pub fn completed(self) -> Self {
+        Self { completed: true, boot: None, work: None, retrying: false, ..self }
+    }
+
+    pub fn to_line(self) -> Vec<u8> {
+        let mut line = Vec::new();
+        _ = write(&mut line, &self);
+        line
     }
 }
 
@@ -95,8 +121,33 @@ pub(super) fn header(journal: &[u8], name: &Name) -> Result<Option<Header>> {
 
 /// Skips a line that is torn or damaged, at the cost of doing its item again.
 pub(super) fn lines<R: DeserializeOwned>(journal: &[u8]) -> impl Iterator<Item = Line<'static, R>> {
-    journal
-        .split(|byte| *byte == b'\n')
-        .skip(1)
-        .filter_map(|line| serde_json::from_slice(line).ok())
+    body(journal).filter_map(|line| serde_json::from_slice(line).ok())
+}
+
+/// The lines after the header, each with its newline if it has one.
+fn body(journal: &[u8]) -> impl Iterator<Item = &[u8]> {
+    journal.split_inclusive(|byte| *byte == b'\n').skip(1)
+}
+
+pub(super) fn ends_in_failure(journal: &[u8]) -> bool {
+    journal.ends_with(CYCLE_FAILED)
+}
+
+/// `journal` under another header, and ready to be added to.
+pub(super) fn with_header(header: Header, journal: &[u8]) -> Vec<u8> {
+    let mut rewritten = header.to_line();
+    body(journal).for_each(|line| rewritten.extend_from_slice(line));
+    if !rewritten.ends_with(b"\n") {
+        rewritten.push(b'\n');
+    }
+    rewritten
+}
+
+/// A journal with only those items of `journal` that succeeded.
+pub(super) fn only_successes(header: Header, journal: &[u8]) -> Vec<u8> {
+    let mut rewritten = header.to_line();
+    body(journal)
+        .filter(|line| matches!(serde_json::from_slice(line), Ok(Line::Done(_, IgnoredAny))))
+        .for_each(|line| rewritten.extend_from_slice(line));
+    rewritten
 }

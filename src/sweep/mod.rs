@@ -1,18 +1,24 @@
 //! Working through a list under a lease, with progress that survives a crash.
 
+mod allowance;
 mod closures;
 mod cycle;
+mod digest;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod items;
 mod journal;
+mod opening;
 mod report;
+mod tally;
 
 use std::fmt::{self, Display};
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
+pub use allowance::AllowedFailures;
 pub(crate) use cycle::{Cycle, Worker};
+pub(crate) use digest::WorkId;
 pub use items::{ItemList, Separator};
 pub use report::{FailedItem, Report};
 
@@ -33,6 +39,8 @@ const DEFAULT_CHUNK: NonZeroUsize = NonZeroUsize::new(8).expect("8 is not zero")
 /// and after a power cut at most one chunk. An item that has crashed or failed the cycle three times
 /// running counts as failed, so that it cannot block the rest.
 ///
+/// A cycle completes if no more items fail than [`Sweep::allow_failures`] allows, and otherwise fails.
+///
 /// ```
 /// # let folder = tempfile::tempdir()?;
 /// # let lease = tenure::Store::open(folder.path())?.lease("numbers")?;
@@ -50,14 +58,25 @@ pub struct Sweep<'a, I> {
     observer: Box<Observer<'a>>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Settings {
     pub chunk: NonZeroUsize,
     pause: Duration,
     budget: Option<Duration>,
     every: Option<Every>,
-    restart: bool,
+    force: bool,
+    resume: Resume,
     allow_empty: bool,
+    allowed_failures: AllowedFailures,
+    pub work: Option<WorkId>,
+}
+
+/// When an unfinished cycle is resumed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Resume {
+    SameWork,
+    AnyWork,
+    Never,
 }
 
 impl Lease {
@@ -85,8 +104,11 @@ impl Request {
             pause: Duration::ZERO,
             budget: None,
             every: None,
-            restart: false,
+            force: false,
+            resume: Resume::SameWork,
             allow_empty: false,
+            allowed_failures: AllowedFailures::default(),
+            work: None,
         };
         Sweep { gate: Gate::new(self, false), items, keys, settings, observer: Box::new(|_| {}) }
     }
@@ -113,16 +135,18 @@ impl<'a, I> Sweep<'a, I> {
     }
 
     /// Begins a cycle only if one is due, counting from when the last completed one began. An
-    /// unfinished cycle is always due.
+    /// unfinished cycle is always due. After a cycle has failed, calls in the period in which it began
+    /// do only the items that have not succeeded, and a later period has a whole new cycle.
     pub fn every(mut self, every: Every) -> Self {
         self.settings.every = Some(every);
         self.gate.request.purpose = Purpose::Scheduled;
         self
     }
 
-    /// Runs now, whatever the schedule and [`Sweep::retry_after`] say. A completed cycle counts.
+    /// Runs now, whatever the schedule and [`Sweep::retry_after`] say. A completed cycle counts,
+    /// and a failed one is done again whole.
     pub fn force(mut self) -> Self {
-        self.gate.force = true;
+        (self.gate.force, self.settings.force) = (true, true);
         self
     }
 
@@ -134,7 +158,32 @@ impl<'a, I> Sweep<'a, I> {
 
     /// Drops an unfinished cycle and begins again.
     pub fn restart(mut self) -> Self {
-        self.settings.restart = true;
+        self.settings.resume = Resume::Never;
+        self
+    }
+
+    /// Names what is done to each item, such as the version that is deployed, so that a cycle is not
+    /// finished by different work. Only a salted hash is stored. The default for a
+    /// [`Job`](crate::job::Job) is its command line.
+    ///
+    /// If resuming would skip items that were done under another id, the sweep fails with
+    /// [`Invalid`](crate::ErrorKind::Invalid) until [`Sweep::restart`] or [`Sweep::resume`] settles it.
+    /// Under [`Sweep::every`], a later period begins a new cycle instead.
+    pub fn work_id(mut self, id: impl AsRef<[u8]>) -> Self {
+        self.settings.work = Some(WorkId(id.as_ref().to_vec()));
+        self
+    }
+
+    /// Resumes an unfinished cycle even if it began under another [`Sweep::work_id`] or command line.
+    pub fn resume(mut self) -> Self {
+        self.settings.resume = Resume::AnyWork;
+        self
+    }
+
+    /// How many items of the whole list may fail in a cycle that still completes, as
+    /// [`Partial`](crate::Outcome::Partial). With more the cycle fails, and is no success.
+    pub fn allow_failures(mut self, allowed: AllowedFailures) -> Self {
+        self.settings.allowed_failures = allowed;
         self
     }
 

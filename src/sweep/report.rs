@@ -19,7 +19,7 @@ pub struct Report<I, R> {
 }
 
 impl<I, R> Report<I, R> {
-    /// The counts, and whether the cycle completed or was paused.
+    /// The counts, and whether the cycle completed, failed or was paused.
     pub fn progress(&self) -> Progress {
         self.progress
     }

@@ -30,7 +30,7 @@ fn field_case_22_an_edited_list_loses_and_repeats_nothing() {
     let sandbox = Sandbox::new();
     kill_at(&sandbox, "--chunk 3", "a b c d e f g h", "e", 4);
     assert_eq!(sandbox.progress(), "interrupted 4/8, 0 failed");
-    sandbox.sweep("--chunk 3", "x y d a e h f", "").finish().exits(0);
+    sandbox.sweep("--chunk 3 --resume", "x y d a e h f", "").finish().exits(0);
     assert_eq!(sandbox.take_log(), "x,y,e,h,f");
     assert_eq!(sandbox.progress(), "completed 7/7, 0 failed");
 }
@@ -41,7 +41,7 @@ fn only_the_items_in_flight_run_again_and_three_kills_are_three_strikes() {
     for _ in 0..3 {
         kill_at(&sandbox, "--jobs 2", "a b c d", "a", 3);
     }
-    sandbox.sweep("--jobs 2", "a b c d", "").finish().exits(123);
+    sandbox.sweep("--jobs 2 --resume", "a b c d", "").finish().exits(123);
     assert_eq!(sandbox.take_log(), "");
     sandbox.run("status l --failed").prints("a\n");
 }
@@ -97,6 +97,31 @@ fn a_journal_with_no_header_begins_again_and_says_so() {
     fs::write(journal(&sandbox), "garbage").unwrap();
     sandbox.sweep("", "a b", "").finish().exits(0).says("damaged");
     assert_eq!(sandbox.take_log(), "a,b");
+}
+
+#[test]
+fn the_journal_has_a_salted_digest_of_the_command_and_none_of_its_words() {
+    let digests = [(); 2].map(|()| {
+        let sandbox = Sandbox::new();
+        sandbox.sweep("", "a", "exit 255 # hunter2").finish().exits(255);
+        sandbox.shell("grep -r hunter2 \"$TENURE_STORE\"").finish().exits(1);
+        let journal = fs::read_to_string(journal(&sandbox)).unwrap();
+        let header: serde_json::Value =
+            serde_json::from_str(journal.lines().next().unwrap()).unwrap();
+        header["work"]["hash"].as_str().unwrap().to_owned()
+    });
+    assert_ne!(digests[0], digests[1]);
+}
+
+#[test]
+fn a_journal_with_no_digest_resumes_and_takes_on_that_of_its_command() {
+    let sandbox = Sandbox::new();
+    sandbox.run("run l -- true").exits(0);
+    let header = r#"{"version":1,"began":"2027-01-01T03:00:00Z","completed":false}"#;
+    fs::write(journal(&sandbox), format!("{header}\n{}\n", r#"{"done":["a",null]}"#)).unwrap();
+    sandbox.sweep("", "a b", "exit 255").finish().exits(255);
+    sandbox.sweep("", "a b", "").finish().exits(125).says("--resume");
+    assert_eq!(sandbox.take_log(), "b");
 }
 
 #[test]

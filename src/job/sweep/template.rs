@@ -2,6 +2,7 @@
 
 use super::scripts::scripts;
 use crate::error::{Error, Result};
+use crate::sweep::WorkId;
 
 const BRACES: &[u8] = b"{}";
 
@@ -44,6 +45,19 @@ impl<'a> Template<'a> {
             }
         }
         words
+    }
+
+    /// Has the lengths in it, so that no two command lines come to the same bytes.
+    pub fn work_id(&self) -> WorkId {
+        let mut id = Vec::new();
+        for pieces in &self.0 {
+            id.extend((pieces.len() as u64).to_le_bytes());
+            for piece in pieces {
+                id.extend((piece.len() as u64).to_le_bytes());
+                id.extend_from_slice(piece);
+            }
+        }
+        WorkId(id)
     }
 
     /// The bytes that `item` adds to a command line, with a pointer and a NUL for each word.

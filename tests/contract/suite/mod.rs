@@ -14,6 +14,8 @@ mod several;
 mod status;
 mod steal;
 mod sweep;
+mod sweep_commands;
+mod sweep_failures;
 mod sweep_library;
 mod sweep_readers;
 #[cfg(feature = "tokio")]

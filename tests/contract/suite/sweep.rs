@@ -43,7 +43,7 @@ fn progress_shows_live_and_the_last_success_waits_for_the_end() {
 fn failed_items_are_counted_with_their_reasons_and_can_be_fed_back_in() {
     let sandbox = Sandbox::new();
     let script = "case $1 in b) exit 2;; c) kill -9 $$;; esac";
-    let done = sandbox.sweep("", "a b c d", script).finish().exits(123);
+    let done = sandbox.sweep("--allow-failures 2", "a b c d", script).finish().exits(123);
     let summary = "tenure: 2 of 4 items failed; list them with 'tenure status l --failed'\n";
     assert_eq!(done.stderr, summary);
     let reasons = serde_json::json!([
@@ -66,7 +66,7 @@ fn a_cycle_that_fails_keeps_its_place_and_leaves_the_last_success_alone() {
         assert!(sandbox.status("l")["last_success"].is_null());
         sandbox.run("sweep l --items items --retry-after 1h -- true").exits(75);
         sandbox.take_log();
-        sandbox.sweep(options, "a b c d e", "").finish().exits(0);
+        sandbox.sweep(&format!("{options} --resume"), "a b c d e", "").finish().exits(0);
         assert_eq!(sandbox.take_log(), rest);
     }
 }
@@ -109,7 +109,7 @@ fn an_interruption_saves_the_place_and_is_no_strike() {
         assert_eq!(sandbox.progress(), "interrupted 1/3, 0 failed");
         gate.open();
     }
-    sandbox.sweep("", "a b c", "").finish().exits(0);
+    sandbox.sweep("--resume", "a b c", "").finish().exits(0);
     assert_eq!(sandbox.take_log(), "a,b,b,b,b,c");
 }
 
@@ -119,7 +119,7 @@ fn a_sweep_that_loses_its_lease_counts_nothing_more() {
     let script = "[ $1 = a ] || { sleep 60 & trap 'exit 0' TERM; tenure renew --ttl 1ms; wait; }";
     sandbox.sweep("--ttl 1h", "a b c", script).finish().exits(124).says("TTL ran out");
     assert_eq!(sandbox.progress(), "interrupted 1/3, 0 failed");
-    sandbox.sweep("", "a b c", "").finish().exits(0);
+    sandbox.sweep("--resume", "a b c", "").finish().exits(0);
     assert_eq!(sandbox.take_log(), "a,b,b,c");
 }
 
@@ -180,7 +180,7 @@ fn an_item_that_takes_too_long_is_stopped_with_its_children_and_counted() {
     let sandbox = Sandbox::new();
     let script = "sleep 600 & echo $! >>children; wait";
     sandbox.sweep("--item-timeout 200ms --jobs 2", "a b c", script).finish().exits(123);
-    assert_eq!(sandbox.progress(), "completed 3/3, 3 failed");
+    assert_eq!(sandbox.progress(), "failed 3/3, 3 failed");
     assert_eq!(sandbox.lease("l").failed_items().unwrap()[0].reason, "was stopped after 200ms");
     assert!(!sandbox.read("children").lines().any(|pid| is_alive(pid.parse().unwrap())));
 }

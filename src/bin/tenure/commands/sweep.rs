@@ -8,8 +8,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use tenure::job::{Dispatch, Swept};
-use tenure::{ItemList, Progress, Separator, SweepState, parse_duration};
+use tenure::job::{Dispatch, Job, Swept};
+use tenure::{AllowedFailures, ItemList, Progress, Separator, SweepState, parse_duration};
 
 use crate::bar::{self, Relay};
 use crate::options::{
@@ -17,8 +17,9 @@ use crate::options::{
 };
 use crate::output;
 
-const EXAMPLE: &str = "Example:
+const EXAMPLE: &str = "Examples:
   tenure sweep urls --items urls.txt --pause 350ms -- curl -fsS {}
+  tenure sweep copies --items files.txt -I {} -- cp {} {}.bak
 
 An argument that is exactly {} becomes the item; with none, the item is appended. It is also in \
 TENURE_ITEM. Each chunk renews the --ttl. 'tenure status NAME --failed' lists the items that failed.";
@@ -37,6 +38,12 @@ pub struct Sweep {
     /// Let an empty list complete a cycle
     #[arg(long)]
     allow_empty: bool,
+    /// Put the item wherever TOKEN stands inside an argument, and leave other braces alone
+    #[arg(short = 'I', long, value_name = "TOKEN")]
+    replace: Option<OsString>,
+    /// Items that may fail in a cycle that still counts as done [default: 10%]
+    #[arg(long, value_name = "N|P%", allow_negative_numbers = true)]
+    allow_failures: Option<AllowedFailures>,
     /// Items between synced checkpoints [default: 8]
     #[arg(long, value_name = "N", value_parser = count, allow_negative_numbers = true)]
     chunk: Option<NonZeroU32>,
@@ -58,6 +65,12 @@ pub struct Sweep {
     /// Drop an unfinished cycle and begin again
     #[arg(long)]
     restart: bool,
+    /// Resume an unfinished cycle even if a different command began it
+    #[arg(long, conflicts_with = "restart")]
+    resume: bool,
+    /// Run now, due or not, and do a failed cycle again whole
+    #[arg(long, help_heading = "When to run")]
+    force: bool,
     #[command(flatten)]
     schedule: Schedule,
     #[command(flatten)]
@@ -79,31 +92,47 @@ impl Sweep {
             .apply(self.budget, tenure::Sweep::budget)
             .apply(self.schedule.every, tenure::Sweep::every)
             .apply(self.job.retry_after, tenure::Sweep::retry_after)
+            .apply(self.allow_failures, tenure::Sweep::allow_failures)
             .apply_if(self.restart, tenure::Sweep::restart)
+            .apply_if(self.resume, tenure::Sweep::resume)
+            .apply_if(self.force, tenure::Sweep::force)
             .apply_if(self.allow_empty, tenure::Sweep::allow_empty);
         let at_once = self.jobs.and_then(|jobs| jobs.try_into().ok()).unwrap_or(NonZeroUsize::MIN);
         let dispatch = if self.batch { Dispatch::batches() } else { Dispatch::items(at_once) };
         let (job, dispatch) =
             (self.job.build(), dispatch.apply(self.item_timeout, Dispatch::timeout));
 
+        let run = |job: &Job, sweep| match &self.replace {
+            Some(token) => job.sweep_replacing(token, sweep, dispatch),
+            None => job.sweep(sweep, dispatch),
+        };
         let swept = if bar::is_wanted() && !self.common.store.quiet {
             let (job, relay) = Relay::around(job).context("cannot set up the progress bar")?;
-            let swept = job.sweep(sweep.on_progress(bar::update), dispatch);
+            let swept = run(&job, sweep.on_progress(bar::update));
             relay.finish();
             swept
         } else {
-            job.sweep(sweep, dispatch)
+            run(&job, sweep)
         };
         let Some(Swept { progress, exit, .. }) = swept? else { return Ok(0) };
-        if let Progress { state: SweepState::Completed, failed: failed @ 1.., total, .. } = progress
-        {
-            let is_plain = |c: char| c.is_alphanumeric() || "-_./:".contains(c);
-            let name = self.name.to_str().filter(|it| it.chars().all(is_plain)).unwrap_or("NAME");
-            output::say(format_args!(
-                "{failed} of {total} items failed; list them with 'tenure status {name} --failed'"
-            ));
-        }
+        self.report_failures(progress);
         Ok(exit.pass_on())
+    }
+
+    /// Says how many items failed, once all have been tried.
+    fn report_failures(&self, Progress { state, total, done, failed, .. }: Progress) {
+        let verdict = match state {
+            _ if failed == 0 || done < total => return,
+            SweepState::Failed => {
+                ", which is too many for the cycle to count (see --allow-failures)"
+            }
+            _ => "",
+        };
+        let is_plain = |c: char| c.is_alphanumeric() || "-_./:".contains(c);
+        let name = self.name.to_str().filter(|it| it.chars().all(is_plain)).unwrap_or("NAME");
+        output::say(format_args!(
+            "{failed} of {total} items failed{verdict}; list them with 'tenure status {name} --failed'"
+        ));
     }
 
     fn items(&self) -> Result<ItemList> {

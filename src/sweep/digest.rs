@@ -1,0 +1,34 @@
+//! Telling whether two calls do the same work, without storing what that work is.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+/// What a sweep does to its items. It may hold a secret, so it is neither stored nor shown.
+#[derive(Clone)]
+pub(crate) struct WorkId(pub Vec<u8>);
+
+impl fmt::Debug for WorkId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("WorkId").finish_non_exhaustive()
+    }
+}
+
+/// A salted hash of a [`WorkId`].
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Digest {
+    salt: Uuid,
+    hash: Uuid,
+}
+
+impl Digest {
+    pub fn new(work: &WorkId) -> Self {
+        let salt = Uuid::new_v4();
+        Self { salt, hash: Uuid::new_v5(&salt, &work.0) }
+    }
+
+    pub fn matches(self, work: &WorkId) -> bool {
+        Uuid::new_v5(&self.salt, &work.0) == self.hash
+    }
+}
