@@ -3,11 +3,11 @@
 //! Run it with `cargo run --example sweep`.
 
 use std::env;
-use std::error::Error;
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
+use anyhow::Context;
 use serde::{Deserialize, Serialize};
 use tenure::{Lease, Report, Store, SweepState};
 
@@ -35,6 +35,7 @@ fn sweep(
         .request()
         .no_wait()
         .sweep_by(pages, |page| page.number.to_string())
+        .work_id("check v1")
         .chunk(8)
         .pause(Duration::from_millis(50))
         .on_progress(|progress| eprint!(" {}/{}", progress.done, progress.total))
@@ -44,7 +45,7 @@ fn sweep(
         })
 }
 
-fn main() -> Result<(), Box<dyn Error>> {
+fn main() -> anyhow::Result<()> {
     if let Some(store) = env::args_os().nth(1) {
         sweep(&Store::open(store)?.lease("pages")?, 1..=17, |number| {
             if number == 11 {
@@ -60,16 +61,17 @@ fn main() -> Result<(), Box<dyn Error>> {
     eprint!("The first sweep:");
     let mut first =
         Command::new(env::current_exe()?).arg(store.path()).stdout(Stdio::piped()).spawn()?;
-    BufReader::new(first.stdout.as_mut().ok_or("no pipe")?).read_line(&mut String::new())?;
+    BufReader::new(first.stdout.as_mut().context("no pipe")?).read_line(&mut String::new())?;
     first.kill()?;
     first.wait()?;
-    let progress = lease.status()?.sweep.ok_or("no progress was saved")?;
+    let progress = lease.status()?.sweep.context("no progress was saved")?;
     eprintln!(" killed");
     assert_eq!((progress.state, progress.done), (SweepState::Interrupted, 10));
 
     eprint!("The second, with a new page at the top:");
     let mut visited = Vec::new();
-    let report = sweep(&lease, 0..=17, |number| visited.push(number))?.ok_or("nothing was due")?;
+    let report =
+        sweep(&lease, 0..=17, |number| visited.push(number))?.context("nothing was due")?;
     eprintln!(" {}", report.progress().state);
     assert_eq!(visited, [0, 11, 12, 13, 14, 15, 16, 17]);
 

@@ -28,22 +28,30 @@ const MAX_BATCH_BYTES: usize = 512 << 10;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Dispatch {
-    /// How many commands run at once, or `None` for one command with a whole chunk.
-    at_once: Option<NonZeroUsize>,
+    at_once: NonZeroUsize,
+    /// Each command gets a whole chunk.
+    is_batch: bool,
     timeout: Option<Duration>,
 }
 
 impl Dispatch {
-    /// One command for each item, with up to `at_once` of a chunk running together. An item that
+    /// One command for each item, with `at_once` of them kept running. An item that
     /// exits non-zero is counted and the rest go on, unless it exits 255.
     pub fn items(at_once: NonZeroUsize) -> Self {
-        Self { at_once: Some(at_once), timeout: None }
+        Self { at_once, is_batch: false, timeout: None }
     }
 
     /// One command for each chunk, with up to 512 KiB of items as its arguments. If it fails, the
     /// cycle fails.
     pub fn batches() -> Self {
-        Self { at_once: None, timeout: None }
+        Self { at_once: NonZeroUsize::MIN, is_batch: true, timeout: None }
+    }
+
+    /// Keeps `at_once` commands running. With a [`Sweep::pause`], those of one chunk all end before
+    /// the next chunk starts.
+    #[must_use]
+    pub fn at_once(self, at_once: NonZeroUsize) -> Self {
+        Self { at_once, ..self }
     }
 
     /// Stops a command that takes longer than `limit`, and counts its items as failed.
@@ -163,15 +171,13 @@ fn check<I>(template: &Template<'_>, sweep: &Sweep<'_, I>, dispatch: Dispatch) -
     let mut batches = std::iter::from_fn(|| {
         costs.by_ref().take(sweep.settings.chunk.get()).reduce(usize::saturating_add)
     });
-    Err(Error::invalid(
-        if dispatch.at_once.is_none() && batches.any(|bytes| bytes > MAX_BATCH_BYTES) {
-            "a batch of items is over the limit of 512 KiB for one command; use a smaller --chunk"
-        } else if sweep.keys.iter().any(|key| key.contains(&0)) {
-            "an item has a NUL byte, which no program can be given"
-        } else if dispatch.timeout == Some(Duration::ZERO) {
-            "an item timeout of zero would stop every item; give a longer one"
-        } else {
-            return Ok(());
-        },
-    ))
+    Err(Error::invalid(if dispatch.is_batch && batches.any(|bytes| bytes > MAX_BATCH_BYTES) {
+        "a batch of items is over the limit of 512 KiB for one command; use a smaller --chunk"
+    } else if sweep.keys.iter().any(|key| key.contains(&0)) {
+        "an item has a NUL byte, which no program can be given"
+    } else if dispatch.timeout == Some(Duration::ZERO) {
+        "an item timeout of zero would stop every item; give a longer one"
+    } else {
+        return Ok(());
+    }))
 }

@@ -14,13 +14,18 @@ use crate::lease::Pinned;
 
 struct Closure<F>(F);
 
-impl<R, E, F: FnMut(&mut Cycle<'_, R>, &[usize]) -> Result<(), RunError<E>>> Worker<R>
-    for Closure<F>
+impl<R, E, F> Worker<R> for Closure<F>
+where
+    R: Serialize + DeserializeOwned,
+    F: FnMut(&mut Cycle<'_, R>, &[usize]) -> Result<(), RunError<E>>,
 {
     type Halt = RunError<E>;
 
-    fn work(&mut self, cycle: &mut Cycle<'_, R>, chunk: &[usize]) -> Result<(), Self::Halt> {
-        self.0(cycle, chunk)
+    fn work(&mut self, cycle: &mut Cycle<'_, R>) -> Result<(), Self::Halt> {
+        while let Some(chunk) = cycle.next_chunk() {
+            self.0(cycle, &chunk)?;
+        }
+        Ok(())
     }
 
     fn rest(&mut self, pause: Duration) -> Result<(), Self::Halt> {

@@ -1,10 +1,11 @@
 //! One holder's part of a cycle: what is left to do, and the fenced record of what is done.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::chunks::Chunks;
 use super::journal::{self, Header, Key, Line};
 use super::opening::{Call, Opening};
 use super::tally::Tally;
@@ -21,12 +22,13 @@ const STRIKES: u8 = 3;
 /// The most characters of a failure's reason that are kept.
 const MAX_REASON: usize = 1000;
 
-/// Does the items of a chunk, telling the cycle as each starts and ends.
+/// Does items, telling the cycle as each starts and ends.
 pub(crate) trait Worker<R> {
     /// What ends a cycle early.
     type Halt: From<Error>;
 
-    fn work(&mut self, cycle: &mut Cycle<'_, R>, chunk: &[usize]) -> Result<(), Self::Halt>;
+    /// Works until [`Cycle::next_chunk`] has no more and every item that was started has ended.
+    fn work(&mut self, cycle: &mut Cycle<'_, R>) -> Result<(), Self::Halt>;
 
     fn rest(&mut self, pause: Duration) -> Result<(), Self::Halt>;
 }
@@ -38,8 +40,11 @@ pub(crate) struct Cycle<'a, R> {
     observer: &'a mut Observer<'a>,
     header: Header,
     pub tally: Tally<R>,
+    chunks: Chunks<'a>,
     /// Lines not yet written.
     pending: Vec<u8>,
+    /// Items that have ended since the last checkpoint.
+    unsynced: usize,
 }
 
 impl<'a, R: Serialize + DeserializeOwned> Cycle<'a, R> {
@@ -54,8 +59,17 @@ impl<'a, R: Serialize + DeserializeOwned> Cycle<'a, R> {
         let now = guard.held().main.holder.since;
         let Opening { header, tally, replacement } =
             Call { lease: guard.lease(), keys, settings, now }.open(&journal)?;
-        let mut cycle =
-            Self { guard, settings, keys, observer, header, tally, pending: Vec::new() };
+        let mut cycle = Self {
+            guard,
+            settings,
+            keys,
+            observer,
+            header,
+            tally,
+            chunks: Chunks::new(settings),
+            pending: Vec::new(),
+            unsynced: 0,
+        };
         cycle.commit(replacement.as_deref().map(Write::Journal).as_slice(), false)?;
         (cycle.observer)(&cycle.tally.progress);
         for (index, strikes) in cycle.tally.strikes.clone() {
@@ -65,6 +79,11 @@ impl<'a, R: Serialize + DeserializeOwned> Cycle<'a, R> {
             }
         }
         Ok(cycle)
+    }
+
+    /// The next items to do. A worker may ask while others are still in flight.
+    pub fn next_chunk(&mut self) -> Option<Vec<usize>> {
+        self.chunks.take(&self.tally.results)
     }
 
     pub fn key(&self, index: usize) -> &'a [u8] {
@@ -83,6 +102,7 @@ impl<'a, R: Serialize + DeserializeOwned> Cycle<'a, R> {
 
     /// Writes down that these items are starting, along with all that has ended since the last write.
     pub fn start(&mut self, indexes: &[usize]) -> Result<()> {
+        self.checkpoint_if_due()?;
         let ends = self.pending.len();
         indexes.iter().for_each(|index| self.note(Line::Start, *index));
         self.flush(false).inspect_err(|_| self.pending.truncate(ends))
@@ -107,12 +127,18 @@ impl<'a, R: Serialize + DeserializeOwned> Cycle<'a, R> {
             self.note(|key| Line::Failed(key, reason.clone().into()), index);
         }
         self.tally.count(index, result);
+        self.unsynced += 1;
         (self.observer)(&self.tally.progress);
     }
 
     /// Writes down the items that have ended, for a worker that is about to sleep.
     pub fn save_ends(&mut self) -> Result<()> {
+        self.checkpoint_if_due()?;
         if self.pending.is_empty() { Ok(()) } else { self.flush(false) }
+    }
+
+    fn checkpoint_if_due(&mut self) -> Result<()> {
+        if self.unsynced >= self.settings.chunk.get() { self.flush(true) } else { Ok(()) }
     }
 
     /// Writes what has been noted, or keeps it for another try. A checkpoint also syncs it and
@@ -121,6 +147,9 @@ impl<'a, R: Serialize + DeserializeOwned> Cycle<'a, R> {
         let append = Write::AppendJournal { bytes: &self.pending, sync: checkpoint };
         self.commit(&[append], checkpoint)?;
         self.pending.clear();
+        if checkpoint {
+            self.unsynced = 0;
+        }
         Ok(())
     }
 
@@ -142,29 +171,17 @@ impl<'a, R: Serialize + DeserializeOwned> Cycle<'a, R> {
 
     /// Works through the chunks until none is left or the budget is spent.
     pub fn drive<W: Worker<R>>(&mut self, worker: &mut W) -> Result<(), W::Halt> {
-        let Settings { chunk: size, pause, budget, .. } = *self.settings;
-        let started = Instant::now();
-        let mut next = 0;
         loop {
-            let chunk: Vec<_> = (next..self.tally.results.len())
-                .filter(|index| self.tally.results[*index].is_none())
-                .take(size.get())
-                .collect();
-            let Some(last) = chunk.last() else { return Ok(()) };
-            if next > 0
-                && budget.is_some_and(|budget| started.elapsed().saturating_add(pause) >= budget)
-            {
-                return Ok(());
-            } else if next > 0 && !pause.is_zero() {
-                // A pause is no hang, so it does not count against the TTL.
-                let ttl = self.ttl();
-                ttl.map(|ttl| self.guard.renew_for(ttl.saturating_add(pause))).transpose()?;
-                worker.rest(pause)?;
-                ttl.map(|ttl| self.guard.renew_for(ttl)).transpose()?;
+            worker.work(self)?;
+            if self.unsynced > 0 {
+                self.flush(true)?;
             }
-            worker.work(self, &chunk)?;
-            self.flush(true)?;
-            next = last + 1;
+            let Some(pause) = self.chunks.take_pause(&self.tally.results) else { return Ok(()) };
+            // A pause is no hang, so it does not count against the TTL.
+            let ttl = self.ttl();
+            ttl.map(|ttl| self.guard.renew_for(ttl.saturating_add(pause))).transpose()?;
+            worker.rest(pause)?;
+            ttl.map(|ttl| self.guard.renew_for(ttl)).transpose()?;
         }
     }
 

@@ -1,6 +1,7 @@
 //! Working through a list under a lease, with progress that survives a crash.
 
 mod allowance;
+mod chunks;
 mod closures;
 mod cycle;
 mod digest;
@@ -36,7 +37,7 @@ const DEFAULT_CHUNK: NonZeroUsize = NonZeroUsize::new(8).expect("8 is not zero")
 ///
 /// Progress is kept by each item's key and not by its position, so a list that changes between a
 /// crash and the resume loses and repeats nothing. After a kill only the items in flight run again,
-/// and after a power cut at most one chunk. An item that has crashed or failed the cycle three times
+/// and after a power cut at most a chunk besides. An item that has crashed or failed the cycle three times
 /// running counts as failed, so that it cannot block the rest.
 ///
 /// A cycle completes if no more items fail than [`Sweep::allow_failures`] allows, and otherwise fails.
@@ -122,7 +123,7 @@ impl<'a, I> Sweep<'a, I> {
         self
     }
 
-    /// Sleeps between chunks, and never after the last.
+    /// Lets each chunk end and then sleeps before the next, but never after the last.
     pub fn pause(mut self, pause: Duration) -> Self {
         self.settings.pause = pause;
         self

@@ -149,3 +149,18 @@ fn each_chunk_is_synced_before_the_next_starts() {
     });
     assert_eq!(steps.collect::<Vec<_>>().join(" "), "start start sync start start sync start sync");
 }
+
+#[test]
+fn with_several_jobs_no_more_than_a_chunk_of_ends_goes_unsynced() {
+    let sandbox = Sandbox::new();
+    if !has_tool("strace") || sandbox.shell("strace -o trace true").finish().code() != 0 {
+        return;
+    }
+    let traced = "seq 20 | strace -o trace -y -s 999 -e fdatasync,write \
+                  tenure sweep l --chunk 3 --jobs 5 -- true";
+    sandbox.shell(traced).finish().exits(0);
+    let trace = sandbox.read("trace");
+    let journal: String = trace.lines().filter(|line| line.contains("sweep.jsonl>")).collect();
+    let ends: Vec<_> = journal.split("fdatasync(").map(|it| it.matches("done").count()).collect();
+    assert_eq!(ends, [3, 3, 3, 3, 3, 3, 2, 0]);
+}

@@ -1,5 +1,6 @@
 //! Starting a sweep's commands, and noting how each ends.
 
+use std::collections::{HashMap, VecDeque};
 use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
@@ -60,7 +61,7 @@ impl Commands<'_> {
         let keys: Vec<_> = items.iter().map(|index| cycle.key(*index)).collect();
         let (words, mut streams) = (self.template.fill(&keys), self.job.command().streams);
         streams[0] = Some(self.null.as_fd());
-        let item = keys.first().copied().filter(|_| self.dispatch.at_once.is_some());
+        let item = keys.first().copied().filter(|_| !self.dispatch.is_batch);
         let command = Command {
             words: words.iter().map(Vec::as_slice).collect(),
             streams,
@@ -94,7 +95,7 @@ impl Commands<'_> {
         let result = match self.dispatch.timeout.filter(|_| timed_out) {
             Some(limit) => Err(format!("was stopped after {}", format_duration(limit))),
             None if exit == Exit::Code(0) => Ok(()),
-            None if exit == FATAL || self.dispatch.at_once.is_none() => {
+            None if exit == FATAL || self.dispatch.is_batch => {
                 lease.warn(format_args!("the sweep of {} failed at '{first}', whose command {exit}; the next call resumes there", lease.key()));
                 return Err(Stop::Fatal(exit));
             }
@@ -111,30 +112,40 @@ impl Commands<'_> {
 impl Worker<()> for Commands<'_> {
     type Halt = Stop;
 
-    fn work(&mut self, cycle: &mut Cycle<'_, ()>, chunk: &[usize]) -> Result<(), Stop> {
-        let (size, at_once) =
-            self.dispatch.at_once.map_or((chunk.len(), 1), |at_once| (1, at_once.get()));
-        let mut waiting = chunk.chunks(size).peekable();
+    fn work(&mut self, cycle: &mut Cycle<'_, ()>) -> Result<(), Stop> {
+        // The items of each command, which while it runs is known by the first of them.
+        let mut waiting = VecDeque::<Vec<usize>>::new();
+        let mut running = HashMap::new();
         let (mut stop, mut runs_alone) = (None, false);
         loop {
             let in_flight = self.supervisor.in_flight();
-            let has_room = |items: &&[usize]| {
-                in_flight == 0
-                    || (in_flight < at_once && !runs_alone && !cycle.is_suspect(items[0]))
-            };
-            if stop.is_none()
-                && let Some(items) = waiting.next_if(has_room)
+            let has_room = stop.is_none()
+                && (in_flight == 0 || (in_flight < self.dispatch.at_once.get() && !runs_alone));
+            if has_room
+                && waiting.is_empty()
+                && let Some(chunk) = cycle.next_chunk()
             {
-                runs_alone = cycle.is_suspect(items[0]);
-                stop = self.start(cycle, items).err().map(Stop::Halt);
+                let size = if self.dispatch.is_batch { chunk.len() } else { 1 };
+                waiting.extend(chunk.chunks(size).map(Vec::from));
+            }
+            let is_suspect = waiting.front().into_iter().flatten().any(|it| cycle.is_suspect(*it));
+            if has_room
+                && (in_flight == 0 || !is_suspect)
+                && let Some(items) = waiting.pop_front()
+            {
+                runs_alone = is_suspect;
+                match self.start(cycle, &items) {
+                    Ok(()) => _ = running.insert(items[0], items),
+                    Err(halt) => stop = Some(Stop::Halt(halt)),
+                }
             } else if in_flight == 0 {
                 return stop.map_or_else(|| Ok(self.supervisor.may_go_on()?), Err);
             } else {
                 // Those in flight are seen out whatever happens, since the lease must outlast them.
                 stop = stop.or(cycle.save_ends().err().map(Stop::from));
                 let Some(finished) = self.supervisor.next(None) else { continue };
-                let items = if size == 1 { &[finished.id] } else { chunk };
-                stop = stop.or(self.note(cycle, items, finished).err());
+                let Some(items) = running.remove(&finished.id) else { continue };
+                stop = stop.or(self.note(cycle, &items, finished).err());
             }
         }
     }

@@ -16,6 +16,7 @@ mod steal;
 mod sweep;
 mod sweep_commands;
 mod sweep_failures;
+mod sweep_jobs;
 mod sweep_library;
 mod sweep_readers;
 #[cfg(feature = "tokio")]

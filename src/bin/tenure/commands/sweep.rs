@@ -22,7 +22,7 @@ const EXAMPLE: &str = "Examples:
   tenure sweep copies --items files.txt -I {} -- cp {} {}.bak
 
 An argument that is exactly {} becomes the item; with none, the item is appended. It is also in \
-TENURE_ITEM. Each chunk renews the --ttl. 'tenure status NAME --failed' lists the items that failed.";
+TENURE_ITEM. Each checkpoint renews the --ttl. 'tenure status NAME --failed' lists the items that failed.";
 
 #[derive(clap::Args)]
 #[command(override_usage = job_usage("sweep"), after_help = EXAMPLE)]
@@ -50,11 +50,11 @@ pub struct Sweep {
     /// Sleep between chunks
     #[arg(long, value_name = "D", value_parser = parse_duration, allow_negative_numbers = true)]
     pause: Option<Duration>,
-    /// Items of a chunk to run at once [default: 1]
+    /// Commands to keep running at once [default: 1]
     #[arg(short, long, value_name = "N", value_parser = count, allow_negative_numbers = true)]
     jobs: Option<NonZeroU32>,
     /// One command for each chunk, with its items as arguments
-    #[arg(long, conflicts_with = "jobs")]
+    #[arg(long)]
     batch: bool,
     /// Stop an item that takes longer, and count it as failed
     #[arg(long, value_name = "D", value_parser = parse_duration, allow_negative_numbers = true)]
@@ -98,7 +98,11 @@ impl Sweep {
             .apply_if(self.force, tenure::Sweep::force)
             .apply_if(self.allow_empty, tenure::Sweep::allow_empty);
         let at_once = self.jobs.and_then(|jobs| jobs.try_into().ok()).unwrap_or(NonZeroUsize::MIN);
-        let dispatch = if self.batch { Dispatch::batches() } else { Dispatch::items(at_once) };
+        let dispatch = if self.batch {
+            Dispatch::batches().at_once(at_once)
+        } else {
+            Dispatch::items(at_once)
+        };
         let (job, dispatch) =
             (self.job.build(), dispatch.apply(self.item_timeout, Dispatch::timeout));
 
