@@ -60,8 +60,8 @@ pub use self::core::{
 };
 pub use error::{Error, ErrorKind, Result, RunError};
 pub use lease::{
-    Cancel, Detached, Event, EventKind, Guard, HolderInfo, Lease, Receipt, Request, Run, State,
-    Status, Store, WaiterInfo, Watch,
+    Cancel, Detached, Event, EventKind, Guard, HolderInfo, Lease, Orphan, Receipt, Request, Run,
+    State, Status, Store, WaiterInfo, Watch,
 };
 pub use notice::{Notice, NoticeKind};
 pub use once::Task;

@@ -89,10 +89,15 @@ impl<'a> Supervisor<'a> {
         let environment = Environment::new(guard, pinned.for_job(), style == Style::Items);
         let mut held = guard.held();
         let since = held.main.holder.job().and_then(|job| job.place).map(|place| place.start);
+        // The claim knows of the children that other threads started while it was waited for.
+        let mut spared = spared.to_vec();
+        spared.extend(held.main.holder.job().iter().flat_map(|job| &job.spared));
         let mut lent = held.lend()?;
-        let keeper = Keeper::start(&mut held, job.grace, spared, &mut lent)?;
+        let keeper = Keeper::start(&mut held, job.grace, &spared, &mut lent)?;
         let outsiders =
             spared.iter().copied().chain(keeper.as_ref().map(Keeper::process)).collect();
+        let mut tree = Tree::new(held.main.link().to_string(), Some(outsiders), since);
+        tree.lent = held.main.doorbell().cloned();
         Ok(Self {
             guard,
             style,
@@ -100,7 +105,7 @@ impl<'a> Supervisor<'a> {
             environment,
             lent,
             doorbells: held.doorbells(),
-            tree: Tree::new(held.main.link().to_string(), Some(outsiders), since),
+            tree,
             since,
             spared: spared.iter().map(|process| process.pid).collect(),
             running: Vec::new(),

@@ -8,11 +8,12 @@ use super::attempt::{Attempt, Timing};
 use super::claim::Claim;
 use super::flock::Flock;
 use super::request::Wait;
+use super::stall::{Limits, Stall};
 use super::{Guard, Request};
 use crate::core::{Ending, Name, PROVISIONAL_TTL, Purpose, Token};
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::{Doorbell, Patience, Plan};
-use crate::sys;
+use crate::sys::{self, Reaper};
 
 /// How often claims that are waiting for the rest of their request are renewed.
 const KEEP_ALIVE: Duration = PROVISIONAL_TTL.checked_div(3).expect("3 is not zero");
@@ -27,6 +28,8 @@ pub(super) struct Acquisition {
     stage: Stage,
     claims: Vec<Claim>,
     renew_at: Option<Instant>,
+    /// Present while the last try found a record locked.
+    pub stall: Option<Stall>,
 }
 
 enum Stage {
@@ -53,17 +56,35 @@ impl Acquisition {
             stage: Stage::Between,
             claims: Vec::new(),
             renew_at: None,
+            stall: None,
         })
     }
 
     pub fn wait(mut self) -> Result<Guard> {
         loop {
-            if let Some(guard) = self.advance(Patience::Bounded)? {
+            if let Some(guard) = self.advance(self.patience())? {
                 return Ok(guard);
             }
-            sys::wait(self.descriptors(), self.wake_at())
-                .map_err(|cause| Error::os("wait for the lease", cause))?;
+            if self.stall.is_none() {
+                sys::wait(self.descriptors(), self.wake_at())
+                    .map_err(|cause| Error::os("wait for the lease", cause))?;
+            }
         }
+    }
+
+    /// How long a thread may block on a locked record without missing its deadline or cancellation.
+    pub fn patience(&self) -> Patience {
+        let horizon = Instant::now() + Patience::Bounded.stall();
+        let is_pressed = self.request.cancel.is_some()
+            || self.timing.deadline().is_some_and(|deadline| deadline < horizon);
+        if is_pressed && self.request.waits() { Patience::Short } else { Patience::Bounded }
+    }
+
+    /// The same for a task, which blocks only to learn who has stalled.
+    #[cfg(feature = "tokio")]
+    pub fn patience_of_task(&self) -> Patience {
+        let is_due = |stall: &Stall| stall.is_due(&self.request, &self.timing);
+        if self.stall.as_ref().is_some_and(is_due) { Patience::Short } else { Patience::Brief }
     }
 
     /// What to sleep on before the next [`Acquisition::advance`].
@@ -86,10 +107,18 @@ impl Acquisition {
         }
     }
 
-    /// Does all that can be done without sleeping. After a `Stalled` error under
-    /// [`Patience::Brief`] it may be called again.
+    /// Does all that can be done without sleeping. If that leaves a [`Acquisition::stall`], nothing
+    /// will wake the caller, which must simply call again.
     pub fn advance(&mut self, patience: Patience) -> Result<Option<Guard>> {
+        let (started, stall) = (Instant::now(), self.stall.take());
         let guard = match self.step(patience) {
+            Err(error) if error.kind() == ErrorKind::Stalled => {
+                let stall = self.stall.insert(stall.unwrap_or(Stall::since(started)));
+                if patience != Patience::Brief {
+                    stall.endure(error, &self.request, &mut self.timing)?;
+                }
+                None
+            }
             // What was gathered lapsed while this process was frozen, or was stolen.
             Err(error) if matches!(error.kind(), ErrorKind::Lost(_)) && self.request.waits() => {
                 self.reset();
@@ -144,15 +173,15 @@ impl Acquisition {
                     return Ok(None);
                 }
                 Stage::Lease(attempt) => {
-                    let is_failure = |error: &Error| {
-                        error.kind() == ErrorKind::Io
-                            || (error.kind() == ErrorKind::Stalled && patience != Patience::Brief)
-                    };
                     let looked = attempt.look(&mut self.timing, patience);
-                    if looked.as_ref().is_err_and(is_failure) {
+                    if looked.as_ref().is_err_and(|error| error.kind() == ErrorKind::Io) {
                         attempt.abandon();
                     }
-                    if let Some(claim) = looked? {
+                    if let Some(mut claim) = looked? {
+                        claim.limits = Limits {
+                            timeout: self.timing.limit,
+                            cancel: self.request.cancel.clone(),
+                        };
                         self.claims.push(claim);
                         self.renew_at =
                             self.renew_at.or((!self.names.is_empty()).then(|| now + KEEP_ALIVE));
@@ -193,8 +222,14 @@ impl Acquisition {
     fn complete(&mut self, flock: Option<super::flock::Locked>) -> Result<Guard> {
         let (ttl, started) = (self.request.ttl.map(Into::into), self.timing.started);
         for claim in self.claims.iter_mut().filter(|claim| claim.holder.provisional) {
-            claim.holder = claim
-                .act(&Plan::default(), |change, key| change.begin(key, ttl, started.elapsed()))?;
+            // Other threads may have started children while the rest was waited for.
+            let spared = claim.holder.job().map(|_| Reaper::descendants());
+            claim.holder = claim.act(&Plan::default(), |change, key| {
+                if let Some((job, spared)) = change.verify(key)?.job_mut().zip(spared.as_ref()) {
+                    job.spared.clone_from(spared);
+                }
+                change.begin(key, ttl, started.elapsed())
+            })?;
         }
         self.stage = Stage::Between;
         let mut claims = std::mem::take(&mut self.claims);

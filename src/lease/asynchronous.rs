@@ -1,19 +1,17 @@
 //! Waiting under tokio. Only the sleeping differs from the blocking calls.
 
 use std::os::fd::{AsFd, BorrowedFd};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use tokio::runtime::{Handle, RuntimeFlavor};
 
 use super::acquisition::Acquisition;
+use super::stall::Stall;
 use super::{Guard, Lease, Request};
 use crate::core::Loss;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::store::{Doorbell, PATROL, Patience};
 use crate::sys;
-
-/// How long a task yields to a contended guard before it blocks on it, which names who has stalled.
-const YIELDING: Duration = Duration::from_secs(5);
 
 async fn sleep_on(fds: Vec<BorrowedFd<'_>>, until: Option<Instant>) -> Result<()> {
     sys::wait_async(&fds, until).await.map_err(|cause| Error::os("wait for the lease", cause))
@@ -53,26 +51,21 @@ impl Request {
     pub async fn acquire_async(self) -> Result<Guard> {
         let is_remote = self.lease.store().backend.is_remote();
         let mut acquisition = Acquisition::new(self)?;
-        let mut contended_since = None;
         loop {
-            let is_stalled =
-                contended_since.is_some_and(|since: Instant| since.elapsed() > YIELDING);
-            let advanced = match is_remote || is_stalled {
-                true => Lease::off_executor(|| acquisition.advance(Patience::Bounded)),
-                false => acquisition.advance(Patience::Brief),
+            let patience =
+                if is_remote { acquisition.patience() } else { acquisition.patience_of_task() };
+            let advanced = match patience {
+                Patience::Brief => acquisition.advance(patience),
+                _ => Lease::off_executor(|| acquisition.advance(patience)),
             };
-            match advanced {
-                Ok(Some(guard)) => return Ok(guard),
-                Ok(None) => {
-                    contended_since = None;
-                    sleep_on(acquisition.descriptors().collect(), acquisition.wake_at()).await?;
+            if let Some(guard) = advanced? {
+                return Ok(guard);
+            }
+            match acquisition.stall.as_ref().map(Stall::pause) {
+                Some(pause) => tokio::time::sleep(pause).await,
+                None => {
+                    sleep_on(acquisition.descriptors().collect(), acquisition.wake_at()).await?
                 }
-                Err(error) if error.kind() == ErrorKind::Stalled && !is_remote && !is_stalled => {
-                    // The pauses grow, so that a crowd does not starve the one that it waits for.
-                    let since = contended_since.get_or_insert_with(Instant::now);
-                    tokio::time::sleep(since.elapsed() / 4 + Duration::from_millis(1)).await;
-                }
-                Err(error) => return Err(error),
             }
         }
     }

@@ -5,21 +5,23 @@ use std::time::{Duration, Instant};
 use super::Lease;
 use super::claim::Claim;
 use super::handle::Seat;
+use super::orphans::{name_orphans, named_jobs};
 use super::stopper::Stopper;
 use crate::core::{
-    Ask, LATER, Loss, MAX_PARTICIPANTS, Name, Now, Obstacle, Ring, Verdict, Vigil, find_cycle,
+    Ask, LATER, Loss, MAX_PARTICIPANTS, Name, Now, Obstacle, Ring, Tie, Verdict, Vigil, find_cycle,
     format_duration,
 };
 use crate::error::{Error, ErrorKind, Result};
 use crate::notice::NoticeKind;
 use crate::store::{Doorbell, PATROL, Patience, Plan, Wire};
+use crate::sys::Reaper;
 
 /// How long a waiter may put off a look that is not for its own turn, or go without one while it
 /// cannot watch someone.
 pub(super) const SOON: Duration = Duration::from_millis(100);
 
 /// How long a wait lasts before it is announced.
-const ANNOUNCE: Duration = Duration::from_secs(1);
+pub(super) const ANNOUNCE: Duration = Duration::from_secs(1);
 
 /// When a wait began, and how long it may last.
 #[derive(Clone, Copy)]
@@ -44,13 +46,17 @@ impl Timing {
         (!self.announced).then(|| self.started + ANNOUNCE).into_iter().chain(self.deadline()).min()
     }
 
+    fn is_time_to_announce(&self) -> bool {
+        !self.announced && self.started.elapsed() >= ANNOUNCE
+    }
+
     pub fn announce(
         &mut self,
         lease: &Lease,
         what: impl std::fmt::Display,
         Obstacle(who): &Obstacle,
     ) {
-        if !self.announced && self.started.elapsed() >= ANNOUNCE {
+        if self.is_time_to_announce() {
             self.announced = true;
             lease
                 .store()
@@ -128,7 +134,11 @@ impl Attempt {
         if !is_first {
             self.ask.waited = timing.started.elapsed();
         }
-        let (verdict, now, to_warn) =
+        // Other threads may have started children since the request was made.
+        if let Tie::Job(job) = &mut self.ask.tie {
+            job.spared = Reaper::descendants();
+        }
+        let (mut verdict, now, to_warn, jobs) =
             seat.session.update(&Plan { attend: true, patience, writes: &[] }, |change| {
                 let to_warn = self.stopper.write_down(change);
                 let verdict = match change.claim(&self.ask) {
@@ -142,10 +152,19 @@ impl Attempt {
                     let last_job = change.record.jobs.last_run.as_ref();
                     self.queued_after = Some(last_job.map_or(0, |run| run.fence));
                 }
-                Ok((verdict, change.now, to_warn))
+                let is_told = match verdict {
+                    Verdict::Busy(_) => true,
+                    Verdict::Wait(_) => timing.is_time_to_announce(),
+                    _ => false,
+                };
+                let jobs = if is_told { named_jobs(&change.record.holders) } else { Vec::new() };
+                Ok((verdict, change.now, to_warn, jobs))
             })?;
         self.lease.report_repair(seat);
         self.stopper.warn(&self.lease, &mut *seat.session, &to_warn, &now);
+        if let Verdict::Busy(obstacle) | Verdict::Wait(Vigil { obstacle, .. }) = &mut verdict {
+            name_orphans(&mut *seat.session, obstacle, &jobs, &now);
+        }
         self.wires.clear();
         self.ask.queued = None;
         let name = self.lease.key();
@@ -236,7 +255,7 @@ impl Attempt {
     fn leave(&mut self, skipped: bool) {
         let Some(mut seat) = self.seat.take().filter(Seat::is_ours) else { return };
         let mut leave = || {
-            seat.session.update(&Plan::default(), |change| {
+            seat.session.update(&Plan { patience: Patience::Short, ..Plan::default() }, |change| {
                 change.leave(skipped);
                 Ok(())
             })

@@ -9,7 +9,8 @@ use crate::sys::lock;
 
 /// Ends the waits of the requests that were given it through [`cancel_on`](super::Request::cancel_on).
 ///
-/// A request that is already cancelled is never granted, and cancelling after the grant does nothing.
+/// A request that is already cancelled is never granted, and cancelling after the grant does not
+/// take the lease away. It only ends a release that a stalled process is holding up.
 ///
 /// ```
 /// # let folder = tempfile::tempdir()?;

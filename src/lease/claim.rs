@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::Lease;
 use super::handle::Seat;
+use super::stall::Limits;
 use super::status::read_history;
 use crate::core::{
     Change, Ending, Grant, Holder, Key, Link, Loss, Now, Outcome, Process, Ring, RunEntry, Token,
@@ -28,6 +29,7 @@ pub(crate) struct Claim {
     pub last_job: Option<RunEntry>,
     /// If its request had to wait: the fence of the last job that had ended by then.
     queued_after: Option<u64>,
+    pub(super) limits: Limits,
     evicted: bool,
 }
 
@@ -73,6 +75,7 @@ impl Claim {
             previous,
             last_job,
             queued_after,
+            limits: Limits::default(),
             evicted: false,
         }
     }
@@ -122,18 +125,27 @@ impl Claim {
     ) -> Option<Result<T>> {
         let session = Self::session_in(&mut self.seat)?;
         let doorbell = session.doorbell().cloned();
-        let result = session.update(plan, |change| {
-            // With the record lost, only the doorbell knows whether this claim may be restored.
-            if change.record.unlisted {
-                self.evicted |= doorbell.as_ref().and_then(Doorbell::answer) == Some(Ring::Evicted);
-            }
-            let result = body(
-                change,
-                if self.evicted { Key::Evicted(&self.holder) } else { Key::Own(&self.holder) },
-            );
-            change.effects.may_write = result.is_ok();
-            Ok(result)
-        });
+        let mut update = || {
+            session.update(plan, |change| {
+                // With the record lost, only the doorbell knows whether this claim may be restored.
+                if change.record.unlisted {
+                    self.evicted |=
+                        doorbell.as_ref().and_then(Doorbell::answer) == Some(Ring::Evicted);
+                }
+                let result = body(
+                    change,
+                    if self.evicted { Key::Evicted(&self.holder) } else { Key::Own(&self.holder) },
+                );
+                change.effects.may_write = result.is_ok();
+                Ok(result)
+            })
+        };
+        let result = if plan.patience == Patience::Endless {
+            let has_value = plan.writes.iter().any(|write| matches!(write, Write::Value(..)));
+            self.limits.persist(&self.lease, has_value, update)
+        } else {
+            update()
+        };
         let explain = |loss| {
             self.evicted = true;
             lost(session, &self.lease, loss, |run| run.fence == self.holder.fence)
@@ -154,9 +166,9 @@ impl Claim {
     /// A supervisor's look at its claim, which notes the `commands` running. Returns how soon to look
     /// again, or else why the job must stop and whether someone has sent it TERM already.
     pub fn supervise(&mut self, commands: &[Process]) -> Result<Option<Duration>, (Loss, bool)> {
-        let looked = self.act(&Plan::default(), |change, key| {
-            Ok((change.supervise(key, commands)?, change.now))
-        });
+        let plan = Plan { patience: Patience::Short, ..Plan::default() };
+        let looked =
+            self.act(&plan, |change, key| Ok((change.supervise(key, commands)?, change.now)));
         let (now, retry) = match looked.map_err(|error| (error.kind(), error)) {
             Ok((holder, now)) => {
                 self.holder = holder;
@@ -214,9 +226,43 @@ impl Claim {
         // The others write down an expiry by themselves, and an unused claim has nothing to record.
         let is_result =
             !matches!(ending, Ending::Unused | Ending::Ran { outcome: Outcome::Expired, .. });
-        let patience =
-            if is_result && !self.evicted { Patience::Endless } else { Patience::Bounded };
-        let ended = self.act_if_ours(&Plan { attend: false, patience, writes }, |change, key| {
+        let patience = match () {
+            () if is_result && !self.evicted => Patience::Endless,
+            // It has begun no work, so it leaves no trace if it has to leave without a word.
+            () if self.holder.provisional => Patience::Short,
+            () => Patience::Bounded,
+        };
+        self.release(&Plan { attend: false, patience, writes }, ending, edit)
+    }
+
+    /// Ends the claim, on a thread of its own if the record is locked by a process that has stalled.
+    #[cfg(feature = "tokio")]
+    pub fn end_or_hand_off(&mut self, ending: Ending) {
+        let plan = Plan { patience: Patience::Short, ..Plan::default() };
+        if self
+            .release(&plan, ending, |_| {})
+            .is_err_and(|error| error.kind() == ErrorKind::Stalled)
+        {
+            let mut rest = Self {
+                lease: self.lease.clone(),
+                seat: self.seat.take(),
+                holder: self.holder.clone(),
+                previous: None,
+                last_job: None,
+                limits: Limits::default(),
+                ..*self
+            };
+            _ = std::thread::Builder::new().spawn(move || rest.end(ending, &[], |_| {}));
+        }
+    }
+
+    fn release(
+        &mut self,
+        plan: &Plan<'_>,
+        ending: Ending,
+        edit: impl Fn(&mut Change<'_>),
+    ) -> Result<()> {
+        let ended = self.act_if_ours(plan, |change, key| {
             change.release(key, ending, sys::boot()).inspect(|()| edit(change))
         });
         let Some(ended) = ended else { return Ok(()) };

@@ -254,6 +254,12 @@ impl Guard {
 impl Drop for Guard {
     fn drop(&mut self) {
         let outcome = if std::thread::panicking() { Outcome::Crashed } else { self.unfinished };
+        // A task must not wait for a process that has stalled, which only a folder can make it do.
+        #[cfg(feature = "tokio")]
+        if tokio::runtime::Handle::try_current().is_ok() && !self.lease.store().backend.is_remote()
+        {
+            self.held().claims().for_each(|claim| claim.end_or_hand_off(outcome.into()));
+        }
         _ = self.end(outcome.into(), &[]);
     }
 }

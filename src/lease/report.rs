@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
+use super::Orphan;
 use crate::core::{Mode, Outcome, Progress, RunEntry};
 
 /// A lease at one moment.
@@ -110,6 +111,10 @@ pub struct HolderInfo {
     pub label: Option<String>,
     /// The machine that it runs on.
     pub host: Option<String>,
+    /// For a job whose `tenure`, [`pid`](Self::pid), has died: what can be seen of the processes that
+    /// keep the lease.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub orphans: Option<Vec<Orphan>>,
 }
 
 /// One request in a lease's queue.

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
 
+use super::orphans::orphans_of;
 use super::{HolderInfo, Lease, Run, State, Status, WaiterInfo};
 use crate::core::{Holder, Ledger, Name, Now, Queued, Rank, Record, RunEntry, Success, Unreadable};
 use crate::error::{Error, Result};
@@ -90,10 +91,14 @@ pub(super) fn status_of(session: &mut dyn Session, snapshot: &Snapshot) -> Resul
         if snapshot.exists { read_ledger(session, &record.name)? } else { Ledger::default() };
     let counted = record.counted(&ledger);
     let latest = Success::later(counted.last_success, record.jobs.last_success);
+    let mut describe = |holder: &Holder| HolderInfo {
+        orphans: orphans.contains(&holder.fence).then(|| orphans_of(session, holder)).flatten(),
+        ..holder_info(holder, now)
+    };
     Ok(Status {
         name: record.name.as_str().to_owned(),
         state: states.max().unwrap_or(State::Free),
-        holders: record.holders.iter().map(|holder| holder_info(holder, now)).collect(),
+        holders: record.holders.iter().map(&mut describe).collect(),
         waiters: record.waiters.iter().filter_map(waiter_info).collect(),
         last_run: record.last_run().cloned().map(Run::from),
         last_job: counted.last_run.map(Run::from),
@@ -127,6 +132,7 @@ fn holder_info(holder: &Holder, now: &Now) -> HolderInfo {
         program: holder.program.clone(),
         label: holder.label.clone(),
         host: holder.host.clone(),
+        orphans: None,
     }
 }
 

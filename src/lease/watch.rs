@@ -253,6 +253,7 @@ impl Seen {
                     program,
                     label,
                     host,
+                    orphans: None,
                 });
                 step.state = State::Held;
                 emit(EventKind::Granted, &step);

@@ -19,7 +19,7 @@ pub(crate) use file::{FileStore, default_path};
 pub use shelf::MAX_VALUE_BYTES;
 pub(crate) use shelf::{Draft, Shelf, Stored};
 
-use crate::core::{Change, Holder, Name, Now, Record, RunEntry, StopStep, Token, Witness};
+use crate::core::{Change, Holder, Name, Now, Process, Record, RunEntry, StopStep, Token, Witness};
 use crate::error::{Error, Result};
 
 /// The environment variable that lists the claims a process runs under.
@@ -94,6 +94,11 @@ pub(crate) trait Session: Send {
     /// Takes a step in stopping someone else's job, and reports what is left of it.
     fn pursue(&mut self, holder: &Holder, step: StopStep) -> Pursuit;
 
+    /// What is left of a holder's job, if its supervisor is known to have died.
+    fn remains(&mut self, _holder: &Holder) -> Option<Remains> {
+        None
+    }
+
     /// Descriptors that vouch for this holder for as long as a job keeps them open.
     fn lend(&mut self) -> Result<Vec<OwnedFd>>;
 
@@ -138,10 +143,23 @@ pub(crate) struct Plan<'a> {
 pub(crate) enum Patience {
     /// Hardly at all, because the thread has other work.
     Brief,
+    /// Not for long, because the caller has signals, a deadline or a cancellation to see to.
+    Short,
     #[default]
     Bounded,
-    /// For as long as it takes, because a result would be lost.
+    /// A result would be lost, so the caller goes before others, and asks again after `Stalled`.
     Endless,
+}
+
+impl Patience {
+    /// How long the record may be locked without changing before that is a stall.
+    pub fn stall(self) -> Duration {
+        match self {
+            Self::Brief | Self::Short => Duration::from_millis(100),
+            Self::Bounded => Duration::from_secs(5),
+            Self::Endless => Duration::from_secs(1),
+        }
+    }
 }
 
 /// A fenced write. All are synced before the transaction returns, unless they say otherwise.
@@ -221,9 +239,16 @@ pub(crate) enum Pursuit {
     /// Nothing of the job is left, and its supervisor can start no more of it.
     Gone,
     /// These remain. `signalled` is whether any of them took this step's signal.
-    Running { survivors: Vec<crate::core::Process>, signalled: bool },
+    Running { survivors: Vec<Process>, signalled: bool },
     /// The job cannot be seen from here.
     Hidden,
+}
+
+/// The processes that keep a job's lease after its supervisor's death.
+pub(crate) enum Remains {
+    Seen(Vec<Process>),
+    /// None can be seen. These, if any, are the caller's own and do not let themselves be examined.
+    Suspected(Vec<Process>),
 }
 
 /// Tells which leases have changed.

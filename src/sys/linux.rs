@@ -27,6 +27,9 @@ pub(crate) const SEES_FIFO_CLOSE: bool = true;
 
 pub(super) const SIGNAL_LIMIT: c_int = 65;
 
+/// The most that `kernel.pid_max` can be.
+pub(super) const PID_LIMIT: u32 = 1 << 22;
+
 /// The bytes of stack that a child has until it execs.
 const CHILD_STACK: usize = 64 << 10;
 
@@ -47,9 +50,13 @@ pub(super) fn boot() -> Option<Uuid> {
 
 /// Reads a `/proc` file that the kernel hands over in one piece.
 fn read_small<'a>(path: &str, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
-    let file = rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).ok()?;
-    let length = rustix::io::read(file, &mut *buffer).ok()?;
-    buffer.get(..length)
+    try_read_small(path, buffer).ok()
+}
+
+fn try_read_small<'a>(path: &str, buffer: &'a mut [u8]) -> io::Result<&'a [u8]> {
+    let file = rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
+    let length = rustix::io::read(file, &mut *buffer)?;
+    Ok(&buffer[..length])
 }
 
 /// Fields of `/proc/PID/stat`, numbered as in proc_pid_stat(5).
@@ -81,37 +88,57 @@ pub(super) fn own_identity() -> Option<(u64, u64)> {
     Some((link.to_str()?.strip_prefix("pid:[")?.strip_suffix(']')?.parse().ok()?, start))
 }
 
-pub(super) fn pids() -> Vec<u32> {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+pub(super) fn pids() -> io::Result<Vec<u32>> {
+    let mut pids = Vec::new();
+    for entry in fs::read_dir("/proc")? {
+        pids.extend(entry?.file_name().to_str().and_then(|name| name.parse::<u32>().ok()));
+    }
+    Ok(pids)
 }
 
-/// This process's descendants, but for any that a death among their siblings hides.
-pub(super) fn own_descendants() -> Vec<u32> {
-    let (mut found, mut next) = (vec![super::pid()], 0);
-    while let Some(pid) = found.get(next) {
-        for thread in fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten() {
-            let children = fs::read_to_string(thread.path().join("children")).unwrap_or_default();
-            found.extend(children.split(' ').filter_map(|child| child.parse::<u32>().ok()));
-        }
-        next += 1;
+/// The children of a process, those that `hidepid` hides included. A death among them may cause
+/// some to be missed, and a kernel may be built not to tell.
+pub(super) fn children(pid: u32) -> Vec<u32> {
+    let mut found = Vec::new();
+    for thread in fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten() {
+        let children = fs::read_to_string(thread.path().join("children")).unwrap_or_default();
+        found.extend(children.split(' ').filter_map(|child| child.parse::<u32>().ok()));
     }
     found
 }
 
-pub(crate) fn entry(pid: u32) -> Option<Entry> {
-    let mut buffer = [0; 1024];
-    let stat = Stat::read(pid, &mut buffer)?;
-    // A process whose first thread has exited shows as a zombie while the others work on.
-    if stat.0.starts_with(['Z', 'X']) && stat.number(20)? <= 1 {
-        return None;
+/// Where to look first for this process's descendants.
+pub(super) fn own_descendants() -> io::Result<Vec<u32>> {
+    let (mut found, mut next) = (vec![super::pid()], 0);
+    while let Some(pid) = found.get(next) {
+        found.extend(children(*pid));
+        next += 1;
     }
-    let process = Process { pid, start: stat.number(22)? };
-    Some(Entry {
-        process,
-        parent: stat.number(4)?.try_into().ok()?,
-        stopped: stat.0.starts_with('T'),
-    })
+    Ok(found)
+}
+
+/// `None` for a zombie, and an error for a process that is gone or cannot be seen.
+pub(super) fn examine(pid: u32) -> io::Result<Option<Entry>> {
+    let mut buffer = [0; 1024];
+    let line = try_read_small(&format!("/proc/{pid}/stat"), &mut buffer)?;
+    let parse = || {
+        let stat = Stat::parse(line)?;
+        // A process whose first thread has exited shows as a zombie while the others work on.
+        let has_ended = stat.0.starts_with(['Z', 'X']) && stat.number(20)? <= 1;
+        let entry = Entry {
+            process: Process { pid, start: stat.number(22)? },
+            parent: stat.number(4)?.try_into().ok()?,
+            stopped: stat.0.starts_with('T'),
+        };
+        Some((!has_ended).then_some(entry))
+    };
+    parse().ok_or_else(|| io::ErrorKind::InvalidData.into())
+}
+
+/// The name of the program that a process runs.
+pub(crate) fn program_of(pid: u32) -> Option<String> {
+    let name = fs::read(format!("/proc/{pid}/comm")).ok()?;
+    Some(String::from_utf8_lossy(name.trim_ascii_end()).into_owned())
 }
 
 /// The start time that a process made at this moment would show.
@@ -135,7 +162,7 @@ pub(crate) fn owner(pid: u32) -> Option<u32> {
 }
 
 /// The environment that a process was started with, as NUL-terminated pairs.
-pub(super) fn environment(pid: u32) -> Vec<u8> {
+pub(super) fn environment(pid: u32) -> io::Result<Vec<u8>> {
     // In the middle of an exec a process has no environment yet, and `env_end` is 0.
     let is_in_exec = || {
         let mut buffer = [0; 1024];
@@ -151,27 +178,41 @@ pub(super) fn environment(pid: u32) -> Vec<u8> {
             (0..100)
                 .take_while(|_| is_in_exec())
                 .for_each(|_| std::thread::sleep(Duration::from_micros(200)));
-            read().unwrap_or_default()
+            read()
         }
-        other => other.unwrap_or_default(),
+        other => other,
     }
 }
 
 /// Whether a process has `fifo` open through the descriptor that was lent to a job. That one alone
 /// is in append mode, which tells it from those of watchers and ringers.
-pub(super) fn holds_lent(pid: u32, fifo: FileId) -> bool {
-    let is_lent = |fd: &str| {
-        let text = fs::read_to_string(format!("/proc/{pid}/fdinfo/{fd}")).ok()?;
-        let field = |key| text.lines().find_map(|line| line.strip_prefix(key)).map(str::trim);
-        let flags = u32::from_str_radix(field("flags:")?, 8).ok()?;
+pub(super) fn holds_lent(pid: u32, fifo: FileId) -> io::Result<bool> {
+    any_descriptor(pid, |fd, details| {
+        let flags = details.lines().find_map(|line| line.strip_prefix("flags:"));
+        let flags = flags.and_then(|flags| u32::from_str_radix(flags.trim(), 8).ok());
         // Only a likely descriptor is examined, since `stat` on a dead network mount hangs.
-        let likely = OFlags::from_bits_retain(flags)
-            .contains(OFlags::RDWR | OFlags::APPEND | OFlags::NONBLOCK);
-        let file = likely.then(|| fs::metadata(format!("/proc/{pid}/fd/{fd}")))?.ok()?;
-        Some(FileId { device: file.dev(), inode: file.ino() } == fifo)
-    };
-    let mut fds = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
-    fds.any(|fd| fd.file_name().to_str().and_then(is_lent) == Some(true))
+        OFlags::from_bits_retain(flags.unwrap_or(0))
+            .contains(OFlags::RDWR | OFlags::APPEND | OFlags::NONBLOCK)
+            && is_file(fd, fifo)
+    })
+}
+
+/// Whether `test` holds for any descriptor of a process. It is given its path and its `fdinfo`.
+fn any_descriptor(pid: u32, test: impl Fn(&Path, &str) -> bool) -> io::Result<bool> {
+    for fd in fs::read_dir(format!("/proc/{pid}/fd"))? {
+        let fd = fd?;
+        match fs::read_to_string(format!("/proc/{pid}/fdinfo/{}", fd.file_name().display())) {
+            Ok(details) if test(&fd.path(), &details) => return Ok(true),
+            // One that is not found was closed meanwhile.
+            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+            _ => {}
+        }
+    }
+    Ok(false)
+}
+
+fn is_file(path: &Path, file: FileId) -> bool {
+    fs::metadata(path).is_ok_and(|found| FileId { device: found.dev(), inode: found.ino() } == file)
 }
 
 /// A descriptor that becomes readable when `process` ends.
@@ -186,9 +227,11 @@ pub(crate) fn death_wire(process: Process) -> Option<OwnedFd> {
 }
 
 pub(super) fn signal(process: Process, signal: Signal) -> bool {
-    match death_wire(process) {
-        Some(wire) => rustix::process::pidfd_send_signal(wire, signal).is_ok(),
-        None => super::signals::signal_by_pid(process, signal),
+    match death_wire(process).map(|wire| rustix::process::pidfd_send_signal(wire, signal)) {
+        Some(Ok(())) => true,
+        Some(Err(Errno::SRCH)) => false,
+        // A seccomp filter may forbid either call, and still allow `kill`.
+        Some(Err(_)) | None => super::signals::signal_by_pid(process, signal),
     }
 }
 
@@ -290,12 +333,21 @@ pub(crate) fn network_filesystem(fd: impl AsFd) -> Option<&'static str> {
 
 /// The process that has an exclusive `flock` on `file`.
 pub(crate) fn lock_holder(file: FileId) -> Option<u32> {
+    holder_among(&fs::read_to_string("/proc/locks").ok()?, file)
+}
+
+fn holder_among(locks: &str, file: FileId) -> Option<u32> {
     let inode = format!(":{}", file.inode);
-    fs::read_to_string("/proc/locks").ok()?.lines().find_map(|line| {
-        match line.split_whitespace().collect::<Vec<_>>()[..] {
-            [_, "FLOCK", _, "WRITE", pid, place, ..] if place.ends_with(&inode) => pid.parse().ok(),
-            _ => None,
+    let (major, minor) = (rustix::fs::major(file.device), rustix::fs::minor(file.device));
+    let exact = format!("{major:02x}:{minor:02x}{inode}");
+    locks.lines().find_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        [_, "FLOCK", _, "WRITE", pid, place, ..] if place.ends_with(&inode) => {
+            // On btrfs and overlayfs, `stat` gives another device than the list of locks does.
+            let has_it = |fd: &Path, details: &str| details.contains(place) && is_file(fd, file);
+            let pid = pid.parse().ok()?;
+            (place == exact || any_descriptor(pid, has_it).ok()?).then_some(pid)
         }
+        _ => None,
     })
 }
 
@@ -340,5 +392,19 @@ impl FolderWatch {
             }
         }
         changes
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lock_on_the_same_inode_of_another_device_is_not_the_files() {
+        let locks = "1: FLOCK  ADVISORY  WRITE 4194305 08:01:77 0 EOF\n\
+                     2: FLOCK  ADVISORY  WRITE 4194306 fd:1a:77 0 EOF\n";
+        let on = |major, minor| FileId { device: rustix::fs::makedev(major, minor), inode: 77 };
+        assert_eq!(holder_among(locks, on(0xfd, 0x1a)), Some(4_194_306));
+        assert_eq!(holder_among(locks, on(8, 2)), None);
     }
 }

@@ -1,5 +1,5 @@
 //! macOS. It has no subreaper, no pidfd and no reliable word of a FIFO's close, so callers probe on
-//! a timer, and find a job's strays by their environment alone.
+//! a timer, and find a job's strays by their environment and the descriptors lent to them.
 
 use std::ffi::{CStr, CString, OsStr, c_int};
 use std::fs::File;
@@ -22,6 +22,7 @@ use crate::core::Process;
 pub(crate) const SEES_FIFO_CLOSE: bool = false;
 pub(super) const ADOPTS_ORPHANS: bool = false;
 pub(super) const SIGNAL_LIMIT: c_int = 32;
+pub(super) const PID_LIMIT: u32 = 100_000;
 
 /// A clock that never steps, and that stops while the machine sleeps.
 pub(super) const STEADY_CLOCK: libc::clockid_t = libc::CLOCK_UPTIME_RAW;
@@ -48,10 +49,10 @@ pub(super) fn boot() -> Option<Uuid> {
 
 /// There is one pid namespace.
 pub(super) fn own_identity() -> Option<(u64, u64)> {
-    Some((0, entry(super::pid())?.process.start))
+    Some((0, super::entry(super::pid())?.process.start))
 }
 
-pub(super) fn pids() -> Vec<u32> {
+pub(super) fn pids() -> io::Result<Vec<u32>> {
     // SAFETY: with no buffer, it only counts.
     let count = unsafe { libc::proc_listallpids(null_mut(), 0) };
     let mut pids = vec![0u32; usize::try_from(count).unwrap_or(0) + 256];
@@ -60,11 +61,16 @@ pub(super) fn pids() -> Vec<u32> {
         libc::proc_listallpids(pids.as_mut_ptr().cast(), size_of_val(&pids[..]) as c_int)
     };
     pids.truncate(usize::try_from(count).unwrap_or(0));
-    pids
+    if pids.is_empty() { Err(io::Error::last_os_error()) } else { Ok(pids) }
+}
+
+/// Every process is listed here, so a search needs no other way to find children.
+pub(super) fn children(_pid: u32) -> Vec<u32> {
+    Vec::new()
 }
 
 /// Orphans are not adopted here, so any process may be one.
-pub(super) fn own_descendants() -> Vec<u32> {
+pub(super) fn own_descendants() -> io::Result<Vec<u32>> {
     pids()
 }
 
@@ -85,10 +91,21 @@ fn bsd_info(pid: u32) -> Option<libc::proc_bsdinfo> {
     (written == size).then(|| unsafe { info.assume_init() })
 }
 
-pub(crate) fn entry(pid: u32) -> Option<Entry> {
-    let info = bsd_info(pid).filter(|info| info.pbi_status != libc::SZOMB)?;
+/// `None` for a process that has ended, and an error for one that cannot be seen.
+pub(super) fn examine(pid: u32) -> io::Result<Option<Entry>> {
+    let Some(info) = bsd_info(pid) else {
+        let error = io::Error::last_os_error();
+        return if error.raw_os_error() == Some(libc::ESRCH) { Ok(None) } else { Err(error) };
+    };
     let process = Process { pid, start: info.pbi_start_tvsec * 1_000_000 + info.pbi_start_tvusec };
-    Some(Entry { process, parent: info.pbi_ppid, stopped: info.pbi_status == libc::SSTOP })
+    let entry = Entry { process, parent: info.pbi_ppid, stopped: info.pbi_status == libc::SSTOP };
+    Ok((info.pbi_status != libc::SZOMB).then_some(entry))
+}
+
+/// The name of the program that a process runs.
+pub(crate) fn program_of(pid: u32) -> Option<String> {
+    let name = bsd_info(pid)?.pbi_comm.map(|byte| byte as u8);
+    Some(CStr::from_bytes_until_nul(&name).ok()?.to_string_lossy().into_owned())
 }
 
 /// Start times are in microseconds here, so no two moments have the same one.
@@ -101,7 +118,7 @@ pub(crate) fn owner(pid: u32) -> Option<u32> {
 }
 
 /// The environment that a process was started with, as NUL-terminated pairs.
-pub(super) fn environment(pid: u32) -> Vec<u8> {
+pub(super) fn environment(pid: u32) -> io::Result<Vec<u8>> {
     let mut name = [libc::CTL_KERN, libc::KERN_PROCARGS2, pid as c_int];
     let mut bytes = vec![0u8; 1 << 20];
     let mut length = bytes.len();
@@ -111,13 +128,13 @@ pub(super) fn environment(pid: u32) -> Vec<u8> {
     };
     bytes.truncate(if failed == 0 { length } else { 0 });
     // The count of arguments, the program's path, padding, the arguments, then the environment.
-    let Some((count, strings)) = bytes.split_first_chunk() else { return Vec::new() };
+    let Some((count, strings)) = bytes.split_first_chunk() else { return Ok(Vec::new()) };
     let strings = strings.split(|byte| *byte == 0).skip(1).skip_while(|string| string.is_empty());
-    strings.skip(u32::from_ne_bytes(*count) as usize).collect::<Vec<_>>().join(&0)
+    Ok(strings.skip(u32::from_ne_bytes(*count) as usize).collect::<Vec<_>>().join(&0))
 }
 
 /// Whether a process has `fifo` open through the descriptor that was lent to a job.
-pub(super) fn holds_lent(pid: u32, fifo: FileId) -> bool {
+pub(super) fn holds_lent(pid: u32, fifo: FileId) -> io::Result<bool> {
     /// `struct vnode_fdinfo` and its flavour, from `sys/proc_info.h`.
     #[repr(C)]
     struct VnodeFdInfo {
@@ -160,7 +177,7 @@ pub(super) fn holds_lent(pid: u32, fifo: FileId) -> bool {
         )
     };
     fds.truncate(usize::try_from(written).unwrap_or(0) / size_of::<libc::proc_fdinfo>());
-    fds.iter().filter(|fd| fd.proc_fdtype == libc::PROX_FDTYPE_VNODE as u32).any(is_lent)
+    Ok(fds.iter().filter(|fd| fd.proc_fdtype == libc::PROX_FDTYPE_VNODE as u32).any(is_lent))
 }
 
 pub(crate) fn death_wire(_process: Process) -> Option<OwnedFd> {

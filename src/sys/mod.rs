@@ -33,4 +33,6 @@ pub(crate) use signals::{
     suspend,
 };
 pub(crate) use spawn::{Launch, Reaper, SpawnError, Strings, Waited};
-pub(crate) use tree::{Search, entry, is_running, owner, signal_all, signal_job};
+pub(crate) use tree::{
+    Found, Search, entry, is_gone, is_running, owner, program_of, signal_all, signal_job,
+};

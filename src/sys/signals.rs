@@ -35,6 +35,9 @@ static SINK: AtomicI32 = AtomicI32::new(-1);
 /// How many handlers are running. The sink is not closed under one that another thread is in.
 static HANDLING: AtomicUsize = AtomicUsize::new(0);
 
+/// How many of [`ENDING`] have been caught since the present [`Signals`] was made.
+static REQUESTS_TO_END: AtomicUsize = AtomicUsize::new(0);
+
 /// If SIGPIPE is ignored, this process's parent chose that and Rust's runtime did not.
 static PIPE_IS_INHERITED: AtomicBool = AtomicBool::new(false);
 
@@ -56,6 +59,9 @@ pub(crate) struct Signals {
 
 extern "C" fn record(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
     HANDLING.fetch_add(1, Ordering::SeqCst);
+    if ENDING.iter().any(|ending| ending.as_raw() == signal) {
+        REQUESTS_TO_END.fetch_add(1, Ordering::SeqCst);
+    }
     // SAFETY: SA_SIGINFO makes `info` valid. `write` is async-signal-safe, and errno is put back.
     unsafe {
         let errno = *os::errno_location();
@@ -141,6 +147,11 @@ impl Signals {
         Ok(Some(Self { reader, _writer: writer, replaced, handed_down, mask }))
     }
 
+    /// How many signals have asked this process to end, while it is catching them.
+    pub fn requests_to_end() -> usize {
+        REQUESTS_TO_END.load(Ordering::SeqCst)
+    }
+
     /// Readable while a signal is waiting to be taken.
     pub fn fd(&self) -> BorrowedFd<'_> {
         self.reader.as_fd()
@@ -209,6 +220,7 @@ impl Drop for Signals {
         while HANDLING.load(Ordering::SeqCst) > 0 {
             std::thread::yield_now();
         }
+        REQUESTS_TO_END.store(0, Ordering::SeqCst);
     }
 }
 

@@ -159,7 +159,7 @@ impl Launch<'_> {
         let Some(errno) = report.failure() else {
             // Nearly always the clock has not ticked, which saves asking the process table.
             let start = before.filter(|_| before == os::start_time_now());
-            return Ok((pid, start.or_else(|| Some(os::entry(pid)?.process.start))));
+            return Ok((pid, start.or_else(|| Some(super::entry(pid)?.process.start))));
         };
         _ = rustix::process::waitpid(Pid::from_raw(pid as c_int), WaitOptions::empty());
         Err(match errno {
@@ -207,10 +207,28 @@ impl Reaper {
         !matches!(rustix::process::waitid(WaitId::All, PEEK), Err(Errno::CHILD))
     }
 
-    /// The descendants that this process has now.
+    /// Whether `pid` is a child of this process that has not been reaped.
+    pub fn is_child(pid: u32) -> bool {
+        Pid::from_raw(pid as c_int)
+            .is_some_and(|pid| rustix::process::waitid(WaitId::Pid(pid), PEEK).is_ok())
+    }
+
+    /// This process's children, for when the process table does not show them. It asks after every
+    /// pid that there can be, which may take a second.
+    pub fn children_by_asking() -> Vec<u32> {
+        let last = if Self::has_children() { os::PID_LIMIT } else { 0 };
+        (1..=last).filter(|pid| Self::is_child(*pid)).collect()
+    }
+
+    /// The descendants that this process has now. Without a process table that is its children alone.
     pub fn descendants() -> Vec<Process> {
-        let search = Search { supervisor: Some(super::pid()), children: true, ..Search::default() };
-        if Self::has_children() { search.run() } else { Vec::new() }
+        if !Self::has_children() {
+            Vec::new()
+        } else if super::place().is_some() {
+            Search { supervisor: Some(super::pid()), children: true, ..Search::default() }.run()
+        } else {
+            Self::children_by_asking().into_iter().map(|pid| Process { pid, start: 0 }).collect()
+        }
     }
 
     /// Whether it is certain, without a search, that this process has no descendants.
@@ -227,7 +245,7 @@ impl Reaper {
     pub fn bury(&self, is_kept: impl Fn(u32) -> bool) {
         // A peek shows only the first child that has ended, which may be a kept one for good.
         if os::ADOPTS_ORPHANS && matches!(rustix::process::waitid(WaitId::All, PEEK), Ok(Some(_))) {
-            for pid in os::pids().into_iter().filter(|pid| !is_kept(*pid)) {
+            for pid in os::pids().unwrap_or_default().into_iter().filter(|pid| !is_kept(*pid)) {
                 self.reap(Some(pid));
             }
         }

@@ -1,10 +1,12 @@
 //! Finding and signalling the processes of a job.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 
-use rustix::process::Signal;
+use rustix::io::Errno;
+use rustix::process::{Pid, Signal};
 
-pub(crate) use super::os::{entry, owner};
+pub(crate) use super::os::{owner, program_of};
 use super::{FileId, os, pid};
 use crate::core::Process;
 
@@ -19,8 +21,51 @@ pub(crate) struct Entry {
     pub stopped: bool,
 }
 
+/// The process with this pid, if it is seen to be alive.
+pub(crate) fn entry(pid: u32) -> Option<Entry> {
+    os::examine(pid).ok()?
+}
+
+/// Whether it is seen to be alive. One that is not may only be hidden: see [`is_gone`].
 pub(crate) fn is_running(process: Process) -> bool {
     entry(process.pid).is_some_and(|entry| entry.process == process)
+}
+
+/// Whether it is certain that a process has ended.
+pub(crate) fn is_gone(process: Process) -> bool {
+    match os::examine(process.pid) {
+        Ok(entry) => entry.is_none_or(|entry| entry.process != process),
+        Err(_) => !is_in_use(process.pid),
+    }
+}
+
+/// Whether any process has this pid. The kernel says so even of one that it does not show.
+fn is_in_use(pid: u32) -> bool {
+    let pid = pid.try_into().ok().and_then(Pid::from_raw);
+    pid.is_some_and(|pid| rustix::process::test_kill_process(pid) != Err(Errno::SRCH))
+}
+
+/// What a search found.
+#[derive(Default)]
+pub(crate) struct Found {
+    /// Parents before their children.
+    pub processes: Vec<Process>,
+    /// There may be more: looking failed, or a process that is known to match is hidden.
+    pub is_partial: bool,
+    /// Processes that are new enough to match, but that keep their environment and descriptors secret.
+    pub secretive: Vec<Process>,
+}
+
+impl Found {
+    /// Notes a failure to look. It is none that a process has ended, or is not ours to look into.
+    fn answer<T: Default>(&mut self, answer: io::Result<T>) -> T {
+        answer.unwrap_or_else(|error| {
+            let expected = [Errno::NOENT, Errno::SRCH, Errno::ACCESS, Errno::PERM];
+            self.is_partial |=
+                Errno::from_io_error(&error).is_none_or(|errno| !expected.contains(&errno));
+            T::default()
+        })
+    }
 }
 
 /// Sends `signal` to each process that is still the one meant. Returns whether any got it.
@@ -46,8 +91,14 @@ pub(crate) struct Search<'a> {
 }
 
 impl Search<'_> {
-    /// The matching processes, parents before their children.
+    /// The matching processes that can be seen, parents before their children.
     pub fn run(&self) -> Vec<Process> {
+        self.find().processes
+    }
+
+    /// [`Search::run`] for a caller that would take "nobody" to mean that the job is gone.
+    pub fn find(&self) -> Found {
+        let mut result = Found::default();
         let mut seen = BTreeSet::new();
         let mut table = BTreeMap::new();
         let mut found = Vec::new();
@@ -57,15 +108,28 @@ impl Search<'_> {
             // A supervisor adopts its job's orphans, so it looks further only to be sure of "nobody".
             let is_near = round == 0 && self.supervisor == Some(pid());
             let candidates = if is_near { os::own_descendants() } else { os::pids() };
-            let fresh: Vec<_> = candidates.into_iter().filter(|pid| seen.insert(*pid)).collect();
-            table.extend(fresh.iter().filter_map(|pid| Some((*pid, entry(*pid)?))));
+            result.is_partial |= candidates.is_err();
+            let fresh: Vec<_> = candidates
+                .unwrap_or_default()
+                .into_iter()
+                .filter(|pid| seen.insert(*pid))
+                .collect();
+            table.extend(
+                fresh.iter().filter_map(|pid| Some((*pid, result.answer(os::examine(*pid))?))),
+            );
             for pid in &fresh {
                 let Some(known) = table.get(pid) else { continue };
                 // Its parent died during the scan, so it has another by now.
-                let current =
-                    if table.contains_key(&known.parent) { Some(*known) } else { entry(*pid) };
-                found
-                    .extend(current.filter(|entry| self.matches(entry)).map(|entry| entry.process));
+                let current = if table.contains_key(&known.parent) {
+                    Some(*known)
+                } else {
+                    result.answer(os::examine(*pid))
+                };
+                found.extend(
+                    current
+                        .filter(|entry| self.matches(entry, &mut result))
+                        .map(|entry| entry.process),
+                );
             }
             if fresh.is_empty() || !found.is_empty() {
                 break;
@@ -94,24 +158,47 @@ impl Search<'_> {
             let parent = |pid: &u32| table.get(pid).map(|entry| entry.parent);
             std::iter::successors(Some(process.pid), parent).take(table.len()).count()
         });
-        found
+        result.is_partial |= found.is_empty() && self.has_hidden_member();
+        Found { processes: found, ..result }
     }
 
-    fn matches(&self, entry: &Entry) -> bool {
+    /// Whether a root, or a child of the supervisor, exists but cannot be seen, as under `hidepid`.
+    fn has_hidden_member(&self) -> bool {
+        let children = self.supervisor.filter(|_| self.children).map(os::children);
+        let roots = self.roots.iter().map(|root| root.pid);
+        roots
+            .chain(children.unwrap_or_default())
+            .filter(|pid| self.spared.iter().all(|spared| spared.pid != *pid))
+            .any(|pid| os::examine(pid).is_err() && is_in_use(pid))
+    }
+
+    fn matches(&self, entry: &Entry, result: &mut Found) -> bool {
         let Process { pid, start } = entry.process;
         if Some(pid) == self.supervisor || self.spared.contains(&entry.process) {
             return false;
         }
-        self.roots.contains(&entry.process)
+        if self.roots.contains(&entry.process)
             || (self.children && Some(entry.parent) == self.supervisor)
-            || (start >= self.since
-                && (self.mark.is_some_and(|(variable, word)| bears_mark(pid, variable, word))
-                    || self.fifo.is_some_and(|fifo| os::holds_lent(pid, fifo))))
+        {
+            return true;
+        }
+        if start < self.since {
+            return false;
+        }
+        let marked =
+            self.mark.map_or(Ok(false), |(variable, word)| bears_mark(pid, variable, word));
+        if marked.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied) {
+            result.secretive.push(entry.process);
+        }
+        result.answer(marked)
+            || self.fifo.is_some_and(|fifo| result.answer(os::holds_lent(pid, fifo)))
     }
 
     /// Whether the supervisor has the FIFO open, which proves that it is what a record says it is.
     pub fn supervisor_holds_fifo(&self) -> bool {
-        self.supervisor.zip(self.fifo).is_some_and(|(pid, fifo)| os::holds_lent(pid, fifo))
+        self.supervisor
+            .zip(self.fifo)
+            .is_some_and(|(pid, fifo)| os::holds_lent(pid, fifo).unwrap_or(false))
     }
 }
 
@@ -142,14 +229,16 @@ pub(crate) fn signal_job(processes: &[Process], signal: Signal, chain: &str) -> 
     signal_all(&direct, signal)
 }
 
-fn bears_mark(pid: u32, variable: &str, word: &str) -> bool {
-    variable_of(pid, variable).is_some_and(|value| {
-        value.split(|byte| *byte == b' ').any(|found| found == word.as_bytes())
-    })
+fn bears_mark(pid: u32, variable: &str, word: &str) -> io::Result<bool> {
+    Ok(variable_of(pid, variable)?
+        .split(|byte| *byte == b' ')
+        .any(|found| found == word.as_bytes()))
 }
 
-fn variable_of(pid: u32, variable: &str) -> Option<Vec<u8>> {
-    os::environment(pid)
-        .split(|byte| *byte == 0)
-        .find_map(|pair| Some(pair.strip_prefix(variable.as_bytes())?.strip_prefix(b"=")?.to_vec()))
+/// Empty if the process has no such variable.
+fn variable_of(pid: u32, variable: &str) -> io::Result<Vec<u8>> {
+    let environment = os::environment(pid)?;
+    let mut pairs = environment.split(|byte| *byte == 0);
+    let value = pairs.find_map(|pair| pair.strip_prefix(variable.as_bytes())?.strip_prefix(b"="));
+    Ok(value.unwrap_or_default().to_vec())
 }

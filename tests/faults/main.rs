@@ -8,10 +8,12 @@ mod damage;
 mod disks;
 mod growth;
 mod limits;
+mod stalls;
 #[path = "../support/mod.rs"]
 mod support;
 mod syncs;
 mod trace;
+mod unseen;
 mod users;
 
 fn store_in(folder: &std::path::Path) -> std::ffi::OsString {

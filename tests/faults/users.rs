@@ -184,3 +184,29 @@ fn a_job_in_another_pid_namespace_is_never_signalled_or_replaced_while_it_lives(
     sandbox.gate("open/gate").open();
     wait_until("the lease to be free", || run(&sandbox, CONTAINER, "run l -- true").code() == 0);
 }
+
+#[test]
+fn a_job_that_hidepid_hides_is_held_and_not_orphaned() {
+    let Some(sandbox) = machine(SHARED).filter(|_| can_run_under(CONTAINER)) else { return };
+    let gate = sandbox.gate("open/gate");
+    // In a pid namespace of its own, so that no kernel applies the option to the machine's `/proc`.
+    let script = format!(
+        "mount -o remount,hidepid=2 /proc || exit; {ALICE} ./tenure run l -- sh -c \"$0\" & \
+         until [ -e open/gate ]; do sleep 0.02; done; {BOB} ./tenure status l --json"
+    );
+    let status = sandbox.under(CONTAINER, sandbox.shell(&script).arg(gate.script())).finish();
+    assert_eq!(status.exits(0).json()["state"], "held");
+}
+
+#[test]
+fn an_orphan_that_cannot_be_examined_is_named_as_a_suspect() {
+    // A setgid program, as `ssh-agent` is, keeps its environment and descriptors from its own user.
+    let agent = "cp /bin/sleep agent && chgrp 61009 agent && chmod 2755 agent";
+    let Some(sandbox) = machine(&format!("{SHARED} && {agent}")) else { return };
+    let job = "run l -- sh -c './agent 600 & echo $! >open/agent; kill -9 $PPID'";
+    run(&sandbox, ALICE, job).exits(137);
+    let named = format!("agent (pid {})", sandbox.wait_for_line("open/agent"));
+    wait_until("its name", || {
+        run(&sandbox, ALICE, "run l -- true").exits(75).stderr.contains(&named)
+    });
+}

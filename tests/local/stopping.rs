@@ -225,3 +225,17 @@ fn field_case_2_a_job_whose_tenure_was_killed_holds_the_lease_until_it_ends() {
         waiter.finish().exits(0).prints("crashed\n");
     }
 }
+
+#[test]
+fn what_keeps_an_orphaned_lease_is_named_in_place_of_its_dead_tenure() {
+    let sandbox = Sandbox::new();
+    let script = "setsid sleep 600 & echo $! >daemon; kill -9 $PPID";
+    sandbox.job("run l", script).finish().exits(137);
+    let pid: u32 = sandbox.wait_for_line("daemon").parse().unwrap();
+    let orphans = serde_json::json!([{ "pid": pid, "program": "sleep", "certain": true }]);
+    wait_until("the daemon alone", || sandbox.status("l")["holders"][0]["orphans"] == orphans);
+    let named = format!("held by sleep (pid {pid}), left by sh");
+    sandbox.run("run l -- true").exits(75).says(&named);
+    assert!(sandbox.run("status").stdout.contains(&format!("sleep (pid {pid}), left by sh")));
+    sandbox.tenure("run l --wait -- true").start().wait_to_say(&named);
+}

@@ -325,3 +325,20 @@ fn a_rust_program_runs_jobs_in_turn_and_gets_its_children_and_signals_back() {
     signal(std::process::id(), Signal::TERM);
     std::thread::sleep(DEADLINE);
 }
+
+#[test]
+fn a_child_that_another_thread_starts_during_the_wait_is_no_part_of_the_job() {
+    if role().is_none() {
+        Sandbox::new().child("host").finish().exits(0);
+        return;
+    }
+    let lease = Store::open_default().unwrap().lease("l").unwrap();
+    let (guard, request) = (lease.acquire().unwrap(), lease.request());
+    // A command that dies by a signal has the rest of its job stopped.
+    let job = std::thread::spawn(|| Job::new("sh").args(["-c", "kill $$"]).run(request));
+    wait_until("the job to queue", || lease.status().unwrap().waiters.len() == 1);
+    let mut own = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
+    drop(guard);
+    assert_eq!(job.join().unwrap().unwrap(), Some(Exit::Signal(15)));
+    assert!(own.wait().unwrap().success());
+}

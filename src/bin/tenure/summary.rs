@@ -20,9 +20,15 @@ fn state(status: &Status) -> Cell {
 
 /// Its label is cut to `width` characters.
 fn holder(holder: &HolderInfo, now: Timestamp, width: usize) -> String {
-    let who = match holder.pid {
-        Some(pid) => format!("{} (pid {pid})", holder.program.as_deref().unwrap_or("a process")),
-        None => format!("id {}", holder.id),
+    let program = holder.program.as_deref().unwrap_or("a process");
+    let who = match (holder.orphans.as_deref(), holder.pid) {
+        (Some([]), _) => format!("an unseen process, left by {program}"),
+        (Some([only]), _) => format!("{only}, left by {program}"),
+        (Some([first, rest @ ..]), _) => {
+            format!("{first} and {} more, left by {program}", rest.len())
+        }
+        (None, Some(pid)) => format!("{program} (pid {pid})"),
+        (None, None) => format!("id {}", holder.id),
     };
     let label = holder
         .label
@@ -123,6 +129,7 @@ pub fn in_full(status: &Status, store: &str) -> String {
         // A detached holder has been named by its id already.
         let id = it.pid.map_or(String::new(), |_| format!("id {}, ", it.id));
         rows.push(("", Cell::plain(format_args!("{id}fence {}", it.fence))));
+        rows.extend(it.orphans.iter().flatten().map(|orphan| ("orphan", Cell::plain(orphan))));
     }
     for it in &status.waiters {
         rows.push((

@@ -8,6 +8,7 @@ mod presence;
 mod record;
 mod root;
 mod session;
+mod survivors;
 mod witness;
 
 use std::ffi::OsStr;

@@ -4,6 +4,7 @@ use super::blobs::{Batch, Logs};
 use super::folder::Folder;
 use super::presence::{self, Presence};
 use super::record::{self, Loaded, RecordFile, Source};
+use super::survivors::Survivors;
 use super::witness::Sight;
 use crate::core::{Change, Effects, Name, Record, Ring, Token};
 use crate::error::Result;
@@ -39,6 +40,7 @@ pub(super) struct Locked<'a> {
     pub folder: &'a Folder,
     pub file: &'a mut RecordFile,
     pub logs: &'a mut Logs,
+    pub survivors: &'a mut Survivors,
 }
 
 impl Participant {
@@ -58,7 +60,8 @@ impl Participant {
         }
     }
 
-    /// Read, decide, write. Returns `None` if the file is no longer the record, and nothing was written.
+    /// Read, decide, write. Returns `None`, with nothing written, if the file is no longer the
+    /// record or a search for survivors is wanted.
     pub fn change(
         &mut self,
         locked: Locked<'_>,
@@ -66,7 +69,7 @@ impl Participant {
         batch: &mut Batch<'_>,
         body: &mut Body<'_>,
     ) -> Result<Option<Effects>> {
-        let Locked { folder, file, logs } = locked;
+        let Locked { folder, file, logs, survivors } = locked;
         // With a grant likely, occupying first lets one check serve for both reading and writing.
         if plan.attend && file.was_left_idle() {
             folder.occupy()?;
@@ -96,10 +99,14 @@ impl Participant {
             self.doubt_own_claim(folder, &record);
         }
         _ = folder.take_doubt();
-        let mut sight = Sight { folder, name: &self.name };
+        let mut sight = Sight::locked(folder, &self.name, survivors);
         let mut change = Change::new(&mut record, now, &mut sight, self.token);
-        body(&mut change).map_err(|refusal| folder.take_doubt().err().unwrap_or(refusal))?;
+        let decided = body(&mut change);
         let effects = change.effects;
+        if survivors.is_search_wanted() {
+            return Ok(None);
+        }
+        decided.map_err(|refusal| folder.take_doubt().err().unwrap_or(refusal))?;
         if plan.attend && effects.holding != Some(true) {
             folder.take_doubt()?;
             self.tidy(folder, &record);

@@ -1,9 +1,10 @@
 //! Presence: each participant keeps a FIFO open, and the kernel tells others when nobody does.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::ffi::CString;
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::Mutex;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
 
 use rustix::fs::{FileType, Mode, OFlags};
 use rustix::io::Errno;
@@ -17,12 +18,17 @@ use crate::sys::{self, FileId};
 
 const SUFFIX: &str = ".fifo";
 
-/// The participants in this process. The pid keeps a forked child from taking them for its own.
-static LOCAL: Mutex<BTreeSet<(u32, Token)>> = Mutex::new(BTreeSet::new());
+/// The participants in this process.
+static LOCAL: Mutex<BTreeMap<Key, Local>> = Mutex::new(BTreeMap::new());
 
-/// Whether a participant is in this process, and so cannot die before it.
-pub(super) fn is_local(token: Token) -> bool {
-    sys::lock(&LOCAL).contains(&(sys::pid(), token))
+/// A pid, which keeps a forked child from taking its parent's participants for its own, then a
+/// token and a lease's folder, since one request for several leases has one token.
+type Key = (u32, Token, Arc<Path>);
+
+struct Local {
+    doorbell: Doorbell,
+    /// Those in this process that are rung when it ends, in whatever way it does.
+    followers: Vec<Key>,
 }
 
 /// Whether this process has so many participants that each should keep few descriptors open.
@@ -34,7 +40,7 @@ pub(super) struct Presence {
     pub doorbell: Doorbell,
     pub name: CString,
     id: FileId,
-    key: (u32, Token),
+    key: Key,
 }
 
 impl Presence {
@@ -59,9 +65,21 @@ impl Presence {
         let (info, fifo) = fifo
             .and_then(|fifo| Ok((sys::info(&fifo, c"")?, fifo)))
             .map_err(|errno| folder.error("create", &name, errno))?;
-        let key = (sys::pid(), token);
-        sys::lock(&LOCAL).insert(key);
-        Ok(Self { doorbell: Doorbell::of_fifo(fifo), name, id: info.id, key })
+        let key: Key = (sys::pid(), token, folder.path.as_path().into());
+        let doorbell = Doorbell::of_fifo(fifo);
+        let local = Local { doorbell: doorbell.clone(), followers: Vec::new() };
+        sys::lock(&LOCAL).insert(key.clone(), local);
+        Ok(Self { doorbell, name, id: info.id, key })
+    }
+
+    /// Has this rung when the participant `token` ends. Returns false if that is not in this process.
+    pub fn follow_local(&self, token: Token) -> bool {
+        let (mut all, key) = (sys::lock(&LOCAL), (self.key.0, token, Arc::clone(&self.key.2)));
+        let Some(mut followed) = all.remove(&key) else { return false };
+        followed.followers.retain(|follower| *follower != self.key && all.contains_key(follower));
+        followed.followers.push(self.key.clone());
+        all.insert(key, followed);
+        true
     }
 
     /// Whether others can still find it.
@@ -78,7 +96,11 @@ impl Presence {
 impl Drop for Presence {
     fn drop(&mut self) {
         if self.is_ours() {
-            sys::lock(&LOCAL).remove(&self.key);
+            let mut all = sys::lock(&LOCAL);
+            let followers = all.remove(&self.key).map(|local| local.followers).unwrap_or_default();
+            for follower in followers.iter().filter_map(|key| all.get(key)) {
+                follower.doorbell.ring(Ring::Soon);
+            }
         }
     }
 }

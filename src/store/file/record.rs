@@ -29,9 +29,6 @@ const PAGE: usize = 4096;
 /// How much of a damaged record is kept.
 const KEPT_OF_DAMAGED: usize = 256 << 10;
 
-/// How long the guard may be held with no change to the record before that is an error.
-const STALL: Duration = Duration::from_secs(5);
-
 pub(super) struct RecordFile {
     file: File,
     id: FileId,
@@ -246,10 +243,10 @@ impl Backoff {
         match (self.tries, self.patience) {
             (..8, _) => return Ok(Duration::ZERO),
             (12.., Patience::Brief) => return Err(stalled(&folder.path, None)),
-            (16.., Patience::Bounded) => {
+            (12.., _) => {
                 let modified = record.file.metadata().and_then(|metadata| metadata.modified()).ok();
                 match self.progress.filter(|(_, before)| *before == modified) {
-                    Some((since, _)) if since.elapsed() > STALL => {
+                    Some((since, _)) if since.elapsed() > self.patience.stall() => {
                         return Err(stalled(&folder.path, Some(record.id)));
                     }
                     Some(_) => {}

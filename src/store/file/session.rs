@@ -15,11 +15,14 @@ use super::folder::Folder;
 use super::participant::{Locked, Participant};
 use super::presence::{self, Presence};
 use super::record::{self, Backoff, Loaded, RecordFile};
+use super::survivors::Survivors;
 use super::witness::{self, Sight};
 use crate::core::{Effects, Holder, Name, Record, StopStep, Token};
 use crate::error::{Error, Result};
 use crate::store::shelf::read_value;
-use crate::store::{Blob, Body, Doorbell, Plan, Pursuit, Session, Shelf, Snapshot, Stored, Watch};
+use crate::store::{
+    Blob, Body, Doorbell, Plan, Pursuit, Remains, Session, Shelf, Snapshot, Stored, Watch,
+};
 use crate::sys;
 
 pub(super) struct FileSession {
@@ -67,7 +70,7 @@ impl FileSession {
 
     fn sight(&mut self) -> Option<Sight<'_>> {
         let (open, me) = self.connect(false).ok()??;
-        Some(Sight { folder: &open.folder, name: &me.name })
+        Some(Sight::new(&open.folder, &me.name))
     }
 
     /// Closes what a sleeper can open again, if this process may run short of descriptors.
@@ -83,7 +86,7 @@ impl FileSession {
         batch: &mut Batch<'_>,
         body: &mut Body<'_>,
     ) -> Result<Effects> {
-        let mut backoff = Backoff::new(plan.patience);
+        let (mut backoff, mut survivors) = (Backoff::new(plan.patience), Survivors::default());
         loop {
             let Some((Open { folder, record: slot, logs }, me)) = self.connect(true)? else {
                 continue;
@@ -106,7 +109,8 @@ impl FileSession {
                 }
                 continue;
             }
-            let effects = me.change(Locked { folder, file: &mut file, logs }, plan, batch, body);
+            let locked = Locked { folder, file: &mut file, logs, survivors: &mut survivors };
+            let effects = me.change(locked, plan, batch, body);
             if !me.holding {
                 folder.vacate();
             }
@@ -115,6 +119,7 @@ impl FileSession {
             if let Some(effects) = effects? {
                 return Ok(effects);
             }
+            survivors.search(|job| Sight::new(folder, &me.name).liveness(job));
         }
     }
 }
@@ -153,7 +158,7 @@ impl Session for FileSession {
             let Loaded { record, source } = record::interpret(&bytes, folder, &me.name)?;
             let damage = source.damage();
             let mut snapshot = Snapshot { damage, ..Snapshot::new(*record, sys::now(), true) };
-            let found_dead = survey && snapshot.survey(&mut Sight { folder, name: &me.name });
+            let found_dead = survey && snapshot.survey(&mut Sight::new(folder, &me.name));
             tries += 1;
             if survey && snapshot.record.unlisted && tries < 10 {
                 // The first grant of a lease occupies the folder a moment before it is written down.
@@ -201,9 +206,12 @@ impl Session for FileSession {
     }
 
     fn watch(&mut self, holders: &[Holder], waiters: &[Token]) -> Watch {
-        let mut watch = self.sight().map_or(Watch { blind: true, ..Watch::default() }, |sight| {
-            sight.watch(holders, waiters)
-        });
+        let mut watch = match self.connect(false) {
+            Ok(Some((open, me))) => {
+                Sight::new(&open.folder, &me.name).watch(me.presence.as_ref(), holders, waiters)
+            }
+            _ => Watch { blind: true, ..Watch::default() },
+        };
         if self.me.presence.is_none() {
             // Only an onlooker cares whether a job that lives on still has its supervisor.
             watch.wires.extend(holders.iter().filter_map(witness::orphaning));
@@ -214,6 +222,10 @@ impl Session for FileSession {
 
     fn pursue(&mut self, holder: &Holder, step: StopStep) -> Pursuit {
         self.sight().and_then(|sight| sight.pursue(holder, step)).unwrap_or(Pursuit::Hidden)
+    }
+
+    fn remains(&mut self, holder: &Holder) -> Option<Remains> {
+        self.sight()?.remains(holder.job()?)
     }
 
     fn lend(&mut self) -> Result<Vec<OwnedFd>> {

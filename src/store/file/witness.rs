@@ -4,16 +4,19 @@ use rustix::fs::Mode;
 use rustix::process::Signal;
 
 use super::folder::Folder;
-use super::presence::{self, Probe};
+use super::presence::{self, Presence, Probe};
+use super::survivors::Survivors;
 use crate::core::{
     Holder, Job, Link, Liveness, Name, Process, Ring, StopStep, Token, Waiter, Witness,
 };
-use crate::store::{CHAIN_VARIABLE, Pursuit, Watch, Wire};
-use crate::sys::{self, Search};
+use crate::store::{CHAIN_VARIABLE, Pursuit, Remains, Watch, Wire};
+use crate::sys::{self, Found, Search};
 
 pub(super) struct Sight<'a> {
     pub folder: &'a Folder,
-    pub name: &'a Name,
+    name: &'a Name,
+    /// Present while the record is locked, when it stands in for searching.
+    survivors: Option<&'a mut Survivors>,
 }
 
 /// The supervisor of a job whose pids mean the same here as they did to it.
@@ -23,7 +26,16 @@ fn supervisor_of(job: &Job) -> Option<Process> {
         .then_some(Process { pid: job.pid, start: theirs.start })
 }
 
-impl Sight<'_> {
+impl<'a> Sight<'a> {
+    pub fn new(folder: &'a Folder, name: &'a Name) -> Self {
+        Self { folder, name, survivors: None }
+    }
+
+    /// For use while the record is locked.
+    pub fn locked(folder: &'a Folder, name: &'a Name, survivors: &'a mut Survivors) -> Self {
+        Self { folder, name, survivors: Some(survivors) }
+    }
+
     /// Runs `with` on a search for the job by its recorded commands and by its environment.
     fn search<T>(&self, job: &Job, with: impl FnOnce(Search<'_>, Process) -> T) -> Option<T> {
         let supervisor = supervisor_of(job)?;
@@ -41,15 +53,37 @@ impl Sight<'_> {
         ))
     }
 
-    /// A process of the job that lives on though nothing holds its FIFO.
-    fn survivor(&self, holder: &Holder) -> Option<Process> {
-        self.search(holder.job()?, |search, _| {
-            search
-                .roots
-                .iter()
-                .copied()
-                .find(|root| sys::is_running(*root))
-                .or_else(|| search.run().first().copied())
+    /// Some of a job that lives on though nothing holds its FIFO.
+    fn survivors(&self, job: &Job) -> Found {
+        let found = self.search(job, |search, _| {
+            match search.roots.iter().find(|root| sys::is_running(**root)) {
+                Some(root) => Found { processes: vec![*root], ..Found::default() },
+                None => search.find(),
+            }
+        });
+        found.unwrap_or_default()
+    }
+
+    /// Whether a job lives on though nothing holds its FIFO. This is slow.
+    pub fn liveness(&self, job: &Job) -> Liveness {
+        match self.survivors(job) {
+            Found { processes, .. } if !processes.is_empty() => Liveness::Alive,
+            Found { is_partial: true, .. } => Liveness::Unknown,
+            _ => Liveness::Dead,
+        }
+    }
+
+    /// What is left of a job, if its supervisor has died.
+    pub fn remains(&self, job: &Job) -> Option<Remains> {
+        self.search(job, |search, supervisor| {
+            let fifo = presence::identify(self.folder, job.id);
+            let found = sys::is_gone(supervisor).then(|| Search { fifo, ..search }.find())?;
+            if !found.processes.is_empty() {
+                return Some(Remains::Seen(found.processes));
+            }
+            let user = rustix::process::getuid().as_raw();
+            let is_ours = |process: &Process| sys::owner(process.pid) == Some(user);
+            Some(Remains::Suspected(found.secretive.into_iter().filter(is_ours).collect()))
         })?
     }
 
@@ -98,27 +132,33 @@ impl Sight<'_> {
                 StopStep::Kill | StopStep::GiveUp => sys::signal_all(&proven, Signal::KILL),
                 StopStep::Defer | StopStep::Await => false,
             };
-            let survivors = if proven.is_empty() { all.run() } else { proven };
+            let Found { processes: survivors, is_partial, .. } = match proven.is_empty() {
+                true => all.find(),
+                false => Found { processes: proven, ..Found::default() },
+            };
             match survivors[..] {
-                [] if supervised && forewarned => Pursuit::Gone,
+                [] if supervised && forewarned && !is_partial => Pursuit::Gone,
                 [] => Pursuit::Hidden,
                 _ => Pursuit::Running { survivors, signalled },
             }
         })
     }
 
-    pub fn watch(&self, holders: &[Holder], waiters: &[Token]) -> Watch {
+    /// A caller with a presence, `me`, needs no wire to those in its own process, who ring it.
+    pub fn watch(&self, me: Option<&Presence>, holders: &[Holder], waiters: &[Token]) -> Watch {
         let mut watch = Watch::default();
         let holders = holders.iter().filter_map(|holder| Some((holder.token()?, Some(holder))));
         let everyone = holders.chain(waiters.iter().map(|token| (*token, None)));
-        for (token, holder) in everyone.filter(|(token, _)| !presence::is_local(*token)) {
+        let will_ring = |token| me.is_some_and(|me| me.follow_local(token));
+        for (token, holder) in everyone.filter(|(token, _)| !will_ring(*token)) {
             let wire = match presence::probe(self.folder, token) {
                 Probe::Alive(fifo) => sys::SEES_FIFO_CLOSE.then_some(Wire::Presence(fifo)),
                 Probe::Missing | Probe::Unsure => None,
                 Probe::Dead => {
-                    let survivor = holder.and_then(|holder| self.survivor(holder));
-                    watch.stale |= survivor.is_none();
-                    survivor.and_then(Wire::of_process)
+                    let found = holder.and_then(Holder::job).map(|job| self.survivors(job));
+                    let Found { processes, is_partial, .. } = found.unwrap_or_default();
+                    watch.stale |= processes.is_empty() && !is_partial;
+                    processes.first().copied().and_then(Wire::of_process)
                 }
             };
             watch.blind |= wire.is_none();
@@ -134,9 +174,11 @@ impl Witness for Sight<'_> {
             Some(Probe::Alive(_)) => Liveness::Alive,
             Some(Probe::Unsure) | None => Liveness::Unknown,
             Some(Probe::Missing) if self.folder.is_occupied() => Liveness::Unknown,
-            Some(Probe::Dead | Probe::Missing) => {
-                self.survivor(holder).map_or(Liveness::Dead, |_| Liveness::Alive)
-            }
+            Some(Probe::Dead | Probe::Missing) => match (holder.job(), &mut self.survivors) {
+                (Some(job), Some(survivors)) => survivors.of(job),
+                (Some(job), None) => self.liveness(job),
+                (None, _) => Liveness::Dead,
+            },
         }
     }
 
@@ -154,7 +196,7 @@ impl Witness for Sight<'_> {
     }
 
     fn is_orphaned(&mut self, holder: &Holder) -> bool {
-        holder.job().and_then(supervisor_of).is_some_and(|supervisor| !sys::is_running(supervisor))
+        holder.job().and_then(supervisor_of).is_some_and(sys::is_gone)
     }
 
     fn anyone_at_work(&mut self) -> bool {

@@ -1,0 +1,72 @@
+//! Naming the processes that keep a lease after the `tenure` of their job has died.
+
+use std::fmt::{self, Display};
+
+use serde::Serialize;
+
+use crate::core::{Holder, Now, Obstacle, Process, format_duration};
+use crate::store::{Remains, Session};
+use crate::sys;
+
+/// The most processes that a message names.
+const NAMED: usize = 3;
+
+/// A process of a job whose `tenure` has died. The lease is held until all of them have ended.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Orphan {
+    /// Its process id.
+    pub pid: u32,
+    /// The name of its program.
+    pub program: Option<String>,
+    /// False if it is only a suspect: something keeps the lease, and this process, which is newer
+    /// than the job, does not let itself be examined. `ssh-agent` is such a program.
+    pub certain: bool,
+}
+
+impl Display for Orphan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let doubt = if self.certain { "" } else { "perhaps " };
+        write!(f, "{doubt}{} (pid {})", self.program.as_deref().unwrap_or("a process"), self.pid)
+    }
+}
+
+/// `None` unless the holder is a job that has lost its supervisor.
+pub(super) fn orphans_of(session: &mut dyn Session, holder: &Holder) -> Option<Vec<Orphan>> {
+    let (processes, certain) = match session.remains(holder)? {
+        Remains::Seen(processes) => (processes, true),
+        Remains::Suspected(processes) => (processes, false),
+    };
+    let orphan = |Process { pid, .. }| Orphan { pid, program: sys::program_of(pid), certain };
+    Some(processes.into_iter().map(orphan).collect())
+}
+
+/// The jobs among the holders that an [`Obstacle`] names.
+pub(super) fn named_jobs(holders: &[Holder]) -> Vec<Holder> {
+    holders.iter().take(NAMED).filter(|holder| holder.job().is_some()).cloned().collect()
+}
+
+/// Where `obstacle` names the dead supervisor of one of `jobs`, names the job's orphans instead.
+pub(super) fn name_orphans(
+    session: &mut dyn Session,
+    Obstacle(text): &mut Obstacle,
+    jobs: &[Holder],
+    now: &Now,
+) {
+    for job in jobs {
+        let Some(orphans) = orphans_of(session, job) else { continue };
+        let named: Vec<_> = orphans.iter().take(NAMED).map(Orphan::to_string).collect();
+        let who = match orphans.len() {
+            0 => "a process that cannot be seen from here".into(),
+            1..=NAMED => named.join(" and "),
+            all => format!("{} and {} more", named.join(", "), all - NAMED),
+        };
+        let program = job.program.as_deref().unwrap_or("a job");
+        let label = job.label.as_ref().map_or(String::new(), |label| format!(" \"{label}\""));
+        let age =
+            format_duration(now.wall.duration_since(job.since).try_into().unwrap_or_default());
+        let truth =
+            format!("{who}, left by {program}{label} (started {age} ago, and its tenure has died)");
+        *text = text.replacen(&job.describe(now).to_string(), &truth, 1);
+    }
+}
