@@ -21,9 +21,9 @@ impl<'a> Chunks<'a> {
     /// The next items that have no result. `None` if there are none, if the budget is spent, or if a
     /// pause must come first.
     pub fn take<R>(&mut self, results: &[Option<R>]) -> Option<Vec<usize>> {
-        if !std::mem::take(&mut self.is_rested)
-            && !(self.settings.pause.is_zero() && self.has_time())
-        {
+        let is_rested = std::mem::take(&mut self.is_rested);
+        let may_start = is_rested || (self.settings.pause.is_zero() && self.has_time());
+        if !may_start {
             return None;
         }
         let chunk: Vec<_> = self.left(results).take(self.settings.chunk.get()).collect();
