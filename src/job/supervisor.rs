@@ -152,7 +152,7 @@ impl<'a> Supervisor<'a> {
                 streams: command.streams,
                 lent: &lent,
                 vetoes: &vetoes,
-                ignored: if self.style == Style::Sheltered { &SHELTERED_FROM } else { &[] },
+                withheld: if self.style == Style::Sheltered { &SHELTERED_FROM } else { &[] },
             };
             match launch.spawn(&self.signals) {
                 Ok(child) => break child,

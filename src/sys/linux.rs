@@ -73,6 +73,10 @@ impl<'a> Stat<'a> {
         str::from_utf8(rest).ok().map(Self)
     }
 
+    fn has_memory(&self) -> bool {
+        self.number(9).is_some_and(|flags| flags & (KERNEL_THREAD | EXITING) == 0)
+    }
+
     fn number(&self, field: usize) -> Option<u64> {
         self.0.split(' ').nth(field - 3)?.parse().ok()
     }
@@ -163,25 +167,22 @@ pub(crate) fn owner(pid: u32) -> Option<u32> {
 
 /// The environment that a process was started with, as NUL-terminated pairs.
 pub(super) fn environment(pid: u32) -> io::Result<Vec<u8>> {
-    // In the middle of an exec a process has no environment yet, and `env_end` is 0.
-    let is_in_exec = || {
-        let mut buffer = [0; 1024];
-        Stat::read(pid, &mut buffer).is_some_and(|stat| {
-            let is_user =
-                stat.number(9).is_some_and(|flags| flags & (KERNEL_THREAD | EXITING) == 0);
-            is_user && stat.number(51) == Some(0)
-        })
-    };
     let read = || fs::read(format!("/proc/{pid}/environ"));
-    match read() {
-        Ok(environment) if environment.is_empty() => {
-            (0..100)
-                .take_while(|_| is_in_exec())
-                .for_each(|_| std::thread::sleep(Duration::from_micros(200)));
-            read()
+    let mut environment = read()?;
+    // It also reads as empty in the middle of an exec, when `env_end` is 0, and once the process is ending.
+    for _ in 0..100 {
+        if !environment.is_empty() {
+            break;
         }
-        other => other,
+        let mut buffer = [0; 1024];
+        let stat = Stat::read(pid, &mut buffer).filter(Stat::has_memory).ok_or(Errno::SRCH)?;
+        if stat.number(51) != Some(0) {
+            return read();
+        }
+        std::thread::sleep(Duration::from_micros(200));
+        environment = read()?;
     }
+    Ok(environment)
 }
 
 /// Whether a process has `fifo` open through the descriptor that was lent to a job. That one alone

@@ -128,9 +128,14 @@ pub(super) fn environment(pid: u32) -> io::Result<Vec<u8>> {
     };
     bytes.truncate(if failed == 0 { length } else { 0 });
     // The count of arguments, the program's path, padding, the arguments, then the environment.
-    let Some((count, strings)) = bytes.split_first_chunk() else { return Ok(Vec::new()) };
+    let Some((count, strings)) = bytes.split_first_chunk() else {
+        return Err(Errno::ACCESS.into());
+    };
     let strings = strings.split(|byte| *byte == 0).skip(1).skip_while(|string| string.is_empty());
-    Ok(strings.skip(u32::from_ne_bytes(*count) as usize).collect::<Vec<_>>().join(&0))
+    let environment =
+        strings.skip(u32::from_ne_bytes(*count) as usize).collect::<Vec<_>>().join(&0);
+    // That of Apple's own programs is left out, with no error.
+    if environment.contains(&b'=') { Ok(environment) } else { Err(Errno::ACCESS.into()) }
 }
 
 /// Whether a process has `fifo` open through the descriptor that was lent to a job.

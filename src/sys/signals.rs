@@ -201,15 +201,21 @@ impl Signals {
     }
 
     /// In a new child, puts back the signal state that this process was given, apart from
-    /// `ignored`. Async-signal-safe.
-    pub(super) fn hand_down(&self, ignored: &[Signal]) {
+    /// `withheld`. Those are both ignored and blocked, since programs often undo one of the two.
+    /// Async-signal-safe.
+    pub(super) fn hand_down(&self, withheld: &[Signal]) {
         for (signal, handler) in &self.handed_down {
             swap(*signal, Some(&action(*handler)));
         }
-        for signal in ignored {
+        for signal in withheld {
             swap(signal.as_raw(), Some(&action(libc::SIG_IGN)));
         }
-        change_mask(libc::SIG_SETMASK, &self.mask);
+        let mut mask = self.mask;
+        // SAFETY: the set and the signals are valid.
+        withheld
+            .iter()
+            .for_each(|signal| _ = unsafe { libc::sigaddset(&mut mask, signal.as_raw()) });
+        change_mask(libc::SIG_SETMASK, &mask);
     }
 }
 

@@ -69,8 +69,8 @@ pub(crate) struct Launch<'a> {
     /// The child does not exec if any of these is readable. It looks once it exists, so whoever
     /// writes to one and then searches for the child either prevents it or finds it.
     pub vetoes: &'a [BorrowedFd<'a>],
-    /// Signals that the child starts out ignoring.
-    pub ignored: &'a [Signal],
+    /// Signals that the child is not to get.
+    pub withheld: &'a [Signal],
 }
 
 pub(crate) enum SpawnError {
@@ -142,7 +142,7 @@ impl Launch<'_> {
             let mut errno = 0;
             if !is_any_ready(&mut vetoes) {
                 self.arrange_descriptors();
-                signals.hand_down(self.ignored);
+                signals.hand_down(self.withheld);
                 errno = exec(&path, &arguments);
                 if errno == libc::ENOEXEC && program::is_script(&path) {
                     errno = exec(SHELL, &through_shell);

@@ -204,7 +204,7 @@ impl Search<'_> {
 
 /// [`signal_all`] for the result of a search, in which a job may run jobs of its own. Their
 /// supervisors pass signals on, so those jobs are sent only KILL and CONT, and get nothing twice.
-/// A supervisor is known by its child's `chain` variable, which has its own at the front.
+/// A supervisor is known by its child's `chain` variable, which has its own, if any, at the front.
 pub(crate) fn signal_job(processes: &[Process], signal: Signal, chain: &str) -> bool {
     if [Signal::KILL, Signal::CONT].contains(&signal) {
         return signal_all(processes, signal);
@@ -215,14 +215,17 @@ pub(crate) fn signal_job(processes: &[Process], signal: Signal, chain: &str) -> 
         .iter()
         .filter_map(|member| entry(member.pid).filter(|entry| entry.process == *member))
     {
-        let own = variable_of(process.pid, chain).unwrap_or_default();
+        let own = variable_of(process.pid, chain).ok();
         let extends = |outer: &Vec<u8>| {
-            own.strip_prefix(&outer[..]).is_some_and(|rest| rest.starts_with(b" "))
+            let rest = own.as_ref().and_then(|own| own.strip_prefix(&outer[..]));
+            rest.is_some_and(|rest| {
+                rest.starts_with(b" ") || (outer.is_empty() && !rest.is_empty())
+            })
         };
         if nested.contains(&parent) || chains.get(&parent).is_some_and(extends) {
             nested.insert(process.pid);
         } else {
-            chains.insert(process.pid, own);
+            chains.extend(own.map(|own| (process.pid, own)));
             direct.push(process);
         }
     }

@@ -147,12 +147,17 @@ fn a_nested_job_gets_its_one_term_from_its_own_tenure() {
 
 #[test]
 fn a_refresh_in_a_sweeps_item_is_left_to_finish() {
+    ["", "env -u TENURE_CHAIN"].into_iter().for_each(refresh_is_left_to_finish);
+}
+
+fn refresh_is_left_to_finish(wrapper: &str) {
     let sandbox = Sandbox::new();
     let gate = sandbox.gate("gate");
     sandbox.write("items", "a\n");
     sandbox.write("rotate.sh", format!("{}; echo token", gate.script()));
     let item = "tenure refresh inner -v --lifetime 1h --grace 1h -- sh rotate.sh 2>log; :";
-    let sweep = sandbox.job("sweep l --items items --grace 1h", item).start();
+    let sweep =
+        sandbox.job("sweep l --items items --grace 1h", &format!("{wrapper} {item}")).start();
     gate.reached();
     sweep.signal(Signal::TERM);
     wait_until("the inner tenure's TERM", || sandbox.read("log").contains("got signal 15"));

@@ -11,7 +11,7 @@ use tenure::Store;
 use tenure::job::{Exit, Job};
 
 use crate::support::{
-    DEADLINE, Process, Sandbox, Spawn, is_alive, is_suspended, role, signal, wait_until,
+    DEADLINE, Process, Sandbox, Spawn, has_tool, is_alive, is_suspended, role, signal, wait_until,
 };
 
 #[test]
@@ -220,6 +220,23 @@ fn a_refresh_outlives_an_interrupt_or_a_hangup_of_its_whole_group() {
         gate.open();
         holder.finish().exits(0).prints("token\n");
     }
+}
+
+#[test]
+fn a_refresh_that_sets_its_own_handler_outlives_an_interrupt_too() {
+    if !has_tool("perl") {
+        return;
+    }
+    let sandbox = Sandbox::new();
+    let script = r#"$SIG{INT} = sub { exit 1 }; open F, ">gate"; print F "$$\n"; close F;
+        select undef, undef, undef, 0.02 while -e "gate"; print "token\n""#;
+    let holder =
+        sandbox.tenure("refresh l --lifetime 1h --grace 1h -- perl -e").arg(script).start();
+    sandbox.gate("gate").reached();
+    holder.signal_group(Signal::INT);
+    holder.wait_to_say("interrupt again");
+    sandbox.gate("gate").open();
+    holder.finish().exits(0).prints("token\n");
 }
 
 #[test]

@@ -19,7 +19,7 @@ pub(in crate::job) enum Style {
     Items,
 }
 
-/// What a terminal sends to the whole group, and a sheltered command therefore starts out ignoring.
+/// What a terminal sends to the whole group, and is therefore withheld from a sheltered command.
 pub(super) const SHELTERED_FROM: [Signal; 3] = [Signal::INT, Signal::QUIT, Signal::HUP];
 
 /// `timeout` and an outer `tenure` pass on a signal that the whole group has had too. A repeat that
