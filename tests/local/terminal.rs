@@ -198,7 +198,12 @@ fn ctrl_c_leaves_a_sweep_resumable_and_fails_no_item() {
     terminal.types(CTRL_C);
     terminal.prompts(130);
     assert_eq!(terminal.sandbox.progress(), "interrupted 1/3, 0 failed");
-    terminal.sandbox.shell("seq 3 | tenure sweep l -- echo").finish().exits(0).prints("2\n3\n");
+    terminal
+        .sandbox
+        .shell("seq 3 | tenure sweep l --resume -- echo")
+        .finish()
+        .exits(0)
+        .prints("2\n3\n");
 }
 
 const REFRESH: &str = "tenure refresh l --lifetime 1h --grace 1h -- sh job.sh";
