@@ -142,6 +142,8 @@ pub(crate) fn ledger_with(guard: &Guard, began: Option<jiff::Timestamp>) -> Resu
         ledger.unfinished = None;
         if holder.purpose == Purpose::Scheduled {
             let started = began.unwrap_or(holder.since);
+            // This is the later one, even if a lost record and a wrong clock say otherwise.
+            ledger.last = None;
             ledger.add(Success { started, fence: holder.fence, boot: sys::boot() });
             ledger.host = Some(sys::host().to_owned());
         }

@@ -99,7 +99,7 @@ fn single_calls(bench: &Bench) {
     row("`history` of 500 runs", long, "of 50", short, None);
     row("`run --every daily`, not due", daily, "`--every boot`", boot, None);
     row("`refresh --print`, usable 1 MB value", large, "100 kB", small, None);
-    let mut steps = ["@tenure acquire steps --id me", "@tenure release steps --id me"]
+    let mut steps = ["@tenure acquire steps --ttl 10s --id me", "@tenure release steps --id me"]
         .map(|line| bench.command(line));
     let [both] = race(301, |_| time(|| steps.iter_mut().for_each(succeed)));
     row("`acquire`, then `release`", both, "`/bin/true` twice", 2.0 * bare, None);

@@ -20,7 +20,7 @@ pub(crate) enum Liveness {
 /// Answers the core's questions about the world. It is asked only what a decision needs, because
 /// an answer may cost a system call.
 pub(crate) trait Witness {
-    /// Asked only of attached holders.
+    /// Asked only of holders that have a process.
     fn holder(&mut self, holder: &Holder) -> Liveness;
     fn waiter(&mut self, waiter: &Waiter) -> Liveness;
     /// Whether a waiter is known to be suspended. It is a hint that exclusion never rests on.
@@ -58,6 +58,8 @@ pub(crate) struct Effects {
     pub holding: Option<bool>,
     /// The caller's claim passed the fence check, so what it asked to write may be written.
     pub may_write: bool,
+    /// The caller has taken or changed a detached claim, which must outlast a power cut.
+    pub sync: bool,
 }
 
 impl Effects {
@@ -120,6 +122,11 @@ impl<'a> Change<'a> {
                     let outcome = holder.stop().map_or(Outcome::Crashed, |stop| stop.reason.into());
                     self.effects.dead.push(token);
                     self.remove_holder(index, Some((outcome, None)));
+                }
+                None if holder.owner().is_some()
+                    && self.witness.holder(holder) == Liveness::Dead =>
+                {
+                    self.remove_holder(index, Some((Outcome::Crashed, None)));
                 }
                 _ => index += 1,
             }

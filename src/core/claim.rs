@@ -220,6 +220,9 @@ impl Change<'_> {
     fn proceed(&mut self, index: usize, ask: &Ask) -> Verdict {
         let holder = &mut self.record.holders[index];
         (holder.renewed, holder.ttl) = (Some(self.now.steady), ask.ttl);
+        if holder.token().is_none() {
+            holder.tie = ask.tie.clone();
+        }
         let holder = holder.clone();
         self.stirred = true;
         self.leave(false);
@@ -263,7 +266,7 @@ impl Change<'_> {
             since: ask.queued.unwrap_or_else(|| self.now.wall.as_microsecond()),
             mode: ask.mode,
             rank,
-            alias: if let Tie::Detached { id } = &ask.tie { Some(id.clone()) } else { None },
+            alias: if let Tie::Detached { id, .. } = &ask.tie { Some(id.clone()) } else { None },
             under: ask.under.clone(),
             turn: None,
             deferred: false,
@@ -337,6 +340,7 @@ impl Change<'_> {
 
     fn granted(&mut self, holder: Holder, proceeded: bool) -> Verdict {
         self.effects.holding = holder.token().map(|_| true);
+        self.effects.sync = holder.token().is_none();
         Verdict::Granted(Box::new(Grant {
             holder,
             proceeded,
@@ -365,7 +369,7 @@ impl Change<'_> {
             obstacle: self.obstacle(place),
         };
         if place < behind_lookouts {
-            let attached = record.holders.iter().filter(|holder| holder.token().is_some());
+            let attached = record.holders.iter().filter(|holder| holder.pid().is_some());
             vigil.holders = attached.clone().take(WATCHED).cloned().collect();
             // An exclusive waiter needs them all gone, so it loses nothing by watching only some.
             vigil.blind =

@@ -85,8 +85,12 @@ pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Tie {
-    /// Nothing but its TTL.
-    Detached { id: String },
+    /// Its TTL, or the life of a process that takes no other part.
+    Detached {
+        id: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        owner: Option<Owner>,
+    },
     /// A process that cannot be stopped, only fenced.
     Guard { id: Token, pid: u32 },
     /// A process and the job that it supervises, which must be gone before the lease moves on.
@@ -112,7 +116,14 @@ pub(crate) struct Job {
     pub stop: Option<Stop>,
 }
 
-/// Where a job's pids mean something, and when its supervisor started.
+/// The process whose death ends a detached claim.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Owner {
+    pub pid: u32,
+    pub place: Place,
+}
+
+/// Where a pid means something, and when its process started.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Place {
     pub boot: Uuid,
@@ -139,7 +150,7 @@ pub(crate) struct Stop {
 impl Tie {
     pub fn id(&self) -> Cow<'_, str> {
         match self {
-            Self::Detached { id } => id.into(),
+            Self::Detached { id, .. } => id.into(),
             Self::Guard { id, .. } | Self::Job(Job { id, .. }) => {
                 id.hyphenated().encode_lower(&mut Uuid::encode_buffer()).to_owned().into()
             }
@@ -161,7 +172,11 @@ impl Holder {
     }
 
     pub fn pid(&self) -> Option<u32> {
-        self.tie.attachment().map(|(_, pid)| pid)
+        self.tie.attachment().map(|(_, pid)| pid).or(self.owner().map(|owner| owner.pid))
+    }
+
+    pub fn owner(&self) -> Option<Owner> {
+        if let Tie::Detached { owner, .. } = self.tie { owner } else { None }
     }
 
     pub fn job(&self) -> Option<&Job> {
@@ -223,11 +238,12 @@ struct Description<'a>(&'a Holder, Duration);
 impl Display for Description<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self(holder, age) = self;
-        match holder.pid() {
-            Some(pid) => {
+        match (holder.token(), holder.pid()) {
+            (Some(_), Some(pid)) => {
                 write!(f, "{} (pid {pid}", holder.program.as_deref().unwrap_or("a process"))?
             }
-            None => write!(f, "id {} (detached", holder.tie.id())?,
+            (_, Some(pid)) => write!(f, "id {} (pid {pid}", holder.tie.id())?,
+            (_, None) => write!(f, "id {} (detached", holder.tie.id())?,
         }
         if let (Some(host), Some(_)) = (&holder.host, holder.heartbeat) {
             write!(f, " on {host}")?;

@@ -149,6 +149,16 @@ impl Record {
         Ok(())
     }
 
+    /// Whether a claim would outlast a power cut, because no process keeps it.
+    pub fn has_detached(&self) -> bool {
+        self.holders.iter().any(|holder| holder.token().is_none())
+    }
+
+    /// Has a new record's fences start above those of any lease that the store has forgotten.
+    pub fn start_above(&mut self, floor: u64) {
+        self.fence = if floor < FENCE_LIMIT / 2 { floor } else { 0 };
+    }
+
     /// Takes the next fence. Following the clock keeps fences rising when a record is lost, and
     /// following the last fence keeps them rising when the clock steps back.
     pub(super) fn next_fence(&mut self, wall: Timestamp) -> u64 {

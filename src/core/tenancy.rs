@@ -104,6 +104,8 @@ impl Change<'_> {
         (holder.renewed, holder.ttl) = (Some(now.steady), ttl.or(holder.ttl));
         let holder = holder.clone();
         if news {
+            // After a reboot a TTL starts again, so only its length needs to last.
+            self.effects.sync = holder.token().is_none();
             let index = self.find(key)?;
             self.ring_holder(index, Ring::Now);
             self.stirred = true;
@@ -145,6 +147,7 @@ impl Change<'_> {
     fn end(&mut self, index: usize, ending: Ending, boot: Uuid) -> Result<(), Loss> {
         let holder = self.record.holders[index].clone();
         let loss = holder.stop().map(|stop| stop.reason);
+        self.effects.sync = holder.token().is_none();
         let (result, began) = match ending {
             Ending::Unused | Ending::Fresh => (None, holder.since),
             _ if holder.purpose == Purpose::Also => (Some((Outcome::Released, None)), holder.since),

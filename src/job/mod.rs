@@ -23,6 +23,7 @@ mod command;
 mod drain;
 mod exit;
 mod keeper;
+mod output;
 mod refresh;
 mod run;
 mod supervisor;
@@ -30,7 +31,7 @@ mod sweep;
 
 use std::ffi::OsString;
 use std::os::fd::OwnedFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub use exit::Exit;
@@ -54,6 +55,7 @@ pub struct Job {
     arguments: Vec<OsString>,
     grace: Duration,
     unless: Option<OsString>,
+    output: Option<PathBuf>,
     stdout: Option<OwnedFd>,
     stderr: Option<OwnedFd>,
 }
@@ -66,6 +68,7 @@ impl Job {
             arguments: Vec::new(),
             grace: DEFAULT_GRACE,
             unless: None,
+            output: None,
             stdout: None,
             stderr: None,
         }
@@ -86,6 +89,12 @@ impl Job {
     /// to do. It gets no standard input, and its standard output is dropped.
     pub fn unless(self, test: impl Into<OsString>) -> Self {
         Self { unless: Some(test.into()), ..self }
+    }
+
+    /// Has the standard output of [`Job::run`] replace `file`, whole and synced, only if the job
+    /// succeeds. A symlink is followed, and the file keeps its owner and mode.
+    pub fn output(self, file: impl Into<PathBuf>) -> Self {
+        Self { output: Some(file.into()), ..self }
     }
 
     /// Where the command's standard output goes, in place of this process's. A refresh ignores it.

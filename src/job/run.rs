@@ -4,6 +4,7 @@ use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 
 use super::command::{Command, null_device};
+use super::output::Output;
 use super::supervisor::{Halt, Style, Supervisor, stopped};
 use super::{Exit, Job};
 use crate::core::{Ending, Loss, Outcome, Process};
@@ -37,9 +38,18 @@ impl Job {
             Entry::Done(exit) => return Ok(exit),
             Entry::Turn(guard) => guard,
         };
-        let mut supervisor = Supervisor::new(self, &guard, &spared, Style::Direct)
-            .inspect_err(|_| guard.withdraw())?;
-        let ran = supervisor.run(&self.command());
+        let prepare = || {
+            let output = self.output.as_deref().map(Output::begin).transpose()?;
+            Ok((output, Supervisor::new(self, &guard, &spared, Style::Direct)?))
+        };
+        let (output, mut supervisor) = prepare().inspect_err(|_: &Error| guard.withdraw())?;
+        let mut command = self.command();
+        command.streams[1] = output.as_ref().map(|it| it.file().as_fd()).or(command.streams[1]);
+        let mut ran = supervisor.run(&command);
+        let has_succeeded = matches!(ran, Ok(Exit::Code(0))) && supervisor.may_go_on().is_ok();
+        if let Some(output) = output.filter(|_| has_succeeded) {
+            ran = output.install(|| guard.check()).map_err(Halt::from).and(ran);
+        }
         let exit = supervisor.conclude(ran, |_| task.succeed(&guard, Some(0)))?;
         // To those who share the work, 0 means that it is complete.
         let unfinished =

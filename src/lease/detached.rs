@@ -7,7 +7,7 @@ use uuid::Uuid;
 use super::claim::lost;
 use super::request::{Kind, MAX_TEXT_BYTES, check_ttl};
 use super::{Lease, Request, chain};
-use crate::core::{Action, Change, Ending, Key, Loss, Name, Outcome, Ring, Token};
+use crate::core::{Action, Change, Ending, Key, Loss, Name, Outcome, Owner, Place, Ring, Token};
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::{Plan, Write};
 use crate::sys;
@@ -52,10 +52,34 @@ fn check_id(id: &str) -> Result<String> {
     }
 }
 
+fn find_owner(lease: &Lease, pid: u32) -> Result<Owner> {
+    if lease.store().backend.is_remote() {
+        return Err(Error::invalid(
+            "other hosts cannot see a process of this one, so a claim in this store needs a TTL and no pid",
+        ));
+    }
+    let start = sys::entry(pid).map(|entry| entry.process.start);
+    let place = sys::place().zip(start).map(|(place, start)| Place { start, ..place });
+    let place = place.ok_or_else(|| {
+        Error::invalid(format_args!("no process with pid {pid} can be seen from here"))
+    })?;
+    Ok(Owner { pid, place })
+}
+
 impl Request {
-    /// Takes the lease for a holder that is no single process, under `id` or a new one. Only its
-    /// TTL frees it after a crash, and that is 10 seconds unless the request has one.
-    /// If `id` holds the lease already, its TTL restarts.
+    /// Has [`Request::acquire_detached`] hold the lease for as long as the process `pid` lives, with
+    /// no TTL unless the request has one. It needs a store in a folder.
+    pub fn owner(mut self, pid: u32) -> Self {
+        self.owner = Some(pid);
+        self
+    }
+
+    /// Takes the lease for a holder that is no single process, under `id` or a new one. The claim is
+    /// synced. With no [owner](Request::owner), only its TTL frees it after a crash, and that is 10
+    /// seconds unless the request has one.
+    ///
+    /// If `id` holds the lease already, its TTL restarts. If it holds it in another mode, that claim
+    /// is replaced by a new one as soon as the other holders leave room.
     ///
     /// ```
     /// # let folder = tempfile::tempdir()?;
@@ -68,14 +92,15 @@ impl Request {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn acquire_detached(mut self, id: Option<&str>) -> Result<Receipt> {
+        let owner = self.owner.take().map(|pid| find_owner(&self.lease, pid)).transpose()?;
         if self.flock.is_some() || !self.check()?.is_empty() {
             return Err(Error::invalid(
                 "a detached claim is on one lease, with no other lease and no flock beside it",
             ));
         }
         let id = id.map_or_else(|| Ok(Uuid::new_v4().to_string()), check_id)?;
-        self.holder = Kind::Detached(id.clone());
-        self.ttl = self.ttl.or(Some(DEFAULT_TTL));
+        self.holder = Kind::Detached(id.clone(), owner);
+        self.ttl = self.ttl.or(owner.is_none().then_some(DEFAULT_TTL));
         let guard = self.acquire()?;
         let claim = &mut guard.held().main;
         claim.forsake();
@@ -191,9 +216,11 @@ impl Detached {
     }
 
     fn end(&self, ending: Ending) -> Result<()> {
-        let released = self.act(|change, key| match change.verify(key)?.pid() {
-            None => change.release(key, ending, sys::boot()).map(Ok),
-            Some(pid) => Ok(Err(pid)),
+        let released = self.act(|change, key| {
+            match change.verify(key).map(|it| it.token().and(it.pid()))? {
+                None => change.release(key, ending, sys::boot()).map(Ok),
+                Some(pid) => Ok(Err(pid)),
+            }
         });
         released?.map_err(|pid| {
             Error::invalid(format_args!(

@@ -21,6 +21,7 @@ const LETTING_GO: Duration = Duration::from_secs(1);
 pub(super) struct Flock {
     path: PathBuf,
     file: OwnedFd,
+    access: OFlags,
     key: Key,
     sleeper: Option<Arc<Sleeper>>,
 }
@@ -51,11 +52,11 @@ pub(super) struct Locked {
 
 impl Flock {
     pub fn open(path: &Path, mode: Mode) -> Result<Self> {
-        let (info, file) = open(path)
+        let (info, file) = open(path, OFlags::RDONLY)
             .and_then(|file| Ok((sys::info(&file, c"")?, file)))
             .map_err(|errno| Error::file("open", path, errno))?;
         let key = Key { file: info.id, exclusive: mode == Mode::Exclusive, pid: sys::pid() };
-        Ok(Self { path: path.into(), file, key, sleeper: None })
+        Ok(Self { path: path.into(), file, access: OFlags::RDONLY, key, sleeper: None })
     }
 
     pub fn doorbell(&self) -> Option<&Doorbell> {
@@ -69,6 +70,13 @@ impl Flock {
         let locked = handed.unwrap_or_else(|| self.try_lock(patience));
         match locked {
             Err(Errno::WOULDBLOCK) => {}
+            // NFS locks bytes in place of the file, and exclusively only if it is open for writing.
+            Err(Errno::BADF | Errno::IO) if self.access == OFlags::RDONLY && self.key.exclusive => {
+                self.access = OFlags::RDWR;
+                let file = open(&self.path, self.access);
+                self.file = file.map_err(|errno| Error::file("lock", &self.path, errno))?;
+                return self.take(request, timing);
+            }
             other => {
                 return other.map(Some).map_err(|errno| Error::file("lock", &self.path, errno));
             }
@@ -117,7 +125,7 @@ impl Flock {
             return Ok(());
         }
         // Opened anew, because copies of a descriptor share one lock.
-        let file = open(&self.path)?;
+        let file = open(&self.path, self.access)?;
         std::thread::Builder::new()
             .name("tenure-flock".into())
             .spawn(move || hand_over(file, key))?;
@@ -139,8 +147,8 @@ fn hand_over(file: OwnedFd, key: Key) {
     }
 }
 
-fn open(path: &Path) -> Result<OwnedFd, Errno> {
-    let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NOCTTY | OFlags::NONBLOCK;
+fn open(path: &Path, access: OFlags) -> Result<OwnedFd, Errno> {
+    let flags = access | OFlags::CLOEXEC | OFlags::NOCTTY | OFlags::NONBLOCK;
     let open = |flags| rustix::fs::open(path, flags, rustix::fs::Mode::from_raw_mode(0o666));
     // Without CREATE first, which fails on a folder and on another user's file in /tmp.
     open(flags).or_else(|_| open(flags | OFlags::CREATE))

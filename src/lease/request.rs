@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::acquisition::Acquisition;
 use super::{Cancel, Guard, Lease, Pinned, chain};
-use crate::core::{Ask, Job, Link, Mode, Name, Outcome, Process, Purpose, Rank, Tie, Token};
+use crate::core::{Ask, Job, Link, Mode, Name, Outcome, Owner, Process, Purpose, Rank, Tie, Token};
 use crate::error::{Error, Result, RunError};
 use crate::sys;
 
@@ -45,6 +45,7 @@ pub struct Request {
     pub(super) flock: Option<PathBuf>,
     pub(super) cancel: Option<Cancel>,
     under: Vec<Link>,
+    pub(super) owner: Option<u32>,
     pub(super) holder: Kind,
 }
 
@@ -61,7 +62,7 @@ pub(super) enum Wait {
 pub(super) enum Kind {
     Guard,
     Job(Supervision),
-    Detached(String),
+    Detached(String, Option<Owner>),
 }
 
 /// What a contender needs to know to stop a job.
@@ -96,6 +97,7 @@ impl Request {
             flock: None,
             cancel: None,
             under: Vec::new(),
+            owner: None,
             holder: Kind::Guard,
         }
     }
@@ -231,6 +233,8 @@ impl Request {
             "a steal takes the whole lease, so it cannot be shared or have slots".into()
         } else if self.steals && self.wait == Wait::No {
             "a steal waits for the holders to be stopped, so it cannot be a try".into()
+        } else if self.owner.is_some() {
+            "only a detached claim has an owner; a guard or a job ends with its own process".into()
         } else if self.label.as_ref().is_some_and(|label| label.len() > MAX_TEXT_BYTES) {
             format!("the label is over the limit of {MAX_TEXT_BYTES} bytes; shorten it")
         } else if self.also.len() >= MAX_LEASES {
@@ -251,7 +255,7 @@ impl Request {
         let own_name = || sys::program().map(str::to_owned);
         let (tie, program) = match &self.holder {
             Kind::Guard => (Tie::Guard { id, pid }, own_name()),
-            Kind::Detached(id) => (Tie::Detached { id: id.clone() }, None),
+            Kind::Detached(id, owner) => (Tie::Detached { id: id.clone(), owner: *owner }, None),
             Kind::Job(Supervision { program, grace, spared }) => {
                 let job = Job {
                     id,

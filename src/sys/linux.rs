@@ -306,7 +306,7 @@ pub(crate) fn make_fifo(folder: BorrowedFd<'_>, _path: &Path, name: &CStr) -> Re
 /// Sets room aside for `file` to grow to `size`, where the filesystem can.
 pub(crate) fn reserve(file: &File, size: u64) -> io::Result<()> {
     match rustix::fs::fallocate(file, FallocateFlags::KEEP_SIZE, 0, size) {
-        Err(Errno::OPNOTSUPP | Errno::NOSYS) => Ok(()),
+        Err(Errno::OPNOTSUPP | Errno::NOSYS | Errno::INVAL) => Ok(()),
         other => Ok(other?),
     }
 }
@@ -316,19 +316,43 @@ pub(crate) fn memory_file() -> io::Result<File> {
     Ok(rustix::fs::memfd_create(c"tenure", MemfdFlags::CLOEXEC)?.into())
 }
 
-/// The kind of network filesystem that `fd` is on, if any. The numbers are from `linux/magic.h`.
-pub(crate) fn network_filesystem(fd: impl AsFd) -> Option<&'static str> {
-    Some(match rustix::fs::fstatfs(fd).ok()?.f_type as u32 {
-        0x6969 => "NFS",
-        0x517B | 0xFF53_4D42 | 0xFE53_4D42 => "SMB",
-        0x0102_1997 => "9p",
-        0x00C3_6400 => "Ceph",
-        0x5346_414F | 0x6B41_4653 => "AFS",
-        0x7375_7245 => "Coda",
-        0x7461_636F => "OCFS2",
-        0x0116_1970 => "GFS2",
-        0x0BD0_0BD0 => "Lustre",
-        _ => return None,
+/// The kind of filesystem that `folder` is on, unless every view of it is known to share its locks
+/// and FIFOs. The numbers are from statfs(2) and the table of coreutils' `stat`.
+pub(crate) fn shared_filesystem(folder: impl AsFd) -> io::Result<Option<String>> {
+    const LOCAL: [u32; 17] = [
+        0xEF53,      // ext2, ext3 and ext4
+        0x5846_5342, // XFS
+        0x9123_683E, // Btrfs
+        0x0102_1994, // tmpfs
+        0x794C_7630, // overlayfs
+        0x2FC1_2FC1, // ZFS
+        0xF2F5_2010, // F2FS
+        0xCA45_1A4E, // bcachefs
+        0x8584_58F6, // ramfs
+        0xF15F,      // eCryptfs
+        0x3153_464A, // JFS
+        0x5265_4973, // ReiserFS
+        0x3434,      // NILFS
+        0x2405_1905, // UBIFS
+        0x72B6,      // JFFS2
+        0x7371_7368, // SquashFS
+        0xE0F5_E1E2, // EROFS
+    ];
+    // FUSE has one number for all its kinds. `fuseblk` is FUSE on a disk of this machine.
+    const LOCAL_BY_NAME: [&str; 2] = ["fuse.fuse-overlayfs", "fuseblk"];
+
+    let number = rustix::fs::fstatfs(&folder)?.f_type as u32;
+    if LOCAL.contains(&number) {
+        return Ok(None);
+    }
+    let device = info(&folder, c"")?.id.device;
+    let device = format!("{}:{}", rustix::fs::major(device), rustix::fs::minor(device));
+    let mounts = fs::read("/proc/self/mountinfo").unwrap_or_default();
+    let mounts = String::from_utf8_lossy(&mounts);
+    let mount = mounts.lines().find(|mount| mount.split(' ').nth(2) == Some(&device));
+    Ok(match mount.and_then(|mount| mount.split_once(" - ")?.1.split(' ').next()) {
+        Some(name) => (!LOCAL_BY_NAME.contains(&name)).then(|| name.to_owned()),
+        None => Some(format!("type {number:#x}")),
     })
 }
 

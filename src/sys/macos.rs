@@ -263,8 +263,12 @@ pub(crate) fn memory_file() -> io::Result<File> {
     tempfile::tempfile()
 }
 
-pub(crate) fn network_filesystem(fd: impl AsFd) -> Option<&'static str> {
-    (rustix::fs::fstatfs(fd).ok()?.f_flags & libc::MNT_LOCAL as u32 == 0).then_some("not local")
+/// The kind of filesystem that `folder` is on, unless it is known to be local. FUSE and a virtual
+/// machine's shared folders may claim to be, so this goes by name.
+pub(crate) fn shared_filesystem(folder: impl AsFd) -> io::Result<Option<String>> {
+    let name = rustix::fs::fstatfs(folder)?.f_fstypename.map(|letter| letter as u8);
+    let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy();
+    Ok((!["apfs", "hfs", "tmpfs", "zfs"].contains(&&*name)).then(|| name.into_owned()))
 }
 
 /// The kernel does not say who holds a `flock`.

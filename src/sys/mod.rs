@@ -13,6 +13,7 @@ mod lock;
 mod machine;
 mod poll;
 mod program;
+mod replace;
 mod signals;
 mod spawn;
 mod tree;
@@ -22,12 +23,13 @@ pub(crate) use fork::Forked;
 pub(crate) use lock::lock;
 pub(crate) use machine::{boot, host, machine, now, pid, place, program, zone};
 pub(crate) use os::{
-    FolderWatch, SEES_FIFO_CLOSE, death_wire, info, lock_holder, make_fifo, memory_file,
-    network_filesystem, reserve,
+    FolderWatch, SEES_FIFO_CLOSE, death_wire, info, lock_holder, make_fifo, memory_file, reserve,
+    shared_filesystem,
 };
 #[cfg(feature = "tokio")]
 pub(crate) use poll::wait_async;
 pub(crate) use poll::{is_ready, pipe, wait};
+pub(crate) use replace::{follow_symlinks, temporary_like};
 pub(crate) use signals::{
     Caught, ENDING, Signals, die_by, has_terminal_hung_up, is_foreground_job, prepare_process,
     suspend,

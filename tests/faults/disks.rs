@@ -109,7 +109,7 @@ fn a_read_only_store_refuses_a_claim_and_still_answers_what_needs_none() {
         sandbox.run("refresh token --lifetime 1h -- echo old").exits(0);
         sandbox.run("run l --every 1h -- true").exits(0);
         sandbox.shell("mount -o remount,bind,ro store").finish().exits(0);
-        for words in ["run l -- true", "run new -- true", "acquire l", "forget l"] {
+        for words in ["run l -- true", "run new -- true", "acquire l --ttl 1h", "forget l"] {
             sandbox.run(words).fails_with("Read-only file system (os error 30); use a path");
         }
         sandbox.run("run l --every 1h -- false").exits(0);

@@ -19,7 +19,7 @@ fn a_shortage_of_descriptors_is_an_error_and_never_busy() {
         "run l --every 1h -- true",
         "refresh l --lifetime 1h -- echo token",
         "sweep l --items items -- true",
-        "acquire l",
+        "acquire l --ttl 1h",
         "forget crashed",
         "run crashed -- true",
     ];
@@ -100,7 +100,7 @@ fn input_past_a_limit_is_refused_within_a_memory_cap() {
     let cases = [
         (format!("tenure run {} -- true", "n".repeat(201)), "200 bytes"),
         (format!("tenure run l --label {} -- true", "x".repeat(1025)), "1024 bytes"),
-        (format!("tenure acquire l --id {}", "x".repeat(1025)), "1024 bytes"),
+        (format!("tenure acquire l --ttl 1h --id {}", "x".repeat(1025)), "1024 bytes"),
         ("tenure run l $(seq -f '--also %g' 64) -- true".into(), "64 leases"),
         (r"tr '\0' x </dev/zero 2>&- | tenure sweep l -- true".into(), "limit"),
         ("tenure refresh l --lifetime 1h -- head -c 17M /dev/zero".into(), "16 MiB"),

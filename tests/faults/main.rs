@@ -8,6 +8,7 @@ mod damage;
 mod disks;
 mod growth;
 mod limits;
+mod mounts;
 mod stalls;
 #[path = "../support/mod.rs"]
 mod support;

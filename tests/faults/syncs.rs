@@ -94,3 +94,37 @@ fn a_plain_run_syncs_nothing() {
     done.exits(0);
     assert!(calls.iter().all(|call| !call.name.contains("sync")));
 }
+
+#[test]
+fn a_detached_claim_is_synced_before_its_id_is_printed() {
+    if !can_trace() {
+        return;
+    }
+    let sandbox = Sandbox::new();
+    let steps = [
+        ("pwrite", "record.json>"),
+        ("fdatasync", "record.json>"),
+        ("fsync", "<~/store/l.lease>"),
+        ("fsync", "<~/store>"),
+        ("write", "(1<"),
+    ];
+    assert_order(&sandbox, &sandbox.tenure("acquire l --ttl 1h"), &steps);
+}
+
+#[test]
+fn the_mark_of_unfinished_work_is_synced_before_the_work_and_an_output_before_the_success() {
+    if !can_trace() {
+        return;
+    }
+    let sandbox = Sandbox::new();
+    let steps = [
+        ("rename", "\"success.json\""),
+        ("fsync", "<~/store/l.lease>"),
+        ("clone", ""),
+        ("fsync", ".tenure-output-"),
+        ("rename", "/dump\""),
+        ("fsync", "<~>"),
+        ("rename", "\"success.json\""),
+    ];
+    assert_order(&sandbox, &sandbox.tenure("once l --unless false --output dump -- true"), &steps);
+}

@@ -72,7 +72,7 @@ fn field_case_8_root_and_users_exclude_each_other_and_hand_over() {
 fn field_case_8_a_permission_error_is_never_busy() {
     let Some(sandbox) = machine(SHARED) else { return };
     let _holder = hold(&sandbox, ALICE, "");
-    for words in ["run l -- true", "run l --wait -- true", "acquire l", "status l"] {
+    for words in ["run l -- true", "run l --wait -- true", "acquire l --ttl 1h", "status l"] {
         run(&sandbox, OUTSIDER, words).fails_with("check its owner and permissions");
     }
     for file in ["*.fifo", "record.json", ""] {

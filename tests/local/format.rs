@@ -56,6 +56,6 @@ fn a_version_1_sweep_resumes() {
 fn a_version_1_detached_claim_stands() {
     let sandbox = old_store();
     sandbox.run("release deploy --id release-7").exits(0);
-    let next = sandbox.run("acquire deploy --json").exits(0).json();
+    let next = sandbox.run("acquire deploy --ttl 1h --json").exits(0).json();
     assert!(next["fence"].as_u64() > sandbox.status("deploy")["last_run"]["fence"].as_u64());
 }

@@ -18,6 +18,8 @@ mod item_lists;
 mod kept_handle;
 mod not_promised;
 mod oauth_recipe;
+mod output;
+mod owners;
 mod progress_bar;
 mod refresh_rescue;
 mod report;

@@ -239,13 +239,24 @@ fn a_store_that_cannot_be_written_is_an_error_and_never_busy() {
 #[test]
 fn a_record_from_a_newer_release_is_refused_and_left_as_it_is() {
     let sandbox = Sandbox::new();
-    sandbox.run("acquire l --id a").exits(0);
+    sandbox.run("acquire l --ttl 1h --id a").exits(0);
     edit_record(&sandbox, |record| record["version"] = json!(99));
     let record = || fs::read(sandbox.lease_folder("l").join("record.json")).unwrap();
     let before = record();
-    for words in ["run l -- echo ran", "acquire l", "renew l --id a", "release l --force"] {
+    for words in ["run l -- echo ran", "acquire l --ttl 1h", "renew l --id a", "release l --force"]
+    {
         let refused = sandbox.run(words).exits(125).prints("").says("upgrade");
         assert_eq!(refused.stderr.lines().count(), 1);
     }
     assert_eq!(record(), before);
+}
+
+#[test]
+fn a_fence_from_a_wrong_clock_is_still_passed_after_forget() {
+    let sandbox = Sandbox::new();
+    sandbox.run("run l -- true").exits(0);
+    let ahead = r#"sed -i 's/"fence":[0-9]*/"fence":4000000000000000/' store/l.lease/record.json"#;
+    sandbox.shell(ahead).finish().exits(0);
+    sandbox.run("forget l").exits(0);
+    sandbox.job("run l", "echo $TENURE_FENCE").finish().prints("4000000000000001\n");
 }

@@ -43,14 +43,24 @@ fn each_slip_gets_its_one_line_and_changes_nothing() {
 #[test]
 fn habits_from_flock_just_work() {
     let sandbox = Sandbox::new();
-    sandbox.run("run -n /var/lock/job.lock echo -n no-dashes").exits(0).prints("no-dashes");
-    assert_eq!(sandbox.status("/var/lock/job.lock")["last_run"]["outcome"], "succeeded");
+    sandbox.run("run -n /srv/job echo -n no-dashes").exits(0).prints("no-dashes");
+    assert_eq!(sandbox.status("/srv/job")["last_run"]["outcome"], "succeeded");
     for option in ["-c", "--command"] {
         sandbox.tenure("run -x job").args([option, "echo $((1 + 1))"]).finish().prints("2\n");
     }
     let _guard = sandbox.lease("job").request().shared().acquire().unwrap();
     sandbox.run("run -s job true").exits(0);
-    for option in ["-n", "--nb", "--nonblock", "--nonblocking", "-w 0.01", "--timeout 0", "-xn"] {
+    for option in [
+        "-n",
+        "--nb",
+        "--nonblock",
+        "--nonblocking",
+        "-w 0.01",
+        "--timeout 0",
+        "--wait 0",
+        "--wait 0.01",
+        "-xn",
+    ] {
         sandbox.run(&format!("run {option} job true")).exits(75);
     }
     sandbox.run("run -n -E 7 job true").exits(7);
@@ -154,4 +164,18 @@ fn bash_completes_subcommands_and_options() {
         .finish()
         .exits(0)
         .prints("history\n--every\n");
+}
+
+#[test]
+fn a_script_given_with_c_runs_in_the_users_shell() {
+    let sandbox = Sandbox::new();
+    sandbox.tenure("run l -c words").env("SHELL", "echo").finish().exits(0).prints("-c words\n");
+}
+
+#[test]
+fn seconds_after_wait_are_its_limit_unless_they_are_the_name_or_the_jobs() {
+    let sandbox = Sandbox::new();
+    sandbox.run("run --wait 0 l echo --wait 1").exits(0).prints("--wait 1\n");
+    sandbox.run("run l echo --wait 1").exits(0).prints("--wait 1\n");
+    sandbox.job("run --wait 7", "echo $TENURE_NAME").finish().exits(0).prints("7\n");
 }

@@ -24,7 +24,7 @@ pub fn report(error: &anyhow::Error, when_busy: &WhenBusy, runs_a_job: bool) -> 
     let is_refusal =
         matches!(kind, Some(ErrorKind::Busy | ErrorKind::TimedOut | ErrorKind::BackingOff));
     if !(is_refusal && when_busy.quiet) {
-        output::say(format_args!("{error:#}"));
+        output::say(format_args!("{error:#}{}", kind.map_or("", remedy)));
     }
     let Some(kind) = kind else { return ERROR };
     let busy = when_busy.code.unwrap_or(BUSY);
@@ -36,5 +36,15 @@ pub fn report(error: &anyhow::Error, when_busy: &WhenBusy, runs_a_job: bool) -> 
         ErrorKind::LeaderFailed { exit_code } => exit_code.filter(|code| *code != 0).unwrap_or(1),
         ErrorKind::CannotRun { exit_code } => exit_code,
         _ => ERROR,
+    }
+}
+
+/// What to type, which the library's messages leave to the command.
+fn remedy(kind: ErrorKind) -> &'static str {
+    match kind {
+        ErrorKind::Unfinished => {
+            "; add --force to do the work, or run 'tenure forget NAME' to accept what is there"
+        }
+        _ => "",
     }
 }

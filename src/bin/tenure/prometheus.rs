@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use tenure::{Outcome, State, Status, Timestamp};
+use tenure::{State, Status, Timestamp};
 
 type Gauge = (&'static str, &'static str, fn(&Status) -> Option<f64>);
 
@@ -24,16 +24,16 @@ const GAUGES: [Gauge; 13] = [
         |it| Some(it.last_success.max(it.last_fresh).map_or(0.0, seconds)),
     ),
     ("last_run_timestamp_seconds", "When the last run ended.", |it| {
-        it.last_run.as_ref().map(|run| seconds(run.finished))
+        it.last_job.as_ref().map(|run| seconds(run.finished))
     }),
     ("last_run_duration_seconds", "How long the last run held the lease.", |it| {
-        it.last_run.as_ref().map(|run| run.duration.as_secs_f64())
+        it.last_job.as_ref().map(|run| run.duration.as_secs_f64())
     }),
     ("last_run_succeeded", "Whether the last run succeeded.", |it| {
-        it.last_run.as_ref().map(|run| f64::from(run.outcome == Outcome::Succeeded))
+        it.last_job.as_ref().map(|run| f64::from(run.outcome.is_success()))
     }),
     ("last_run_exit_code", "The exit code of the last run's command.", |it| {
-        it.last_run.as_ref()?.exit_code.map(f64::from)
+        it.last_job.as_ref()?.exit_code.map(f64::from)
     }),
     ("sweep_items", "Items in the sweep's list.", |it| it.sweep.map(|sweep| sweep.total as f64)),
     ("sweep_items_done", "Items finished in this cycle, failed ones included.", |it| {

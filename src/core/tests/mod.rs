@@ -55,7 +55,7 @@ fn job(who: Who) -> Ask {
 }
 
 fn detached(who: Who, id: &str) -> Ask {
-    Ask { tie: Tie::Detached { id: id.into() }, ..guard(who) }
+    Ask { tie: Tie::Detached { id: id.into(), owner: None }, ..guard(who) }
 }
 
 fn reader(who: Who) -> Ask {

@@ -98,6 +98,17 @@ fn try_create<N: rustix::path::Arg + Copy>(
     }
 }
 
+pub(super) fn create_folder(
+    parent: BorrowedFd<'_>,
+    name: &OsStr,
+    access: Access,
+) -> Result<OwnedFd, Errno> {
+    create(parent, name, access, FileType::Directory, |name| {
+        rustix::fs::mkdirat(parent, name, Mode::RWXU)?;
+        rustix::fs::openat(parent, name, OPEN | OFlags::DIRECTORY, Mode::empty())
+    })
+}
+
 impl Folder {
     /// Returns `None` if there is no such folder and `make` is false.
     pub fn open(store: &Path, name: &str, make: bool) -> Result<Option<Self>> {
@@ -114,16 +125,20 @@ impl Folder {
                 Err(Errno::NOENT) => return Ok(None),
                 Err(errno) => return Err(Error::file("open", &path, errno)),
             }
-            let made = create(root.as_fd(), name, access, FileType::Directory, |name| {
-                rustix::fs::mkdirat(&root, name, Mode::RWXU)?;
-                rustix::fs::openat(&root, name, flags, Mode::empty())
-            });
-            match made {
+            match create_folder(root.as_fd(), name.as_ref(), access) {
                 Ok(fd) => return Ok(at(fd, path)),
                 Err(Errno::EXIST) => {}
                 Err(errno) => return Err(Error::file("create", &path, errno)),
             }
         }
+    }
+
+    /// The store's own folder.
+    pub fn parent(&self) -> Result<Self> {
+        let path = self.path.parent().unwrap_or(&self.path).to_owned();
+        let fd = rustix::fs::openat(self, c"..", OPEN | OFlags::DIRECTORY, Mode::empty());
+        let fd = fd.map_err(|errno| Error::file("open", &path, errno))?;
+        Ok(Self { fd, path, access: self.access, doubt: Cell::new(None), ours: Cell::new(false) })
     }
 
     pub fn is_shared(&self) -> bool {
@@ -240,9 +255,10 @@ impl Folder {
                 Err(Errno::INVAL | Errno::ROFS) => break,
                 synced => synced.map_err(failed)?,
             }
-            // The folders that we make above a store are private, so the first that is not is older.
+            // The folders that we make are private or setgid, so the first that is neither is older.
             let mode = Mode::from_raw_mode(rustix::fs::fstat(&fd).map_err(failed)?.st_mode);
-            if height > 0 && mode.intersects(Mode::RWXG | Mode::RWXO) {
+            if height > 0 && mode.intersects(Mode::RWXG | Mode::RWXO) && !mode.contains(Mode::SGID)
+            {
                 break;
             }
         }

@@ -2,7 +2,9 @@
 
 mod blobs;
 mod changes;
+mod floor;
 mod folder;
+mod owner;
 mod participant;
 mod presence;
 mod record;

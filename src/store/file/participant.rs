@@ -1,6 +1,7 @@
 //! What one participant knows of itself, and the one function that changes a record.
 
 use super::blobs::{Batch, Logs};
+use super::floor;
 use super::folder::Folder;
 use super::presence::{self, Presence};
 use super::record::{self, Loaded, RecordFile, Source};
@@ -81,6 +82,9 @@ impl Participant {
             return Ok(None);
         };
         let Loaded { mut record, source } = file.load(size, folder, &self.name)?;
+        if matches!(source, Source::Afresh { .. }) {
+            record.start_above(floor::read(folder)?);
+        }
         if !self.holding && !record.is_idle() {
             // Or we would take ourselves for someone at work.
             folder.vacate();
@@ -121,6 +125,9 @@ impl Participant {
             return Ok(None);
         }
         if effects.may_write {
+            if batch.erases() {
+                floor::raise(folder, record.fence)?;
+            }
             batch.apply(folder, logs)?;
         }
         if !(effects.may_write && batch.erases()) {

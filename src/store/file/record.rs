@@ -177,6 +177,8 @@ impl RecordFile {
         record.write(&mut self.scratch)?;
         // Blanks cover the tail of a longer record, since truncating would be a second step.
         let length = match (self.scratch.len(), self.stored.len()) {
+            // A power cut can keep a longer record and lose its size, so one that must last has all its room.
+            (..=PAGE, _) if record.has_detached() => PAGE,
             (new @ ..=PAGE, old @ ..=PAGE) => new.max(old),
             (new @ ..=PAGE, _) => new,
             (new, _) => new.next_multiple_of(PAGE),
@@ -189,7 +191,7 @@ impl RecordFile {
     pub fn commit(&mut self, record: Box<Record>, folder: &Folder) -> Result<()> {
         if self.scratch == self.stored {
         } else if self.scratch.len().max(self.stored.len()) > PAGE {
-            self.swap_in(folder)?;
+            self.swap_in(folder, record.has_detached())?;
         } else if let Err(cause) = self.file.write_all_at(&self.scratch, 0) {
             // Only a limit on file size cuts such a write short, and what it let by can be put back.
             _ = self.file.write_all_at(&self.stored, 0);
@@ -202,12 +204,17 @@ impl RecordFile {
     }
 
     /// Goes on with the new file, so that our own record need not be parsed again.
-    fn swap_in(&mut self, folder: &Folder) -> Result<()> {
+    fn swap_in(&mut self, folder: &Folder, must_last: bool) -> Result<()> {
+        if must_last {
+            // The spare was the record before the last swap, and on the disk it may be so still.
+            folder.sync(false)?;
+        }
         let (spare, info) = folder.writable(SPARE, OFlags::RDWR)?;
         let length = self.scratch.len() as u64;
         let written = spare
             .write_all_at(&self.scratch, 0)
-            .and_then(|()| if info.size > length { spare.set_len(length) } else { Ok(()) });
+            .and_then(|()| if info.size > length { spare.set_len(length) } else { Ok(()) })
+            .and_then(|()| if must_last { spare.sync_data() } else { Ok(()) });
         written
             .map_err(|cause| folder.error("write", SPARE, cause))
             .inspect_err(|_| folder.remove(SPARE))?;
@@ -220,6 +227,12 @@ impl RecordFile {
         self.unlock();
         (self.file, self.id) = (spare, info.id);
         Ok(())
+    }
+
+    /// Makes the last commit outlast a power cut, in a folder that may itself be new.
+    pub fn sync(&self, folder: &Folder) -> Result<()> {
+        self.file.sync_data().map_err(|cause| folder.error("sync", RECORD, cause))?;
+        folder.sync(true)
     }
 }
 

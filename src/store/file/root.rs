@@ -1,6 +1,6 @@
 //! The store's own folder: where it is, whether it is safe to use, and who shares it.
 
-use std::fs::{DirBuilder, Metadata};
+use std::fs::{DirBuilder, File, Metadata};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
@@ -13,6 +13,10 @@ use rustix::process::{getegid, geteuid, getgroups};
 use crate::error::{Error, Result};
 use crate::sys;
 
+/// The environment variable by which a user vouches for a filesystem.
+const ASSUME_LOCAL: &str = "TENURE_ASSUME_LOCAL";
+
+const SET_GROUP: u32 = 0o2000;
 const GROUP_WRITE: u32 = 0o020;
 const WORLD_WRITE: u32 = 0o002;
 
@@ -29,6 +33,29 @@ pub(crate) fn default_path() -> Result<PathBuf> {
 
 pub(crate) fn create_private_folders(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+/// Makes a folder and those above it. They are private, unless they are made in a setgid folder
+/// that one of our groups can write to, as a volume that containers share is.
+fn create_store(path: &Path) -> io::Result<()> {
+    let (Some(above), Some(name)) = (path.parent(), path.file_name()) else { return Ok(()) };
+    if !above.try_exists()? {
+        create_store(above)?;
+    }
+    let parent = above.metadata()?;
+    let group = Gid::from_raw(parent.gid());
+    let is_shared = parent.mode() & (SET_GROUP | GROUP_WRITE) == SET_GROUP | GROUP_WRITE;
+    if !is_shared || !(geteuid().is_root() || is_ours(group)) {
+        return create_private_folders(path);
+    }
+    match super::folder::create_folder(File::open(above)?.as_fd(), name, Access::Group(group)) {
+        Ok(_) | Err(Errno::EXIST) => Ok(()),
+        Err(errno) => Err(errno.into()),
+    }
+}
+
+fn is_ours(group: Gid) -> bool {
+    getegid() == group || getgroups().is_ok_and(|groups| groups.contains(&group))
 }
 
 pub(super) struct Root {
@@ -68,8 +95,7 @@ impl Root {
             Err(Errno::NOENT) if !create => return Ok(None),
             Err(Errno::NOENT) => {
                 refuse_squatters(path)?;
-                create_private_folders(path)
-                    .map_err(|cause| Error::file("create the store", path, cause))?;
+                create_store(path).map_err(|cause| Error::file("create the store", path, cause))?;
                 open()
             }
             opened => opened,
@@ -85,10 +111,14 @@ impl Root {
                 path.display()
             )));
         }
-        if let Some(kind) = sys::network_filesystem(&fd) {
+        let kind = sys::shared_filesystem(&fd).map_err(|it| Error::file("examine", path, it))?;
+        if let Some(kind) =
+            kind.filter(|_| std::env::var_os(ASSUME_LOCAL).is_none_or(|it| it != "1"))
+        {
             return Err(Error::invalid(format_args!(
-                "the store {} is on a network filesystem ({kind}), where holders on other hosts would look dead; \
-                 set TENURE_STORE to a local folder, or to a postgres:// URL to share leases between hosts",
+                "the store {} is on a filesystem that is not known to be local ({kind}), where two could hold \
+                 a lease at once; use a local folder or a postgres:// URL, or set {ASSUME_LOCAL}=1 if every \
+                 caller reaches it through this one mount",
                 path.display()
             )));
         }
@@ -107,10 +137,9 @@ impl Root {
 fn refuse_squatters(store: &Path) -> Result<()> {
     let me = geteuid().as_raw();
     let is_shared_with_us = |entry: &Metadata| {
-        let group = Gid::from_raw(entry.gid());
         entry.is_dir()
             && entry.mode() & (GROUP_WRITE | WORLD_WRITE) == GROUP_WRITE
-            && (getegid() == group || getgroups().is_ok_and(|groups| groups.contains(&group)))
+            && is_ours(Gid::from_raw(entry.gid()))
     };
     for (path, parent) in store.ancestors().zip(store.ancestors().skip(1)) {
         let Ok(entry) = path.symlink_metadata() else { continue };

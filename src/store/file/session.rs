@@ -128,9 +128,10 @@ impl Session for FileSession {
     fn transact(&mut self, plan: &Plan<'_>, body: &mut Body<'_>) -> Result<()> {
         let mut batch = Batch::new(plan.writes);
         let effects = self.commit(plan, &mut batch, body);
-        let Some(Open { folder, logs, .. }) = &self.open else { return effects.map(drop) };
+        let Some(Open { folder, logs, record }) = &self.open else { return effects.map(drop) };
         // Nobody is woken to a result that is not yet on the disk.
-        let synced = batch.finish(folder, logs);
+        let lasting = record.as_ref().filter(|_| effects.as_ref().is_ok_and(|it| it.sync));
+        let synced = batch.finish(folder, logs).and(lasting.map_or(Ok(()), |it| it.sync(folder)));
         let effects = effects.inspect_err(|_| self.economise())?;
         if let Some(Open { folder, .. }) = &self.open {
             effects

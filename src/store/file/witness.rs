@@ -4,6 +4,7 @@ use rustix::fs::Mode;
 use rustix::process::Signal;
 
 use super::folder::Folder;
+use super::owner;
 use super::presence::{self, Presence, Probe};
 use super::survivors::Survivors;
 use crate::core::{
@@ -147,6 +148,10 @@ impl<'a> Sight<'a> {
     /// A caller with a presence, `me`, needs no wire to those in its own process, who ring it.
     pub fn watch(&self, me: Option<&Presence>, holders: &[Holder], waiters: &[Token]) -> Watch {
         let mut watch = Watch::default();
+        for wire in holders.iter().filter_map(Holder::owner).map(owner::wire) {
+            watch.blind |= wire.is_none();
+            watch.wires.extend(wire);
+        }
         let holders = holders.iter().filter_map(|holder| Some((holder.token()?, Some(holder))));
         let everyone = holders.chain(waiters.iter().map(|token| (*token, None)));
         let will_ring = |token| me.is_some_and(|me| me.follow_local(token));
@@ -170,6 +175,9 @@ impl<'a> Sight<'a> {
 
 impl Witness for Sight<'_> {
     fn holder(&mut self, holder: &Holder) -> Liveness {
+        if let Some(owner) = holder.owner() {
+            return owner::liveness(owner);
+        }
         match holder.token().map(|token| presence::probe(self.folder, token)) {
             Some(Probe::Alive(_)) => Liveness::Alive,
             Some(Probe::Unsure) | None => Liveness::Unknown,

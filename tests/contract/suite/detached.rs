@@ -23,7 +23,7 @@ fn a_claim_outlives_its_process_and_is_released_by_the_id_that_it_printed() {
     let holder = &sandbox.status("l")["holders"][0];
     assert_eq!((&holder["id"], &holder["pid"]), (&json!(id.trim()), &json!(null)));
     sandbox.run("run l -- true").exits(75).says(id.trim());
-    sandbox.run("acquire l").exits(75).prints("");
+    sandbox.run("acquire l --ttl 1h").exits(75).prints("");
     for action in ["renew", "release"] {
         let done = sandbox.tenure(action).args(["l", "--id", &id]).finish().exits(0).prints("");
         assert_eq!(done.stderr, "");
@@ -33,9 +33,9 @@ fn a_claim_outlives_its_process_and_is_released_by_the_id_that_it_printed() {
 }
 
 #[test]
-fn the_default_ttl_is_ten_seconds() {
+fn the_librarys_default_ttl_is_ten_seconds() {
     let sandbox = Sandbox::new();
-    sandbox.run("acquire l").exits(0);
+    sandbox.lease("l").request().acquire_detached(None).unwrap();
     assert_eq!(ttl(&sandbox), 10.0);
 }
 
@@ -62,7 +62,7 @@ fn its_own_id_proceeds_past_the_queue_and_restarts_the_ttl() {
     acquire_and_expire(&sandbox);
     let proceed = || sandbox.run("acquire l --id a --ttl 1h --json").exits(0).json();
     assert_eq!(proceed()["action"], "proceed");
-    let waiter = sandbox.tenure("acquire l --id b --wait").start();
+    let waiter = sandbox.tenure("acquire l --ttl 1h --id b --wait").start();
     sandbox.wait_for_waiters("l", 1);
     assert_eq!(proceed()["action"], "proceed");
     sandbox.run("release l --id a").exits(0);
@@ -143,8 +143,7 @@ fn force_evicts_a_claim_stops_a_job_and_is_content_with_a_free_lease() {
 #[test]
 fn a_jobs_id_neither_acquires_nor_releases_its_lease() {
     let sandbox = Sandbox::new();
-    let script =
-        "for action in acquire release; do tenure $action l --id $TENURE_CLAIM; echo $?; done";
+    let script = "for action in 'acquire --ttl 1h' release; do tenure $action l --id $TENURE_CLAIM; echo $?; done";
     sandbox.job("run l", script).finish().exits(0).prints("75\n125\n");
 }
 
@@ -158,4 +157,42 @@ fn the_library_and_the_command_share_claims() {
     claim.renew().unwrap();
     sandbox.run("release l --id a").exits(0);
     assert_eq!(claim.renew().unwrap_err().kind(), ErrorKind::Lost(Loss::Gone));
+}
+
+#[test]
+fn an_id_that_shares_the_lease_gets_it_alone_only_when_the_others_have_gone() {
+    let sandbox = Sandbox::new();
+    let acquire = |words: &str| sandbox.tenure(&format!("acquire l --ttl 1h --json --id {words}"));
+    let last =
+        ["a", "b"].map(|id| acquire(&format!("{id} --shared")).finish().exits(0).json())[1].clone();
+    acquire("a").finish().exits(75).says("id b");
+    acquire("a --slots 1").finish().exits(75);
+    let writer = sandbox.queue_job("l", "", "true");
+    let alone = acquire("a --wait").start();
+    sandbox.wait_for_waiters("l", 2);
+    // It would wait for a, which waits for it.
+    acquire("b --wait").finish().exits(75);
+    sandbox.run("release l --id b").exits(0);
+    assert!(alone.finish().exits(0).json()["fence"].as_u64() > last["fence"].as_u64());
+    let holders = sandbox.lease("l").status().unwrap().holders;
+    assert_eq!(holders.iter().map(|it| it.mode).collect::<Vec<_>>(), [tenure::Mode::Exclusive]);
+    sandbox.run("release l --id a").exits(0);
+    writer.finish().exits(0);
+}
+
+#[test]
+fn an_id_that_shares_the_lease_evicts_the_others_by_stealing() {
+    let sandbox = Sandbox::new();
+    for words in ["a --shared", "b --shared", "a --steal"] {
+        sandbox.run(&format!("acquire l --ttl 1h --id {words}")).exits(0);
+    }
+    sandbox.run("renew l --id b").exits(75).says("stolen");
+    sandbox.run("acquire l --ttl 1h --shared").exits(75).says("id a");
+}
+
+#[test]
+fn a_pid_needs_a_store_in_a_folder() {
+    let sandbox = Sandbox::new();
+    let done = sandbox.shell("tenure acquire l --pid $$").finish();
+    done.exits(if sandbox.is_remote() { 125 } else { 0 });
 }

@@ -53,7 +53,7 @@ fn bad_input_gets_125_and_one_line_and_changes_nothing() {
         ("run l --grace", b"1e999", "350ms"),
         ("run l", b"--wait=-1s", "350ms"),
         ("run l --busy-exit", b"256", "255"),
-        ("acquire l --id", b" ", "id is empty"),
+        ("acquire l --ttl 1h --id", b" ", "id is empty"),
         ("renew l --id", b"", "id is empty"),
         ("renew", b"l", "--id"),
         ("release", b"l", "--force"),

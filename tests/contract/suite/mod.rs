@@ -1,8 +1,10 @@
 //! What every store must do. Nothing here looks at a store's files.
 
+mod counting;
 mod detached;
 mod guard;
 mod input;
+mod leftovers;
 mod metrics;
 mod once;
 mod queue;

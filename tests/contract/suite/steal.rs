@@ -95,3 +95,20 @@ fn field_case_23_a_timeout_and_a_theft_are_different_errors() {
     sandbox.run("run l --steal -- true").exits(0);
     assert_eq!((refusal(waited), refusal(held.check())), (ErrorKind::TimedOut, STOLEN));
 }
+
+#[test]
+fn a_steal_stays_one_whatever_its_timeout_and_cannot_be_a_try() {
+    let sandbox = Sandbox::new();
+    let (lease, limit) = (sandbox.lease("l"), std::time::Duration::from_secs(20));
+    let mut holder = lease.acquire().unwrap();
+    for thief in [lease.request().steal().timeout(limit), lease.request().timeout(limit).steal()] {
+        let robbed = std::mem::replace(&mut holder, thief.acquire().unwrap());
+        assert!(robbed.check().is_err());
+    }
+    for tried in
+        [lease.request().steal().try_acquire(), lease.request().no_wait().steal().acquire()]
+    {
+        assert_eq!(tried.unwrap_err().kind(), tenure::ErrorKind::Invalid);
+    }
+    holder.check().unwrap();
+}

@@ -4,10 +4,10 @@ use std::ffi::OsString;
 
 use anyhow::{Result, bail};
 
-use crate::options::{Claim, Common, NAME_HELP};
+use crate::options::{Claim, Common, NAME_HELP, exit_code};
 
 const EXAMPLES: &str = r#"Examples:
-  tenure release deploy --id "$id"
+  tenure release deploy --id "$id" --exit-code $?
   tenure release deploy --force"#;
 
 #[derive(clap::Args)]
@@ -17,8 +17,11 @@ pub struct Release {
     name: OsString,
     #[command(flatten)]
     claim: Claim,
+    /// Record how the work ended: 0 is a success [default: no result, shown as 'released']
+    #[arg(long, value_name = "N", value_parser = exit_code, allow_negative_numbers = true)]
+    exit_code: Option<u8>,
     /// Stop and evict whoever holds it
-    #[arg(long, conflicts_with_all = ["id", "fence"])]
+    #[arg(long, conflicts_with_all = ["id", "fence", "exit_code"])]
     force: bool,
     #[command(flatten)]
     pub common: Common,
@@ -28,7 +31,7 @@ impl Release {
     pub fn run(&self) -> Result<u8> {
         let lease = self.common.store.lease(&self.name)?;
         match self.claim.on(&lease, || None)? {
-            Some(claim) => claim.release()?,
+            Some(claim) => self.exit_code.map_or_else(|| claim.release(), |it| claim.finish(it))?,
             None if self.force => lease.force_release()?,
             None => bail!("say whose claim to release with --id ID, or evict anyone with --force"),
         }

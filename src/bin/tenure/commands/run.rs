@@ -1,9 +1,9 @@
 //! `tenure run`, and `tenure once`, which is `run` with other defaults.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use tenure::job::{Exit, Job};
 use tenure::{Request, Task};
 
@@ -52,6 +52,9 @@ pub struct TaskOptions<const WAIT: u64> {
     // flock(1)'s spelling of `-- sh -c SCRIPT`.
     #[arg(short = 'c', long = "command", conflicts_with = "command", hide = true)]
     script: Option<OsString>,
+    /// Replace FILE with the job's standard output, whole, and only if the job succeeds
+    #[arg(long, value_name = "FILE")]
+    output: Option<PathBuf>,
     #[command(flatten)]
     schedule: Schedule,
     /// A shell command, run under the lease: if it exits 0 there is nothing to do
@@ -71,15 +74,37 @@ impl<const WAIT: u64> TaskOptions<WAIT> {
     /// `into_task` is [`Request::task`] or [`Request::once`].
     pub fn run(&self, into_task: fn(Request) -> Task) -> Result<u8> {
         let lease = self.common.store.lease(&self.name)?;
+        if self.flock.is_none() && is_lock_file(Path::new(&self.name)) {
+            bail!(
+                "NAME is only a name, so this would run beside whoever has {0} locked with flock; \
+                 add --flock {0} to lock that file too, or use a name that is not a path",
+                self.name.display()
+            );
+        }
         let request = self.job.apply_to(self.sharing.request(&lease, &self.waiting));
         let request = request.apply(&self.also, Request::also).apply(&self.flock, Request::flock);
         let task = into_task(request)
             .apply(self.schedule.every, Task::every)
+            .apply_if(self.schedule.force, Task::force)
             .apply(self.job.retry_after, Task::retry_after);
         let job = match &self.script {
-            Some(script) => self.job.build_for(&["/bin/sh".into(), "-c".into(), script.clone()]),
+            Some(script) => self.job.build_for(&[shell(), "-c".into(), script.clone()]),
             None => self.job.build(),
         };
-        Ok(job.apply(&self.unless, Job::unless).run(task)?.map_or(0, Exit::pass_on))
+        let job = job.apply(&self.unless, Job::unless).apply(&self.output, Job::output);
+        Ok(job.run(task)?.map_or(0, Exit::pass_on))
     }
+}
+
+/// The user's own shell, as flock(1) has it.
+fn shell() -> OsString {
+    std::env::var_os("SHELL").filter(|shell| !shell.is_empty()).unwrap_or("/bin/sh".into())
+}
+
+/// Whether someone who gives this name most likely means the file, as flock(1) would.
+fn is_lock_file(name: &Path) -> bool {
+    let is_in = |folder: &str| name.starts_with(folder);
+    name.is_absolute()
+        && (name.as_os_str().as_encoded_bytes().ends_with(b".lock")
+            || ["/var/lock", "/run/lock", "/var/run/lock"].into_iter().any(is_in))
 }

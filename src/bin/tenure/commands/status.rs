@@ -109,13 +109,22 @@ fn is_healthy(statuses: &[tenure::Status], max_age: Duration) -> bool {
     let stale: Vec<_> = statuses.iter().filter(|status| !status.is_fresh(max_age)).collect();
     for status in &stale {
         let (name, limit) = (&status.name, format_duration(max_age));
-        output::say(match status.last_success.max(status.last_fresh) {
-            Some(time) => format!(
-                "'{name}' last succeeded {}, which is not within {limit}",
+        let age = match status.last_success.max(status.last_fresh) {
+            Some(time) => {
+                format!(
+                    "last succeeded {}, which is not within {limit}",
+                    relative(time, status.read_at)
+                )
+            }
+            None => "has never succeeded".into(),
+        };
+        let passed_over = status.unscheduled_success.map_or(String::new(), |time| {
+            format!(
+                "; a run {} does not count, since it had no schedule ('tenure forget' drops the schedule)",
                 relative(time, status.read_at)
-            ),
-            None => format!("'{name}' has never succeeded"),
+            )
         });
+        output::say(format_args!("'{name}' {age}{passed_over}"));
     }
     if statuses.is_empty() {
         output::say("nothing in this store has succeeded");

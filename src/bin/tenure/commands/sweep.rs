@@ -68,9 +68,6 @@ pub struct Sweep {
     /// Resume an unfinished cycle even if a different command began it
     #[arg(long, conflicts_with = "restart")]
     resume: bool,
-    /// Run now, due or not, and do a failed cycle again whole
-    #[arg(long, help_heading = "When to run")]
-    force: bool,
     #[command(flatten)]
     schedule: Schedule,
     #[command(flatten)]
@@ -95,7 +92,7 @@ impl Sweep {
             .apply(self.allow_failures, tenure::Sweep::allow_failures)
             .apply_if(self.restart, tenure::Sweep::restart)
             .apply_if(self.resume, tenure::Sweep::resume)
-            .apply_if(self.force, tenure::Sweep::force)
+            .apply_if(self.schedule.force, tenure::Sweep::force)
             .apply_if(self.allow_empty, tenure::Sweep::allow_empty);
         let at_once = self.jobs.and_then(|jobs| jobs.try_into().ok()).unwrap_or(NonZeroUsize::MIN);
         let dispatch = if self.batch {

@@ -57,4 +57,7 @@ pub struct Schedule {
     /// began
     #[arg(long, value_name = "P")]
     pub every: Option<Every>,
+    /// Run now, due or not; a success counts for the schedule
+    #[arg(long)]
+    pub force: bool,
 }

@@ -11,4 +11,4 @@ mod values;
 pub use job::{JobOptions, Schedule, job_usage};
 pub use request::{Claim, NO_WAIT, Sharing, TEN_MINUTES, Waiting};
 pub use store::{Common, StoreOptions};
-pub use values::{Apply, NAME_HELP, count, hide};
+pub use values::{Apply, NAME_HELP, count, exit_code, hide};

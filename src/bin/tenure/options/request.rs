@@ -65,7 +65,7 @@ pub struct Sharing {
     #[arg(value_name = "N", value_parser = count, allow_negative_numbers = true)]
     slots: Option<NonZeroU32>,
     /// Stop the present holders, then go ahead of the queue
-    #[arg(long, conflicts_with_all = ["wait", "timeout", "shared", "slots"])]
+    #[arg(long, conflicts_with_all = ["wait", "no_wait", "timeout", "shared", "slots"])]
     steal: bool,
     // flock(1)'s spelling of the default.
     #[arg(short = 'x', short_alias = 'e', long, hide = true)]

@@ -1,0 +1,75 @@
+//! `--output`.
+
+use std::fs;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+
+use rustix::process::Signal;
+
+use crate::support::{Sandbox, Spawn, is_alive, wait_until};
+
+fn temporaries(sandbox: &Sandbox) -> usize {
+    let names = fs::read_dir(sandbox.path("")).unwrap().map(|entry| entry.unwrap().file_name());
+    names.filter(|name| name.to_string_lossy().starts_with(".tenure")).count()
+}
+
+#[test]
+fn the_file_is_replaced_only_by_a_job_that_succeeds() {
+    let sandbox = Sandbox::new();
+    let dump = |options: &str, script| {
+        sandbox.job(&format!("run l --output dump {options}"), script).finish()
+    };
+    dump("", "echo half; exit 3").exits(3);
+    assert!(!sandbox.path("dump").exists());
+    dump("--every 1h", "echo first").exits(0).prints("");
+    dump("--every 1h", "echo not due").exits(0);
+    dump("", "echo half; exit 3").exits(3);
+    dump("--ttl 1h", "echo half; trap 'exit 0' TERM; sleep 60 & tenure renew --ttl 1ms; wait")
+        .exits(124);
+    assert_eq!((sandbox.read("dump").as_str(), temporaries(&sandbox)), ("first\n", 0));
+}
+
+#[test]
+fn a_crash_leaves_the_old_file_and_the_next_run_removes_what_was_written() {
+    let sandbox = Sandbox::new();
+    sandbox.write("dump", "old");
+    let gate = sandbox.gate("gate");
+    let crashing =
+        sandbox.job("run l --output dump", &format!("echo half; {}", gate.script())).start();
+    let job = gate.reached();
+    sandbox.run("run other --output other -- true").exits(0);
+    assert_eq!(temporaries(&sandbox), 1, "a job that runs keeps its file");
+    crashing.signal_group(Signal::KILL);
+    crashing.finish();
+    wait_until("the job to die", || !is_alive(job));
+    assert_eq!(sandbox.read("dump"), "old");
+    sandbox.run("once l --output dump -- echo new").exits(0);
+    assert_eq!((sandbox.read("dump").as_str(), temporaries(&sandbox)), ("new\n", 0));
+}
+
+#[test]
+fn a_symlink_is_followed_and_the_owner_and_mode_are_kept() {
+    let sandbox = Sandbox::new();
+    let (link, real) = (sandbox.path("link"), sandbox.path("real"));
+    symlink("real", &link).unwrap();
+    sandbox.shell("umask 027; tenure run l --output link -- echo one").finish().exits(0);
+    assert_eq!(real.metadata().unwrap().mode() & 0o777, 0o640);
+
+    fs::set_permissions(&real, PermissionsExt::from_mode(0o604)).unwrap();
+    // Only root can give it away.
+    _ = std::os::unix::fs::chown(&real, Some(4321), Some(4322));
+    let identity = || real.metadata().map(|it| (it.uid(), it.gid(), it.mode())).unwrap();
+    let before = identity();
+    sandbox.run("run l --output link -- echo two").exits(0);
+    assert_eq!((identity(), sandbox.read("real").as_str()), (before, "two\n"));
+    assert!(link.is_symlink());
+}
+
+#[test]
+fn what_cannot_be_replaced_is_refused_before_the_job() {
+    let sandbox = Sandbox::new();
+    sandbox.shell("mkfifo pipe; mkdir folder; ln -s loop loop").finish().exits(0);
+    for path in ["pipe", "folder", "loop", "missing/dump", "missing/"] {
+        sandbox.run(&format!("run l --output {path} -- touch ran")).exits(125).says(path);
+    }
+    assert!(!sandbox.path("ran").exists());
+}
