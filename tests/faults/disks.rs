@@ -32,7 +32,7 @@ fn make_room(sandbox: &Sandbox) {
 }
 
 #[test]
-fn field_case_16_a_claim_on_a_full_disk_is_an_error_and_works_once_there_is_room() {
+fn a_claim_on_a_full_disk_is_an_error_and_works_once_there_is_room() {
     on_a_small_disk(|sandbox| {
         sandbox.run("run used -- true").exits(0);
         fill(sandbox);
@@ -46,7 +46,7 @@ fn field_case_16_a_claim_on_a_full_disk_is_an_error_and_works_once_there_is_room
 }
 
 #[test]
-fn field_case_16_a_disk_with_no_inodes_left_refuses_a_claim_and_keeps_the_holder() {
+fn a_disk_with_no_inodes_left_refuses_a_claim_and_keeps_the_holder() {
     on_a_small_disk(|sandbox| {
         let guard = sandbox.lease("l").acquire().unwrap();
         sandbox.shell("for n in $(seq 64); do touch store/filler$n; done").finish().exits(1);
@@ -58,7 +58,7 @@ fn field_case_16_a_disk_with_no_inodes_left_refuses_a_claim_and_keeps_the_holder
 }
 
 #[test]
-fn field_case_16_a_job_that_fills_the_disk_keeps_its_exit_code_and_frees_the_lease() {
+fn a_job_that_fills_the_disk_keeps_its_exit_code_and_frees_the_lease() {
     on_a_small_disk(|sandbox| {
         sandbox.job("run l", &format!("{FILL}; exit 7")).finish().exits(7);
         assert_eq!(sandbox.status("l")["last_run"]["exit_code"], 7);
@@ -71,7 +71,7 @@ fn field_case_16_a_job_that_fills_the_disk_keeps_its_exit_code_and_frees_the_lea
 }
 
 #[test]
-fn field_case_16_a_refresh_spends_no_token_unless_it_has_room_for_the_next() {
+fn a_refresh_spends_no_token_unless_it_has_room_for_the_next() {
     on_a_small_disk(|sandbox| {
         let refresh = |script| sandbox.job("refresh l --lifetime 1us", script).finish();
         refresh("echo old").exits(0);
@@ -86,7 +86,7 @@ fn field_case_16_a_refresh_spends_no_token_unless_it_has_room_for_the_next() {
 }
 
 #[test]
-fn field_case_16_a_sweep_stops_at_a_full_disk_and_resumes_once_there_is_room() {
+fn a_sweep_stops_at_a_full_disk_and_resumes_once_there_is_room() {
     on_a_small_disk(|sandbox| {
         let items: String = (0..40).map(|item| format!("{item:0200}\n")).collect();
         sandbox.write("items", &items);

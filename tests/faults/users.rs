@@ -47,7 +47,7 @@ fn hold(sandbox: &Sandbox, user: &str, options: &str) -> crate::support::Process
 }
 
 #[test]
-fn field_case_8_root_and_users_exclude_each_other_and_hand_over() {
+fn root_and_users_exclude_each_other_and_hand_over() {
     for (first, second) in [(ROOT, ALICE), (ALICE, ROOT), (ALICE, BOB)] {
         let Some(sandbox) = machine(&format!("{SHARED} && echo a >items && chmod 644 items"))
         else {
@@ -69,7 +69,7 @@ fn field_case_8_root_and_users_exclude_each_other_and_hand_over() {
 }
 
 #[test]
-fn field_case_8_a_permission_error_is_never_busy() {
+fn a_permission_error_is_never_busy() {
     let Some(sandbox) = machine(SHARED) else { return };
     let _holder = hold(&sandbox, ALICE, "");
     for words in ["run l -- true", "run l --wait -- true", "acquire l --ttl 1h", "status l"] {

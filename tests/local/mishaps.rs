@@ -19,7 +19,7 @@ fn edit_record(sandbox: &Sandbox, edit: impl FnOnce(&mut Value)) {
 }
 
 #[test]
-fn field_case_3_a_lease_stays_held_whatever_happens_to_its_files() {
+fn a_lease_stays_held_whatever_happens_to_its_files() {
     let harms = [
         "rm *",
         "rm record.json",
@@ -55,7 +55,7 @@ fn an_unreadable_waiter_is_not_listed_and_is_in_nobodys_way() {
 }
 
 #[test]
-fn field_case_9_cron_and_a_login_shell_find_the_same_lease() {
+fn cron_and_a_login_shell_find_the_same_lease() {
     let sandbox = Sandbox::new();
     // Root's default store is the machine's own, so root runs this as nobody.
     let prepare = "cp \"$(command -v tenure)\" . && mkdir -m 777 home && chmod 755 .";
@@ -102,7 +102,7 @@ fn shift_times(sandbox: &Sandbox, years: i64) {
 }
 
 #[test]
-fn field_case_12_a_clock_step_causes_no_takeover_and_blocks_nothing_for_good() {
+fn a_clock_step_causes_no_takeover_and_blocks_nothing_for_good() {
     for years in [-1, 1] {
         let sandbox = Sandbox::new();
         let old = sandbox.run("acquire l --id a --ttl 1h --json").exits(0).json()["fence"].clone();
@@ -118,7 +118,7 @@ fn field_case_12_a_clock_step_causes_no_takeover_and_blocks_nothing_for_good() {
 }
 
 #[test]
-fn field_case_13_a_frozen_holder_with_no_ttl_goes_on_when_thawed() {
+fn a_frozen_holder_with_no_ttl_goes_on_when_thawed() {
     let sandbox = Sandbox::new();
     let gate = sandbox.gate("gate");
     let holder = sandbox.hold("run l", &gate);
@@ -135,7 +135,7 @@ fn field_case_13_a_frozen_holder_with_no_ttl_goes_on_when_thawed() {
 }
 
 #[test]
-fn field_case_14_a_reused_pid_holds_nothing_and_gets_no_signal() {
+fn a_reused_pid_holds_nothing_and_gets_no_signal() {
     for contender in ["run l -- true", "run l --steal -- true", "release l --force"] {
         let sandbox = Sandbox::new();
         let holder = sandbox.job("run l --grace 0", "echo $$ >job; exec sleep 600").start();

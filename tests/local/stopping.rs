@@ -205,7 +205,7 @@ fn the_rest_of_a_tree_is_stopped_when_its_command_is_killed() {
 }
 
 #[test]
-fn field_case_2_a_job_whose_tenure_was_killed_holds_the_lease_until_it_ends() {
+fn a_job_whose_tenure_was_killed_holds_the_lease_until_it_ends() {
     if !has_tool("bash") {
         return;
     }

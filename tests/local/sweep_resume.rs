@@ -26,7 +26,7 @@ fn journal(sandbox: &Sandbox) -> PathBuf {
 }
 
 #[test]
-fn field_case_22_an_edited_list_loses_and_repeats_nothing() {
+fn an_edited_list_loses_and_repeats_nothing() {
     let sandbox = Sandbox::new();
     kill_at(&sandbox, "--chunk 3", "a b c d e f g h", "e", 4);
     assert_eq!(sandbox.progress(), "interrupted 4/8, 0 failed");

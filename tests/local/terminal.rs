@@ -87,7 +87,7 @@ const RUN: &str = "tenure run l --ttl 1h -- sh job.sh";
 const ECHO: &str = "echo $$ >job; echo ready; read line; echo \"read $line\"";
 
 #[test]
-fn field_case_7_a_job_in_a_script_reads_the_terminal() {
+fn a_job_in_a_script_reads_the_terminal() {
     let Some(mut terminal) = Terminal::open() else { return };
     terminal.starts(&format!("sh -c '{RUN}; :'"), "echo ready; head -n1 | tr a-z A-Z");
     terminal.types("typed\n");
@@ -95,7 +95,7 @@ fn field_case_7_a_job_in_a_script_reads_the_terminal() {
 }
 
 #[test]
-fn field_case_7_ctrl_c_arrives_once() {
+fn ctrl_c_arrives_once() {
     let Some(mut terminal) = Terminal::open() else { return };
     let traps = "trap 'echo INT >>got' INT; trap 'echo USR1 >>got; exit 5' USR1";
     let script = format!("{traps}; echo $PPID >tenure; echo ready; while :; do sleep 0.02; done");

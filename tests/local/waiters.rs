@@ -110,7 +110,7 @@ fn frozen_lookouts_are_replaced_at_a_hand_over_so_that_a_crash_is_noticed() {
 }
 
 #[test]
-fn field_case_24_the_next_waiter_is_served_whatever_befalls_the_one_whose_turn_it_is() {
+fn the_next_waiter_is_served_whatever_befalls_the_one_whose_turn_it_is() {
     for fate in [Some(Signal::KILL), Some(Signal::TERM), None] {
         let sandbox = Sandbox::new();
         let lease = sandbox.lease("l");
@@ -130,7 +130,7 @@ fn field_case_24_the_next_waiter_is_served_whatever_befalls_the_one_whose_turn_i
 }
 
 #[test]
-fn field_case_24_a_waiter_that_gives_up_as_its_turn_comes_passes_it_on() {
+fn a_waiter_that_gives_up_as_its_turn_comes_passes_it_on() {
     let sandbox = Sandbox::new();
     let lease = sandbox.lease("l");
     for _ in 0..30 {

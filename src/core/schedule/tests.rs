@@ -68,7 +68,7 @@ fn only_calendar_periods_look_for_the_time_zone() {
 }
 
 #[test]
-fn field_case_10_a_daily_timer_that_fires_ten_seconds_early_runs() {
+fn a_daily_timer_that_fires_ten_seconds_early_runs() {
     assert!(is_due("24h".parse().unwrap(), UTC, at(NOON), at("2027-01-16T11:59:50Z")));
 }
 
@@ -175,7 +175,7 @@ fn a_success_counts_up_to_one_period_ahead_and_no_further() {
 }
 
 #[test]
-fn field_case_12_a_clock_step_of_a_year_blocks_no_schedule() {
+fn a_clock_step_of_a_year_blocks_no_schedule() {
     for every in CALENDAR.into_iter().chain([Every::Interval(seconds(86_400))]) {
         for stepped in [at("2026-01-15T12:00Z"), at("2028-01-15T12:00Z")] {
             let mut ledger = ledger(at(NOON));

@@ -51,7 +51,7 @@ fn five_readers_a_writer_and_five_readers_run_as_three_phases() {
 }
 
 #[test]
-fn field_case_15_overlapping_readers_do_not_starve_a_writer() {
+fn overlapping_readers_do_not_starve_a_writer() {
     let sandbox = Sandbox::new();
     let gates = ["a", "b"].map(|name| sandbox.gate(name));
     let _early = gates.each_ref().map(|gate| sandbox.hold("run l --shared", gate));

@@ -30,7 +30,7 @@ fn a_usable_value_is_printed_without_taking_the_lease() {
 }
 
 #[test]
-fn field_case_18_twenty_callers_spend_the_token_once() {
+fn twenty_callers_spend_the_token_once() {
     let sandbox = with_expired_value();
     for caller in sandbox.crowd("refresh l --print token", &printing(FRESH)) {
         caller.exits(0).prints("SECRET-new\n");
@@ -39,7 +39,7 @@ fn field_case_18_twenty_callers_spend_the_token_once() {
 }
 
 #[test]
-fn field_case_21_a_failed_refresh_runs_once_and_all_twenty_report_it() {
+fn a_failed_refresh_runs_once_and_all_twenty_report_it() {
     let sandbox = with_expired_value();
     for caller in sandbox.crowd("refresh l", "exit 7") {
         caller.exits(7).prints("").says("code 7");
@@ -56,7 +56,7 @@ fn reject(sandbox: &Sandbox, options: &str, refused: &str, script: &str) -> Done
 }
 
 #[test]
-fn field_case_19_a_caller_with_a_stale_copy_is_handed_the_newer_value() {
+fn a_caller_with_a_stale_copy_is_handed_the_newer_value() {
     let sandbox = Sandbox::new();
     let loaded = sandbox.refresh("--print token", &FRESH.replace("new", "old")).exits(0).stdout;
     reject(&sandbox, "--print token", &loaded, &printing(FRESH)).exits(0).prints("SECRET-new\n");

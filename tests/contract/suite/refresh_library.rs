@@ -47,7 +47,7 @@ fn threads_that_were_refused_together_cause_one_rotation() {
 }
 
 #[test]
-fn field_case_19_rotation_starts_from_the_stored_value_and_not_the_callers_copy() {
+fn rotation_starts_from_the_stored_value_and_not_the_callers_copy() {
     let sandbox = Sandbox::new();
     let [a, b] = ["l"; 2].map(|name| sandbox.lease(name).request().refresh());
     let loaded = a.get(|_| true, rotate).unwrap();
@@ -76,7 +76,7 @@ fn a_closures_error_comes_back_and_leaves_the_old_value() {
 }
 
 #[test]
-fn field_case_20_readers_see_a_long_value_or_a_short_one_whole() {
+fn readers_see_a_long_value_or_a_short_one_whole() {
     let (sandbox, is_over) = (Sandbox::new(), AtomicBool::new(false));
     let values = ["long ".repeat(20_000), "short".to_owned()];
     let write = |value: &String| {

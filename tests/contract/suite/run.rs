@@ -46,7 +46,7 @@ fn the_job_is_told_how_the_last_run_ended() {
 }
 
 #[test]
-fn field_case_1_a_daemon_left_by_a_job_holds_nothing_and_is_left_alone() {
+fn a_daemon_left_by_a_job_holds_nothing_and_is_left_alone() {
     let sandbox = Sandbox::new();
     let gate = sandbox.gate("daemon");
     sandbox.job("run l", &format!("({}; echo >survived) &", gate.script())).finish().exits(0);
@@ -57,7 +57,7 @@ fn field_case_1_a_daemon_left_by_a_job_holds_nothing_and_is_left_alone() {
 }
 
 #[test]
-fn field_case_4_each_skip_names_the_holder_and_its_age_and_the_ttl_ends_it() {
+fn each_skip_names_the_holder_and_its_age_and_the_ttl_ends_it() {
     let sandbox = Sandbox::new();
     let holder = sandbox.hold("run l --ttl 1h", &sandbox.gate("hang"));
     for _ in 0..2 {
@@ -73,7 +73,7 @@ fn field_case_4_each_skip_names_the_holder_and_its_age_and_the_ttl_ends_it() {
 }
 
 #[test]
-fn field_case_5_a_failed_job_and_a_busy_lease_have_different_codes() {
+fn a_failed_job_and_a_busy_lease_have_different_codes() {
     let sandbox = Sandbox::new();
     sandbox.run("run l -- false").exits(1);
     let _holder = sandbox.lease("l").acquire().unwrap();
@@ -84,7 +84,7 @@ fn field_case_5_a_failed_job_and_a_busy_lease_have_different_codes() {
 }
 
 #[test]
-fn field_case_6_term_reaches_the_whole_job_which_holds_until_all_of_it_is_gone() {
+fn term_reaches_the_whole_job_which_holds_until_all_of_it_is_gone() {
     let sandbox = Sandbox::new();
     let (work, cleanup) = (sandbox.gate("work"), sandbox.gate("cleanup"));
     sandbox.write("cleanup.sh", cleanup.script());

@@ -37,7 +37,7 @@ fn work_falls_due_again_once_its_interval_has_passed() {
 }
 
 #[test]
-fn field_case_11_a_failure_does_not_use_up_the_period() {
+fn a_failure_does_not_use_up_the_period() {
     let sandbox = Sandbox::new();
     for _ in 0..2 {
         sandbox.job("run l --every daily", "echo ran; exit 3").finish().exits(3).prints("ran\n");

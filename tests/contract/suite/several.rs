@@ -74,7 +74,7 @@ fn losing_one_of_its_leases_stops_the_job() {
 }
 
 #[test]
-fn field_case_17_waiting_for_the_lease_that_a_job_runs_under_is_an_error_at_once() {
+fn waiting_for_the_lease_that_a_job_runs_under_is_an_error_at_once() {
     let sandbox = Sandbox::new();
     for outer in ["l", "l -- tenure run m", "m --also l"] {
         let done = sandbox.run(&format!("run {outer} -- tenure run l --wait -- true"));

@@ -87,7 +87,7 @@ fn contradictory_options_are_refused() {
 }
 
 #[test]
-fn field_case_23_a_timeout_and_a_theft_are_different_errors() {
+fn a_timeout_and_a_theft_are_different_errors() {
     let sandbox = Sandbox::new();
     let lease = sandbox.lease("l");
     let held = lease.acquire().unwrap();
