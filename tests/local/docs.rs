@@ -10,11 +10,12 @@ use crate::usage::{options, subcommands};
 const NOT_RUN: &str = "<!-- not run by the tests -->\n";
 
 /// What the examples take to be there. `curl` reaches no network.
-const SCRIPTS: [(&str, &str); 5] = [
+const SCRIPTS: [(&str, &str); 6] = [
     ("backup.sh", "echo done >>backups"),
     ("import.sh", "true"),
     ("prewarm.sh", "echo warm >cache.db"),
     ("rotate.sh", r#"echo "{\"access_token\": \"t$$\", \"expires_in\": 3600}""#),
+    ("pg_dump", "echo tables"),
     ("curl", "true"),
 ];
 
@@ -59,7 +60,7 @@ fn the_shell_examples_run() {
 fn the_crontab_line_runs_its_job() {
     let crontab = blocks("docs/recipes.md", "crontab").concat();
     let (_, command) = crontab.split_once("* * * *").unwrap();
-    assert_eq!(run_example(command).read("backups"), "done\n");
+    assert_eq!(run_example(command).read("app.sql"), "tables\n");
 }
 
 #[test]
