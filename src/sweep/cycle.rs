@@ -209,11 +209,11 @@ impl<'a, R: Serialize + DeserializeOwned> Cycle<'a, R> {
                 self.note(|key| Line::Failed(key, reason.into()), index);
             }
         }
+        let began = Some(self.header.began);
+        let ledger = self.settings.every.map(|_| ledger_with(self.guard, began)).transpose()?;
         // The success goes first: a crash between the two leaves a cycle with nothing left to do.
-        let writes = [
-            Write::Ledger(&ledger_with(self.guard, Some(self.header.began))?),
-            Write::Journal(&self.pending),
-        ];
+        let success = ledger.as_deref().map(Write::Ledger);
+        let writes: Vec<_> = success.into_iter().chain([Write::Journal(&self.pending)]).collect();
         let ending = Ending::Completed { outcome, began: self.header.began, exit_code };
         self.guard
             .end_with(ending, &writes, |change| change.record.sweep = Some(self.tally.progress))?;

@@ -90,8 +90,9 @@ fn a_sweep_stops_at_a_full_disk_and_resumes_once_there_is_room() {
     on_a_small_disk(|sandbox| {
         let items: String = (0..40).map(|item| format!("{item:0200}\n")).collect();
         sandbox.write("items", &items);
-        let sweep =
-            |more: &str| sandbox.job("sweep l --items items", &format!("echo $1 >>done; {more}"));
+        let sweep = |more: &str| {
+            sandbox.job("sweep l --items items --resume", &format!("echo $1 >>done; {more}"))
+        };
         sweep(&format!("{FILL}; :")).finish().fails_with(FULL);
         make_room(sandbox);
         sweep(":").finish().exits(0);

@@ -81,7 +81,11 @@ fn a_chunk_is_synced_before_the_next_starts_and_the_success_before_the_journal_g
         ("fsync", "l.lease>"),
         ("exit", "(0)"),
     ];
-    assert_order(&sandbox, &sandbox.tenure("sweep l --items items --chunk 2 -- true"), &steps);
+    assert_order(
+        &sandbox,
+        &sandbox.tenure("sweep l --items items --every 1h --chunk 2 -- true"),
+        &steps,
+    );
 }
 
 #[test]

@@ -54,7 +54,9 @@ fn a_later_caller_is_refused_until_the_work_is_done_or_accepted() {
     for (remedy, cache) in remedies {
         let sandbox = Sandbox::new();
         prewarm(&sandbox, "once l", "echo half >cache; exit 3").finish().exits(3);
-        for other in ["run l --shared -- true", "run l -- true", "status l"] {
+        sandbox.write("items", "a\n");
+        let sweep = "sweep l --items items -- true";
+        for other in ["run l --shared -- true", "run l -- true", sweep, "status l"] {
             sandbox.run(other).exits(0);
             let refused = prewarm(&sandbox, "once l", WHOLE).finish().exits(125);
             refused.says("--force").says("tenure forget");
