@@ -1,6 +1,7 @@
-//! Filesystems that do not share their locks, and a `/proc` with no boot id.
+//! Filesystems that do not share their locks or that refuse a call, and a `/proc` with no boot id.
 
 use crate::support::{Sandbox, Spawn, can_run_under, has_tool};
+use crate::trace::{can_trace, trace};
 
 /// Runs `script` in a mount namespace of its own, after `mount` has put a FUSE filesystem at `view`.
 fn on_fuse(mount: &str, script: &str) -> Option<crate::support::Done> {
@@ -30,6 +31,38 @@ fn a_store_on_fuse_overlayfs_works() {
     let mount = "fuse-overlayfs -o lowerdir=low,upperdir=real,workdir=work view";
     if let Some(done) = on_fuse(mount, "tenure run l -- tenure run l -- echo ran") {
         done.exits(75).prints("");
+    }
+}
+
+#[test]
+fn a_value_is_saved_where_the_filesystem_cannot_set_room_aside() {
+    if !can_trace() {
+        return;
+    }
+    for error in ["EINVAL", "EOPNOTSUPP"] {
+        let sandbox = Sandbox::new();
+        let refresh = sandbox.tenure("refresh l --lifetime 1h -- echo token");
+        let (done, _) = trace(&sandbox, &format!("-e inject=fallocate:error={error}"), &refresh);
+        done.exits(0).prints("token\n");
+        assert!(sandbox.read("trace").contains("(INJECTED)"));
+        sandbox.run("refresh l --lifetime 1h -- false").exits(0).prints("token\n");
+    }
+}
+
+/// NFS refuses an exclusive `flock` on a file that is open only for reading.
+#[test]
+fn a_flock_file_is_opened_for_writing_where_nfs_needs_that() {
+    if !can_trace() || !has_tool("flock") {
+        return;
+    }
+    for error in ["EBADF", "EIO"] {
+        let sandbox = Sandbox::new();
+        sandbox.write("old.lock", "");
+        let job = sandbox.tenure("run l --flock old.lock -- flock -n -E 9 old.lock true");
+        let first_lock = format!("-P old.lock -e inject=flock:error={error}:when=1");
+        trace(&sandbox, &first_lock, &job).0.exits(9);
+        let calls = sandbox.read("trace");
+        assert!(calls.split_once("(INJECTED)").unwrap().1.contains("O_RDWR"), "{calls}");
     }
 }
 

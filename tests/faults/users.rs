@@ -210,3 +210,20 @@ fn an_orphan_that_cannot_be_examined_is_named_as_a_suspect() {
         run(&sandbox, ALICE, "run l -- true").exits(75).stderr.contains(&named)
     });
 }
+
+#[test]
+fn a_new_store_in_a_setgid_folder_that_a_group_can_write_to_is_the_groups() {
+    for (mode, first, made, code) in
+        [("2775", ALICE, 0o2770, 0), ("2770", ROOT, 0o2770, 0), ("775", ALICE, 0o700, 125)]
+    {
+        let volume = format!("mkdir volume && chgrp 61000 volume && chmod {mode} volume");
+        let Some(sandbox) = machine(&volume) else { return };
+        let once = "once l --store volume/state/store -- echo ran";
+        run(&sandbox, first, once).exits(0).prints("ran\n");
+        run(&sandbox, BOB, once).exits(code).prints("");
+        run(&sandbox, OUTSIDER, once).exits(125);
+        for folder in ["volume/state", "volume/state/store"] {
+            assert_eq!(fs::metadata(sandbox.path(folder)).unwrap().mode() & 0o7777, made, "{mode}");
+        }
+    }
+}
