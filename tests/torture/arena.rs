@@ -53,7 +53,8 @@ pub enum Rules {
     Calm,
     /// Its files are damaged, it is stolen, its TTLs expire, and it has a value.
     Rough,
-    /// It is stolen, its TTLs expire, and it has detached holders, which need their record.
+    /// It is stolen, its TTLs expire, and it has detached holders, which need their record. Its
+    /// files are never damaged, so it also has work that is done only if needed.
     Detached,
 }
 

@@ -1,6 +1,7 @@
 //! A contender: it runs one command after another, or one user of the library after another.
 
 use std::process::Command;
+use std::time::{Duration, SystemTime};
 
 use crate::arena::{Arena, Rules};
 use crate::dice::Dice;
@@ -8,6 +9,7 @@ use crate::library::{TTL, Terms};
 use crate::support::Done;
 
 const ENTER: &str = r#"say() { echo "|$TENURE_NAME $ID $*" >>log; }
+    die() { kill -9 $$; }
     say in $TENURE_FENCE $CAPACITY firm"#;
 
 /// Raises the counter around a pause. It is overwritten in place, so a kill cannot empty it.
@@ -21,6 +23,22 @@ const HANG: &str = r#"trap '' TERM; for _ in $(seq 30); do say on; sleep 0.01; d
 
 const REFRESH: &str = r#"IFS='[,' read _ n _; $PAUSE; echo "[$((${n:-0} + 1)),\"$ID\"]"; say out"#;
 
+/// Work whose first half passes its test.
+const TESTED: &str = r#"echo half >$TENURE_NAME.made; say spoilt; $PAUSE; $MISHAP
+    say made; say out"#;
+
+/// A run with no test leaves no mark if it dies, so this makes the file in one step.
+const SCHEDULED: &str = r#"$PAUSE; $MISHAP
+    say made $(date +%s%3N); echo whole >$TENURE_NAME.made; say out"#;
+
+/// Succeeds, and is not the work.
+const UNDO: &str = "rm -f $TENURE_NAME.made; say spoilt; say out";
+
+const PERIOD: Duration = Duration::from_millis(300);
+
+/// The exit code of work that fails on purpose.
+const FAILED: i32 = 3;
+
 pub fn contend(arena: &Arena<'_>, seat: usize, mut dice: Dice) {
     for round in (0..).take_while(|_| !arena.is_over()) {
         let rules = *dice.pick(&Rules::ALL);
@@ -30,6 +48,9 @@ pub fn contend(arena: &Arena<'_>, seat: usize, mut dice: Dice) {
             (0, ..) => call.use_library(),
             (_, Rules::Rough, 0..3) => call.refresh(),
             (_, Rules::Detached, 0..3) => call.detach(),
+            (_, Rules::Detached, 4..7) => call.work_unless_done(),
+            (_, Rules::Detached, 7) => call.work_if_due(),
+            (_, Rules::Detached, 8) => _ = call.work("run", &[], UNDO),
             (_, Rules::Rough | Rules::Detached, 3) if call.dice.one_in(4) => call.force(),
             _ => call.run(rules),
         }
@@ -59,7 +80,10 @@ impl Call<'_> {
         match done.code() {
             0 => return Some(done),
             124 => self.arena.log.say("note jobs stopped at their TTL"),
-            75 | 137 | 143 => {}
+            125 if done.stderr.contains("did not finish") => {
+                self.arena.log.say("note callers refused for leftovers");
+            }
+            FAILED | 75 | 137 | 143 => {}
             code => self.say(&format!("error exit {code}: {}", done.stderr)),
         }
         None
@@ -93,6 +117,36 @@ impl Call<'_> {
         let mut job = self.arena.sandbox.job(&(self.ask("run", &terms) + " --grace 20ms"), &script);
         job.env("CAPACITY", terms.capacity.to_string());
         self.finish(job);
+    }
+
+    /// Runs `script` alone on the lease, and returns whether the call exited 0.
+    fn work(&mut self, verb: &str, options: &[&str], script: &str) -> bool {
+        let terms = Terms::choose(Rules::Detached, self.dice, &self.arena.log);
+        let words = self.ask(verb, &Terms { capacity: 1, ..terms }) + " --grace 20ms";
+        let mut job = self.arena.sandbox.tenure(&words);
+        job.args(options).args(["--", "sh", "-c", &format!("{ENTER}; {script}")]);
+        let mishap = [":", ":", ":", &format!("exit {FAILED}"), "die"].map(String::from);
+        job.env("CAPACITY", "1").env("MISHAP", self.dice.pick(&mishap));
+        self.finish(job).is_some()
+    }
+
+    fn work_unless_done(&mut self) {
+        let verb = *self.dice.pick(&["run", "once"]);
+        if self.work(verb, &["--unless", "test -s $TENURE_NAME.made"], TESTED) {
+            self.say_done("done");
+        }
+    }
+
+    fn work_if_due(&mut self) {
+        let since = SystemTime::UNIX_EPOCH.elapsed().unwrap() - PERIOD;
+        if self.work("run", &["--every", &format!("{}ms", PERIOD.as_millis())], SCHEDULED) {
+            self.say_done(&format!("done {}", since.as_millis()));
+        }
+    }
+
+    fn say_done(&self, event: &str) {
+        self.say(event);
+        self.arena.log.say("note callers told that work is done");
     }
 
     fn refresh(&mut self) {

@@ -91,7 +91,7 @@ impl Turn<'_> {
         let terms = Terms::choose(rules, dice, self.log);
         let request = self.lease.request().timeout(terms.wait).priority(terms.priority);
         let request = match terms.capacity {
-            _ if terms.steals => request.steal(),
+            _ if terms.steals => self.lease.request().steal(),
             1 => request,
             Terms::SHARED => request.shared(),
             slots => request.slots(NonZeroU32::new(slots).unwrap()),
@@ -115,7 +115,8 @@ impl Turn<'_> {
             self.say(&format!("count {}", count + 1));
         }
         self.say("out");
-        guard.release().map(|()| self.say("kept"))
+        let ended = if dice.one_in(2) { guard.succeed() } else { guard.release() };
+        ended.map(|()| self.say("kept"))
     }
 
     fn read_counter(&self) -> (File, u64) {

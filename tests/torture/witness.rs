@@ -12,6 +12,10 @@
 //! | `kept` | `tenure` has told a fenced holder that the lease was its own up to its last line. |
 //! | `count N` | It raised a counter to N, with no lock but the lease. |
 //! | `value N AUTHOR` | A refresh returned the Nth value, made by the request AUTHOR. |
+//! | `spoilt` | What the lease's work makes is now half made, or gone. |
+//! | `made`, `made TIME` | A run finished that work. One with a schedule says when, in milliseconds. |
+//! | `done` | The caller was told that the work is done. |
+//! | `done TIME` | It was told that the work is not due, so a scheduled run must have finished since TIME. |
 //! | `error TEXT`, `wedged TEXT` | A call failed unexpectedly; the lease could not be had. |
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -22,6 +26,7 @@ pub enum Offence {
     Overlap,
     LostUpdate,
     FallingFence,
+    FalseSuccess,
     Wedge,
     Error,
 }
@@ -38,6 +43,9 @@ struct Request {
     /// The highest fence and value that had been seen when it asked.
     fence_before: u64,
     value_before: u64,
+    /// The line at which it asked.
+    asked: usize,
+    found_work_whole: bool,
     capacity: u64,
     /// The numbers of its first and last lines as a holder.
     span: Option<(usize, usize)>,
@@ -48,6 +56,15 @@ struct Request {
 }
 
 #[derive(Default)]
+struct Work {
+    is_whole: bool,
+    /// The line at which a run last finished it.
+    made: usize,
+    /// The time at which a scheduled run last did.
+    made_on_schedule: Option<u64>,
+}
+
+#[derive(Default)]
 struct Lease<'a> {
     requests: HashMap<&'a str, Request>,
     fences: HashSet<u64>,
@@ -55,6 +72,7 @@ struct Lease<'a> {
     count: u64,
     value: u64,
     authors: HashMap<u64, &'a str>,
+    work: Work,
 }
 
 impl<'a> Lease<'a> {
@@ -64,6 +82,7 @@ impl<'a> Lease<'a> {
         let (offence, is_guilty) = match *event {
             ["ask"] => {
                 (request.fence_before, request.value_before) = (self.fence, self.value);
+                (request.asked, request.found_work_whole) = (line, self.work.is_whole);
                 return None;
             }
             ["in", fence, capacity, kind] => {
@@ -92,6 +111,22 @@ impl<'a> Lease<'a> {
                 self.value = self.value.max(value);
                 let is_forked = *self.authors.entry(value).or_insert(author) != author;
                 (Offence::LostUpdate, is_forked || value < request.value_before)
+            }
+            ["spoilt"] => {
+                self.work.is_whole = false;
+                return None;
+            }
+            ["made", ref time @ ..] => {
+                let time = time.first().map(|time| number(time));
+                let made_on_schedule = time.or(self.work.made_on_schedule);
+                self.work = Work { is_whole: true, made: line, made_on_schedule };
+                return None;
+            }
+            ["done"] => {
+                (Offence::FalseSuccess, !request.found_work_whole && self.work.made < request.asked)
+            }
+            ["done", since] => {
+                (Offence::FalseSuccess, self.work.made_on_schedule < Some(number(since)))
             }
             ["wedged", ..] => (Offence::Wedge, true),
             _ => (Offence::Error, true),
@@ -192,6 +227,12 @@ fn the_witness_tells_each_offence_from_what_is_allowed() {
         ("a value 1 a,b value 1 a", None),
         ("a value 1 a,b value 1 b", Some(LostUpdate)),
         ("a value 2 a,b ask,b value 1 c", Some(LostUpdate)),
+        ("a made,b ask,c spoilt,b done", None),
+        ("b ask,a made,c spoilt,b done", None),
+        ("a made,c spoilt,b ask,b done", Some(FalseSuccess)),
+        ("a made 5,c made,b done 5", None),
+        ("a made 4,c made,b done 5", Some(FalseSuccess)),
+        ("a made,b done 5", Some(FalseSuccess)),
         ("a in 1|l b in 2 1 firm,b out", None),
         ("a wedged for good", Some(Wedge)),
         ("a error a panic", Some(Error)),

@@ -5,9 +5,11 @@
 //! that they were told to set. So a wake-up that the core forgets leaves one of them unserved.
 
 mod histories;
+mod work;
 
 use std::cmp::Reverse;
 
+use self::work::{Report, Work};
 use super::*;
 
 /// Times are microseconds on the bench's steady clock.
@@ -23,17 +25,21 @@ enum Kind {
     Detached,
 }
 
+#[derive(Clone, Copy, Debug)]
+struct Arrival {
+    kind: Kind,
+    mode: Mode,
+    purpose: Purpose,
+    rank: Rank,
+    ttl: Option<u64>,
+    waits: bool,
+}
+
 /// A number picks one of those that the step can apply to.
 #[derive(Clone, Debug)]
 enum Step {
-    Arrive {
-        kind: Kind,
-        mode: Mode,
-        rank: Rank,
-        ttl: Option<u64>,
-        waits: bool,
-    },
-    Release(usize),
+    Arrive(Arrival),
+    Release(usize, Report),
     Renew(usize, u64),
     KillHolder(usize),
     KillWaiter(usize),
@@ -83,6 +89,7 @@ struct Model {
     queue: Vec<Queued>,
     arrivals: Who,
     fence: u64,
+    work: Work,
 }
 
 fn fit(modes: impl Iterator<Item = Mode>) -> bool {
@@ -160,6 +167,7 @@ impl Model {
             !ended
         });
         assert!(fit(self.holders.iter().map(|held| held.ask.mode)), "too many holders");
+        self.work.check(&self.bench.record);
     }
 
     fn look(&mut self, who: Who) {
@@ -207,7 +215,7 @@ impl Model {
         waiter
     }
 
-    fn arrive(&mut self, kind: Kind, mode: Mode, rank: Rank, ttl: Option<u64>, waits: bool) {
+    fn arrive(&mut self, Arrival { kind, mode, purpose, rank, ttl, waits }: Arrival) {
         self.arrivals += 1;
         let who = self.arrivals;
         let ask = match kind {
@@ -216,7 +224,7 @@ impl Model {
             Kind::Detached => detached(who, &who.to_string()),
         };
         let ttl = ttl.filter(|_| self.faults.deaths_and_ttls).map(|ttl| secs(ttl).into());
-        let mut ask = Ask { mode, rank, ttl, waits, ..ask };
+        let mut ask = Ask { mode, purpose, rank, ttl, waits, ..ask };
         if rank == Rank::Thief {
             ask = ask.mode(Mode::Exclusive).stealing();
             self.queue.iter_mut().for_each(|rival| rival.outbid = rival.ask.rank == Rank::Thief);
@@ -226,13 +234,16 @@ impl Model {
         self.look(who);
     }
 
-    fn release(&mut self, choice: usize) {
+    fn release(&mut self, choice: usize, report: Report) {
         let Some(index) = choice.checked_rem(self.holders.len()) else { return };
         let Held { ask, holder, stopping, .. } = self.holders.remove(index);
-        let ending = Outcome::Succeeded.into();
+        let ending = report.ending(holder.since);
         let released =
             self.bench.by(ask.pid, |change| change.release(Key::Own(&holder), ending, BOOT));
         assert_eq!(released.is_err(), stopping);
+        if !stopping {
+            self.work.hear(&ask, holder.fence, report, self.bench.now.wall);
+        }
         self.deliver(false);
     }
 
@@ -285,10 +296,8 @@ impl Model {
         let Faults { deaths_and_ttls, freezes } = self.faults;
         let (now, pid) = (self.now(), |waiter: &Queued| waiter.ask.pid);
         match *step {
-            Step::Arrive { kind, mode, rank, ttl, waits } => {
-                self.arrive(kind, mode, rank, ttl, waits)
-            }
-            Step::Release(choice) => self.release(choice),
+            Step::Arrive(arrival) => self.arrive(arrival),
+            Step::Release(choice, report) => self.release(choice, report),
             Step::Renew(choice, ttl) if deaths_and_ttls => self.renew(choice, ttl),
             Step::KillHolder(choice) if deaths_and_ttls => self.kill_holder(choice),
             Step::KillWaiter(choice) if deaths_and_ttls => {
@@ -343,7 +352,7 @@ impl Model {
                 let dice = if self.faults.deaths_and_ttls { (self.fence % 7) as usize } else { 0 };
                 match self.holders[0].holder.pid() {
                     Some(who) if dice % 2 == 1 => self.kill(who),
-                    _ => self.release(0),
+                    _ => self.release(0, Report::Succeeded),
                 }
                 (0..dice / 2).for_each(|_| self.take(&Step::KillWaiter(0)));
                 self.come_to_rest();

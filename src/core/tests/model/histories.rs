@@ -17,12 +17,16 @@ fn steps(readers: usize) -> impl Strategy<Value = Vec<Step>> {
         1 => Just(Rank::Thief),
     ];
     let ttl = proptest::option::weighted(0.25, 1..8_u64);
-    let arrival = (kind, mode, rank, ttl, proptest::bool::weighted(0.85))
-        .prop_map(|(kind, mode, rank, ttl, waits)| Step::Arrive { kind, mode, rank, ttl, waits });
+    let purpose = select(&[Purpose::Plain, Purpose::Plain, Purpose::Scheduled, Purpose::Also][..]);
+    let arrival = (kind, mode, purpose, rank, ttl, proptest::bool::weighted(0.85)).prop_map(
+        |(kind, mode, purpose, rank, ttl, waits)| {
+            Step::Arrive(Arrival { kind, mode, purpose, rank, ttl, waits })
+        },
+    );
     let choice = || 0..8_usize;
     let step = prop_oneof![
         12 => arrival,
-        3 => choice().prop_map(Step::Release),
+        3 => (choice(), select(Report::ALL)).prop_map(|(choice, report)| Step::Release(choice, report)),
         1 => (choice(), 1..8_u64).prop_map(|(choice, ttl)| Step::Renew(choice, ttl)),
         2 => choice().prop_map(Step::KillHolder),
         3 => choice().prop_map(Step::KillWaiter),
@@ -44,9 +48,9 @@ fn check(faults: Faults) {
     let result = TestRunner::new_with_rng(config, seeded).run(
         &prop_oneof![2 => steps(1), 1 => steps(30)],
         |steps| {
-            let (holders, queue) = Default::default();
+            let (holders, queue, work) = Default::default();
             let mut model =
-                Model { bench: Bench::new(), faults, holders, queue, arrivals: 0, fence: 0 };
+                Model { bench: Bench::new(), faults, holders, queue, arrivals: 0, fence: 0, work };
             steps.iter().for_each(|step| model.take(step));
             model.serve_everyone();
             Ok(())
