@@ -65,7 +65,7 @@ pub use lease::{
 };
 pub use notice::{Notice, NoticeKind};
 pub use once::Task;
-pub use refresh::*;
+pub use refresh::{Credential, Freshness, Refresh, RefreshError, is_unexpired};
 pub use store::MAX_VALUE_BYTES;
 pub use sweep::*;
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
-use tenure::{Refresh, RefreshError, Store};
+use tenure::{Freshness, Refresh, RefreshError, Store};
 use ureq::Agent;
 
 /// The end of a session is stored like a new token. So every process learns of it from one request,
@@ -13,29 +13,37 @@ use ureq::Agent;
 #[derive(PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Session {
-    Active { access_token: String, refresh_token: String, expires_at: SystemTime },
+    Active {
+        access_token: String,
+        refresh_token: String,
+        expires_at: SystemTime,
+        lifetime: Duration,
+    },
     Gone,
 }
 
 impl Session {
-    /// Reads the token endpoint's answer.
-    pub fn granted(json: &str) -> serde_json::Result<Self> {
+    /// Reads the token endpoint's answer to the refresh token `sent`. A server that does not rotate
+    /// leaves the refresh token out, or gives null or "".
+    pub fn granted(json: &str, sent: &str) -> serde_json::Result<Self> {
         #[derive(Deserialize)]
         struct Grant {
             access_token: String,
-            refresh_token: String,
+            refresh_token: Option<String>,
             expires_in: u32,
         }
         let Grant { access_token, refresh_token, expires_in } = serde_json::from_str(json)?;
-        let expires_at = SystemTime::now() + Duration::from_secs(expires_in.into());
-        Ok(Self::Active { access_token, refresh_token, expires_at })
+        let refresh_token = refresh_token.filter(|new| !new.is_empty()).unwrap_or(sent.into());
+        let lifetime = Duration::from_secs(expires_in.into());
+        let expires_at = SystemTime::now() + lifetime;
+        Ok(Self::Active { access_token, refresh_token, expires_at, lifetime })
     }
 
-    /// Whether there is nothing to gain by refreshing it.
-    fn is_settled(&self) -> bool {
+    fn freshness(&self) -> Freshness {
         match self {
-            Self::Active { expires_at, .. } => tenure::is_unexpired(*expires_at),
-            Self::Gone => true,
+            Self::Active { expires_at, lifetime, .. } => Freshness::of(*expires_at, *lifetime),
+            // There is nothing to gain by refreshing it.
+            Self::Gone => Freshness::Fresh,
         }
     }
 }
@@ -85,15 +93,14 @@ impl Client {
 
     /// The stored session, refreshed first if it has expired.
     pub fn session(&self) -> Result<Session, Failure> {
-        self.shared.get(Session::is_settled, |old| self.rotate(old)).or_else(recover)
+        self.shared.get(Session::freshness, |old| self.rotate(old)).or_else(recover)
     }
 
     /// Calls the API. On a 401 it refreshes through the lease, and retries exactly once.
     pub fn call(&self, session: &Session) -> Result<String, Failure> {
         match self.send(session) {
             Err(Failure::Refused) => {
-                let next =
-                    self.shared.replace(session, Session::is_settled, |old| self.rotate(old));
+                let next = self.shared.replace(session, Session::freshness, |old| self.rotate(old));
                 self.send(&next.or_else(recover)?)
             }
             answer => answer,
@@ -131,7 +138,8 @@ impl Client {
         let body = response.body_mut().read_to_string().map_err(passing)?;
         match response.status().as_u16() {
             // serde's own message might quote a token.
-            200 => Session::granted(&body).map_err(|_| passing("the new token cannot be read")),
+            200 => Session::granted(&body, &refresh_token)
+                .map_err(|_| passing("the new token cannot be read")),
             400 if body.contains("invalid_grant") => Ok(Session::Gone),
             401 => Ok(Session::Gone),
             status => Err(passing(format_args!("the token endpoint answered {status}"))),

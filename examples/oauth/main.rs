@@ -26,7 +26,7 @@ fn main() -> Result<()> {
     }
     let (server, folder) = (Server::start()?, tempfile::tempdir()?);
     let log_in = || -> Result<()> {
-        let session = Session::granted(&server.log_in().to_string())?;
+        let session = Session::granted(&server.log_in().to_string(), "")?;
         Ok(fs::write(folder.path().join(SESSION), serde_json::to_vec(&session)?)?)
     };
     let run = |title: &str, manner, count| -> Result<Vec<String>> {

@@ -18,6 +18,8 @@ pub struct State {
     pub unavailable: bool,
     /// `/api` answers 401, even to a new token.
     pub refuses_all: bool,
+    /// `/token` leaves the refresh token valid, and answers with this in its place.
+    pub unrotated: Option<Value>,
     /// How many times the tokens have been rotated.
     generation: usize,
 }
@@ -65,6 +67,9 @@ impl State {
         } else if !has(&format!("refresh_token=refresh-{}", self.generation)) {
             self.revoked = true;
             (400, json!({ "error": "invalid_grant" }))
+        } else if let Some(refresh) = &self.unrotated {
+            let access = format!("access-{}", self.generation);
+            (200, json!({ "access_token": access, "refresh_token": refresh, "expires_in": 3600 }))
         } else {
             self.generation += 1;
             let [access, refresh] =

@@ -10,10 +10,8 @@ use super::supervisor::{Halt, Style, Supervisor};
 use super::{Exit, Job};
 use crate::core::{Ending, Outcome};
 use crate::error::{Error, ErrorKind, Result};
-use crate::lease::Guard;
-use crate::once::Entry;
-use crate::refresh::{Credential, Refresh};
-use crate::store::{Draft, Shelf, Stored};
+use crate::refresh::{Credential, Refresh, Start, Turn};
+use crate::store::{Draft, Stored};
 use crate::sys;
 
 /// How often the command's output is measured, so that an endless one cannot fill the disk.
@@ -26,7 +24,7 @@ const NOT_ADOPTED: u8 = 125;
 pub enum Refreshed {
     /// The value, or the field of it that was asked for.
     Value(Vec<u8>),
-    /// The command failed, and the stored value is as it was.
+    /// The command failed, and no stored value can take the place of its output.
     Failed(Exit),
 }
 
@@ -39,6 +37,13 @@ impl fmt::Debug for Refreshed {
     }
 }
 
+/// What running the command came to.
+enum Rotated {
+    Saved(Vec<u8>),
+    /// How the command ended, and a line that says so.
+    Failed(Exit, String),
+}
+
 impl Job {
     /// The stored value while it is usable. Otherwise the command runs with the old value on its
     /// standard input, and what it prints, if it exits 0, is the new one.
@@ -47,6 +52,8 @@ impl Job {
     /// process. Output that is not adopted is kept aside, and the error or a
     /// [`Warning`](crate::NoticeKind::Warning) says where. A signal to end gives the command its
     /// grace period to finish first.
+    ///
+    /// If the refresh fails while the stored value has not expired, that is returned with a warning.
     ///
     /// ```
     /// # let folder = tempfile::tempdir()?;
@@ -64,22 +71,42 @@ impl Job {
     ///
     /// Those of [`Job::run`], and [`BadValue`](ErrorKind::BadValue).
     pub fn refresh(&self, mut refresh: Refresh, mut credential: &Credential) -> Result<Refreshed> {
-        refresh.check()?;
-        let (spared, mut old) = (self.enlist(&mut refresh.gate.request), None);
-        let guard = match refresh
-            .gate
-            .enter(|guard: Option<&Guard>| refresh.look(&mut credential, guard, &mut old))?
-        {
-            Entry::Done(value) => return Ok(Refreshed::Value(value)),
-            Entry::Turn(guard) => guard,
+        let spared = self.enlist(&mut refresh.gate.request);
+        let (rotated, was_told) = match refresh.start(&mut credential) {
+            Ok(Start::Usable(value)) => return Ok(Refreshed::Value(value)),
+            Ok(Start::Turn(turn)) => {
+                let mut supervisor = Supervisor::new(self, &turn.guard, &spared, Style::Sheltered)
+                    .inspect_err(|_| turn.guard.withdraw())?;
+                (self.rotate(&turn, &mut supervisor, credential), supervisor.told.is_some())
+            }
+            Err(error) => (Err(error), false),
         };
-        let prepared = Supervisor::new(self, &guard, &spared, Style::Sheltered)
-            .and_then(|supervisor| Ok((supervisor, refresh.shelf(&guard)?)));
-        let (mut supervisor, shelf) = prepared.inspect_err(|_| guard.withdraw())?;
-        let mut draft =
-            shelf.draft(guard.fence(), old.as_ref()).inspect_err(|_| guard.withdraw())?;
+        // A caller that was told to end must not go on with the old value as if all were well.
+        match rotated {
+            Ok(Rotated::Saved(value)) => Ok(Refreshed::Value(value)),
+            Ok(Rotated::Failed(exit, failure)) => {
+                let stored = (!was_told).then(|| refresh.fall_back(&mut credential, &failure));
+                Ok(stored.flatten().map(Refreshed::Value).unwrap_or_else(|| {
+                    refresh.gate.lease().warn(format_args!("{failure}"));
+                    Refreshed::Failed(exit)
+                }))
+            }
+            Err(error) if was_told => Err(error),
+            Err(error) => {
+                refresh.fall_back_after(&mut credential, &error).map(Refreshed::Value).ok_or(error)
+            }
+        }
+    }
 
-        let ran = self.produce(&mut supervisor, old.as_ref(), &draft);
+    /// Runs the command, saves its output, and releases the lease.
+    fn rotate(
+        &self,
+        turn: &Turn,
+        supervisor: &mut Supervisor<'_>,
+        credential: &Credential,
+    ) -> Result<Rotated> {
+        let mut draft = turn.draft()?;
+        let ran = self.produce(supervisor, turn.old.as_ref(), &draft);
         if !matches!(ran, Ok(Exit::Code(0))) || supervisor.lost.is_some() {
             // Set aside before the release, or the next holder would take it for a crash's leftover.
             let kept =
@@ -87,27 +114,20 @@ impl Job {
             let exit = supervisor
                 .conclude(ran, |_| Ok(()))
                 .map_err(|error| kept.iter().fold(error, Error::and))?;
-            let name = guard.lease().key();
-            guard.lease().warn(format_args!(
-                "the command to refresh {name} {exit}; {}",
-                kept.as_deref().unwrap_or("the old value stands")
+            let (name, kept) =
+                (turn.guard.lease().key(), kept.as_deref().unwrap_or("the old value stands"));
+            return Ok(Rotated::Failed(
+                exit,
+                format!("the command to refresh {name} {exit}; {kept}"),
             ));
-            return Ok(Refreshed::Failed(exit));
         }
-        let adopted = adopt(&refresh, credential, &guard, (&shelf, &mut draft), old.as_ref())
-            .inspect_err(|error| {
-                let refused =
-                    Ending::Ran { outcome: Outcome::Failed, exit_code: Some(NOT_ADOPTED) };
-                _ = guard.end(
-                    if matches!(error.kind(), ErrorKind::Lost(_)) {
-                        ending_after(error)
-                    } else {
-                        refused
-                    },
-                    &[],
-                );
-            });
-        adopted.map(Refreshed::Value)
+        adopt(turn, credential, &mut draft).map(Rotated::Saved).inspect_err(|error| {
+            let ending = match error.kind() {
+                ErrorKind::Lost(_) => ending_after(error),
+                _ => Ending::Ran { outcome: Outcome::Failed, exit_code: Some(NOT_ADOPTED) },
+            };
+            _ = turn.guard.end(ending, &[]);
+        })
     }
 
     fn produce(
@@ -142,13 +162,8 @@ impl Job {
 }
 
 /// Saves the output of a command that exited 0, and returns what the caller wanted of it.
-fn adopt(
-    refresh: &Refresh,
-    credential: &Credential,
-    guard: &Guard,
-    (shelf, draft): (&Shelf, &mut Draft<'_>),
-    old: Option<&Stored>,
-) -> Result<Vec<u8>> {
+fn adopt(turn: &Turn, credential: &Credential, draft: &mut Draft<'_>) -> Result<Vec<u8>> {
+    let old = turn.old.as_ref();
     let refused = |fault: &str| {
         Error::new(
             ErrorKind::BadValue,
@@ -156,18 +171,22 @@ fn adopt(
         )
     };
     let new = draft.read().and_then(|new| new.ok_or_else(|| refused("is empty")));
-    let new = new.map_err(|error| refresh.account_for(error, draft, None))?;
+    let new = new.map_err(|error| turn.account_for(error, draft, None))?;
     // It is gone if a successor adopted it while this process was frozen.
     if draft.exists() {
-        draft.detach(guard.fence(), old, &new);
+        draft.detach(turn.guard.fence(), old, &new);
     }
-    let accounted = |error| refresh.account_for(error, draft, Some(&new));
-    let wanted = credential.review(&new, old).map_err(|fault| accounted(refused(&fault)))?;
+    let wanted = credential
+        .review(&new, old)
+        .map_err(|fault| turn.account_for(refused(&fault), draft, Some(&new)))?;
     // What cannot be used may be a server's error and no token at all, so the old one is kept too.
-    let spare = old.filter(|_| wanted.is_err()).and_then(|old| shelf.keep(&old.bytes));
-    refresh.save(guard, draft, &new, Some(0)).map_err(accounted)?;
+    let spare = old.filter(|_| wanted.is_err()).and_then(|old| turn.shelf.keep(&old.bytes));
+    turn.save(draft, &new, Some(0)).map_err(|error| turn.account_for(error, draft, Some(&new)))?;
+    if credential.arrived_expired(&new) {
+        turn.refresh.warn_of_expired_arrival();
+    }
     wanted.map_err(|fault| {
-        let error = refresh.unreadable(&format!("was saved, but {fault}"));
+        let error = turn.refresh.unreadable(&format!("was saved, but {fault}"));
         spare.iter().fold(error, |error, path| {
             error.and(format_args!("the one before it is kept in {}", path.display()))
         })

@@ -42,7 +42,7 @@ pub struct Request {
     priority: i32,
     label: Option<String>,
     also: Vec<String>,
-    pub(super) flock: Option<PathBuf>,
+    pub(crate) flock: Option<PathBuf>,
     pub(super) cancel: Option<Cancel>,
     under: Vec<Link>,
     pub(super) owner: Option<u32>,

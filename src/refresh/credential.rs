@@ -5,20 +5,21 @@ use std::time::Duration;
 
 use serde_json::value::RawValue;
 
-use super::expiry::{DEFAULT_SKEW, Expiry, Fields};
-use super::{Judge, place_of};
+use super::Judge;
+use super::expiry::Expiry;
+use super::fields::{Fields, place_of};
+use super::freshness::{DEFAULT_SKEW, Freshness};
 use crate::core::without_bom;
 use crate::error::{Error, Result};
 use crate::store::Stored;
 use crate::sys;
 
-const NO_EXPIRY: &str =
-    "states no expiry that can be read; name its field with --expires, or give --lifetime";
+const REMEDY: &str = "name a field with --expires, or give --lifetime";
 
 /// How to read the value that a command prints, for [`Job::refresh`](crate::job::Job::refresh).
 ///
-/// By default it is JSON that has `expires_at`, `expiresAt` or `expires_in`. A time is epoch seconds
-/// or milliseconds, as a number or a string, or RFC 3339.
+/// By default it is a JWT, or JSON that states its expiry as OAuth servers, Go's oauth2, Kubernetes
+/// or the AWS, Azure and Google tools do. A time counts before a lifetime such as `expires_in`.
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Credential {
@@ -35,8 +36,9 @@ impl Credential {
         Self::default()
     }
 
-    /// The dotted path of the field that states the expiry. One whose name ends in `_in` or `In`
-    /// counts seconds from when the value was obtained.
+    /// The dotted path of the field that states the expiry. It holds a time or a JWT. If its name
+    /// ends in `_in` or `In`, or its name is unknown and its number too small for a date, it counts
+    /// seconds from when the value was obtained.
     pub fn expires(self, path: impl Into<String>) -> Self {
         Self { expires: Some(path.into()), ..self }
     }
@@ -71,8 +73,30 @@ impl Credential {
         }
     }
 
-    fn stated(&self, fields: Option<&Fields<'_>>) -> Option<Expiry> {
-        Expiry::stated(fields?, self.expires.as_deref())
+    /// The expiry that the value itself states, which may be none.
+    fn stated(&self, text: &[u8], fields: Option<&Fields<'_>>) -> Result<Expiry, String> {
+        match (fields, &self.expires) {
+            (Some(fields), Some(path)) => Expiry::at_path(fields, path),
+            (Some(fields), None) => Expiry::find(fields, self.field.as_deref()),
+            (None, _) => Ok(Expiry::of_bare_token(text)),
+        }
+    }
+
+    fn expiry(&self, text: &[u8], fields: Option<&Fields<'_>>) -> Result<Expiry, String> {
+        match (self.stated(text, fields), self.lifetime) {
+            (Ok(stated), _) if stated.is_stated() => Ok(stated),
+            (_, lifetime @ Some(_)) => Ok(Expiry { at: None, lifetime }),
+            (Err(fault), _) => Err(format!("{fault}; {REMEDY}")),
+            _ if fields.is_some() => Err(format!("states no expiry; {REMEDY}")),
+            _ => Err(format!("is not JSON in UTF-8 or a JWT, and so states no expiry; {REMEDY}")),
+        }
+    }
+
+    /// Whether a value was past its expiry when it was obtained.
+    pub(crate) fn arrived_expired(&self, new: &Stored) -> bool {
+        self.expiry(new.text(), Fields::parse(new.text()).as_ref()).is_ok_and(|expiry| {
+            expiry.freshness(Duration::ZERO, new.obtained, true, new.obtained) == Freshness::Expired
+        })
     }
 
     /// Why text cannot be read at all, if it cannot.
@@ -103,28 +127,62 @@ impl Credential {
         old: Option<&Stored>,
     ) -> Result<Result<Vec<u8>, String>, String> {
         let (text, fields) = (new.text(), Fields::parse(new.text()));
-        let old_fields = old.and_then(|old| Fields::parse(old.text()));
-        let replaces_json = fields.is_none() && old_fields.is_some();
-        if let Some(fault) = self
-            .garbling(text, fields.as_ref())
-            .or(replaces_json.then(|| "is not JSON, as the old value is".into()))
-        {
+        let old_text = old.map_or(&[][..], Stored::text);
+        let old_fields = Fields::parse(old_text);
+        if let Some(fault) = self.garbling(text, fields.as_ref()) {
             return Err(fault);
         }
-        let wanted = self.wanted(text, fields.as_ref());
-        if self.stated(fields.as_ref()).is_some() {
-            return Ok(wanted);
-        }
-        // With no expiry, it may be a server's error that a command such as `curl` passed on.
-        let old_served = old.is_none_or(|old| self.wanted(old.text(), old_fields.as_ref()).is_ok());
-        match wanted {
-            _ if fields.is_some_and(|fields| fields.is_error()) => {
+        let wanted = self.wanted(text, fields.as_ref()).and_then(|wanted| match &self.field {
+            Some(path) if wanted.trim_ascii().is_empty() => Err(format!("has a blank {path:?}")),
+            _ => Ok(wanted),
+        });
+        let expiry = self.expiry(text, fields.as_ref());
+        // It may be a server's error that a command such as `curl` passed on, above all if it
+        // states no expiry.
+        let states_none = |text: &[u8], fields: &Option<Fields<'_>>| {
+            self.stated(text, fields.as_ref()).is_ok_and(|stated| !stated.is_stated())
+        };
+        let is_doubtful = states_none(text, &fields);
+        // The old value may itself be such an error, which was saved for want of one to compare.
+        let is_recovery = !is_doubtful && states_none(old_text, &old_fields);
+        let old_served = old.is_none() || self.wanted(old_text, old_fields.as_ref()).is_ok();
+        match (&fields, &old_fields, &wanted) {
+            (None, Some(_), _) => Err("is not JSON, as the old value is".into()),
+            (Some(new), ..) if is_doubtful && new.is_error() => {
                 Err("is an error response; have the command fail on one, as curl -f does".into())
             }
-            Err(fault) if old_served => Err(fault),
-            Ok(_) if self.lifetime.is_none() => Ok(Err(NO_EXPIRY.into())),
-            wanted => Ok(wanted),
+            (.., Err(fault)) if is_doubtful && old_served => Err(fault.clone()),
+            (Some(new), Some(old), _) if new.is_unlike(old) && !is_recovery => {
+                Err("shares no key with the old value, so it is taken for an error response".into())
+            }
+            _ if expiry.is_err() && Expiry::of_bare_token(old_text).is_stated() => {
+                Err("is not a JWT, as the old value is".into())
+            }
+            _ => Ok(expiry.and(wanted)),
         }
+    }
+
+    /// What the caller wants of `stored`, if that is `least` fresh or better.
+    fn serve(
+        &self,
+        stored: &Stored,
+        is_ours: bool,
+        least: Freshness,
+    ) -> Result<Option<Vec<u8>>, String> {
+        let (text, fields) = (stored.text(), Fields::parse(stored.text()));
+        if let Some(fault) = self.garbling(text, fields.as_ref()) {
+            return Err(format!("{fault}; mend or remove it"));
+        }
+        let (expiry, skew) =
+            (self.expiry(text, fields.as_ref())?, self.skew.unwrap_or(DEFAULT_SKEW));
+        let freshness = expiry.freshness(skew, stored.obtained, is_ours, sys::now().wall);
+        if ![Freshness::Fresh, least].contains(&freshness) {
+            return Ok(None);
+        }
+        let wanted = self.wanted(text, fields.as_ref())?;
+        // A tool may blank a token to have it refreshed, and leave its expiry.
+        let works = |token: &[u8]| !token.is_empty() && self.rejected.as_deref() != Some(token);
+        Ok(Some(wanted).filter(|wanted| works(wanted.trim_ascii())))
     }
 }
 
@@ -132,33 +190,24 @@ impl Judge for &Credential {
     type Value = Vec<u8>;
 
     fn usable(&mut self, stored: &Stored, is_ours: bool) -> Result<Option<Vec<u8>>, String> {
-        let (text, fields) = (stored.text(), Fields::parse(stored.text()));
-        if let Some(fault) = self.garbling(text, fields.as_ref()) {
-            return Err(format!("{fault}; mend or remove it"));
-        }
-        let expiry = self.stated(fields.as_ref()).or(self.lifetime.map(Expiry::After));
-        let expiry = expiry.ok_or_else(|| match fields {
-            Some(_) => NO_EXPIRY.to_owned(),
-            None => format!("is not JSON in UTF-8, and so {NO_EXPIRY}"),
-        })?;
-        if !expiry.is_far(
-            self.skew.unwrap_or(DEFAULT_SKEW),
-            stored.obtained,
-            is_ours,
-            sys::now().wall,
-        ) {
-            return Ok(None);
-        }
-        let wanted = self.wanted(text, fields.as_ref())?;
-        Ok(Some(wanted).filter(|wanted| self.rejected.as_deref() != Some(wanted.trim_ascii())))
+        self.serve(stored, is_ours, Freshness::Fresh)
     }
 
-    /// With no exit code to go by, it must be JSON that looks like the old value and not like an error.
+    fn unexpired(&mut self, stored: &Stored) -> Option<Vec<u8>> {
+        self.serve(stored, false, Freshness::Expiring).ok()?.filter(|_| self.rejected.is_none())
+    }
+
+    fn goes_by_age(&self, stored: &Stored) -> bool {
+        let fields = Fields::parse(stored.text());
+        self.expiry(stored.text(), fields.as_ref()).is_ok_and(|expiry| expiry.at.is_none())
+    }
+
+    /// With no exit code to go by, it must be JSON that serves as well as the old value. That may
+    /// not serve at all, if the draft is that of another lease which shares the file.
     fn is_whole(&self, draft: &Stored, old: Option<&Stored>) -> bool {
-        let old_fields = old.and_then(|old| Fields::parse(old.text()));
-        let is_alike = |new: Fields<'_>| old_fields.is_none_or(|old| new.shares_a_key_with(&old));
-        Fields::parse(draft.text()).is_some_and(is_alike)
-            && matches!(self.review(draft, old), Ok(Ok(_)))
+        let old_serves = || old.is_none_or(|old| matches!(self.review(old, None), Ok(Ok(_))));
+        Fields::parse(draft.text()).is_some()
+            && self.review(draft, old).is_ok_and(|wanted| wanted.is_ok() || !old_serves())
     }
 }
 

@@ -1,21 +1,39 @@
 //! A stored value that one caller at a time replaces, while the rest reuse the result.
+//!
+//! The command, the blocking call and the async call all take the same steps: [`Refresh::start`]
+//! gives a usable value or a [`Turn`], the new value is written to [`Turn::draft`] and saved by
+//! [`Turn::save`], and after any failure [`Refresh::fall_back`] looks for a value that still works.
 
+#[cfg(feature = "tokio")]
+mod asynchronous;
 mod credential;
+mod error;
 mod expiry;
+mod fields;
+mod file_lock;
+mod formats;
+mod freshness;
+mod merge;
+mod turn;
 mod typed;
 
+use std::fmt::Display;
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use credential::Credential;
-pub use expiry::is_unexpired;
-pub use typed::RefreshError;
+use jiff::Timestamp;
 
-use crate::core::{Change, Ending, Outcome};
+pub use self::credential::Credential;
+pub use self::error::RefreshError;
+use self::file_lock::FileLock;
+pub use self::freshness::{Freshness, is_unexpired};
+use self::turn::Found;
+pub(crate) use self::turn::Turn;
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::{Guard, Lease, Request};
-use crate::once::Gate;
-use crate::store::{Draft, Plan, Shelf, Stored, Write};
+use crate::once::{Entry, Gate};
+use crate::store::{Shelf, Stored};
+use crate::sys;
 
 /// A value that is refreshed under a lease, made by [`Request::refresh`].
 ///
@@ -38,8 +56,22 @@ pub(crate) trait Judge {
     /// error is a clause that says what is wrong without quoting the value.
     fn usable(&mut self, stored: &Stored, is_ours: bool) -> Result<Option<Self::Value>, String>;
 
+    /// The value if it still works, though it may be due for a refresh.
+    fn unexpired(&mut self, stored: &Stored) -> Option<Self::Value>;
+
+    /// Whether its expiry counts from `stored.obtained`.
+    fn goes_by_age(&self, _stored: &Stored) -> bool {
+        false
+    }
+
     /// Whether a draft that its writer never finished with is a whole successor to `old`.
     fn is_whole(&self, draft: &Stored, old: Option<&Stored>) -> bool;
+}
+
+/// How a call goes on once it has looked at the value.
+pub(crate) enum Start<V> {
+    Usable(V),
+    Turn(Box<Turn>),
 }
 
 impl Request {
@@ -51,6 +83,12 @@ impl Request {
 
 impl Refresh {
     /// Keeps the value in `file`, which a login tool may also write, and not in the store.
+    ///
+    /// All who refresh one file take turns, whatever their lease, store or user, through a `flock` on
+    /// it. A file that is a mount point, is in a read-only folder, or is shared with another user or
+    /// a hard link is written in place, and keeps its owner and mode.
+    ///
+    /// A [`Request::flock`] takes the place of the lock on `file`, so all must then name the same one.
     pub fn file(self, file: impl Into<PathBuf>) -> Self {
         Self { file: Some(file.into()), ..self }
     }
@@ -66,14 +104,65 @@ impl Refresh {
         self.gate.lease()
     }
 
-    pub(crate) fn check(&self) -> Result<()> {
-        if self.file.is_some() && self.lease().store().backend.is_remote() {
+    fn is_remote(&self) -> bool {
+        self.lease().store().backend.is_remote()
+    }
+
+    /// Returns a usable value, or else waits for the caller's turn to refresh it.
+    pub(crate) fn start<J: Judge>(&self, judge: &mut J) -> Result<Start<J::Value>> {
+        loop {
+            if let Some(value) = self.look_first(judge)? {
+                return Ok(Start::Usable(value));
+            }
+            let mut wait = Wait::new(self, judge)?;
+            let entry = wait.gate.clone().enter(|guard: Option<&Guard>| wait.look(guard))?;
+            if let Some(start) = wait.finish(entry) {
+                return Ok(start);
+            }
+        }
+    }
+
+    fn look_first<J: Judge>(&self, judge: &mut J) -> Result<Option<J::Value>> {
+        if self.file.is_some() && self.is_remote() {
             return Err(Error::invalid(
                 "a value in a file of your choosing is on one host, but this store is shared between hosts; \
                  keep the value in the store, or use a local store for this lease",
             ));
         }
-        self.gate.request.check_exclusive("a refresh")
+        self.gate.request.check_exclusive("a refresh")?;
+        self.gate.request.check()?;
+        // What cannot be read may be a login tool's write in progress, so it gets a second look.
+        let stored = self.read_with_age(judge)?;
+        let usable = stored.and_then(|stored| judge.usable(&stored, self.file.is_none()).ok()?);
+        Ok(usable.inspect(|_| self.lease().explain(format_args!("the stored value is usable"))))
+    }
+
+    /// After `failure`, the stored value if it works: the old one, or one that was saved meanwhile.
+    pub(crate) fn fall_back<J: Judge>(
+        &self,
+        judge: &mut J,
+        failure: &dyn Display,
+    ) -> Option<J::Value> {
+        let stored = self.read_with_age(judge).ok()??;
+        let value = judge.usable(&stored, false).ok()?.or_else(|| judge.unexpired(&stored))?;
+        self.lease().warn(format_args!("{failure}; using the stored value, which has not expired"));
+        Some(value)
+    }
+
+    /// [`Refresh::fall_back`], unless the caller must hear of `error` whatever is stored.
+    pub(crate) fn fall_back_after<J: Judge>(
+        &self,
+        judge: &mut J,
+        error: &Error,
+    ) -> Option<J::Value> {
+        match error.kind() {
+            ErrorKind::Invalid | ErrorKind::Cancelled | ErrorKind::Deadlock => None,
+            // Another read would only wait for the server again.
+            ErrorKind::Io if self.is_remote() => None,
+            // A usable value may be the one that could not be synced.
+            ErrorKind::Io if self.look_first(judge).is_ok_and(|usable| usable.is_some()) => None,
+            _ => self.fall_back(judge, error),
+        }
     }
 
     fn read(&self, guard: Option<&Guard>) -> Result<Option<Stored>> {
@@ -83,8 +172,36 @@ impl Refresh {
         }
     }
 
-    pub(crate) fn shelf(&self, guard: &Guard) -> Result<Shelf> {
-        self.file.as_deref().map_or_else(|| guard.held().main.session()?.shelf(), Shelf::around)
+    fn read_with_age(&self, judge: &impl Judge) -> Result<Option<Stored>> {
+        let mut stored = self.read(None)?;
+        if let Some(stored) = &mut stored {
+            stored.obtained = self.age_starts(judge, None, stored);
+        }
+        Ok(stored)
+    }
+
+    /// The earlier of the value's own time and when its bytes were first seen.
+    fn age_starts(&self, judge: &impl Judge, guard: Option<&Guard>, stored: &Stored) -> Timestamp {
+        let Some(notes) = judge.goes_by_age(stored).then(|| self.notes(guard)).flatten() else {
+            return stored.obtained;
+        };
+        let noted = notes.first_seen(stored);
+        let earliest = noted.map_or(stored.obtained, |noted| noted.min(stored.obtained));
+        // Only a holder moves the note back: a refresh that gave the same bytes may have just set it.
+        if noted.is_none() || (guard.is_some() && noted != Some(earliest)) {
+            notes.set_first_seen(stored, earliest.min(sys::now().wall));
+        }
+        earliest
+    }
+
+    /// Where the store notes when the value was first seen. One on a server needs no note, since
+    /// it has no file to touch.
+    fn notes(&self, guard: Option<&Guard>) -> Option<Shelf> {
+        if self.is_remote() {
+            return None;
+        }
+        let shelf = self.lease().look(guard, |session| session.shelf()).ok()?;
+        Some(self.file.iter().fold(shelf, |shelf, file| shelf.for_file(file)))
     }
 
     /// The error for a stored value that `fault` describes.
@@ -96,131 +213,55 @@ impl Refresh {
         Error::new(ErrorKind::BadValue, format_args!("{what} {fault}"))
     }
 
-    /// [`Refresh::unreadable`], with the way out for a value whose file the caller does not know.
-    fn unusable(&self, fault: &str) -> Error {
-        match self.file {
-            Some(_) => self.unreadable(fault),
-            None => self.unreadable(fault).and("'tenure forget' deletes the value"),
-        }
-    }
-
-    /// One look for a usable value. Under the lease it leaves the one that it found in `old`.
-    pub(crate) fn look<J: Judge>(
-        &self,
-        judge: &mut J,
-        guard: Option<&Guard>,
-        old: &mut Option<Stored>,
-    ) -> Result<Option<J::Value>> {
-        let stored = self.read(guard)?;
-        let Some(guard) = guard else {
-            // What cannot be read may be a login tool's write in progress, so it gets a second look.
-            let usable =
-                stored.and_then(|stored| judge.usable(&stored, self.file.is_none()).ok()?);
-            return Ok(usable
-                .inspect(|_| self.lease().explain(format_args!("the stored value is usable"))));
-        };
-        let saved = guard.held().main.session()?.inspect(false)?.record.value_obtained;
-        *old = stored;
-        if let Some(stored) = old {
-            let is_ours = self.file.is_none() || saved == Some(stored.obtained);
-            if let Some(value) =
-                judge.usable(stored, is_ours).map_err(|fault| self.unusable(&fault))?
-            {
-                self.lease().explain(format_args!("the value is usable at a second look"));
-                return Ok(Some(value));
-            }
-        }
-        let Some(adopted) = self.adopt_leftover(judge, guard, old.as_ref())? else {
-            return Ok(None);
-        };
-        judge.usable(old.insert(adopted), true).map_err(|fault| self.unusable(&fault))
-    }
-
-    /// Adopts what a killed holder had obtained but not saved, and sets any other draft aside. One
-    /// that has expired since is adopted too, because it holds the only token that still works.
-    fn adopt_leftover(
-        &self,
-        judge: &impl Judge,
-        guard: &Guard,
-        old: Option<&Stored>,
-    ) -> Result<Option<Stored>> {
-        let (shelf, mut adopted) = (self.shelf(guard)?, None);
-        let leftovers = shelf.leftovers();
-        // If the lease has passed on, one may be the new holder's, as is the token to spend.
-        guard.check()?;
-        for mut draft in leftovers {
-            let is_next =
-                |new: &Stored| adopted.is_none() && draft.follows(old) && judge.is_whole(new, old);
-            // One that cannot be read just now is left for a later caller to adopt.
-            let contents = draft.read().or_else(|error| {
-                if error.kind() == ErrorKind::Io { Err(error) } else { Ok(None) }
-            })?;
-            if let Some(new) = contents.filter(is_next) {
-                draft.detach(guard.fence(), old, &new);
-                draft.seal()?;
-                let plan = Plan { writes: &[Write::Value(&draft, &new)], ..Plan::default() };
-                guard.held().main.act(&plan, |change, key| {
-                    change.verify(key).map(drop).map(|()| note(change, &new))
-                })?;
-                self.lease().explain(format_args!(
-                    "adopted the value that an interrupted refresh had obtained"
-                ));
-                adopted = Some(new);
-            } else if let Some(path) = draft.set_aside() {
-                self.lease().warn(format_args!(
-                    "the output of an interrupted refresh was not adopted; it is kept in {}",
-                    path.display()
-                ));
-            }
-        }
-        Ok(adopted)
-    }
-
-    /// Makes `new`, which `draft` holds, the value, and releases the lease in the same step.
-    pub(crate) fn save(
-        &self,
-        guard: &Guard,
-        draft: &Draft<'_>,
-        new: &Stored,
-        exit_code: Option<u8>,
-    ) -> Result<()> {
-        draft.seal()?;
-        let ending = Ending::Ran { outcome: Outcome::Succeeded, exit_code };
-        guard.end_with(ending, &[Write::Value(draft, new)], |change| note(change, new))
-    }
-
-    /// Adds to `error` where the new value is, after keeping it safe if it did not become the value.
-    pub(crate) fn account_for(
-        &self,
-        error: Error,
-        draft: &Draft<'_>,
-        new: Option<&Stored>,
-    ) -> Error {
-        let is_stored = |new: &Stored| {
-            self.read(None)
-                .is_ok_and(|stored| stored.is_some_and(|stored| stored.bytes == new.bytes))
-        };
-        if !draft.exists() && new.is_some_and(is_stored) {
-            return error.and("the new value is in place nonetheless");
-        }
-        // The value is sound and the store is at fault, so the next holder must not spend the old one.
-        if error.kind() == ErrorKind::Io && new.is_some_and(|new| draft.holds(&new.bytes)) {
-            let path = draft.path();
-            return error
-                .and(format_args!("the output is kept in {} for the next call", path.display()));
-        }
-        match new.map_or_else(|| draft.set_aside(), |new| draft.rescue(&new.bytes)) {
-            Some(path) => error.and(format_args!("the output is kept in {}", path.display())),
-            None => error,
-        }
+    pub(crate) fn warn_of_expired_arrival(&self) {
+        self.lease().warn(format_args!(
+            "the new value of {} has expired already, so the next call will refresh it again; \
+             check its expiry and this machine's clock",
+            self.lease().key()
+        ));
     }
 }
 
-/// serde's own message may quote the value, so only the position is passed on.
-fn place_of(error: &serde_json::Error) -> String {
-    format!(" (line {}, column {})", error.line(), error.column())
+/// One wait for the lease and the file's lock, with the second look that follows it.
+struct Wait<'a, J> {
+    refresh: &'a Refresh,
+    judge: &'a mut J,
+    gate: Gate,
+    lock: Option<FileLock>,
+    due: Option<(Option<Stored>, Shelf)>,
 }
 
-fn note(change: &mut Change<'_>, new: &Stored) {
-    change.record.value_obtained = Some(new.obtained);
+impl<'a, J: Judge> Wait<'a, J> {
+    fn new(refresh: &'a Refresh, judge: &'a mut J) -> Result<Self> {
+        let mut gate = refresh.gate.clone();
+        let file = refresh.file.as_deref().filter(|_| gate.request.flock.is_none());
+        let lock = file.map(FileLock::choose).transpose()?;
+        if let Some(lock) = &lock {
+            gate.request = gate.request.flock(lock.path());
+        }
+        Ok(Self { refresh, judge, gate, lock, due: None })
+    }
+
+    /// Settles the wait with a usable value, or with none if it must be made again.
+    fn look(&mut self, guard: Option<&Guard>) -> Result<Option<Option<J::Value>>> {
+        let Some(guard) = guard else { return Ok(None) };
+        Ok(match self.refresh.look_again(self.judge, guard, self.lock.as_ref())? {
+            Found::Usable(value) => Some(Some(value)),
+            Found::Replaced => Some(None),
+            Found::Due(old, shelf) => {
+                self.due = Some((old, shelf));
+                None
+            }
+        })
+    }
+
+    fn finish(self, entry: Entry<Option<J::Value>>) -> Option<Start<J::Value>> {
+        match entry {
+            Entry::Done(value) => value.map(Start::Usable),
+            Entry::Turn(guard) => {
+                let ((old, shelf), refresh) = (self.due?, self.refresh.clone());
+                Some(Start::Turn(Turn { refresh, guard, old, shelf, _lock: self.lock }.into()))
+            }
+        }
+    }
 }

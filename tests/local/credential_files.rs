@@ -1,5 +1,9 @@
 //! Files given to `refresh --file`, as tools and people write them.
 
+mod expiry;
+mod sharing;
+mod unknown_fields;
+
 use std::fs;
 use std::os::unix::fs::symlink;
 
@@ -8,7 +12,7 @@ use tenure::Timestamp;
 use crate::support::tokens::{EXPIRED, FRESH, assert_private};
 use crate::support::{Done, Sandbox};
 
-/// Its command fails, so exit 1 means that a refresh was thought necessary.
+/// Its command fails, so exit 1 means that the token has expired.
 fn token_in(sandbox: &Sandbox, contents: impl AsRef<[u8]>, options: &str) -> Done {
     sandbox.write("token.json", contents);
     sandbox.run(&format!("refresh l --file token.json --print token {options} -- false"))
@@ -30,7 +34,7 @@ fn layout_line_ends_and_a_byte_order_mark_make_no_difference() {
 #[test]
 fn every_spelling_of_an_expiry_reads_alike() {
     let sandbox = Sandbox::new();
-    for (left, code) in [(1800, 0), (20, 1), (-1800, 1)] {
+    for (left, code) in [(1800, 0), (-1800, 1)] {
         let at = Timestamp::from_second(Timestamp::now().as_second() + left).unwrap();
         let (seconds, west) = (at.as_second(), jiff::tz::offset(-8));
         for spelling in [
@@ -59,12 +63,13 @@ fn expires_in_counts_from_when_the_file_was_written() {
     for lifetime in ["3600", "\"3600\"", "3599.5"] {
         token_in(&sandbox, format!(r#"{{"token":"t","expires_in":{lifetime}}}"#), "").exits(0);
         let file = fs::File::open(sandbox.path("token.json")).unwrap();
-        for (age, options, code) in
-            [(3000, "", 0), (3000, "--skew 20m", 1), (3580, "", 1), (-86_400, "", 1)]
+        for (age, options, is_due) in
+            [(3000, "", false), (3000, "--skew 20m", true), (3580, "", true), (-86_400, "", true)]
         {
             let written = Timestamp::from_second(Timestamp::now().as_second() - age).unwrap();
             file.set_modified(written.try_into().unwrap()).unwrap();
-            sandbox.run(&format!("refresh l --file token.json {options} -- false")).exits(code);
+            let done = sandbox.run(&format!("refresh l --file token.json {options} -- false"));
+            assert_eq!(done.stderr.contains("exited with code 1"), is_due, "{done:?}");
         }
     }
 }

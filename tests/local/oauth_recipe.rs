@@ -85,3 +85,13 @@ fn a_session_that_is_gone_is_told_apart_and_never_loops() {
     recipe.sandbox.write("token.json", "");
     recipe.call_once().exits(77).says("not logged in");
 }
+
+#[test]
+fn a_null_or_empty_refresh_token_does_not_replace_the_good_one() {
+    for blank in [serde_json::Value::Null, "".into()] {
+        let Some(recipe) = Recipe::logged_in() else { return };
+        recipe.server.state().unrotated = Some(blank);
+        recipe.call_once().exits(0);
+        assert!(recipe.sandbox.read("token.json").contains("refresh-0"));
+    }
+}

@@ -65,7 +65,7 @@ fn a_login_during_the_refresh_stands_and_the_output_is_kept() {
     let login = FRESH.replace("new", "from-login");
     let script = format!("{} >token.json; {}", printing(&login), printing(FRESH));
     let done = sandbox.job("refresh l --file token.json", &script).finish();
-    assert_eq!(kept(&done.exits(125).says("someone else rewrote").stderr), FRESH);
+    assert_eq!(kept(&done.exits(0).prints(&login).says("someone else rewrote").stderr), FRESH);
     assert_eq!(sandbox.read("token.json"), login);
 }
 

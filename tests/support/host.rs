@@ -39,7 +39,7 @@ impl Sandbox {
         let lasting = ["record.json", "record.spare", "record.damaged", "success.json", "value"];
         let mut strays = self.files_of(lease);
         strays.retain(|name| !lasting.contains(&name.as_str()) && !name.ends_with(".jsonl"));
-        strays.retain(|name| !name.starts_with("value.kept-"));
+        strays.retain(|name| !name.starts_with("value.kept-") && name != "value.seen");
         assert_eq!(strays, [""; 0]);
     }
 }

@@ -1,5 +1,7 @@
 //! `tenure refresh`.
 
+mod failures;
+
 use std::fs::File;
 
 use rustix::process::Signal;
@@ -131,10 +133,10 @@ fn output_that_is_not_adopted_is_kept_and_the_old_value_stands() {
 #[test]
 fn a_value_whose_expiry_is_unreadable_is_saved_because_the_old_one_is_spent() {
     let sandbox = with_expired_value();
-    let value = r#"{"token":"SECRET-new","expiry":32503680000,"error":null}"#;
+    let value = r#"{"token":"SECRET-new","until":32503680000,"error":null}"#;
     assert_eq!(kept(&sandbox.refresh("", value).exits(125).stderr), EXPIRED);
     sandbox.run("refresh l -- false").exits(125).prints("").says("--expires").says("--lifetime");
-    sandbox.run("refresh l --expires expiry -- false").exits(0).prints(value);
+    sandbox.run("refresh l --expires until -- false").exits(0).prints(value);
     sandbox.run("refresh l --lifetime 1h -- false").exits(0).prints(value);
 }
 

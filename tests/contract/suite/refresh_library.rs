@@ -1,5 +1,8 @@
 //! Refreshing a value of the caller's own type.
 
+#[cfg(feature = "tokio")]
+mod under_tokio;
+
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread;
 
@@ -122,7 +125,7 @@ fn a_holder_that_lost_the_lease_before_rotating_leaves_its_successor_alone() {
     let expiring = |_| Ok::<_, u8>(serde_json::json!({ "expires_in": 0 }));
     lease.refresh(|_| false, expiring).unwrap();
     let robbed_at_the_second_look = |_: &serde_json::Value| {
-        if !lease.status().unwrap().holders.is_empty() {
+        if successor.is_none() && !lease.status().unwrap().holders.is_empty() {
             sandbox.run("release l --force").exits(0);
             let script = format!("{}; {}", gate.script(), printing(FRESH));
             successor = Some(sandbox.job("refresh l", &script).start());
@@ -162,59 +165,4 @@ fn debug_forms_leave_values_out() {
     let rejected = Credential::new().rejected(b"SECRET").unwrap();
     assert_eq!(format!("{rejected:?}"), format!("{:?}", Credential::new()));
     assert_eq!(format!("{:?}", Refreshed::Value(b"SECRET".into())), "Value(..)");
-}
-
-#[cfg(feature = "tokio")]
-mod under_tokio {
-    use super::*;
-
-    /// Spawning the calls shows that their futures are `Send`.
-    async fn tasks_cause_one_rotation() {
-        let sandbox = Sandbox::new();
-        let lease = sandbox.lease("l");
-        let first = lease.request().refresh().get_async(|_| true, async |old| rotate(old)).await;
-        assert_eq!(first.unwrap(), token(1));
-        let spawn = |lease: Lease| {
-            tokio::spawn(async move {
-                let rotate = async |old| {
-                    while lease.status().unwrap().waiters.len() < 7 {
-                        tokio::time::sleep(std::time::Duration::from_millis(5)).await;
-                    }
-                    rotate(old)
-                };
-                lease.request().refresh().replace_async(&token(1), |_| true, rotate).await
-            })
-        };
-        for task in [(); 8].map(|()| spawn(lease.clone())) {
-            let ended = tokio::time::timeout(crate::support::DEADLINE, task).await;
-            assert_eq!(ended.unwrap().unwrap().unwrap(), token(2));
-        }
-    }
-
-    #[tokio::test]
-    async fn tasks_on_one_thread_cause_one_rotation() {
-        tasks_cause_one_rotation().await;
-    }
-
-    #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-    async fn tasks_on_several_threads_cause_one_rotation() {
-        tasks_cause_one_rotation().await;
-    }
-
-    #[tokio::test]
-    async fn a_refresh_that_is_dropped_frees_the_lease_and_is_no_success() {
-        let sandbox = Sandbox::new();
-        let (lease, (started, has_started)) = (sandbox.lease("l"), tokio::sync::oneshot::channel());
-        let hang = async |_| {
-            started.send(()).unwrap();
-            std::future::pending::<Result<Token, ()>>().await
-        };
-        let refresh = lease.request().refresh();
-        tokio::select! {
-            _ = refresh.get_async(|_| true, hang) => unreachable!(),
-            _ = has_started => {}
-        }
-        let previous = lease.try_acquire().unwrap().previous().unwrap();
-        assert_eq!(previous.outcome, tenure::Outcome::Crashed);
-    }
 }

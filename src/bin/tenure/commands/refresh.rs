@@ -25,7 +25,7 @@ pub struct Refresh {
     /// Print one field (a dotted path), raw, in place of the whole value
     #[arg(long, value_name = "KEY")]
     print: Option<String>,
-    /// Where the JSON value states its expiry [default: expires_at, expiresAt or expires_in]
+    /// Where the JSON value states its expiry [default: the usual keys, or a JWT's exp]
     #[arg(long, value_name = "KEY")]
     expires: Option<String>,
     /// How long a value lasts that states no expiry, JSON or not

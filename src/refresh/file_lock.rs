@@ -1,0 +1,71 @@
+//! The lock that makes all who refresh one file take turns, whatever their lease, store or user.
+//!
+//! It is a `flock` on the file itself, the one thing that every symlink, hard link and bind mount of
+//! it has in common. Until the file exists, a lock file beside it stands in. Saving usually puts a
+//! new file in the old one's place, so whoever gets the lock must check that it is still current.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Mode, OFlags};
+
+use crate::error::{Error, Result};
+use crate::store::Shelf;
+
+/// The file to lock. [`Request::flock`](crate::Request::flock) does the locking.
+pub(super) struct FileLock {
+    value: PathBuf,
+    stand_in: Option<PathBuf>,
+    /// Kept open so that no later file can have its inode number.
+    opened: File,
+}
+
+impl FileLock {
+    pub fn choose(value: &Path) -> Result<Self> {
+        if let Ok(opened) = open(value, OFlags::empty()) {
+            return Ok(Self { value: value.into(), stand_in: None, opened });
+        }
+        let (folder, name) = Shelf::locate(value)?;
+        let name =
+            [OsStr::new("."), name.as_os_str(), OsStr::new(".tenure-lock")].join(OsStr::new(""));
+        let stand_in = folder.join(name);
+        // Without CREATE first, which fails on another user's file in /tmp.
+        let opened = open(&stand_in, OFlags::NOFOLLOW)
+            .or_else(|_| open(&stand_in, OFlags::NOFOLLOW | OFlags::CREATE))
+            .map_err(|cause| Error::file("keep a value in", value, cause))?;
+        Ok(Self { value: value.into(), stand_in: Some(stand_in), opened })
+    }
+
+    pub fn path(&self) -> &Path {
+        self.stand_in.as_ref().unwrap_or(&self.value)
+    }
+
+    /// Whether a caller that came now would lock the same file.
+    pub fn is_current(&self) -> bool {
+        self.is_in_place() && (self.stand_in.is_none() || !self.value.exists())
+    }
+
+    fn is_in_place(&self) -> bool {
+        let both = self.opened.metadata().ok().zip(self.path().metadata().ok());
+        both.is_some_and(|(ours, now)| (ours.dev(), ours.ino()) == (now.dev(), now.ino()))
+    }
+}
+
+impl Drop for FileLock {
+    /// Removes the stand-in unless someone holds it, who then does so in turn.
+    fn drop(&mut self) {
+        let Some(path) = &self.stand_in else { return };
+        let Ok(file) = open(path, OFlags::NOFOLLOW) else { return };
+        self.opened = file;
+        if self.opened.try_lock().is_ok() && self.is_in_place() {
+            _ = fs::remove_file(path);
+        }
+    }
+}
+
+fn open(path: &Path, flags: OFlags) -> std::io::Result<File> {
+    let flags = flags | OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
+    Ok(rustix::fs::open(path, flags, Mode::from_raw_mode(0o644))?.into())
+}

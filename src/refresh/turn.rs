@@ -1,0 +1,211 @@
+//! The second look, under the lease, and the saving of a new value.
+
+use serde_json::Value;
+
+use super::file_lock::FileLock;
+use super::{Judge, Refresh};
+use crate::core::{Change, Ending, Outcome};
+use crate::error::{Error, ErrorKind, Result};
+use crate::lease::Guard;
+use crate::store::{Draft, Plan, Shelf, Stored, Write};
+
+/// The right to refresh: the lease is held, and the value is still not usable.
+pub(crate) struct Turn {
+    pub refresh: Refresh,
+    pub guard: Guard,
+    pub old: Option<Stored>,
+    pub shelf: Shelf,
+    /// After `guard`, so that it is dropped once the lock is free.
+    pub(super) _lock: Option<FileLock>,
+}
+
+/// What the second look found.
+pub(super) enum Found<V> {
+    Usable(V),
+    /// The old value, if any, and where its successor is drafted.
+    Due(Option<Stored>, Shelf),
+    /// The file that is locked is no longer the value's, so the caller must start again.
+    Replaced,
+}
+
+impl Refresh {
+    pub(super) fn look_again<J: Judge>(
+        &self,
+        judge: &mut J,
+        guard: &Guard,
+        lock: Option<&FileLock>,
+    ) -> Result<Found<J::Value>> {
+        let is_replaced = || lock.is_some_and(|lock| !lock.is_current());
+        let mut old = self.read(Some(guard))?;
+        let mut usable = self.judge_under(guard, judge, old.as_ref());
+        if let Ok(Some(value)) = usable {
+            self.lease().explain(format_args!("the value is usable at a second look"));
+            return Ok(Found::Usable(value));
+        } else if is_replaced() {
+            return Ok(Found::Replaced);
+        }
+        let shelf = self.shelf(guard);
+        if let Err(error) = usable {
+            // A caller that cannot read the value is no judge of a draft, which may be the remedy.
+            let drafts = shelf.iter().flat_map(Shelf::leftovers).map(|draft| draft.path());
+            return Err(drafts.fold(error, |error, path| {
+                error.and(format_args!("an interrupted refresh left {}", path.display()))
+            }));
+        }
+        let shelf = shelf?;
+        if let Some(adopted) = self.adopt_leftover(judge, guard, &shelf, old.as_ref())? {
+            // Read again, since a write in place gives the file a time of its own.
+            old = self.read(Some(guard))?.or(Some(adopted));
+            usable = self.judge_under(guard, judge, old.as_ref());
+        }
+        Ok(match usable? {
+            Some(value) => Found::Usable(value),
+            None if is_replaced() => Found::Replaced,
+            None => Found::Due(old, shelf),
+        })
+    }
+
+    fn judge_under<J: Judge>(
+        &self,
+        guard: &Guard,
+        judge: &mut J,
+        stored: Option<&Stored>,
+    ) -> Result<Option<J::Value>> {
+        let Some(stored) = stored else { return Ok(None) };
+        let obtained = self.age_starts(judge, Some(guard), stored);
+        let stored = Stored { bytes: stored.bytes.clone(), obtained };
+        let is_ours = self.file.is_none()
+            || guard.held().main.session()?.inspect(false)?.record.value_obtained
+                == Some(stored.obtained);
+        judge.usable(&stored, is_ours).map_err(|fault| match self.file {
+            Some(_) => self.unreadable(&fault),
+            None => self.unreadable(&fault).and("'tenure forget' deletes the value"),
+        })
+    }
+
+    fn shelf(&self, guard: &Guard) -> Result<Shelf> {
+        let in_store = || guard.held().main.session()?.shelf();
+        self.file.as_ref().map_or_else(in_store, |file| Shelf::around(file, in_store))
+    }
+
+    /// A refresh may give the same bytes again, and they are then new.
+    fn restart_age(&self, guard: &Guard, new: &Stored) {
+        if let Some(notes) = self.notes(Some(guard)) {
+            notes.set_first_seen(new, new.obtained);
+        }
+    }
+
+    /// Adopts what a killed holder had obtained but not saved, and sets any other draft aside. One
+    /// that has expired since is adopted too, because it holds the only token that still works.
+    fn adopt_leftover(
+        &self,
+        judge: &impl Judge,
+        guard: &Guard,
+        shelf: &Shelf,
+        old: Option<&Stored>,
+    ) -> Result<Option<Stored>> {
+        let (leftovers, mut adopted) = (shelf.leftovers(), None);
+        // If the lease has passed on, one may be the new holder's, as is the token to spend.
+        guard.check()?;
+        for mut draft in leftovers {
+            let is_next = |new: &Stored| adopted.is_none() && may_adopt(judge, &draft, new, old);
+            // One that cannot be read just now is left for a later caller to adopt.
+            let contents = draft.read().or_else(|error| {
+                if error.kind() == ErrorKind::Io { Err(error) } else { Ok(None) }
+            })?;
+            if let Some(new) = contents.filter(is_next) {
+                draft.detach(guard.fence(), old, &new);
+                draft.seal()?;
+                self.restart_age(guard, &new);
+                let plan = Plan { writes: &[Write::Value(&draft, &new)], ..Plan::default() };
+                guard.held().main.act(&plan, |change, key| {
+                    change.verify(key).map(drop).map(|()| note(change, &new))
+                })?;
+                self.lease().explain(format_args!(
+                    "adopted the value that an interrupted refresh had obtained"
+                ));
+                adopted = Some(new);
+            } else if let Some(path) = draft.set_aside() {
+                self.lease().warn(format_args!(
+                    "the output of an interrupted refresh was not adopted; it is kept in {}",
+                    path.display()
+                ));
+            }
+        }
+        Ok(adopted)
+    }
+}
+
+impl Turn {
+    /// The file for the new value, with its room set aside. A failure gives the turn up.
+    pub fn draft(&self) -> Result<Draft<'_>> {
+        self.shelf
+            .draft(self.guard.fence(), self.old.as_ref())
+            .inspect_err(|_| self.guard.withdraw())
+    }
+
+    /// Makes `new`, which `draft` holds, the value, and releases the lease in the same step.
+    pub fn save(&self, draft: &mut Draft<'_>, new: &Stored, exit_code: Option<u8>) -> Result<()> {
+        let Self { refresh, guard, old, .. } = self;
+        let ending = Ending::Ran { outcome: Outcome::Succeeded, exit_code };
+        let written = refresh.file.as_ref().and_then(|file| {
+            let present = Shelf::read_file(file).ok()??;
+            (!draft.follows(Some(&present))).then_some((file, present))
+        });
+        match written {
+            // The command has saved the value itself.
+            Some((file, present)) if is_same(&present, new) => {
+                Shelf::sync_file(file)?;
+                draft.discard();
+                refresh.restart_age(guard, &present);
+                return guard.end_with(ending, &[], |change| note(change, &present));
+            }
+            // The file was only touched, so the new value still succeeds it.
+            Some((_, present)) if old.as_ref().is_some_and(|old| is_same(&present, old)) => {
+                draft.detach(guard.fence(), Some(&present), new)
+            }
+            _ => {}
+        }
+        draft.seal()?;
+        refresh.restart_age(guard, new);
+        guard.end_with(ending, &[Write::Value(draft, new)], |change| note(change, new))
+    }
+
+    /// Adds to `error` where the new value is, after keeping it safe if it did not become the value.
+    pub fn account_for(&self, error: Error, draft: &Draft<'_>, new: Option<&Stored>) -> Error {
+        let is_stored = |new: &Stored| {
+            self.refresh
+                .read(None)
+                .is_ok_and(|stored| stored.is_some_and(|stored| stored.bytes == new.bytes))
+        };
+        if !draft.exists() && new.is_some_and(is_stored) {
+            return error.and("the new value is in place nonetheless");
+        }
+        // The value is sound and the store is at fault, so the next holder must not spend the old one.
+        if error.kind() == ErrorKind::Io && new.is_some_and(|new| draft.holds(&new.bytes)) {
+            let path = draft.path();
+            return error
+                .and(format_args!("the output is kept in {} for the next call", path.display()));
+        }
+        match new.map_or_else(|| draft.set_aside(), |new| draft.rescue(&new.bytes)) {
+            Some(path) => error.and(format_args!("the output is kept in {}", path.display())),
+            None => error,
+        }
+    }
+}
+
+/// Whether a left-over `draft`, which holds `new`, may take the place of `old`.
+fn may_adopt(judge: &impl Judge, draft: &Draft<'_>, new: &Stored, old: Option<&Stored>) -> bool {
+    draft.follows(old) && judge.is_whole(new, old)
+}
+
+/// Whether two values differ at most in layout.
+fn is_same(one: &Stored, other: &Stored) -> bool {
+    let json = |value: &Stored| serde_json::from_slice::<Value>(value.text()).ok();
+    one.text().trim_ascii() == other.text().trim_ascii()
+        || json(one).is_some_and(|one| Some(one) == json(other))
+}
+
+fn note(change: &mut Change<'_>, new: &Stored) {
+    change.record.value_obtained = Some(new.obtained);
+}

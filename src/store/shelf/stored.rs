@@ -1,0 +1,61 @@
+//! Reading a value from its file.
+
+use std::fs::{File, Metadata};
+use std::io;
+
+use jiff::Timestamp;
+
+use super::unix::read_start;
+use crate::core::without_bom;
+use crate::sys;
+
+/// The size of the largest value that can be stored: 16 MiB.
+pub const MAX_VALUE_BYTES: u64 = 16 << 20;
+
+/// A value, with no `Debug` form so that it cannot end up in one.
+pub(crate) struct Stored {
+    pub bytes: Vec<u8>,
+    pub obtained: Timestamp,
+}
+
+impl Stored {
+    /// The value without a byte order mark.
+    pub fn text(&self) -> &[u8] {
+        without_bom(&self.bytes)
+    }
+
+    /// Tells this value from those before and after it, and gives nothing of it away.
+    pub fn version(stored: Option<&Self>) -> String {
+        stored.map_or("none".into(), |stored| {
+            format!("{:x}-{:x}", stored.obtained.as_nanosecond(), stored.bytes.len())
+        })
+    }
+}
+
+/// A blank file holds no value.
+pub(super) fn read_open(file: &File) -> io::Result<Option<Stored>> {
+    let metadata = file.metadata()?;
+    check(&metadata)?;
+    // One byte more shows whether a write in place has made the file longer since it was measured.
+    let mut bytes = vec![0; metadata.len() as usize + 1];
+    let length = read_start(file, &mut bytes)?;
+    if length == bytes.len() && file.metadata()?.len() > metadata.len() {
+        return read_open(file);
+    }
+    bytes.truncate(length);
+    let stored = Stored { bytes, obtained: sys::modified(&metadata) };
+    Ok(Some(stored).filter(|stored| !stored.text().trim_ascii().is_empty()))
+}
+
+fn check(metadata: &Metadata) -> io::Result<()> {
+    if !metadata.is_file() {
+        Err(sys::file_error("it is not a regular file"))
+    } else if metadata.len() > MAX_VALUE_BYTES {
+        Err(io::Error::new(
+            io::ErrorKind::FileTooLarge,
+            "it is over the limit of 16 MiB for a value",
+        ))
+    } else {
+        Ok(())
+    }
+}

@@ -1,0 +1,84 @@
+//! A value in a file of the caller's choosing, which a rename cannot always replace.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use uuid::Uuid;
+
+use super::unix::{self, can_create_in, can_rename_over, is_shared, open_to_write};
+use super::{Shelf, Stored};
+use crate::error::{Error, Result};
+use crate::store::file::create_private_folders;
+use crate::sys;
+
+impl Shelf {
+    /// Reads a file that the caller chose.
+    pub fn read_file(file: &Path) -> Result<Option<Stored>> {
+        unix::read_path(file).map_err(|cause| Error::file("read", file, cause))
+    }
+
+    /// Syncs a file that someone else wrote, and the folder that it may have been renamed in.
+    pub fn sync_file(file: &Path) -> Result<()> {
+        let sync = |path: &Path| File::open(path)?.sync_all();
+        file.canonicalize()
+            .and_then(|file| file.ancestors().take(2).try_for_each(sync))
+            .map_err(|cause| Error::file("sync", file, cause))
+    }
+
+    /// The folder and the name that `file` leads to, though no file need be there. The folder is
+    /// made if it is missing.
+    pub fn locate(file: &Path) -> Result<(PathBuf, PathBuf)> {
+        let failed = |cause| Error::file("keep a value in", file, cause);
+        let target = sys::follow_symlinks(file).map_err(failed)?;
+        let parts = target.parent().zip(target.file_name());
+        let (folder, name) = parts.ok_or_else(|| failed(io::ErrorKind::IsADirectory.into()))?;
+        create_private_folders(folder).map_err(failed)?;
+        Ok((folder.into(), name.into()))
+    }
+
+    /// Finds a way to save to `file`, or fails while no token has been spent. Drafts go beside the
+    /// file, or to the shelf that `in_store` gives if its folder is read-only.
+    pub fn around(file: &Path, in_store: impl FnOnce() -> Result<Self>) -> Result<Self> {
+        let (folder, name) = Self::locate(file)?;
+        let target = folder.join(&name);
+        let takes_drafts = can_create_in(&folder);
+        let present = target.metadata().ok();
+        let can_rename =
+            takes_drafts && present.as_ref().is_none_or(|it| can_rename_over(&target, it, &folder));
+        let in_place = if can_rename {
+            present.as_ref().is_some_and(is_shared) && open_to_write(&target).is_ok()
+        } else {
+            open_to_write(&target).map(|_| true).map_err(|cause| {
+                Error::file("replace or write", file, cause).and("no refresh was started")
+            })?
+        };
+        let shelf = if takes_drafts {
+            let opened =
+                File::open(&folder).map_err(|cause| Error::file("open", &folder, cause))?;
+            Self::new(opened.into(), folder, name.into(), false)?
+        } else {
+            in_store()?.for_file(file)
+        };
+        Ok(Self { in_place: in_place.then_some(target), ..shelf })
+    }
+
+    /// This folder, as the place for what belongs to `file` but is not kept beside it.
+    pub fn for_file(self, file: &Path) -> Self {
+        let path = file.canonicalize().unwrap_or_else(|_| file.into());
+        let id = Uuid::new_v5(&Uuid::nil(), path.as_os_str().as_encoded_bytes());
+        Self { name: format!("file-{}", id.simple()).into(), ..self }
+    }
+}
+
+/// Writes `bytes` into the file itself, and syncs it. The caller keeps a synced copy until then.
+pub(super) fn overwrite(target: &Path, bytes: &[u8]) -> io::Result<()> {
+    let mut file = open_to_write(target)?;
+    sys::reserve(&file, bytes.len() as u64)?;
+    // One write covers all of the old value, so that no reader finds its tail after the new one.
+    let mut padded = bytes.to_vec();
+    padded.resize(bytes.len().max(file.metadata()?.len() as usize), b'\n');
+    file.write_all(&padded)?;
+    file.set_len(bytes.len() as u64)?;
+    file.sync_all()
+}
