@@ -1,8 +1,10 @@
 //! One transaction on a record: what goes in, what comes out, and the upkeep that all share.
 
-use super::holder::{HEARTBEAT_TTL, verdict_on};
+use super::holder::verdict_on;
 use super::queue::Vetting;
-use super::{Decision, Holder, Loss, Now, Outcome, Record, RunEntry, SweepState, Token, Waiter};
+use super::{
+    Decision, Heartbeat, Holder, Loss, Now, Outcome, Record, RunEntry, SweepState, Token, Waiter,
+};
 
 /// How many holders are asked after by a change that does not depend on the answers. That keeps the
 /// dead few, and a waiter finds them for itself.
@@ -22,6 +24,10 @@ pub(crate) enum Liveness {
 pub(crate) trait Witness {
     /// Asked only of holders that have a process.
     fn holder(&mut self, holder: &Holder) -> Liveness;
+    /// A holder's last heartbeat, if that is kept outside the record.
+    fn heartbeat(&mut self, _holder: &Holder) -> Option<Heartbeat> {
+        None
+    }
     fn waiter(&mut self, waiter: &Waiter) -> Liveness;
     /// Whether a waiter is known to be suspended. It is a hint that exclusion never rests on.
     fn is_frozen(&mut self, waiter: &Waiter) -> bool;
@@ -85,6 +91,11 @@ pub(crate) struct Change<'a> {
 
 impl<'a> Change<'a> {
     pub fn new(record: &'a mut Record, now: Now, witness: &'a mut dyn Witness, me: Token) -> Self {
+        for holder in &mut record.holders {
+            if let Some(Heartbeat { received, timeout }) = witness.heartbeat(holder) {
+                (holder.heartbeat, holder.lease_timeout) = (Some(received), Some(timeout.into()));
+            }
+        }
         let (effects, vetting) = (Effects::default(), Vetting::Now);
         Self { record, now, witness, effects, me, stirred: false, vetting }
     }
@@ -112,8 +123,7 @@ impl<'a> Change<'a> {
             if holder.heartbeat.is_some() && !is_sound(holder.heartbeat) {
                 holder.heartbeat = Some(now.steady);
             }
-            let silent =
-                verdict_on(holder.heartbeat, Some(HEARTBEAT_TTL), now) == Decision::Expired;
+            let silent = holder.last_heartbeat().is_some_and(|last| last.has_expired(now));
             let is_asked = chosen.next() == Some(true);
             match holder.token().filter(|token| *token != self.me) {
                 Some(token)

@@ -37,7 +37,8 @@ pub(crate) struct Ask {
     /// When it joined the queue, once it has. It returns to that place if its entry is lost.
     pub queued: Option<i64>,
     pub waited: Duration,
-    pub heartbeat: bool,
+    /// Present if the claim is to live by heartbeats.
+    pub lease_timeout: Option<Secs>,
     pub provisional: bool,
     pub also: Vec<Name>,
     pub host: Option<String>,
@@ -60,7 +61,7 @@ impl Ask {
             waits: true,
             queued: None,
             waited: Duration::ZERO,
-            heartbeat: false,
+            lease_timeout: None,
             provisional: false,
             also: Vec::new(),
             host: None,
@@ -322,7 +323,8 @@ impl Change<'_> {
             waited: ask.waited.into(),
             ttl: if ask.provisional { Some(PROVISIONAL_TTL.into()) } else { ask.ttl },
             renewed: Some(self.now.steady),
-            heartbeat: ask.heartbeat.then_some(self.now.steady),
+            heartbeat: ask.lease_timeout.map(|_| self.now.steady),
+            lease_timeout: ask.lease_timeout,
             provisional: ask.provisional,
             also: ask.also.clone(),
             host: ask.host.clone(),

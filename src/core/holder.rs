@@ -15,8 +15,22 @@ use super::{Decision, Loss, Name, Now, Purpose, Secs, decide, format_duration};
 /// Names one live participant: its presence, its doorbell and its claim id.
 pub(crate) type Token = Uuid;
 
-/// How long a holder counts as alive after a heartbeat, in a store that cannot see processes.
-pub(crate) const HEARTBEAT_TTL: Duration = Duration::from_secs(10);
+/// A participant's last sign of life, in a store that cannot see processes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Heartbeat {
+    pub received: Stamp,
+    /// How long the participant counts as alive after it.
+    pub timeout: Duration,
+}
+
+impl Heartbeat {
+    /// The timeout of a claim that has a heartbeat and states none, as those of version 0.1.0 do.
+    pub const IMPLIED_TIMEOUT: Duration = Duration::from_secs(10);
+
+    pub fn has_expired(self, now: &Now) -> bool {
+        verdict_on(Some(self.received), Some(self.timeout), now) == Decision::Expired
+    }
+}
 
 /// How many others a claim will hold a lease with.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,9 +73,12 @@ pub(crate) struct Holder {
     /// Where the TTL counts from.
     #[serde(default, deserialize_with = "lenient")]
     pub renewed: Option<Stamp>,
-    /// Present only in a store that cannot see processes.
+    /// Its last heartbeat. A store may keep that outside the record, and its witness then tells it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub heartbeat: Option<Stamp>,
+    /// How long it counts as alive after a heartbeat, in a store that cannot see processes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lease_timeout: Option<Secs>,
     /// Still waiting for the other leases of its request, so no work has begun under it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub provisional: bool,
@@ -216,9 +233,15 @@ impl Holder {
         now.left(self.renewed?, self.ttl?.get())
     }
 
+    pub(super) fn last_heartbeat(&self) -> Option<Heartbeat> {
+        let timeout = self.lease_timeout.map_or(Heartbeat::IMPLIED_TIMEOUT, Secs::get);
+        Some(Heartbeat { received: self.heartbeat?, timeout })
+    }
+
     /// The time until this holder's standing changes with nobody acting.
     pub fn next_deadline(&self, now: &Now) -> Option<Duration> {
-        let heartbeat = self.heartbeat.and_then(|beat| now.left(beat, HEARTBEAT_TTL));
+        let heartbeat =
+            self.last_heartbeat().and_then(|last| now.left(last.received, last.timeout));
         self.ttl_left(now).into_iter().chain(heartbeat).min()
     }
 

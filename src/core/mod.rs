@@ -25,10 +25,8 @@ pub(crate) use claim::{Ask, Grant, MAX_PARTICIPANTS, Obstacle, PROVISIONAL_TTL, 
 pub(crate) use deadlock::{Link, find_cycle};
 pub use decision::{Action, Decision, decide};
 pub use duration::{format_duration, parse_duration};
-#[cfg(feature = "postgres")]
-pub(crate) use holder::HEARTBEAT_TTL;
 pub use holder::Mode;
-pub(crate) use holder::{Holder, Job, Owner, Place, Process, Tie, Token};
+pub(crate) use holder::{Heartbeat, Holder, Job, Owner, Place, Process, Tie, Token};
 pub(crate) use name::Name;
 pub(crate) use queue::LATER;
 pub(crate) use record::{FORMAT_VERSION, MAX_RECORD_BYTES, Record, Unreadable};

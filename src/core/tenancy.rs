@@ -188,15 +188,6 @@ impl Change<'_> {
         Ok(holder)
     }
 
-    /// Shows that the caller lives, in a store that cannot see processes. A job under orders to stop
-    /// needs that too, since its lease must outlast it.
-    #[cfg(feature = "postgres")]
-    pub fn beat(&mut self, own: &Holder) {
-        if let Ok(index) = self.find(Key::Own(own)) {
-            self.record.holders[index].heartbeat = Some(self.now.steady);
-        }
-    }
-
     /// Makes the caller the one who sends TERM to the stopping job with this fence, unless someone
     /// else is, and then returns its claim. The `survivors` are written down, because TERM may end
     /// the parent that alone ties one of them to the job.

@@ -277,6 +277,17 @@ impl Claim {
         ended
     }
 
+    /// What a keeper calls to end this claim, once its holder has died and the job is gone.
+    pub fn crash_report(&self) -> impl FnOnce() + Send + use<> {
+        let (backend, name) = (self.lease.store().backend.clone(), self.lease.key().clone());
+        let (token, holder) = (self.token, self.holder.clone());
+        move || {
+            _ = backend.session(name, token).update(&Plan::default(), |change| {
+                Ok(change.release(Key::Own(&holder), Outcome::Crashed.into(), sys::boot()))
+            })
+        }
+    }
+
     /// Lets go of the session without a word, which for an attached claim is its holder's death.
     pub fn forsake(&mut self) {
         self.seat = None;

@@ -269,9 +269,9 @@ impl Request {
                 (Tie::Job(job), Some(program.clone()))
             }
         };
+        let timeout = self.lease.store().backend.lease_timeout();
         Ask {
-            heartbeat: self.lease.store().backend.is_remote()
-                && !matches!(tie, Tie::Detached { .. }),
+            lease_timeout: timeout.filter(|_| !matches!(tie, Tie::Detached { .. })).map(Into::into),
             tie,
             pid,
             mode: self.mode,

@@ -25,12 +25,16 @@ use crate::error::{Error, Result};
 /// The environment variable that lists the claims a process runs under.
 pub(crate) const CHAIN_VARIABLE: &str = "TENURE_CHAIN";
 
-/// How long after its last heartbeat a holder gives its claim up. That leaves it three seconds to
-/// stop its job before anyone else may take the lease.
-pub(crate) const HEARTBEAT_LAPSE: Duration = Duration::from_secs(7);
+/// What becomes of a job unless the store takes another heartbeat. Both times are before anyone
+/// else may take its lease.
+#[derive(Clone, Copy)]
+pub(crate) struct Lapse {
+    pub stop: Instant,
+    pub kill: Instant,
+}
 
-/// Is told when each heartbeat that the store took was sent.
-pub(crate) type HeartbeatFollower = Box<dyn Fn(Instant) + Send>;
+/// Is told of each heartbeat that the store took.
+pub(crate) type HeartbeatFollower = Box<dyn Fn(Lapse) + Send>;
 
 /// Opens the store at a URL. The URL is never shown, since it may hold a password.
 pub(crate) fn open_url(url: &str) -> Result<Arc<dyn Backend>> {
@@ -54,7 +58,13 @@ pub(crate) trait Backend: Send + Sync {
     /// The address as it may be shown.
     fn location(&self) -> String;
     /// Whether other hosts share it, so that holders are known by heartbeat and not by sight.
-    fn is_remote(&self) -> bool;
+    fn is_remote(&self) -> bool {
+        self.lease_timeout().is_some()
+    }
+    /// How long this process's claims count as alive after a heartbeat, if they need one.
+    fn lease_timeout(&self) -> Option<Duration> {
+        None
+    }
     /// A name for a new participant.
     fn new_token(&self) -> Token {
         Token::new_v4()

@@ -36,6 +36,12 @@ pub(crate) fn modified(metadata: &Metadata) -> Timestamp {
     metadata.modified().ok().and_then(|time| time.try_into().ok()).unwrap_or_default()
 }
 
+/// Whether only its owner has access to it.
+#[cfg(feature = "postgres")]
+pub(crate) fn is_private(metadata: &Metadata) -> bool {
+    std::os::unix::fs::MetadataExt::mode(metadata) & 0o077 == 0
+}
+
 /// An error for a file that opened, but is not what it should be.
 pub(crate) fn file_error(fault: &str) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, fault)

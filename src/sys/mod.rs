@@ -18,6 +18,8 @@ mod signals;
 mod spawn;
 mod tree;
 
+#[cfg(feature = "postgres")]
+pub(crate) use file::is_private;
 pub(crate) use file::{FileId, FileInfo, file_error, modified};
 pub(crate) use fork::Forked;
 pub(crate) use lock::lock;
@@ -37,4 +39,5 @@ pub(crate) use signals::{
 pub(crate) use spawn::{Launch, Reaper, SpawnError, Strings, Waited};
 pub(crate) use tree::{
     Found, Search, entry, is_gone, is_running, owner, program_of, signal_all, signal_job,
+    with_descendants,
 };

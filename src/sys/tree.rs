@@ -68,6 +68,23 @@ impl Found {
     }
 }
 
+/// Those of `roots` that run, and their descendants, parents first. Unlike a [`Search`], it takes no
+/// longer on a machine with many processes.
+pub(crate) fn with_descendants(roots: &[Process]) -> Vec<Process> {
+    let mut found: Vec<_> = roots.iter().copied().filter(|root| is_running(*root)).collect();
+    let (mut seen, mut next) = (BTreeSet::from_iter(found.clone()), 0);
+    while let Some(&parent) = found.get(next) {
+        let children = os::children(parent.pid).into_iter().filter_map(entry);
+        let children: Vec<_> = children.filter(|child| child.parent == parent.pid).collect();
+        // Its pid may have gone to a stranger meanwhile.
+        if is_running(parent) {
+            found.extend(children.iter().map(|child| child.process).filter(|it| seen.insert(*it)));
+        }
+        next += 1;
+    }
+    found
+}
+
 /// Sends `signal` to each process that is still the one meant. Returns whether any got it.
 pub(crate) fn signal_all(processes: &[Process], signal: Signal) -> bool {
     processes.iter().filter(|process| os::signal(**process, signal)).count() > 0

@@ -1,12 +1,11 @@
 //! Reaching the server: first use, passwords and TLS, and what a shared store cannot do.
 
-use crate::SHARED;
-use crate::server::{Server, free_port, url};
-use crate::support::{Sandbox, Spawn};
+use std::time::Instant;
 
-fn schema_of(sandbox: &Sandbox) -> &str {
-    sandbox.store.to_str().unwrap().rsplit("%3D").next().unwrap()
-}
+use crate::proxy::Fault;
+use crate::server::{Server, url};
+use crate::support::{DEADLINE, Sandbox, Spawn};
+use crate::{SHARED, schema_of, through_proxy};
 
 #[test]
 fn many_first_uses_at_once_create_the_tables_once() {
@@ -36,7 +35,9 @@ fn a_newer_schema_is_refused() {
 #[test]
 fn an_unreachable_server_is_an_error_that_hides_the_password() {
     let sandbox = Sandbox::new();
-    let store = format!("postgres://ann:hunter2@127.0.0.1:{}/jobs", free_port());
+    let (proxy, _) = through_proxy(&sandbox, 0);
+    proxy.set(Some(Fault::RefuseUntil(Instant::now() + DEADLINE)));
+    let store = format!("postgres://ann:hunter2@127.0.0.1:{}/jobs", proxy.port);
     let callers = ["run l -v -- echo ran", "status", "watch"]
         .map(|words| sandbox.tenure(words).env("TENURE_STORE", &store).start());
     for caller in callers {
@@ -132,7 +133,8 @@ fn tls_is_verified_and_a_password_stays_secret() {
         (format!("{misnamed}&{ca}&sslmode=verify-ca"), "hunter2", None),
         (format!("{base}&sslmode=require&danger_accept_any_certificate=true"), "hunter2", None),
         (format!("{base}&{ca}"), "hunter2-wrong", Some("password authentication failed")),
-        (base.clone(), "hunter2", Some("sslrootcert")),
+        (base.clone(), "hunter2", None),
+        (format!("{base}&sslmode=require"), "hunter2", Some("sslrootcert")),
         (format!("{base}&{stranger}&sslmode=require"), "hunter2", Some("invalid peer certificate")),
         (format!("{misnamed}&{ca}&sslmode=require"), "hunter2", Some("not valid for name")),
         (format!("{base}&sslmode=disable"), "hunter2", Some("no encryption")),

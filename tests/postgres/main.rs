@@ -3,6 +3,7 @@
 mod connecting;
 mod outages;
 mod proxy;
+mod round_trips;
 mod server;
 #[path = "../contract/suite/mod.rs"]
 mod suite;
@@ -12,8 +13,11 @@ mod support;
 use std::ffi::OsString;
 use std::path::Path;
 use std::sync::LazyLock;
+use std::time::Duration;
 
+use proxy::Proxy;
 use server::Server;
+use support::Sandbox;
 
 static SHARED: LazyLock<Server> = LazyLock::new(|| Server::start(|_| {}));
 
@@ -22,4 +26,26 @@ fn store_in(folder: &Path) -> OsString {
     let schema = format!("test_{}", uuid::Uuid::new_v4().simple());
     SHARED.sql(&format!("CREATE SCHEMA {schema}"));
     format!("{}&options=-csearch_path%3D{schema}", server::url(SHARED.port, folder)).into()
+}
+
+fn schema_of(sandbox: &Sandbox) -> &str {
+    sandbox.store.to_str().unwrap().rsplit("%3D").next().unwrap()
+}
+
+/// The sandbox's store with another `lease_timeout`.
+fn with_timeout(store: &OsString, timeout: &str) -> OsString {
+    store.to_str().unwrap().replace("lease_timeout=10s", &format!("lease_timeout={timeout}")).into()
+}
+
+fn with_own_server(prepare: impl FnOnce(&Server)) -> (Server, Sandbox) {
+    let (server, mut sandbox) = (Server::start(prepare), Sandbox::new());
+    sandbox.store = server::url(server.port, &sandbox.path("")).into();
+    (server, sandbox)
+}
+
+/// The sandbox's store by way of a proxy that adds this many milliseconds to a round trip.
+fn through_proxy(sandbox: &Sandbox, milliseconds: u64) -> (Proxy, OsString) {
+    let proxy = Proxy::to(SHARED.port, Duration::from_millis(milliseconds));
+    let [direct, proxied] = [SHARED.port, proxy.port].map(|port| format!(":{port}/"));
+    (proxy, sandbox.store.to_str().unwrap().replace(&direct, &proxied).into())
 }

@@ -6,11 +6,10 @@ use std::time::Duration;
 use rustix::process::Signal;
 use tenure::{ErrorKind, Loss, Store};
 
-use crate::SHARED;
 use crate::proxy::{Fault, Proxy};
-use crate::server::{Server, url};
 use crate::support::tokens::kept;
 use crate::support::{Process, Sandbox, Spawn, is_alive, signal, wait_until};
+use crate::{SHARED, schema_of, through_proxy, with_own_server, with_timeout};
 
 /// A job that ignores TERM, and whose every process has a plain `flock` on `witness`. Its daemon
 /// has left the session and cleared its environment.
@@ -25,38 +24,28 @@ fn start_stubborn(sandbox: &Sandbox, store: &OsString) -> (Process, u32) {
     (holder, sandbox.wait_for_line("started").parse().unwrap())
 }
 
-fn with_own_server() -> (Server, Sandbox) {
-    let (server, mut sandbox) = (Server::start(|_| {}), Sandbox::new());
-    sandbox.store = url(server.port, &sandbox.path("")).into();
-    (server, sandbox)
-}
-
-/// The sandbox's store by way of a proxy.
-fn through_proxy(sandbox: &Sandbox) -> (Proxy, OsString) {
-    let proxy = Proxy::to(SHARED.port);
-    let store = sandbox
-        .store
-        .to_str()
-        .unwrap()
-        .replace(&format!(":{}/", SHARED.port), &format!(":{}/", proxy.port));
-    (proxy, store.into())
+/// A store for a holder that is to be cut off, and so has a short `lease_timeout`.
+fn fragile(sandbox: &Sandbox) -> (Proxy, OsString) {
+    let (proxy, store) = through_proxy(sandbox, 0);
+    (proxy, with_timeout(&store, "4s"))
 }
 
 #[test]
 fn a_holder_that_is_cut_off_stops_its_job_before_anyone_takes_over() {
     let sandbox = Sandbox::new();
-    let (proxy, store) = through_proxy(&sandbox);
+    let (proxy, store) = fragile(&sandbox);
     let (holder, _) = start_stubborn(&sandbox, &store);
     proxy.set(Some(Fault::Silence));
-    sandbox.run("run l -- true").exits(75);
-    sandbox.run(SUCCESSOR).exits(0);
+    // The holder's timeout counts, and not the shorter one of whoever comes next.
+    let hasty = with_timeout(&sandbox.store, "2s");
+    sandbox.tenure(SUCCESSOR).env("TENURE_STORE", hasty).finish().exits(0);
     holder.finish().exits(125).says("its heartbeat did not reach the store");
 }
 
 #[test]
 fn a_job_does_not_outlive_its_killed_tenure() {
     let sandbox = Sandbox::new();
-    let (holder, _) = start_stubborn(&sandbox, &sandbox.store);
+    let (holder, _) = start_stubborn(&sandbox, &with_timeout(&sandbox.store, "6s"));
     holder.signal(Signal::KILL);
     holder.finish();
     // Its connection has dropped, and that proves nothing about its job.
@@ -66,9 +55,22 @@ fn a_job_does_not_outlive_its_killed_tenure() {
 }
 
 #[test]
+fn the_lease_of_a_killed_tenure_is_free_once_its_job_is_gone() {
+    let sandbox = Sandbox::new();
+    let mut holder = sandbox.job("run l --also m --grace 0.2s", STUBBORN);
+    let holder = holder.env("TENURE_STORE", with_timeout(&sandbox.store, "1h")).start();
+    sandbox.wait_for_line("started");
+    let successor = sandbox.queue_job("l", "", "flock -n witness true");
+    holder.signal(Signal::KILL);
+    successor.finish().exits(0);
+    sandbox.run("run m --wait -- true").exits(0);
+    assert_eq!(sandbox.lease("l").history().unwrap()[0].outcome.as_str(), "crashed");
+}
+
+#[test]
 fn the_job_of_a_frozen_tenure_is_stopped_before_anyone_takes_over() {
     let sandbox = Sandbox::new();
-    let (holder, _) = start_stubborn(&sandbox, &sandbox.store);
+    let (holder, _) = start_stubborn(&sandbox, &with_timeout(&sandbox.store, "4s"));
     holder.signal(Signal::STOP);
     sandbox.run(SUCCESSOR).exits(0);
     holder.signal(Signal::CONT);
@@ -77,8 +79,8 @@ fn the_job_of_a_frozen_tenure_is_stopped_before_anyone_takes_over() {
 
 #[test]
 fn a_frozen_server_stops_the_job_and_is_never_taken_for_busy() {
-    let (server, sandbox) = with_own_server();
-    let (holder, job) = start_stubborn(&sandbox, &sandbox.store);
+    let (server, sandbox) = with_own_server(|_| {});
+    let (holder, job) = start_stubborn(&sandbox, &with_timeout(&sandbox.store, "4s"));
     server.signal(Signal::STOP);
     sandbox.run("run l -- touch ran").exits(125).says("does not answer");
     wait_until("the job to be stopped", || !is_alive(job));
@@ -90,7 +92,7 @@ fn a_frozen_server_stops_the_job_and_is_never_taken_for_busy() {
 
 #[test]
 fn a_restart_of_the_server_is_ridden_out_by_holder_and_waiters() {
-    let (server, sandbox) = with_own_server();
+    let (server, sandbox) = with_own_server(|_| {});
     let gate = sandbox.gate("gate");
     let holder = sandbox.hold("run l", &gate);
     let waiters = [1, 2].map(|place| {
@@ -98,24 +100,59 @@ fn a_restart_of_the_server_is_ridden_out_by_holder_and_waiters() {
         sandbox.wait_for_waiters("l", place);
         waiter
     });
+    let watch = sandbox.tenure("watch l").start();
+    wait_until("the first line", || watch.stdout().contains("initial"));
     server.crash();
     server.resume();
 
-    // The claim outlasts the heartbeat's TTL only if the heartbeats have gone on.
-    let since = sandbox.lease("l").status().unwrap().read_at;
+    // The claim outlasts its timeout only if the heartbeats have gone on.
     sandbox.run("run l --wait=11s -q -- true").exits(75);
-    assert!(sandbox.lease("l").status().unwrap().read_at.duration_since(since).as_secs() >= 10);
     sandbox.wait_for_waiters("l", 2);
     gate.open();
     holder.finish().exits(0);
     waiters.into_iter().for_each(|waiter| _ = waiter.finish().exits(0));
     assert_eq!(sandbox.read("order"), "1\n2\n");
+    wait_until("the watch to report a release", || watch.stdout().contains("released"));
+}
+
+#[test]
+fn a_job_rides_out_an_outage_of_two_thirds_of_its_timeout() {
+    let sandbox = Sandbox::new();
+    let ((proxy, store), gate) = (through_proxy(&sandbox, 0), sandbox.gate("gate"));
+    let mut holder = sandbox.job("run l", &gate.script());
+    let holder = holder.env("TENURE_STORE", with_timeout(&store, "18s")).start();
+    gate.reached();
+    proxy.set(Some(Fault::Silence));
+    sandbox.run("run l --wait=12s -q -- true").exits(75);
+    proxy.set(None);
+    sandbox.run("run l --wait=4s -q -- true").exits(75);
+    gate.open();
+    assert_eq!(holder.finish().exits(0).stderr, "");
+}
+
+#[test]
+fn a_heartbeat_does_not_wait_for_the_row_of_its_lease() {
+    let sandbox = Sandbox::new();
+    let (gate, schema) = (sandbox.gate("gate"), schema_of(&sandbox));
+    let holder = sandbox.hold("run l", &gate);
+    SHARED.sql(&format!(
+        "SET statement_timeout = '30s'; SET search_path = {schema};
+         DO $$ DECLARE before bigint; BEGIN
+             PERFORM FROM tenure_leases FOR UPDATE;
+             SELECT received INTO STRICT before FROM tenure_heartbeats;
+             WHILE (SELECT received FROM tenure_heartbeats) < before + 900000 LOOP
+                 PERFORM pg_sleep(0.05);
+             END LOOP;
+         END $$"
+    ));
+    gate.open();
+    holder.finish().exits(0);
 }
 
 #[test]
 fn a_guard_that_is_cut_off_is_told_and_fenced() {
     let sandbox = Sandbox::new();
-    let (proxy, store) = through_proxy(&sandbox);
+    let (proxy, store) = fragile(&sandbox);
     let guard = Store::open(store).unwrap().lease("l").unwrap().acquire().unwrap();
     proxy.set(Some(Fault::Silence));
     assert_eq!(guard.wait_lost(Duration::MAX).unwrap(), Some(Loss::Silent));
@@ -127,7 +164,7 @@ fn a_guard_that_is_cut_off_is_told_and_fenced() {
 #[test]
 fn a_commit_whose_reply_is_lost_is_resolved_either_way() {
     let sandbox = Sandbox::new();
-    let (proxy, store) = through_proxy(&sandbox);
+    let (proxy, store) = through_proxy(&sandbox, 0);
     // A sweep commits a claim, journal lines, a success and a release. Each is lost in turn.
     for spared in 0..6 {
         for fault in [Fault::LoseReply(spared), Fault::LoseCommit(spared)] {
@@ -157,7 +194,7 @@ fn a_commit_whose_reply_is_lost_is_resolved_either_way() {
 #[test]
 fn a_value_that_cannot_be_saved_is_kept_in_a_local_file() {
     let sandbox = Sandbox::new();
-    let ((proxy, store), gate) = (through_proxy(&sandbox), sandbox.gate("gate"));
+    let ((proxy, store), gate) = (fragile(&sandbox), sandbox.gate("gate"));
     let script = format!(r#"echo '{{"token":"SECRET","expires_in":3600}}'; {}"#, gate.script());
     let refresh = sandbox.job("refresh l", &script).env("TENURE_STORE", store).start();
     gate.reached();
@@ -169,7 +206,7 @@ fn a_value_that_cannot_be_saved_is_kept_in_a_local_file() {
 
 #[test]
 fn a_holder_outlasts_damage_to_its_record() {
-    let (server, sandbox) = with_own_server();
+    let (server, sandbox) = with_own_server(|_| {});
     let gate = sandbox.gate("gate");
     let holder = sandbox.hold("run l", &gate);
     server.sql("UPDATE tenure_leases SET record = 'junk'");
@@ -185,17 +222,25 @@ fn a_holder_outlasts_damage_to_its_record() {
 #[test]
 fn a_grant_that_is_confirmed_late_is_still_alive() {
     let sandbox = Sandbox::new();
-    let (proxy, store) = through_proxy(&sandbox);
-    proxy.set(Some(Fault::LoseReplyThenRefuse(Duration::from_millis(7200))));
+    let (proxy, store) = through_proxy(&sandbox, 0);
+    proxy.set(Some(Fault::LoseReplyThenRefuse(Duration::from_secs(3))));
     let guard = Store::open(store).unwrap().lease("l").unwrap().acquire().unwrap();
+    // The grant was written again, which was its latest heartbeat.
+    let age = SHARED.sql(&format!(
+        "SELECT received - (record::json #>> '{{holders,0,renewed,micros}}')::bigint
+         FROM {0}.tenure_heartbeats, {0}.tenure_leases",
+        schema_of(&sandbox)
+    ));
+    assert!(age.parse::<u64>().unwrap() >= 3_000_000);
     guard.check().unwrap();
     guard.release().unwrap();
 }
 
 #[test]
 fn a_watch_ends_with_an_error_when_the_server_stays_away() {
-    let (server, sandbox) = with_own_server();
-    let watch = sandbox.tenure("watch l").start();
+    let (server, sandbox) = with_own_server(|_| {});
+    let store = with_timeout(&sandbox.store, "3s");
+    let watch = sandbox.tenure("watch l").env("TENURE_STORE", store).start();
     wait_until("the first line", || watch.stdout().contains("initial"));
     server.crash();
     watch.finish().exits(125).says("cannot reach the store");

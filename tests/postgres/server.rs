@@ -18,9 +18,13 @@ pub struct Server {
     janitor: Child,
 }
 
-/// A store on the server at `port`, with `folder` for values that cannot be saved there.
+/// A store on the server at `port`, with `folder` for values that cannot be saved there. A
+/// holder that dies unseen costs its `lease_timeout`, so that is short.
 pub fn url(port: u16, folder: &Path) -> String {
-    format!("postgres://tenure@127.0.0.1:{port}/postgres?spool={}", folder.join("spool").display())
+    format!(
+        "postgres://tenure@127.0.0.1:{port}/postgres?lease_timeout=10s&spool={}",
+        folder.join("spool").display()
+    )
 }
 
 /// One of the server's programs, which Debian keeps off `PATH`.
@@ -126,7 +130,7 @@ impl Server {
 }
 
 /// A port below those that outgoing connections use, so that none takes it during a restart.
-pub fn free_port() -> u16 {
+fn free_port() -> u16 {
     let candidates =
         std::iter::repeat_with(|| 10_000 + (uuid::Uuid::new_v4().as_u128() % 20_000) as u16);
     candidates.take(1000).find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()

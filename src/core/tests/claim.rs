@@ -32,7 +32,7 @@ fn a_refusal_names_up_to_three_holders() {
     let text = |text: &str| Some(text.to_owned());
     let mut bench = Bench::after([
         Ask { program: text("backup"), label: text("nightly"), host: text("here"), ..reader(1) },
-        Ask { host: text("far"), heartbeat: true, ..reader(2) },
+        Ask { host: text("far"), lease_timeout: Some(secs(20).into()), ..reader(2) },
         detached(3, "x").mode(Mode::Shared),
     ]);
     bench.pass(secs(5));
@@ -66,9 +66,10 @@ fn a_dead_holder_is_no_holder() {
 }
 
 #[test]
-fn a_holder_is_dead_once_its_heartbeat_is_over_ten_seconds_old() {
-    let mut bench = Bench::after([Ask { heartbeat: true, ..guard(1).ttl(60) }]);
-    bench.pass(secs(4));
+fn a_holder_is_dead_once_its_heartbeat_is_older_than_its_own_timeout() {
+    let mut bench =
+        Bench::after([Ask { lease_timeout: Some(secs(20).into()), ..guard(1).ttl(60) }]);
+    bench.pass(secs(14));
     assert_eq!(bench.queues(guard(2)).within, Some(secs(6)));
     bench.pass(secs(6));
     bench.queues(guard(2));
@@ -94,7 +95,8 @@ fn a_guard_is_replaced_strictly_after_its_ttl_and_only_if_its_room_is_needed() {
 fn a_stamp_that_could_never_expire_is_reset_and_costs_one_ttl() {
     let stamp = |clock, micros| Some(time::Stamp { clock, micros });
     for broken in [None, stamp(BOOT, 0), stamp(BOOT, i64::MAX), stamp(Uuid::nil(), 1)] {
-        let mut bench = Bench::after([Ask { heartbeat: true, ..guard(1).ttl(5) }]);
+        let mut bench =
+            Bench::after([Ask { lease_timeout: Some(secs(20).into()), ..guard(1).ttl(5) }]);
         let holder = &mut bench.record.holders[0];
         (holder.renewed, holder.heartbeat) = (broken, broken);
         assert_eq!(bench.queues(guard(2)).within, Some(secs(5)), "{broken:?}");

@@ -195,15 +195,11 @@ fn only_a_job_under_orders_to_stop_can_be_noted_as_stopped() {
     assert_eq!((bench.holders(), bench.outcomes()), (vec![], vec![Outcome::Stolen]));
 }
 
-#[cfg(feature = "postgres")]
 #[test]
-fn a_heartbeat_counts_even_while_the_job_is_being_stopped() {
-    let mut bench = Bench::after([Ask { heartbeat: true, ..job(1) }, guard(2).stealing()]);
-    let own = bench.holder(1);
-    bench.pass(secs(9));
-    bench.by(1, |change| change.beat(&own));
-    bench.pass(secs(9));
-    bench.queues(guard(2).stealing());
+fn a_heartbeat_without_a_timeout_lasts_ten_seconds() {
+    let mut bench = Bench::after([guard(1)]);
+    bench.record.holders[0].heartbeat = Some(bench.now.steady);
+    assert_eq!(bench.queues(guard(2)).within, Some(secs(10)));
 }
 
 #[test]

@@ -87,10 +87,6 @@ impl Backend for FileStore {
         self.path.display().to_string()
     }
 
-    fn is_remote(&self) -> bool {
-        false
-    }
-
     fn session(self: Arc<Self>, name: Name, token: Token) -> Box<dyn Session> {
         Box::new(session::FileSession::new(self, name, token))
     }

@@ -1,163 +1,224 @@
-//! A `postgres://` URL, and how to show it without its password.
+//! Where the store is and how to reach it: the URL, with libpq's variables for what it leaves out.
 
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use percent_encoding::percent_decode_str;
-use postgres::Config;
-use postgres::config::{Host, SslMode};
+use tokio_postgres::Config;
+use tokio_postgres::config::SslMode;
+use tokio_postgres_rustls::MakeRustlsConnect;
 use uuid::Uuid;
 
-use super::tls::{Checks, Tls};
-use crate::error::{Error, Result};
+use super::heartbeat::Timeout;
+use super::url::{self, DRIVER_PARAMETERS, Parameters, refuse};
+use super::{passfile, tls};
+use crate::error::Result;
 use crate::store::default_path;
 
-const CONNECT_TIME: Duration = Duration::from_secs(3);
+const DEFAULT_HOST: &str = "/var/run/postgresql";
+const DEFAULT_PORT: &str = "5432";
 
 /// How long a connection may go unanswered before the kernel gives it up.
 const SILENCE: Duration = Duration::from_secs(10);
 
-/// The parameters that the `postgres` crate does not take, with libpq's variable for each.
-const OWN_PARAMETERS: [(&str, Option<&str>); 6] = [
-    ("sslmode", Some("PGSSLMODE")),
-    ("sslrootcert", Some("PGSSLROOTCERT")),
-    ("sslcert", Some("PGSSLCERT")),
-    ("sslkey", Some("PGSSLKEY")),
-    ("danger_accept_any_certificate", None),
-    ("spool", None),
+const VARIABLES: [(&str, &str); 11] = [
+    ("host", "PGHOST"),
+    ("port", "PGPORT"),
+    ("dbname", "PGDATABASE"),
+    ("user", "PGUSER"),
+    ("password", "PGPASSWORD"),
+    ("passfile", "PGPASSFILE"),
+    ("options", "PGOPTIONS"),
+    ("sslmode", "PGSSLMODE"),
+    ("sslrootcert", "PGSSLROOTCERT"),
+    ("sslcert", "PGSSLCERT"),
+    ("sslkey", "PGSSLKEY"),
 ];
 
 pub(super) struct Address {
     /// As it was given, so perhaps with a password.
     pub url: String,
     pub shown: String,
-    pub config: Config,
-    pub tls: Tls,
-    spool: Option<PathBuf>,
+    /// Never empty.
+    pub servers: Vec<Server>,
+    pub timeout: Timeout,
+    /// Whether the URL itself sets the `search_path`.
+    pub names_schema: bool,
+    /// A variable that picked the server, database or schema, and what the URL would say in its
+    /// place. It may have been set for some other program, so no tables are created on its word.
+    pub chosen_by: Option<(&'static str, &'static str)>,
+    parameters: Parameters,
 }
 
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
+/// One of the URL's hosts.
+pub(super) struct Server {
+    pub config: Config,
+    pub tls: MakeRustlsConnect,
+    /// Why the password file was passed over.
+    pub passfile_fault: Option<String>,
+    shown: String,
+}
+
+fn sets_schema(parameters: &Parameters) -> bool {
+    parameters.get("options").is_some_and(|options| options.to_lowercase().contains("search_path"))
+}
+
+fn list<'a>(parameters: &'a Parameters, name: &str) -> Vec<&'a str> {
+    parameters.get(name).map_or(Vec::new(), |list| list.split(',').collect())
 }
 
 impl Address {
-    /// No error quotes any part of the URL, since in a malformed one any part may be the password.
     pub fn parse(url: &str) -> Result<Self> {
-        let refuse =
-            |fault: &str| Error::invalid(format_args!("the store's postgres:// URL {fault}"));
-        let rest = url.split_once("://").map_or(url, |(_, rest)| rest);
-        let (credentials, place) = rest.split_at(rest.find('@').map_or(0, |at| at + 1));
-        let user = credentials.split(':').next().unwrap_or_default();
-        if place.contains('@') || user.contains(['/', '?']) || credentials.contains("password=") {
-            return Err(refuse("has an @ that does not come before the host; write it as %40"));
+        Self::resolve(url, |name| std::env::var(name).ok().filter(|value| !value.is_empty()))
+    }
+
+    fn resolve(url: &str, variable: impl Fn(&str) -> Option<String>) -> Result<Self> {
+        let mut given = url::parse(url)?;
+        if let Some(addresses) = given.get("hostaddr").cloned() {
+            given.entry("host").or_insert(addresses);
         }
-        let (place, query) = place.split_once('?').unwrap_or((place, ""));
-        if place.contains(['=', '&']) {
-            return Err(refuse("has a parameter before its ?; write any @ in a parameter as %40"));
+        let mut all: Parameters =
+            VARIABLES.iter().filter_map(|(name, key)| Some((*name, variable(key)?))).collect();
+        all.extend(given.clone());
+
+        let (hosts, ports) = (list(&all, "host"), list(&all, "port"));
+        let (addresses, count) = (list(&all, "hostaddr"), hosts.len().max(1));
+        if ![0, 1, count].contains(&ports.len()) || ![0, count].contains(&addresses.len()) {
+            return Err(refuse("has a different number of hosts and of ports or addresses"));
         }
-        let mut own = OWN_PARAMETERS.map(|(_, name)| name.and_then(variable));
-        let mut others = Vec::new();
-        for pair in query.split('&').filter(|pair| !pair.is_empty()) {
-            let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
-            match OWN_PARAMETERS.iter().position(|(name, _)| *name == key) {
-                Some(index) => {
-                    own[index] = Some(percent_decode_str(value).decode_utf8_lossy().into_owned())
-                }
-                None => others.push(pair),
-            }
-        }
-        let [mode, roots, certificate, key, accept_any, spool] = own;
-        let mut config: Config = format!("postgres://{credentials}{place}?{}", others.join("&")).parse().map_err(|_| {
-            refuse("has a bad port or an unknown parameter; write it as postgres://USER@HOST:PORT/DATABASE?sslmode=MODE")
-        })?;
-        let (ssl_mode, checks) = match mode.as_deref() {
-            Some("disable") => (SslMode::Disable, Checks::All),
-            None | Some("allow" | "prefer") => (SslMode::Prefer, Checks::All),
-            Some("require" | "verify-full") => (SslMode::Require, Checks::All),
-            Some("verify-ca") => (SslMode::Require, Checks::Issuer),
-            Some(_) => {
-                return Err(refuse(
-                    "has an unknown sslmode; use disable, prefer, require, verify-ca or verify-full",
-                ));
-            }
+        let server = |index: usize| {
+            let host = hosts.get(index).filter(|host| !host.is_empty()).unwrap_or(&DEFAULT_HOST);
+            let port = ports.get(index).or(ports.first()).filter(|port| !port.is_empty());
+            Server::new(&all, host, addresses.get(index).copied(), port.unwrap_or(&DEFAULT_PORT))
         };
-        let checks = match accept_any.as_deref() {
-            None | Some("false") => checks,
-            Some("true") if mode.is_none_or(|mode| !mode.starts_with("verify")) => Checks::None,
-            Some(_) => {
-                return Err(refuse(
-                    "may set danger_accept_any_certificate only to true, and not with sslmode=verify-…",
-                ));
-            }
-        };
-        let tls = Tls::new(checks, roots, certificate.zip(key))?;
-        fill_in(config.ssl_mode(ssl_mode));
+        let servers = (0..count).map(server).collect::<Result<Vec<_>>>()?;
+        let places: Vec<_> = servers.iter().map(|server| server.shown.as_str()).collect();
+        let user = all.get("user").map_or(String::new(), |user| format!("{user}@"));
+        let database = all.get("dbname").map_or("", String::as_str);
         Ok(Self {
             url: url.to_owned(),
-            shown: show(&config),
-            config,
-            tls,
-            spool: spool.map(PathBuf::from),
+            shown: format!("postgres://{user}{}/{database}", places.join(",")),
+            servers,
+            timeout: Timeout::parse(all.get("lease_timeout"))?,
+            names_schema: sets_schema(&given),
+            chosen_by: chosen_by(&given, &all),
+            parameters: all,
         })
     }
 
     /// The local folder where a new value stays until the server has it.
     pub fn spool(&self) -> Result<PathBuf> {
+        if let Some(folder) = self.parameters.get("spool") {
+            return Ok(folder.into());
+        }
         // Two stores in one database differ only in the options that pick their schema.
-        let identity = format!("{} {:?}", self.shown, self.config.get_options());
-        let own = || {
-            Ok(default_path()?.join(format!(
-                "spool-{}",
-                Uuid::new_v5(&Uuid::nil(), identity.as_bytes()).simple()
-            )))
-        };
-        self.spool.clone().map_or_else(own, Ok)
+        let options = self
+            .parameters
+            .get("options")
+            .filter(|_| sets_schema(&self.parameters) || self.url.contains("options="));
+        let identity = format!("{} {options:?}", self.shown);
+        let id = Uuid::new_v5(&Uuid::nil(), identity.as_bytes());
+        Ok(default_path()?.join(format!("spool-{}", id.simple())))
     }
 }
 
-/// Supplies what the URL leaves out.
-fn fill_in(config: &mut Config) {
-    if config.get_hosts().is_empty() && config.get_hostaddrs().is_empty() {
-        config.host(&variable("PGHOST").unwrap_or_else(|| "/var/run/postgresql".into()));
-    }
-    if let (None, Some(user)) = (config.get_user(), variable("PGUSER")) {
-        config.user(&user);
-    }
-    if let (None, Some(password)) = (config.get_password(), std::env::var_os("PGPASSWORD")) {
-        config.password(password.as_encoded_bytes());
-    }
-    if config.get_connect_timeout().is_none() {
-        config.connect_timeout(CONNECT_TIME);
+fn chosen_by(given: &Parameters, all: &Parameters) -> Option<(&'static str, &'static str)> {
+    let is_filled = |name, default: &str| {
+        !given.contains_key(name) && all.get(name).is_some_and(|value| value != default)
+    };
+    let choices = [
+        (is_filled("host", DEFAULT_HOST), "PGHOST", "the host"),
+        (is_filled("port", DEFAULT_PORT), "PGPORT", "the port"),
+        (is_filled("dbname", ""), "PGDATABASE", "the database"),
+        // A database that nothing names is the one named after the user.
+        (is_filled("user", "") && !all.contains_key("dbname"), "PGUSER", "the database"),
+        (sets_schema(all) && !sets_schema(given), "PGOPTIONS", "options=-csearch_path%3DSCHEMA"),
+    ];
+    choices.into_iter().find_map(|(chose, variable, part)| chose.then_some((variable, part)))
+}
+
+/// The settings that `tokio-postgres` reads by itself, and our defaults for them.
+fn driver_config(parameters: &Parameters) -> Result<Config> {
+    let (mut text, mut config) = (String::new(), Config::new());
+    for name in DRIVER_PARAMETERS {
+        let Some(value) = parameters.get(name) else { continue };
+        text += &format!("{name}='{}' ", value.replace('\\', "\\\\").replace('\'', "\\'"));
+        config = text.parse().map_err(|_| refuse(format_args!("has a bad value for {name}")))?;
     }
     if config.get_tcp_user_timeout().is_none() {
-        config.tcp_user_timeout(SILENCE).keepalives_idle(SILENCE);
+        config.tcp_user_timeout(SILENCE);
+    }
+    if !parameters.contains_key("keepalives_idle") {
+        config.keepalives_idle(SILENCE);
     }
     if config.get_application_name().is_none() {
         config.application_name("tenure");
     }
+    match parameters.get("target_session_attrs").map(String::as_str) {
+        None | Some("any" | "read-write" | "primary") => Ok(config),
+        Some(_) => Err(refuse("has a target_session_attrs that rules out the primary; remove it")),
+    }
 }
 
-fn show(config: &Config) -> String {
-    let names = config.get_hosts().iter().map(|host| match host {
-        Host::Tcp(name) if name.contains(':') => format!("[{name}]"),
-        Host::Tcp(name) => name.clone(),
-        Host::Unix(folder) => folder.display().to_string().replace('/', "%2F"),
-    });
-    let addresses = config
-        .get_hostaddrs()
-        .iter()
-        .map(ToString::to_string)
-        .filter(|_| config.get_hosts().is_empty());
-    let ports = config.get_ports().iter().cycle().chain([5432].iter().cycle());
-    let hosts: Vec<_> =
-        names.chain(addresses).zip(ports).map(|(host, port)| format!("{host}:{port}")).collect();
-    let user = config.get_user().map_or(String::new(), |user| format!("{user}@"));
-    format!("postgres://{user}{}/{}", hosts.join(","), config.get_dbname().unwrap_or_default())
+impl Server {
+    fn new(parameters: &Parameters, host: &str, address: Option<&str>, port: &str) -> Result<Self> {
+        let get = |name| parameters.get(name).map(String::as_str);
+        let mut config = driver_config(parameters)?;
+        config.host(host).port(port.parse().map_err(|_| {
+            refuse("or PGPORT has a bad port; write it as postgres://USER@HOST:PORT/DATABASE")
+        })?);
+        if let Some(address) = address {
+            config.hostaddr(address.parse().map_err(|_| refuse("has a bad value for hostaddr"))?);
+        }
+        let user = get("user").map_or_else(own_user, str::to_owned);
+        let database = get("dbname").unwrap_or(&user);
+        get("user").map(|user| config.user(user));
+        get("dbname").map(|database| config.dbname(database));
+        get("options").map(|options| config.options(options));
+
+        let look_up = || {
+            let usual = || Some(std::env::home_dir()?.join(".pgpass"));
+            let path = get("passfile").map(PathBuf::from).or_else(usual).unwrap_or_default();
+            let host = if host == DEFAULT_HOST { "localhost" } else { host };
+            passfile::look_up(&path, [host, port, database, &user])
+        };
+        let password = get("password").map_or_else(look_up, |password| Ok(Some(password.into())));
+        password.iter().flatten().for_each(|password| _ = config.password(password));
+
+        let target = address.unwrap_or(host);
+        let is_loopback =
+            target == "localhost" || target.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+        // As in libpq, a socket takes no TLS whatever the settings.
+        let (mode, tls) = match target.starts_with('/') {
+            true => (SslMode::Disable, tls::configure(&Parameters::new(), true)?.1),
+            false => tls::configure(parameters, is_loopback)?,
+        };
+        config.ssl_mode(mode);
+        let shown = match host.contains(':') {
+            true => format!("[{host}]:{port}"),
+            false => format!("{}:{port}", host.replace('/', "%2F")),
+        };
+        Ok(Self { config, tls, passfile_fault: password.err(), shown })
+    }
+}
+
+/// The name that the driver logs in under if it is given none.
+fn own_user() -> String {
+    whoami::username().unwrap_or_default()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// `variables` are words like `PGPORT=1`.
+    fn resolve(url: &str, variables: &str) -> Result<Address> {
+        let value = |name: &str| {
+            let mut words = variables.split(' ').filter_map(|word| word.split_once('='));
+            words.find(|(key, _)| *key == name).map(|(_, value)| value.to_owned())
+        };
+        Address::resolve(url, value)
+    }
 
     #[test]
     fn shows_all_but_the_password() {
@@ -171,7 +232,41 @@ mod tests {
             ("postgres://ann@/jobs?host=%2Frun", "postgres://ann@%2Frun:5432/jobs"),
         ];
         for (url, shown) in urls {
-            assert_eq!(Address::parse(url).unwrap().shown, shown);
+            assert_eq!(resolve(url, "").unwrap().shown, shown);
+        }
+    }
+
+    #[test]
+    fn variables_fill_in_only_what_the_url_leaves_out() {
+        let cases = [
+            ("a@db:1/jobs", "PGHOST=x PGPORT=2 PGDATABASE=y PGUSER=z", "a@db:1/jobs", None),
+            ("db/jobs", "PGPORT=5432 PGUSER=z PGOPTIONS=-cwork_mem=1MB", "z@db:5432/jobs", None),
+            ("/jobs", "PGHOST=x", "x:5432/jobs", Some("PGHOST")),
+            ("db/jobs", "PGPORT=2", "db:2/jobs", Some("PGPORT")),
+            ("db", "PGDATABASE=y", "db:5432/y", Some("PGDATABASE")),
+            ("db", "PGUSER=z", "z@db:5432/", Some("PGUSER")),
+            ("db/jobs", "PGOPTIONS=-csearch_path=s", "db:5432/jobs", Some("PGOPTIONS")),
+        ];
+        for (url, variables, shown, chosen_by) in cases {
+            let address = resolve(&format!("postgres://{url}"), variables).unwrap();
+            assert_eq!(address.shown, format!("postgres://{shown}"));
+            assert_eq!(address.chosen_by.map(|(variable, _)| variable), chosen_by);
+        }
+    }
+
+    #[test]
+    fn a_bad_parameter_is_named() {
+        let cases = [
+            ("lease_timeuot=5", "\"lease_timeuot\""),
+            ("lease_timeout=0", "lease_timeout"),
+            ("lease_timeout=soon", "lease_timeout"),
+            ("connect_timeout=x", "connect_timeout"),
+            ("sslcert=me.crt", "sslkey"),
+            ("sslkey=me.key", "sslcert"),
+        ];
+        for (query, named) in cases {
+            let error = resolve(&format!("postgres://db/jobs?{query}"), "").err().expect(query);
+            assert!(error.to_string().contains(named), "{error}");
         }
     }
 
@@ -188,7 +283,7 @@ mod tests {
             "postgres://db/jobs?sslmode=hunter2",
         ];
         for url in urls {
-            let error = Address::parse(url).err().expect(url);
+            let error = resolve(url, "").err().expect(url);
             assert!(!format!("{error} {error:?}").contains("hunter2"), "{error}");
         }
     }

@@ -1,151 +1,182 @@
-//! Keeping a process's claims alive, and giving them up in time when that fails.
+//! The background task, which keeps a process's claims alive and opens and closes its connection.
 
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use super::hub::{Hub, OUTAGE, RETRY_PAUSE};
-use super::link::{Fault, Link, spawn};
-use super::transaction::{Committed, Transaction};
-use crate::core::{Change, Holder, Name, Ring, Token};
+use tokio::sync::Notify;
+
+use super::client::{Client, jitter};
+use super::connection::runtime;
+use super::participants::{Participant, Role};
+use super::row::Row;
+use super::statements;
+use super::url::refuse;
+use crate::core::{Holder, Name, Ring, Token, parse_duration};
 use crate::error::Result;
-use crate::store::{HEARTBEAT_LAPSE, HeartbeatFollower};
+use crate::store::{HeartbeatFollower, Lapse};
 
-const INTERVAL: Duration = Duration::from_secs(1);
+/// `lease_timeout`: how long after a holder's last heartbeat others may take its lease. Every other
+/// time of a claim is a fixed part of it.
+#[derive(Clone, Copy)]
+pub(super) struct Timeout(Duration);
 
-/// How long one try may take, so that a dead connection leaves time for another.
-const TRY_TIME: Duration = Duration::from_millis(3500);
+impl Timeout {
+    pub const DEFAULT: Duration = Duration::from_secs(60);
 
-/// The heartbeat of one claim.
-pub(super) struct Pulse {
-    holder: Holder,
+    pub fn parse(text: Option<&String>) -> Result<Self> {
+        let allowed = Duration::from_secs(1)..=Duration::from_secs(86_400);
+        let timeout = text.map_or(Some(Self::DEFAULT), |text| parse_duration(text).ok());
+        let refusal = || refuse("needs a lease_timeout from 1s to 24h, such as lease_timeout=90s");
+        timeout.filter(|timeout| allowed.contains(timeout)).map(Self).ok_or_else(refusal)
+    }
+
+    pub fn get(self) -> Duration {
+        self.0
+    }
+
+    /// The time between heartbeats.
+    pub fn interval(self) -> Duration {
+        (self.0 / 20).min(Duration::from_secs(3))
+    }
+
+    /// How long the server has to answer before a new connection is tried.
+    pub fn try_time(self) -> Duration {
+        self.interval().max(Duration::from_secs(1))
+    }
+
+    /// What becomes of a claim if the heartbeat that was sent at `sent` is its last.
+    fn lapse(self, sent: Instant) -> Lapse {
+        Lapse { stop: sent + self.0 * 8 / 10, kill: sent + self.0 * 9 / 10 }
+    }
+}
+
+/// A claim that this process holds.
+pub(super) struct Claim {
+    /// As the record last had it, or `None` once it is lost.
+    pub holder: Option<Holder>,
+    /// The lease as it was last seen, which is the guess for the holder's next change.
+    pub row: Option<Arc<Row>>,
+    timeout: Timeout,
     /// When the last heartbeat that the server took was sent.
     last: Instant,
-    /// There is nothing more to do for it.
-    is_over: bool,
     follower: Option<HeartbeatFollower>,
 }
 
-impl Pulse {
-    /// Once true it stays true, because the holder's job is being stopped by then.
-    pub fn has_lapsed(&self) -> bool {
-        self.left() == Some(Duration::ZERO)
+impl Claim {
+    pub fn new(holder: Holder, timeout: Timeout, sent: Instant) -> Self {
+        Self { holder: Some(holder), row: None, timeout, last: sent, follower: None }
     }
 
-    /// The time until it lapses, unless another heartbeat is taken.
-    pub fn left(&self) -> Option<Duration> {
-        (!self.is_over).then(|| HEARTBEAT_LAPSE.saturating_sub(self.last.elapsed()))
+    /// When it must be given up, unless another heartbeat is taken or it is lost already.
+    pub fn lapses_at(&self) -> Option<Instant> {
+        self.holder.as_ref().map(|_| self.timeout.lapse(self.last).stop)
+    }
+
+    /// Once true it stays true, because the holder's job is being stopped by then.
+    pub fn has_lapsed(&self) -> bool {
+        self.lapses_at().is_some_and(|lapse| lapse <= Instant::now())
     }
 
     pub fn follow(&mut self, follower: HeartbeatFollower) {
-        follower(self.last);
+        follower(self.timeout.lapse(self.last));
         self.follower = Some(follower);
     }
 
-    /// Keeps the copy from which a damaged record is restored up to date.
-    pub fn remember(&mut self, holder: Holder) {
-        self.holder = holder;
+    /// Takes in the answer to a heartbeat, and returns what the holder must be told. The ring that
+    /// should have told it may have found no connection.
+    fn confirm(&mut self, row: Row, name: &Name) -> Option<Ring> {
+        let own = self.holder.as_ref().filter(|_| !self.has_lapsed())?;
+        let (record, _) = row.record(name).ok()?;
+        let ring = match record.holders.into_iter().find(|holder| holder.fence == own.fence) {
+            Some(listed) => {
+                let is_news = listed.stop().is_some() || listed.ttl != own.ttl;
+                self.holder = Some(listed);
+                is_news.then_some(Ring::Now)
+            }
+            // The heartbeats keep others out until the holder has restored its claim.
+            None if record.unlisted => Some(Ring::Now),
+            None => {
+                self.holder = None;
+                return Some(Ring::Evicted);
+            }
+        };
+        self.last = self.last.max(row.sent);
+        self.follower.iter().for_each(|follower| follower(self.timeout.lapse(self.last)));
+        self.row = Some(row.into());
+        ring
     }
 }
 
-/// Sees that a thread beats for as long as the hub has claims.
-pub(super) fn start(hub: &Arc<Hub>) -> Result<()> {
-    let mut state = hub.state();
-    if !state.is_beating {
-        let hub = Arc::downgrade(hub);
-        spawn(move || keep_beating(&hub))?;
-        state.is_beating = true;
+/// Sees that the task runs, until the client is dropped.
+pub(super) fn start(client: &Arc<Client>) -> Result<()> {
+    let mut participants = client.participants();
+    if !participants.is_tended {
+        runtime()?.spawn(run(Arc::downgrade(client), Arc::clone(&client.wake)));
+        participants.is_tended = true;
     }
     Ok(())
 }
 
-fn keep_beating(hub: &Weak<Hub>) {
-    let mut pause = INTERVAL;
-    loop {
-        std::thread::sleep(pause);
-        let (started, Some(hub)) = (Instant::now(), hub.upgrade()) else { return };
-        let mut state = hub.state();
-        let mut due = Vec::new();
-        for (who, member) in &mut state.members {
-            match member.pulse.as_ref().filter(|pulse| !pulse.is_over) {
-                Some(pulse) if pulse.has_lapsed() => member.ring(Ring::Evicted),
-                Some(pulse) => due.push((pulse.last, who.clone(), pulse.holder.clone())),
-                None => {}
+async fn run(client: Weak<Client>, wake: Arc<Notify>) {
+    while let Some(client) = client.upgrade() {
+        let next = step(&client).await;
+        drop(client);
+        match next {
+            Some(next) => _ = tokio::time::timeout_at(next.into(), wake.notified()).await,
+            None => wake.notified().await,
+        }
+    }
+}
+
+/// Does what is due, and returns when more will be.
+async fn step(client: &Arc<Client>) -> Option<Instant> {
+    let (timeout, now) = (client.address.timeout, Instant::now());
+    let (mut claims, mut oldest) = (Vec::new(), None::<Instant>);
+    let (is_behind, is_listening, is_polling) = {
+        let mut participants = client.participants();
+        for (who, Participant { doorbell, role }) in &participants.all {
+            match role {
+                Role::Holding(claim) if claim.has_lapsed() => doorbell.ring(Ring::Evicted),
+                Role::Holding(claim) if claim.holder.is_some() => {
+                    claims.push(who.clone());
+                    oldest = oldest.into_iter().chain([claim.last]).min();
+                }
+                _ => {}
             }
         }
-        state.is_beating = !due.is_empty();
-        drop(state);
-        if due.is_empty() {
-            return;
+        let is_behind = std::mem::take(&mut participants.is_behind);
+        (is_behind, participants.any_listening(), participants.are_all_polling())
+    };
+    let due = oldest.map(|last| if is_behind { now } else { last + timeout.interval() });
+    // A heartbeat for no claims serves to connect again.
+    if due.is_some_and(|due| due <= now) || (is_listening && client.is_disconnected()) {
+        // No try outlasts a claim, so that its holder is told on time.
+        let deadline = oldest.map_or(client.deadline(), |last| timeout.lapse(last).stop);
+        if tokio::time::timeout_at(deadline.into(), beat(client, claims)).await != Ok(true) {
+            let pause = jitter(timeout.interval() / 4);
+            tokio::time::sleep_until(deadline.min(Instant::now() + pause).into()).await;
         }
-        // Those in good health go first, so that a stuck lease takes no other with it. No try
-        // outlasts its claim's lapse, so each is told on time.
-        due.sort_by_key(|(last, ..)| std::cmp::Reverse(*last));
-        let missed = due.iter().filter(|(last, who, holder)| {
-            let deadline = (*last + HEARTBEAT_LAPSE).min(Instant::now() + TRY_TIME);
-            deadline <= Instant::now() || !beat(&hub, who, holder, deadline)
-        });
-        pause = if missed.count() == 0 {
-            INTERVAL.saturating_sub(started.elapsed())
-        } else {
-            RETRY_PAUSE
+        return Some(now);
+    }
+    let is_kept = is_listening || !(is_polling || client.is_crowded());
+    due.into_iter().chain(if is_kept { None } else { client.close_when_idle() }).min()
+}
+
+/// Returns whether all went well.
+async fn beat(client: &Arc<Client>, claims: Vec<(Token, Name)>) -> bool {
+    let timeout = client.address.timeout;
+    let statement = Arc::new(statements::heartbeat(&claims, timeout.get()));
+    let Ok(rows) = client.try_once(&statement, timeout.try_time()).await else { return false };
+    let (mut participants, mut is_well) = (client.participants(), true);
+    for (who, row) in claims.iter().zip(rows) {
+        let Some(Participant { doorbell, role: Role::Holding(claim) }) =
+            participants.all.get_mut(who)
+        else {
+            continue;
         };
+        let sent = row.sent;
+        claim.confirm(row, &who.1).into_iter().for_each(|ring| doorbell.ring(ring));
+        is_well &= claim.last >= sent;
     }
-}
-
-fn send(
-    hub: &Hub,
-    (token, name): &(Token, Name),
-    holder: &Holder,
-    link: &mut Link,
-    deadline: Instant,
-) -> Result<Result<Committed>, Fault> {
-    let mut transaction = Transaction::new(hub, name, *token, &[]);
-    transaction.is_news = false;
-    transaction.attempt(link, deadline, &mut |change: &mut Change<'_>| {
-        change.beat(holder);
-        Ok(())
-    })
-}
-
-/// The pulse of a claim granted at `began`, or `None` if it has been lost since. A grant that was
-/// slow to be confirmed may be near its lapse, so it beats before any work begins under it.
-pub(super) fn first_pulse(
-    hub: &Hub,
-    who: &(Token, Name),
-    holder: Holder,
-    began: Instant,
-) -> Result<Option<Pulse>> {
-    let (mut own, mut began) = (Some(holder), began);
-    if let Some(holder) = own.as_ref().filter(|_| began.elapsed() > INTERVAL) {
-        Committed { own, began, .. } =
-            hub.persist(OUTAGE, |link, deadline| send(hub, who, holder, link, deadline))??;
-    }
-    Ok(own.map(|holder| Pulse { holder, last: began, is_over: false, follower: None }))
-}
-
-/// Returns whether the server answered.
-fn beat(hub: &Hub, who: &(Token, Name), holder: &Holder, deadline: Instant) -> bool {
-    let Ok(Ok(committed)) = hub.try_once(deadline, |link| send(hub, who, holder, link, deadline))
-    else {
-        return false;
-    };
-    let mut state = hub.state();
-    let Some(member) = state.members.get_mut(who) else { return true };
-    let Some(pulse) = member.pulse.as_mut().filter(|pulse| !pulse.has_lapsed()) else {
-        return true;
-    };
-    // The ring that told of these may have gone to a connection that has since dropped.
-    let ring = match &committed.own {
-        None => Some(Ring::Evicted),
-        Some(own) => (own.stop().is_some() || own.ttl != pulse.holder.ttl).then_some(Ring::Now),
-    };
-    match committed.own {
-        None => pulse.is_over = true,
-        Some(own) => {
-            (pulse.last, pulse.holder) = (committed.began, own);
-            pulse.follower.iter().for_each(|follower| follower(committed.began));
-        }
-    }
-    ring.into_iter().for_each(|ring| member.ring(ring));
-    true
+    is_well
 }

@@ -1,24 +1,32 @@
 //! The store on a PostgreSQL server, for leases that hosts share.
 //!
-//! A row lock is the guard, NOTIFY is the doorbell, and the server's clock is the only one that
-//! counts. The server cannot see processes, so a holder is known to live by its heartbeat. A waiter
-//! has no work to protect, and is known by its connection.
+//! A lease is a row, changed by compare-and-set, so no lock is held while a message travels. NOTIFY
+//! wakes waiters, and the server's clock is the only one that counts. The server cannot see
+//! processes, so a holder is known to live by its heartbeat, which has a table of its own. A waiter
+//! is known by its connection, or far back in the queue by a heartbeat too.
 
 mod address;
 mod changes;
+mod client;
+mod connection;
+mod fault;
 mod heartbeat;
-mod hub;
-mod link;
+mod participants;
+mod passfile;
+mod row;
 mod schema;
 mod session;
+mod statements;
 mod tls;
 mod transaction;
+mod url;
 
 use std::ffi::OsStr;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use self::address::Address;
-use self::hub::Hub;
+use self::client::Client;
 use super::{Backend, Changes, Session};
 use crate::core::{Name, Token};
 use crate::error::Result;
@@ -26,22 +34,23 @@ use crate::sys::lock;
 
 pub(super) struct PostgresStore {
     address: Arc<Address>,
-    hub: Mutex<Arc<Hub>>,
+    client: Mutex<Arc<Client>>,
 }
 
 impl PostgresStore {
     pub fn new(url: &str) -> Result<Self> {
         let address = Arc::new(Address::parse(url)?);
-        Ok(Self { hub: Mutex::new(Hub::new(Arc::clone(&address))), address })
+        Ok(Self { client: Mutex::new(Client::new(Arc::clone(&address))), address })
     }
 
-    /// A forked child has none of its parent's threads, so it gets a hub of its own.
-    fn hub(&self) -> Arc<Hub> {
-        let mut hub = lock(&self.hub);
-        if !hub.is_ours() {
-            std::mem::forget(std::mem::replace(&mut *hub, Hub::new(Arc::clone(&self.address))));
+    /// A forked child must leave its parent's connection alone, so it gets a client of its own.
+    fn client(&self) -> Arc<Client> {
+        let mut client = lock(&self.client);
+        if !client.is_ours() {
+            let own = Client::new(Arc::clone(&self.address));
+            std::mem::forget(std::mem::replace(&mut *client, own));
         }
-        Arc::clone(&hub)
+        Arc::clone(&client)
     }
 }
 
@@ -54,23 +63,23 @@ impl Backend for PostgresStore {
         self.address.shown.clone()
     }
 
-    fn is_remote(&self) -> bool {
-        true
+    fn lease_timeout(&self) -> Option<Duration> {
+        Some(self.address.timeout.get())
     }
 
     fn new_token(&self) -> Token {
-        self.hub().new_token()
+        self.client().new_token()
     }
 
     fn session(self: Arc<Self>, name: Name, token: Token) -> Box<dyn Session> {
-        Box::new(session::PostgresSession::new(self.hub(), name, token))
+        Box::new(session::PostgresSession::new(self.client(), name, token))
     }
 
     fn names(&self) -> Result<Vec<Name>> {
-        self.hub().read(schema::names)
+        self.client().ask(statements::names())
     }
 
     fn changes(self: Arc<Self>, only: Option<Name>) -> Result<Box<dyn Changes>> {
-        Ok(Box::new(changes::Subscription::new(self.hub(), only)?))
+        Ok(Box::new(changes::Subscription::new(self.client(), only)?))
     }
 }

@@ -1,29 +1,20 @@
-//! The tables, and every statement. They keep and lock bytes, and decide nothing.
+//! The tables: finding them on a new connection, and creating or migrating them.
 
-use std::collections::BTreeSet;
-
-use jiff::Timestamp;
-use postgres::error::SqlState;
-use postgres::types::Type;
-use postgres::{Client, Row, SimpleQueryMessage};
-use uuid::Uuid;
+use tokio_postgres::error::SqlState;
+use tokio_postgres::{Client, SimpleQueryMessage};
 
 use super::address::Address;
-use super::link::Fault;
-use crate::core::{FORMAT_VERSION, Name, Now};
+use super::fault::Fault;
+use crate::core::FORMAT_VERSION;
 use crate::error::Error;
-use crate::store::{Blob, Stored};
 
-/// Where every change to a record is announced, with the lease's name.
-pub(super) const CHANGES: &str = "tenure_changes";
+/// The first half of the key of our advisory locks. It spells "tenu".
+const LOCKS: u32 = 1_952_804_469;
 
-/// How many runs of each lease are kept, at the least.
-const KEPT_RUNS: i64 = 500;
+const NAME_THE_SCHEMA: &str = "add options=-csearch_path%3DSCHEMA to the URL";
 
-/// The lock keeps `IF NOT EXISTS` from racing with itself when many start at once.
-const TABLES: &str = "
-    SET LOCAL lock_timeout = 0;
-    SELECT pg_advisory_xact_lock(1952804469, 1);
+/// The tables of version 0.1.0.
+const CREATE: &str = "
     CREATE TABLE IF NOT EXISTS tenure_schema (version bigint PRIMARY KEY);
     CREATE TABLE IF NOT EXISTS tenure_leases (
         name text PRIMARY KEY,
@@ -49,213 +40,174 @@ const TABLES: &str = "
     );
     CREATE INDEX IF NOT EXISTS tenure_receipts_by_age ON tenure_receipts (name, written);";
 
-/// The server's clock. It is read outside the subquery that locks, and so after any wait.
-const CLOCK: &str = "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint";
+/// Adds two tables beside the leases, with the same grants. The format's version stays, so
+/// that a job under version 0.1.0 can still reconnect. There is no foreign key, whose check would
+/// make a heartbeat wait for its lease's row.
+const MIGRATE: &str = "
+    DO $$ DECLARE
+        leases pg_class := (SELECT pg_class FROM pg_class WHERE oid = 'tenure_leases'::regclass);
+        heartbeats text := leases.relnamespace::regnamespace || '.tenure_heartbeats';
+        counters text := leases.relnamespace::regnamespace || '.tenure_counters';
+        granted record;
+    BEGIN
+        IF to_regclass(heartbeats) IS NOT NULL THEN RETURN; END IF;
+        EXECUTE format('CREATE TABLE %s (
+            name text,
+            token uuid,
+            is_holder boolean NOT NULL,
+            received bigint NOT NULL,
+            timeout bigint NOT NULL,
+            PRIMARY KEY (name, token))', heartbeats);
+        EXECUTE format('CREATE TABLE IF NOT EXISTS %s (name text PRIMARY KEY, value bigint NOT NULL)', counters);
+        FOR granted IN SELECT * FROM aclexplode(coalesce(leases.relacl, acldefault('r', leases.relowner))) LOOP
+            EXECUTE format('GRANT %s ON %s, %s TO %s', granted.privilege_type, heartbeats, counters,
+                CASE granted.grantee WHEN 0 THEN 'PUBLIC' ELSE granted.grantee::regrole::text END);
+        END LOOP;
+    END $$";
 
-/// The channel on which the participants of the hub `key` are rung.
+/// Every schema of the database that has a set of our tables.
+const SCHEMAS: &str = "
+    SELECT string_agg(relnamespace::regnamespace::text, ', ' ORDER BY oid) FROM pg_class
+    WHERE relname = 'tenure_leases' AND relkind = 'r'";
+
+/// What a new connection has found out.
+#[derive(Clone, Copy)]
+pub(super) struct Welcome {
+    /// Our connections, from all hosts, take up more than a quarter of those that the server allows.
+    pub is_crowded: bool,
+    /// Without this grant a claim could be made, and its end could not be recorded.
+    pub may_use_sequence: bool,
+    /// The tables had to be created or migrated first.
+    pub was_set_up: bool,
+}
+
+/// The channel on which the participants of the client `key` are rung.
 pub(super) fn channel(key: u64) -> String {
     format!("tenure_{key:x}")
 }
 
-/// Connects as part of the hub `key`, and creates the tables on first use.
-pub(super) fn connect(address: &Address, key: u64) -> Result<Client, Fault> {
-    let mut client = address.config.connect(address.tls.0.clone())?;
-    // A client that stalls with a row locked is cut off in time for others' heartbeats, and one that
-    // vanishes in the middle of a message by the keepalives. A grant that a crash of the server
-    // could take back would let in a second holder.
-    let greeting = format!(
-        "SET statement_timeout = '10s'; SET lock_timeout = '3s'; SET idle_in_transaction_session_timeout = '3s';
+/// Everything that a new connection must say and ask, as one message.
+fn greeting(key: u64) -> String {
+    // The keepalives end the session of a host that has vanished. Commits are synchronous, because
+    // a grant that a crash of the server took back would let in a second holder. The first advisory
+    // lock shows that this client is connected, and the second is there to be counted.
+    format!(
+        "SET statement_timeout = '10s'; SET lock_timeout = '1s'; SET jit = off;
          SET tcp_keepalives_idle = 3; SET tcp_keepalives_interval = 1; SET tcp_keepalives_count = 3;
          SET tcp_user_timeout = 6000;
          SET default_transaction_isolation = 'read committed';
          SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
-         SELECT pg_advisory_lock_shared(({})::bigint); LISTEN {};
-         SELECT max(version) AS version FROM tenure_schema",
-        key.cast_signed(),
-        channel(key)
-    );
-    let answers = match client.simple_query(&greeting) {
-        Err(error) if error.code() == Some(&SqlState::UNDEFINED_TABLE) => {
-            client.batch_execute(&format!("{TABLES} INSERT INTO tenure_schema VALUES ({FORMAT_VERSION}) ON CONFLICT DO NOTHING"))?;
-            client.simple_query(&greeting)?
-        }
-        answers => answers?,
-    };
-    let version = answers.iter().find_map(|answer| match answer {
-        SimpleQueryMessage::Row(row) => row.try_get("version").ok()??.parse().ok(),
+         SELECT pg_advisory_lock_shared(({key})::bigint), pg_advisory_lock_shared({LOCKS}, 2);
+         LISTEN {channel};
+         SELECT (SELECT max(version) FROM tenure_schema),
+             current_setting('transaction_read_only')::boolean,
+             to_regclass(relnamespace::regnamespace || '.tenure_heartbeats') IS NOT NULL,
+             has_sequence_privilege(to_regclass('tenure_logs_position_seq'), 'USAGE, UPDATE'),
+             4 * (SELECT count(*) FROM pg_locks WHERE (classid, objid, objsubid) = ({LOCKS}, 2, 2)) > least(
+                 current_setting('max_connections')::int,
+                 (SELECT nullif(rolconnlimit, -1) FROM pg_roles WHERE rolname = session_user),
+                 (SELECT nullif(datconnlimit, -1) FROM pg_database WHERE datname = current_database())),
+             CASE WHEN relnamespace = to_regnamespace(quote_ident(current_user)) THEN ({SCHEMAS}) END
+         FROM pg_class WHERE oid = 'tenure_leases'::regclass",
+        channel = channel(key),
+        key = key.cast_signed(),
+    )
+}
+
+/// The last row that `statements` give, with an empty text for each NULL.
+async fn last_row<const N: usize>(
+    client: &Client,
+    statements: &str,
+) -> Result<[String; N], tokio_postgres::Error> {
+    let answers = client.simple_query(statements).await?;
+    let row = answers.iter().rev().find_map(|answer| match answer {
+        SimpleQueryMessage::Row(row) => Some(row),
         _ => None,
     });
-    match version.filter(|version| *version > FORMAT_VERSION) {
-        Some(version) => {
-            Err(Error::newer_format(format_args!("the store {}", address.shown), version).into())
+    let column = |index| row?.try_get(index).ok()?;
+    Ok(std::array::from_fn(|index| column(index).unwrap_or_default().to_owned()))
+}
+
+/// Readies a connection of the client `key`.
+pub(super) async fn greet(
+    client: &Client,
+    address: &Address,
+    key: u64,
+    is_first: bool,
+) -> Result<Welcome, Fault> {
+    let mut was_set_up = false;
+    let answer = match last_row(client, &greeting(key)).await {
+        Err(error) if error.code() == Some(&SqlState::UNDEFINED_TABLE) => {
+            create(client, address).await?;
+            was_set_up = true;
+            last_row(client, &greeting(key)).await?
         }
-        None => Ok(client),
+        answer => answer?,
+    };
+    let [version, read_only, migrated, sequence, crowded, rivals] = answer;
+    if let Some(version) = version.parse().ok().filter(|version| *version > FORMAT_VERSION) {
+        return Err(
+            Error::newer_format(format_args!("the store {}", address.shown), version).into()
+        );
     }
+    if read_only == "t" {
+        return Err(Fault::Passing("the server is read-only".into()));
+    }
+    // The default search path begins with the role's own schema, where other roles do not look.
+    if is_first && !address.names_schema && rivals.contains(", ") {
+        return Err(Fault::Refused(format!(
+            "it has tables in several schemas ({rivals}), whose callers do not meet; {NAME_THE_SCHEMA}"
+        )));
+    }
+    if migrated != "t" {
+        let migration = client.batch_execute(&format!("{}; {MIGRATE}; COMMIT", begin())).await;
+        migration.map_err(|error| match error.into() {
+            Fault::Refused(cause) => Fault::Refused(format!(
+                "{cause}; this version adds two tables, so connect once as the owner of the others"
+            )),
+            fault => fault,
+        })?;
+        was_set_up = true;
+    }
+    Ok(Welcome { is_crowded: crowded == "t", may_use_sequence: sequence != "f", was_set_up })
 }
 
-/// A lease's row.
-pub(super) struct LeaseRow {
-    /// `None` if there is no row.
-    pub record: Option<String>,
-    /// When a damaged record was last replaced.
-    pub repaired: Option<i64>,
-    pub now: Now,
+/// Begins a transaction in which nobody else creates our tables, in any schema of the database.
+fn begin() -> String {
+    format!(
+        "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = 0;
+         SET LOCAL idle_in_transaction_session_timeout = '5s';
+         SELECT pg_advisory_xact_lock({LOCKS}, 1)"
+    )
 }
 
-fn lease_row(client: &mut Client, name: &Name, locking: &str) -> Result<LeaseRow, Fault> {
-    let query = format!(
-        "SELECT record, repaired, {CLOCK} FROM (SELECT) one
-         LEFT JOIN (SELECT record, repaired FROM tenure_leases WHERE name = $1 {locking}) lease ON true"
+/// Creates the tables, unless callers who should meet would then use different ones.
+async fn create(client: &Client, address: &Address) -> Result<(), Fault> {
+    if let Some((variable, part)) = address.chosen_by {
+        return Err(Fault::Refused(format!(
+            "it has no tables yet, and {variable} may have been set for another program; put {part} in the URL"
+        )));
+    }
+    // Read from the catalog, because this session may remember that there was no such table.
+    let look = format!(
+        "{}; SELECT ({SCHEMAS}), current_schema(), EXISTS (
+             SELECT FROM pg_class JOIN pg_namespace space ON space.oid = relnamespace
+             WHERE relname = 'tenure_schema' AND nspname = ANY (current_schemas(false)))",
+        begin()
     );
-    let row = client.query_typed_one(&query, &[(&name.as_str(), Type::TEXT)])?;
-    let micros = row.try_get(2)?;
-    let now =
-        Now::new(Timestamp::from_microsecond(micros).unwrap_or_default(), Uuid::nil(), micros);
-    Ok(LeaseRow { record: row.try_get(0)?, repaired: row.try_get(1)?, now })
-}
-
-pub(super) fn glance(client: &mut Client, name: &Name) -> Result<LeaseRow, Fault> {
-    lease_row(client, name, "")
-}
-
-/// Begins a transaction, and locks the lease's row after creating it if need be.
-pub(super) fn lock(client: &mut Client, name: &Name) -> Result<LeaseRow, Fault> {
-    client.batch_execute("BEGIN")?;
-    loop {
-        let row = lease_row(client, name, "FOR UPDATE")?;
-        if row.record.is_some() {
-            return Ok(row);
-        }
-        client.execute_typed(
-            "INSERT INTO tenure_leases (name) VALUES ($1) ON CONFLICT DO NOTHING",
-            &[(&name.as_str(), Type::TEXT)],
-        )?;
+    let [schemas, target, exists] = last_row(client, &look).await?;
+    if exists == "t" {
+        return Ok(client.batch_execute("COMMIT").await?);
     }
-}
-
-/// The hubs that have a connection now.
-pub(super) fn present(client: &mut Client) -> Result<BTreeSet<u64>, Fault> {
-    let query = "SELECT classid::bigint << 32 | objid::bigint FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 1";
-    client
-        .query_typed(query, &[])?
-        .iter()
-        .map(|row| Ok(row.try_get::<_, i64>(0)?.cast_unsigned()))
-        .collect()
-}
-
-pub(super) fn names(client: &mut Client) -> Result<Vec<Name>, Fault> {
-    let rows = client.query_typed("SELECT name FROM tenure_leases", &[])?;
-    Ok(rows.iter().filter_map(|row| Name::new(row.try_get(0).ok()?).ok()).collect())
-}
-
-fn kind(blob: Blob) -> &'static str {
-    match blob {
-        Blob::Ledger => "success",
-        Blob::History => "history",
-        Blob::Journal => "sweep",
+    if !schemas.is_empty() && !address.names_schema {
+        return Err(Fault::Refused(format!(
+            "its tables are in a schema that this role does not search ({schemas}); grant it USAGE there, and {NAME_THE_SCHEMA}"
+        )));
     }
-}
-
-pub(super) fn read(client: &mut Client, name: &Name, blob: Blob) -> Result<Vec<u8>, Fault> {
-    let query = "SELECT coalesce(string_agg(bytes, '' ORDER BY position), '') FROM tenure_logs WHERE name = $1 AND kind = $2";
-    Ok(client
-        .query_typed_one(query, &[(&name.as_str(), Type::TEXT), (&kind(blob), Type::TEXT)])?
-        .try_get(0)?)
-}
-
-pub(super) fn value(client: &mut Client, name: &Name) -> Result<Option<Stored>, Fault> {
-    let query =
-        "SELECT value, value_obtained FROM tenure_leases WHERE name = $1 AND value IS NOT NULL";
-    let stored = |row: Row| {
-        let obtained =
-            Timestamp::from_nanosecond(row.try_get::<_, i64>(1)?.into()).unwrap_or_default();
-        Ok(Stored { bytes: row.try_get(0)?, obtained })
-    };
-    client.query_typed_opt(query, &[(&name.as_str(), Type::TEXT)])?.map(stored).transpose()
-}
-
-/// Names one commit, so that if its reply is lost the next try can see whether it went through.
-#[derive(Clone, Copy)]
-pub(super) struct Receipt {
-    pub link: Uuid,
-    pub serial: i64,
-}
-
-/// Called with the row locked, so that the commit in doubt has ended one way or the other.
-pub(super) fn has_receipt(
-    client: &mut Client,
-    name: &Name,
-    receipt: Receipt,
-) -> Result<bool, Fault> {
-    let query = "SELECT FROM tenure_receipts WHERE name = $1 AND link = $2 AND serial = $3";
-    let found = client.query_typed_opt(
-        query,
-        &[
-            (&name.as_str(), Type::TEXT),
-            (&receipt.link.to_string(), Type::TEXT),
-            (&receipt.serial, Type::INT8),
-        ],
-    )?;
-    Ok(found.is_some())
-}
-
-/// One change to a locked lease, besides its record.
-pub(super) enum Edit {
-    Append(Blob, Vec<u8>),
-    Clear(Blob),
-    TrimHistory,
-    Value(Stored),
-    /// Keep the damaged record, and note when it was replaced.
-    Repair(i64),
-}
-
-/// All that a transaction writes.
-pub(super) enum Commit {
-    Erase,
-    Write {
-        record: String,
-        edits: Vec<Edit>,
-        /// Each channel to notify, with its payload.
-        notes: Vec<(String, String)>,
-        receipt: Receipt,
-    },
-}
-
-pub(super) fn commit(client: &mut Client, name: &Name, commit: &Commit) -> Result<(), Fault> {
-    let name = (&name.as_str() as _, Type::TEXT);
-    let Commit::Write { record, edits, notes, receipt } = commit else {
-        client.execute_typed(
-            "WITH gone AS (DELETE FROM tenure_leases WHERE name = $1) SELECT pg_notify($2, $1)",
-            &[name, (&CHANGES, Type::TEXT)],
-        )?;
-        return Ok(client.batch_execute("COMMIT")?);
-    };
-    for edit in edits {
-        let name = name.clone();
-        match edit {
-            Edit::Append(blob, bytes) => client.execute_typed("INSERT INTO tenure_logs (name, kind, bytes) VALUES ($1, $2, $3)", &[name, (&kind(*blob), Type::TEXT), (bytes, Type::BYTEA)]),
-            Edit::Clear(blob) => client.execute_typed("DELETE FROM tenure_logs WHERE name = $1 AND kind = $2", &[name, (&kind(*blob), Type::TEXT)]),
-            Edit::TrimHistory => client.execute_typed(
-                "DELETE FROM tenure_logs WHERE name = $1 AND kind = $2 AND position <= (
-                     SELECT position FROM tenure_logs WHERE name = $1 AND kind = $2 ORDER BY position DESC OFFSET $3 LIMIT 1)",
-                &[name, (&kind(Blob::History), Type::TEXT), (&KEPT_RUNS, Type::INT8)],
-            ),
-            Edit::Value(Stored { bytes, obtained }) => client.execute_typed(
-                "UPDATE tenure_leases SET value = $2, value_obtained = $3 WHERE name = $1",
-                &[name, (bytes, Type::BYTEA), (&i64::try_from(obtained.as_nanosecond()).unwrap_or(0), Type::INT8)],
-            ),
-            Edit::Repair(now) => client.execute_typed("UPDATE tenure_leases SET damaged = record, repaired = $2 WHERE name = $1", &[name, (now, Type::INT8)]),
-        }?;
+    if target.is_empty() {
+        let why = "no schema of the search_path exists with USAGE granted to this role";
+        return Err(Fault::Refused(why.into()));
     }
-    let (channels, payloads): (Vec<_>, Vec<_>) =
-        notes.iter().map(|(channel, payload)| (channel, payload)).unzip();
-    client.execute_typed(
-        "WITH lease AS (UPDATE tenure_leases SET record = $2 WHERE name = $1),
-              stale AS (DELETE FROM tenure_receipts WHERE name = $1 AND written < now() - interval '10 min' AND link <> $3),
-              receipt AS (INSERT INTO tenure_receipts VALUES ($1, $3, $4, now())
-                          ON CONFLICT (name, link) DO UPDATE SET serial = $4, written = now())
-         SELECT pg_notify(channel, payload) FROM unnest($5, $6) AS note (channel, payload)",
-        &[name, (record, Type::TEXT), (&receipt.link.to_string(), Type::TEXT), (&receipt.serial, Type::INT8), (&channels, Type::TEXT_ARRAY), (&payloads, Type::TEXT_ARRAY)],
-    )?;
-    Ok(client.batch_execute("COMMIT")?)
+    let version = format!("INSERT INTO tenure_schema VALUES ({FORMAT_VERSION})");
+    Ok(client.batch_execute(&format!("{CREATE} {version}; {MIGRATE}; COMMIT")).await?)
 }

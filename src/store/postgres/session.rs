@@ -2,65 +2,99 @@
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use super::heartbeat::{self, Pulse};
-use super::hub::{Hub, Member, OUTAGE, RETRY_PAUSE, Sleep};
-use super::schema;
-use super::transaction::{Committed, Transaction, interpret};
-use crate::core::{Holder, Loss, Name, StopStep, Token};
+use tokio::task::JoinHandle;
+
+use super::client::Client;
+use super::connection::runtime;
+use super::heartbeat::{self, Claim};
+use super::participants::{Participant, Role};
+use super::row::server_time;
+use super::statements;
+use super::transaction::{Committed, Transaction};
+use crate::core::{Change, Holder, Key, Loss, Name, Ring, StopStep, Token};
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::{
-    Backend, Blob, Body, Doorbell, FileStore, HeartbeatFollower, Patience, Plan, Pursuit, Session,
-    Shelf, Snapshot, Stored, Watch, Write,
+    Backend, Blob, Body, Doorbell, FileStore, HeartbeatFollower, PATROL, Patience, Plan, Pursuit,
+    Session, Shelf, Snapshot, Stored, Watch, Write,
 };
 
-/// How long a result waits for the server to come back.
-const RESULT_PATIENCE: Duration = Duration::from_secs(30);
+/// How many waiters at the front of a queue keep a connection.
+const LISTENERS: usize = 8;
+
+/// One further back sleeps this long for each waiter before it, so the looks of a queue add up to
+/// few however long it is. Its turn is kept for it meanwhile.
+const PAUSE_PER_PLACE: Duration = Duration::from_millis(100);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
+
+/// How late such a waiter may be before it counts as dead.
+const LATENESS: Duration = Duration::from_secs(5);
+
+/// Nothing tells of a waiter's death here, so a lookout with one before it looks this often.
+const LOOKOUT_PAUSE: Duration = Duration::from_secs(1);
 
 pub(super) struct PostgresSession {
-    hub: Arc<Hub>,
-    /// Its key among the hub's members, which it is one of once it has a doorbell.
+    client: Arc<Client>,
+    /// Its key among the client's participants, which it is one of once it has a doorbell.
     who: (Token, Name),
     doorbell: Option<Doorbell>,
+    /// The task that will ring the doorbell when it is time to look.
+    alarm: Option<JoinHandle<()>>,
+    /// The ledger that came with the last inspection, for a read that follows at once.
+    ledger: Option<Vec<u8>>,
     repair: Option<String>,
     /// A result has had its long wait, and the next does not get another.
     has_waited: bool,
 }
 
 impl PostgresSession {
-    pub fn new(hub: Arc<Hub>, name: Name, token: Token) -> Self {
-        Self { hub, who: (token, name), doorbell: None, repair: None, has_waited: false }
+    pub fn new(client: Arc<Client>, name: Name, token: Token) -> Self {
+        let who = (token, name);
+        Self {
+            client,
+            who,
+            doorbell: None,
+            alarm: None,
+            ledger: None,
+            repair: None,
+            has_waited: false,
+        }
     }
 
-    fn as_member<T>(&self, act: impl FnOnce(&mut Member) -> T) -> Option<T> {
-        self.hub.state().members.get_mut(&self.who).map(act)
+    fn as_participant<T>(&self, act: impl FnOnce(&mut Participant) -> T) -> Option<T> {
+        self.client.participants().all.get_mut(&self.who).map(act)
+    }
+
+    fn as_holder<T>(&self, act: impl FnOnce(&mut Claim) -> T) -> Option<T> {
+        self.as_participant(|participant| participant.claim().map(act))?
+    }
+
+    fn set_role(&self, role: Role) {
+        self.as_participant(|participant| participant.role = role);
+        self.client.wake.notify_one();
     }
 
     fn attend(&mut self) -> Result<()> {
         if self.doorbell.is_none() {
+            heartbeat::start(&self.client)?;
             let doorbell =
                 Doorbell::private().map_err(|cause| Error::os("wait for the lease", cause))?;
-            self.hub.state().members.insert(
-                self.who.clone(),
-                Member { doorbell: doorbell.clone(), sleep: None, pulse: None },
-            );
+            let participant = Participant { doorbell: doorbell.clone(), role: Role::Outside };
+            self.client.participants().all.insert(self.who.clone(), participant);
             self.doorbell = Some(doorbell);
         }
         Ok(())
     }
 
-    /// A holder tries until just past its lapse and no longer, so that it learns of that in time.
-    fn patience(&self) -> Duration {
-        let left = self.as_member(|member| member.pulse.as_ref()?.left()).flatten();
-        left.map_or(OUTAGE, |left| left + 3 * RETRY_PAUSE)
-    }
-
-    fn check_pulse(&self) -> Result<()> {
-        match self.as_member(|member| member.pulse.as_ref().is_some_and(Pulse::has_lapsed)) {
-            Some(true) => Err(self.silenced()),
-            _ => Ok(()),
+    /// Runs a call that a holder gives up when its claim lapses, so that it learns of that in time.
+    fn until_lapse<T>(&self, mut call: impl FnMut(Option<Instant>) -> Result<T>) -> Result<T> {
+        let has_lapsed = || self.as_holder(|claim| claim.has_lapsed()) == Some(true);
+        if has_lapsed() {
+            return Err(self.silenced());
         }
+        let result = call(self.as_holder(|claim| claim.lapses_at()).flatten());
+        result.map_err(|error| if has_lapsed() { self.silenced() } else { error })
     }
 
     fn silenced(&self) -> Error {
@@ -70,92 +104,130 @@ impl PostgresSession {
         )
     }
 
-    fn settle(
-        &mut self,
-        plan: &Plan<'_>,
-        Committed { effects, own, began, repair }: Committed,
-    ) -> Result<()> {
-        self.repair = repair.or(self.repair.take());
-        for write in plan.writes.iter().filter(|_| effects.may_write) {
-            if let Write::Value(draft, _) = write {
-                draft.discard();
-            }
+    fn commit(
+        &self,
+        writes: &[Write<'_>],
+        deadline: Option<Instant>,
+        body: &mut Body<'_>,
+    ) -> Result<Committed> {
+        let is_urgent = self.as_participant(|own| !matches!(own.role, Role::Outside)) == Some(true);
+        let (client, (me, name)) = (&self.client, &self.who);
+        let guess = self.as_holder(|claim| claim.row.take()).flatten();
+        Transaction { client, name, me: *me, writes, deadline, is_urgent }.run(guess, body)
+    }
+
+    fn own_holder(&self, committed: &Committed) -> Option<Holder> {
+        committed.record.holders.iter().find(|holder| holder.token() == Some(self.who.0)).cloned()
+    }
+
+    /// Starts the heartbeats of a new claim.
+    fn hold(&self, holder: Holder, mut committed: Committed) -> Result<()> {
+        let timeout = self.client.address.timeout;
+        // A grant that was slow to be confirmed may be about to expire, or have expired already.
+        // Writing it again outdates any takeover that has been decided on and not yet sent.
+        if committed.began.elapsed() > timeout.get() / 4 {
+            committed = self.commit(&[], None, &mut |change: &mut Change<'_>| {
+                change.find(Key::Own(&holder)).map_err(|_| self.silenced())?;
+                change.effects.holding = Some(true);
+                Ok(())
+            })?;
         }
-        match (effects.holding, own) {
-            (Some(true), Some(own)) => {
-                let pulse = heartbeat::first_pulse(&self.hub, &self.who, own, began)?
-                    .ok_or_else(|| self.silenced())?;
-                self.as_member(|member| member.pulse = Some(pulse));
-                return heartbeat::start(&self.hub);
-            }
-            (Some(_), _) => self.as_member(|member| member.pulse = None),
-            (None, own) => self.as_member(|member| {
-                member.pulse.iter_mut().zip(own).for_each(|(pulse, own)| pulse.remember(own))
-            }),
-        };
+        let mut claim = Claim::new(holder, timeout, committed.began);
+        claim.row = committed.row;
+        self.set_role(Role::Holding(claim.into()));
+        Ok(())
+    }
+
+    /// Gets ready to sleep at `place` in the queue.
+    fn wait_at(&mut self, place: usize) -> Result<()> {
+        let is_polling = place >= LISTENERS || self.client.is_crowded();
+        let was_polling =
+            self.as_participant(|own| matches!(own.role, Role::Polling)) == Some(true);
+        let pause = (PAUSE_PER_PLACE * place as u32).clamp(SHORTEST_PAUSE, PATROL);
+        if is_polling || was_polling {
+            let timeout = is_polling.then_some(pause + LATENESS);
+            self.client.ask(statements::waiter_heartbeat(&self.who.1, self.who.0, timeout))?;
+        }
+        self.set_role(if is_polling { Role::Polling } else { Role::Listening });
+        if is_polling { self.ring_after(pause) } else { Ok(()) }
+    }
+
+    fn ring_after(&mut self, pause: Duration) -> Result<()> {
+        if let (Some(doorbell), None) = (self.doorbell.clone(), &self.alarm) {
+            self.alarm = Some(runtime()?.spawn(async move {
+                tokio::time::sleep(pause).await;
+                doorbell.ring(Ring::Now);
+            }));
+        }
         Ok(())
     }
 }
 
 impl Session for PostgresSession {
     fn transact(&mut self, plan: &Plan<'_>, body: &mut Body<'_>) -> Result<()> {
-        // A result is worth offering even after a lapse, and the record says whether it is too late.
-        let is_result =
-            plan.patience == Patience::Endless && !std::mem::replace(&mut self.has_waited, true);
-        if !is_result {
-            self.check_pulse()?;
-        }
+        self.ledger = None;
+        self.alarm.take().inspect(|alarm| alarm.abort());
         if plan.attend {
             self.attend()?;
         }
-        self.as_member(|member| member.sleep = None);
-        let (token, name) = &self.who;
-        let mut transaction = Transaction::new(&self.hub, name, *token, plan.writes);
-        let patience = if is_result { RESULT_PATIENCE } else { self.patience() };
-        let committed = match self
-            .hub
-            .persist(patience, |link, deadline| transaction.attempt(link, deadline, body))
-        {
-            Ok(committed) => committed?,
-            Err(error) if transaction.is_in_doubt() => {
-                return Err(error.and("the last change may have been made; see 'tenure status'"));
-            }
-            Err(error) if is_result => return Err(error),
-            Err(error) => return self.check_pulse().and(Err(error)),
+        // A result is worth offering even after a lapse, and the record says whether it is too late.
+        let is_result =
+            plan.patience == Patience::Endless && !std::mem::replace(&mut self.has_waited, true);
+        let mut committed = match is_result {
+            true => self.commit(plan.writes, None, body)?,
+            false => self.until_lapse(|lapse| self.commit(plan.writes, lapse, body))?,
         };
-        self.settle(plan, committed)
+        if let Some(damage) = committed.damage.take() {
+            self.repair = Some(format!("{damage}; the old one is kept in the column 'damaged'"));
+        }
+        for write in plan.writes.iter().filter(|_| committed.effects.may_write) {
+            if let Write::Value(draft, _) = write {
+                draft.discard();
+            }
+        }
+        let mut waiters = committed.record.waiters.iter();
+        match (committed.effects.holding, self.own_holder(&committed)) {
+            (Some(true), Some(holder)) => return self.hold(holder, committed),
+            (Some(_), _) => self.set_role(Role::Outside),
+            (None, Some(holder)) => {
+                self.as_holder(|claim| (claim.holder, claim.row) = (Some(holder), committed.row));
+            }
+            (None, None) => {
+                if let Some(place) = waiters.position(|waiter| waiter.id == self.who.0) {
+                    return self.wait_at(place);
+                }
+            }
+        }
+        Ok(())
     }
 
     fn inspect(&mut self, survey: bool) -> Result<Snapshot> {
-        self.check_pulse()?;
-        let name = &self.who.1;
-        self.hub.persist(self.patience(), |link, deadline| {
-            let asked = name.clone();
-            let row = link.call(deadline, move |client| schema::glance(client, &asked))?;
-            Ok(interpret(&row, name, link, deadline).map(|(record, damage, mut sight)| {
-                let mut snapshot =
-                    Snapshot { damage, ..Snapshot::new(record, row.now, row.record.is_some()) };
-                if survey {
-                    snapshot.survey(&mut sight);
-                }
-                snapshot
-            }))
-        })?
+        let (client, name) = (&self.client, &self.who.1);
+        let (row, ledger) = self.until_lapse(|lapse| {
+            client.ask_until(lapse.unwrap_or(client.deadline()), statements::row_and_ledger(name))
+        })?;
+        let now = server_time(row.clock);
+        let (record, damage, mut evidence) = row.view(name, now)?;
+        let mut snapshot = Snapshot { damage, ..Snapshot::new(record, now, row.version.is_some()) };
+        if survey {
+            snapshot.survey(&mut evidence);
+        }
+        self.ledger = Some(ledger);
+        Ok(snapshot)
     }
 
     fn read(&mut self, blob: Blob) -> Result<Vec<u8>> {
-        let name = self.who.1.clone();
-        self.hub.read(move |client| schema::read(client, &name, blob))
+        let known = self.ledger.take().filter(|_| blob == Blob::Ledger);
+        known.map_or_else(|| self.client.ask(statements::blob(&self.who.1, blob)), Ok)
     }
 
     fn value(&mut self) -> Result<Option<Stored>> {
-        let name = self.who.1.clone();
-        self.hub.read(move |client| schema::value(client, &name))
+        self.client.ask(statements::value(&self.who.1))
     }
 
     fn shelf(&mut self) -> Result<Shelf> {
         let (token, name) = self.who.clone();
-        Arc::new(FileStore::new(&self.hub.address.spool()?)?).session(name, token).shelf()
+        Arc::new(FileStore::new(&self.client.address.spool()?)?).session(name, token).shelf()
     }
 
     fn doorbell(&self) -> Option<&Doorbell> {
@@ -163,11 +235,11 @@ impl Session for PostgresSession {
     }
 
     fn watch(&mut self, holders: &[Holder], waiters: &[Token]) -> Watch {
-        let sleep =
-            if holders.is_empty() || waiters.is_empty() { Sleep::UntilRung } else { Sleep::Light };
-        let blind = self
-            .as_member(|member| member.sleep = Some(sleep))
-            .map_or(!waiters.is_empty(), |()| !self.hub.listen());
+        let blind = match self.doorbell {
+            _ if waiters.is_empty() => false,
+            Some(_) => !holders.is_empty() && self.ring_after(LOOKOUT_PAUSE).is_err(),
+            None => true,
+        };
         Watch { blind, ..Watch::default() }
     }
 
@@ -181,7 +253,7 @@ impl Session for PostgresSession {
     }
 
     fn follow_heartbeat(&mut self, follower: HeartbeatFollower) {
-        self.as_member(|member| member.pulse.as_mut().map(|pulse| pulse.follow(follower)));
+        self.as_holder(|claim| claim.follow(follower));
     }
 
     /// A ring for one claim may arrive late, so no later claim takes over its doorbell.
@@ -196,8 +268,10 @@ impl Session for PostgresSession {
 
 impl Drop for PostgresSession {
     fn drop(&mut self) {
-        if self.doorbell.is_some() && self.hub.is_ours() {
-            self.hub.state().members.remove(&self.who);
+        if self.doorbell.is_some() && self.client.is_ours() {
+            self.alarm.iter().for_each(JoinHandle::abort);
+            self.client.participants().all.remove(&self.who);
+            self.client.wake.notify_one();
         }
     }
 }

@@ -1,29 +1,37 @@
-//! TLS to the server. Unlike libpq, it verifies the certificate in every mode.
+//! TLS to the server. Unlike libpq, it verifies another host's certificate in every mode.
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::crypto::{
+    WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature_with_raw_key,
+};
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::pki_types::{
+    CertificateDer, PrivateKeyDer, ServerName, SubjectPublicKeyInfoDer, UnixTime,
+};
 use rustls::server::ParsedCertificate;
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use super::url::{Parameters, refuse};
 use crate::error::{Error, Result};
+
+/// What to do about a certificate that is refused.
+pub(super) const REMEDY: &str = "copy the server's own certificate (its ssl_cert_file) here and add sslrootcert=FILE to the URL, \
+     or name its CA there and connect by one of its subject alternative names";
 
 /// What is checked of the server's certificate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Checks {
+enum Checks {
     /// Its issuer and its name.
     All,
     Issuer,
     None,
 }
-
-pub(super) struct Tls(pub MakeRustlsConnect);
 
 fn unusable(path: &Path, cause: impl std::fmt::Display) -> Error {
     Error::invalid(format_args!("cannot use {} for TLS: {cause}; give a PEM file", path.display()))
@@ -36,50 +44,72 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
         .ok_or_else(|| unusable(path, "it has no certificate"))
 }
 
-impl Tls {
-    /// `roots` and `identity` (a certificate and its key) name PEM files.
-    pub fn new(
-        checks: Checks,
-        roots: Option<String>,
-        identity: Option<(String, String)>,
-    ) -> Result<Self> {
-        let usual = || {
-            Some(std::env::home_dir()?.join(".postgresql/root.crt")).filter(|path| path.exists())
-        };
-        let roots =
-            roots.map(PathBuf::from).or_else(usual).filter(|path| path.as_os_str() != "system");
-        let given = roots.map(|path| certificates(&path)).transpose()?;
-        #[allow(deprecated, reason = "aws-lc, the other provider, would run at every start-up")]
-        let provider = rustls::crypto::ring::default_provider();
-        let verifier = Verifier {
-            checks,
-            given,
-            roots: OnceLock::new(),
-            algorithms: provider.signature_verification_algorithms,
-        };
-        let builder = ClientConfig::builder_with_provider(provider.into())
-            .with_safe_default_protocol_versions();
-        let builder = builder
-            .map_err(Error::invalid)?
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(verifier));
-        let config = match identity {
-            None => builder.with_no_client_auth(),
-            Some((certificate, key)) => {
-                let failed = |cause: &dyn std::fmt::Display| unusable(key.as_ref(), cause);
-                let secret = PrivateKeyDer::from_pem_file(&key).map_err(|cause| failed(&cause))?;
-                builder
-                    .with_client_auth_cert(certificates(certificate.as_ref())?, secret)
-                    .map_err(|cause| failed(&cause))?
-            }
-        };
-        Ok(Self(MakeRustlsConnect::new(config)))
+fn policy(parameters: &Parameters, is_loopback: bool) -> Result<(SslMode, Checks)> {
+    let mode = parameters.get("sslmode").map_or("prefer", String::as_str);
+    // This mode would accept no TLS at all, and nobody can stand between two ends on one host.
+    let is_exempt = is_loopback && !parameters.contains_key("sslrootcert");
+    let (ssl_mode, checks) = match mode {
+        "disable" => (SslMode::Disable, Checks::All),
+        "allow" | "prefer" if is_exempt => (SslMode::Prefer, Checks::None),
+        "allow" | "prefer" => (SslMode::Prefer, Checks::All),
+        "require" | "verify-full" => (SslMode::Require, Checks::All),
+        "verify-ca" => (SslMode::Require, Checks::Issuer),
+        _ => {
+            return Err(refuse(
+                "has an unknown sslmode; use disable, prefer, require, verify-ca or verify-full",
+            ));
+        }
+    };
+    match parameters.get("danger_accept_any_certificate").map(String::as_str) {
+        None | Some("false") => Ok((ssl_mode, checks)),
+        Some("true") if !mode.starts_with("verify") => Ok((ssl_mode, Checks::None)),
+        Some(_) => Err(refuse(
+            "may set danger_accept_any_certificate only to true, and not with sslmode=verify-…",
+        )),
     }
+}
+
+pub(super) fn configure(
+    parameters: &Parameters,
+    is_loopback: bool,
+) -> Result<(SslMode, MakeRustlsConnect)> {
+    let (mode, checks) = policy(parameters, is_loopback)?;
+    let path = |name| parameters.get(name).map(PathBuf::from);
+    let usual =
+        || Some(std::env::home_dir()?.join(".postgresql/root.crt")).filter(|path| path.exists());
+    let roots = path("sslrootcert").or_else(usual);
+    let roots = roots.filter(|path| checks != Checks::None && path.as_os_str() != "system");
+    #[allow(deprecated, reason = "aws-lc, the other provider, would run at every start-up")]
+    let provider = rustls::crypto::ring::default_provider();
+    let verifier = Verifier {
+        checks,
+        insists_on_name: parameters.get("sslmode").is_some_and(|mode| mode == "verify-full"),
+        given: roots.map(|path| certificates(&path)).transpose()?,
+        roots: OnceLock::new(),
+        algorithms: provider.signature_verification_algorithms,
+    };
+    let builder = ClientConfig::builder_with_provider(provider.into())
+        .with_safe_default_protocol_versions()
+        .map_err(Error::invalid)?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier));
+    let config = match (path("sslcert"), path("sslkey")) {
+        (None, None) => builder.with_no_client_auth(),
+        (Some(certificate), Some(key)) => {
+            let secret = PrivateKeyDer::from_pem_file(&key).map_err(|why| unusable(&key, why))?;
+            let config = builder.with_client_auth_cert(certificates(&certificate)?, secret);
+            config.map_err(|why| unusable(&key, why))?
+        }
+        _ => return Err(refuse("needs both sslcert and sslkey (or PGSSLCERT and PGSSLKEY)")),
+    };
+    Ok((mode, MakeRustlsConnect::new(config)))
 }
 
 #[derive(Debug)]
 struct Verifier {
     checks: Checks,
+    /// The name is checked even on a certificate that is itself among those `given`.
+    insists_on_name: bool,
     /// The certificates to trust, in place of the system's.
     given: Option<Vec<CertificateDer<'static>>>,
     /// Loaded at the first handshake, because reading the system's takes milliseconds.
@@ -88,6 +118,32 @@ struct Verifier {
 }
 
 type Verified<T> = Result<T, rustls::Error>;
+
+impl Verifier {
+    fn roots(&self) -> &RootCertStore {
+        self.roots.get_or_init(|| {
+            let system = || rustls_native_certs::load_native_certs().certs;
+            let mut roots = RootCertStore::empty();
+            roots.add_parsable_certificates(self.given.clone().unwrap_or_else(system));
+            roots
+        })
+    }
+}
+
+/// The recipe in PostgreSQL's manual makes a version 1 certificate, which rustls reads only as a
+/// root. So that is how its key is taken out.
+fn public_key(certificate: &CertificateDer<'_>) -> Verified<SubjectPublicKeyInfoDer<'static>> {
+    let mut store = RootCertStore::empty();
+    store.add(certificate.clone())?;
+    let contents = store.roots.first().map_or(&[][..], |root| &root.subject_public_key_info);
+    // A root keeps the key without the header of its DER sequence.
+    let header = match (contents.len() as u16).to_be_bytes() {
+        [0, length @ ..0x80] => vec![0x30, length],
+        [0, length] => vec![0x30, 0x81, length],
+        [high, low] => vec![0x30, 0x82, high, low],
+    };
+    Ok([&header, contents].concat().into())
+}
 
 impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
@@ -98,30 +154,15 @@ impl ServerCertVerifier for Verifier {
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Verified<ServerCertVerified> {
-        if self.checks != Checks::None {
-            let parsed = ParsedCertificate::try_from(certificate)?;
-            // A self-signed certificate that the user has named is trusted as it stands.
-            if !self.given.iter().flatten().any(|given| given == certificate) {
-                let roots = self.roots.get_or_init(|| {
-                    let mut roots = RootCertStore::empty();
-                    roots.add_parsable_certificates(
-                        self.given
-                            .clone()
-                            .unwrap_or_else(|| rustls_native_certs::load_native_certs().certs),
-                    );
-                    roots
-                });
-                verify_server_cert_signed_by_trust_anchor(
-                    &parsed,
-                    roots,
-                    chain,
-                    now,
-                    self.algorithms.all,
-                )?;
-            }
-            if self.checks == Checks::All {
-                verify_server_name(&parsed, name)?;
-            }
+        // The very certificate that the user has named needs no issuer or name to vouch for it.
+        let is_pinned = self.given.iter().flatten().any(|given| given == certificate);
+        let parsed = || ParsedCertificate::try_from(certificate);
+        if self.checks != Checks::None && !is_pinned {
+            let (roots, algorithms) = (self.roots(), self.algorithms.all);
+            verify_server_cert_signed_by_trust_anchor(&parsed()?, roots, chain, now, algorithms)?;
+        }
+        if self.checks == Checks::All && (self.insists_on_name || !is_pinned) {
+            verify_server_name(&parsed()?, name)?;
         }
         Ok(ServerCertVerified::assertion())
     }
@@ -141,7 +182,8 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Verified<HandshakeSignatureValid> {
-        verify_tls13_signature(message, certificate, signature, &self.algorithms)
+        let key = public_key(certificate)?;
+        verify_tls13_signature_with_raw_key(message, &key, signature, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

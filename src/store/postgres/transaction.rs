@@ -1,233 +1,245 @@
-//! The one function that changes a record on the server.
+//! The one function that changes a record on the server: read, decide, compare and set.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use super::hub::{self, Hub, key_of};
-use super::link::{Fault, Link};
-use super::schema::{self, CHANGES, Commit, Edit, LeaseRow, Receipt};
-use crate::core::{
-    Change, Effects, HEARTBEAT_TTL, Holder, Liveness, Name, Now, Record, Token, Unreadable, Waiter,
-    Witness,
-};
-use crate::error::{Error, Result};
-use crate::store::{Blob, Body, Stored, Write, history_lines};
+use super::client::{Client, jitter};
+use super::fault::Fault;
+use super::participants::notification;
+use super::row::{Row, micros, server_time};
+use super::statements::{self, CHANGES, Outcome, Update};
+use crate::core::{Change, Effects, Heartbeat, Holder, Name, Record, Ring, Token};
+use crate::error::{Error, ErrorKind, Result};
+use crate::store::{Blob, Body, Write, history_lines};
 
-/// How long after its turn a waiter that has not looked counts as gone. Its process may live on,
-/// and it returns to its place if it does look.
-const ABANDONED: Duration = Duration::from_secs(60);
+/// How old a decision may be, beyond the time that messages take, when the server carries it out.
+/// A renewal that was held up by an outage must not count from before it.
+const MAX_DELAY: Duration = Duration::from_secs(2);
+
+/// The longest pause after losing to other writers.
+const MAX_BACKOFF: Duration = Duration::from_secs(10);
 
 /// The history is trimmed once in this many runs.
 const TRIM_EVERY: u64 = 50;
 
-/// What the server can tell of participants.
-pub(super) struct Sight<'a> {
-    link: &'a Link,
-    deadline: Instant,
-    now: Now,
-    repaired: Option<i64>,
-    /// Fetched when first needed, and `Some(None)` if that failed.
-    present: Option<Option<BTreeSet<u64>>>,
-}
+/// The most holders that are told of each change to a lease that has waiters. They fetch it then,
+/// so that their release, which the waiters are waiting for, goes through at the first try.
+const TOLD_HOLDERS: usize = 4;
 
-impl Witness for Sight<'_> {
-    /// A dropped connection is not a dead job. The core goes by the heartbeat.
-    fn holder(&mut self, _: &Holder) -> Liveness {
-        Liveness::Unknown
-    }
-
-    fn waiter(&mut self, waiter: &Waiter) -> Liveness {
-        let present =
-            self.present.get_or_insert_with(|| self.link.call(self.deadline, schema::present).ok());
-        let is_abandoned = waiter
-            .turn
-            .and_then(|turn| self.now.since(turn))
-            .is_some_and(|since| since > ABANDONED);
-        match present {
-            Some(hubs) if is_abandoned || !hubs.contains(&key_of(waiter.id)) => Liveness::Dead,
-            Some(_) => Liveness::Alive,
-            None => Liveness::Unknown,
-        }
-    }
-
-    fn is_frozen(&mut self, _: &Waiter) -> bool {
-        false
-    }
-
-    fn is_orphaned(&mut self, _: &Holder) -> bool {
-        false
-    }
-
-    /// Holders that a damaged record named restore themselves at their next heartbeat, or stop.
-    fn anyone_at_work(&mut self) -> bool {
-        self.repaired.is_some_and(|repaired| {
-            Duration::from_micros(self.now.steady.micros.abs_diff(repaired)) <= HEARTBEAT_TTL
-        })
-    }
-}
-
-/// Makes sense of a row: its record, what is wrong with the stored one, and a witness.
-pub(super) fn interpret<'a>(
-    row: &LeaseRow,
-    name: &Name,
-    link: &'a Link,
-    deadline: Instant,
-) -> Result<(Record, Option<String>, Sight<'a>)> {
-    let fresh = || Record::new(name.clone());
-    let (record, damage) = match row
-        .record
-        .as_ref()
-        .filter(|text| !text.is_empty())
-        .map(|text| Record::parse(text.as_bytes()))
-    {
-        None => (fresh(), None),
-        Some(Ok(record)) => (Record { name: name.clone(), ..record }, None),
-        Some(Err(Unreadable::Damaged(fault))) => {
-            (Record { unlisted: true, ..fresh() }, Some(fault))
-        }
-        Some(Err(Unreadable::Newer(version))) => {
-            return Err(Error::newer_format(format_args!("the record of {name}"), version));
-        }
-    };
-    let repaired = damage.as_ref().map(|_| row.now.steady.micros).or(row.repaired);
-    Ok((record, damage, Sight { link, deadline, now: row.now, repaired, present: None }))
+pub(super) struct Transaction<'a> {
+    pub client: &'a Arc<Client>,
+    pub name: &'a Name,
+    pub me: Token,
+    pub writes: &'a [Write<'a>],
+    /// Until when an outage is waited out. Without one, each statement has the usual time.
+    pub deadline: Option<Instant>,
+    /// Others are waiting for the caller, so it tries again sooner than they do.
+    pub is_urgent: bool,
 }
 
 /// What a transaction came to.
 pub(super) struct Committed {
     pub effects: Effects,
-    /// The caller's claim as the record now has it.
-    pub own: Option<Holder>,
-    /// A moment no later than the server's reading of its clock.
+    pub record: Record,
+    /// The lease afterwards, if that is known.
+    pub row: Option<Arc<Row>>,
+    /// A moment no later than the heartbeat that a grant comes with.
     pub began: Instant,
-    pub repair: Option<String>,
+    /// What was wrong with the record that this replaced.
+    pub damage: Option<String>,
 }
 
-/// A transaction, across however many tries it takes.
-pub(super) struct Transaction<'a> {
-    hub: &'a Hub,
-    name: &'a Name,
-    me: Token,
-    writes: &'a [Write<'a>],
-    /// Whether watchers are told.
-    pub is_news: bool,
-    /// A commit that was sent and not answered, with what it would mean.
-    in_doubt: Option<(Receipt, Committed)>,
-}
-
-impl<'a> Transaction<'a> {
-    pub fn new(hub: &'a Hub, name: &'a Name, me: Token, writes: &'a [Write<'a>]) -> Self {
-        Self { hub, name, me, writes, is_news: true, in_doubt: None }
+impl Transaction<'_> {
+    /// `guess` is the lease as the caller last saw it. If it still is, that saves a round trip.
+    pub fn run(&self, mut guess: Option<Arc<Row>>, body: &mut Body<'_>) -> Result<Committed> {
+        let (mut known, mut conflicts) = (None, 0);
+        loop {
+            let is_guess = guess.is_some();
+            let row = match guess.take().or(known.take()) {
+                Some(row) => row,
+                None => self.client.ask_until(self.deadline(), statements::row(self.name))?.into(),
+            };
+            let decided = self.decide(&row, is_guess, body);
+            // Only a write finds out whether a guess was right, and only of the record: someone
+            // who seems dead may have sent a heartbeat since.
+            let is_checked = |(committed, update): &(Committed, Option<Update>)| {
+                update.is_some() && committed.effects.dead.is_empty()
+            };
+            if is_guess && !decided.as_ref().is_ok_and(is_checked) {
+                continue;
+            }
+            let (committed, update) = decided?;
+            let Some(update) = update else { return Ok(committed) };
+            let (version, latest) = match self.send(&update)? {
+                (Outcome::Done(version), latest) => (version, latest),
+                (_, latest) => {
+                    conflicts += u32::from(!is_guess);
+                    known = self.back_off(conflicts, latest);
+                    continue;
+                }
+            };
+            let row = update.record.zip(version).map(|(text, version)| {
+                // `latest` is from just before the write, which a grant's first heartbeat is part of.
+                let mut row = Row { text, version: Some(version), ..latest };
+                let received = server_time(row.clock).steady;
+                let first = (Heartbeat { received, timeout: update.timeout }, true);
+                row.heartbeats.extend(update.granted.map(|token| (token, first)));
+                row.into()
+            });
+            return Ok(Committed { row, ..committed });
+        }
     }
 
-    pub fn is_in_doubt(&self) -> bool {
-        self.in_doubt.is_some()
+    fn deadline(&self) -> Instant {
+        self.deadline.unwrap_or_else(|| self.client.deadline())
     }
 
-    /// Lock, read, decide, write. The inner error is the body's, and leaves the link fit for use.
-    pub fn attempt(
-        &mut self,
-        link: &mut Link,
-        deadline: Instant,
-        body: &mut Body<'_>,
-    ) -> Result<Result<Committed>, Fault> {
-        let (began, name) = (Instant::now(), self.name.clone());
-        let doubt = self.in_doubt.as_ref().map(|(receipt, _)| *receipt);
-        let (row, went_through) = link.call(deadline, move |client| {
-            let row = schema::lock(client, &name)?;
-            Ok((
-                row,
-                doubt.map_or(Ok(false), |receipt| schema::has_receipt(client, &name, receipt))?,
-            ))
-        })?;
-        link.commits += 1;
-        let receipt = Receipt { link: link.id, serial: link.commits };
-        let (result, commit) = match self.in_doubt.take().filter(|_| went_through) {
-            Some((_, committed)) => (Ok(committed), None),
-            None => match self.decide(&row, (link, deadline), (receipt, began), body) {
-                Ok((committed, commit)) => (Ok(committed), commit),
-                Err(error) => (Err(error), None),
-            },
+    /// Only one write a round trip can succeed, so a crowd must spread out. Returns `latest` if
+    /// there was no pause, and it is still worth deciding on.
+    fn back_off(&self, conflicts: u32, latest: Row) -> Option<Arc<Row>> {
+        let (at_once, most) = if self.is_urgent { (4, 4) } else { (0, 9) };
+        let Some(doublings) = conflicts.checked_sub(at_once + 1) else {
+            return Some(latest.into());
         };
-        let (name, changes) = (self.name.clone(), commit.is_some());
-        let ended = link.call(deadline, move |client| {
-            match commit {
-                Some(commit) => schema::commit(client, &name, &commit)?,
-                None => client.batch_execute("ROLLBACK")?,
+        let span = latest.round_trip() * 2_u32.pow((doublings + 1).min(most));
+        std::thread::sleep(jitter(span.min(MAX_BACKOFF)));
+        None
+    }
+
+    /// Sends an update until its fate is known. The outcome is never `Locked`.
+    fn send(&self, update: &Update) -> Result<(Outcome, Row)> {
+        if self.client.welcome().is_some_and(|welcome| !welcome.may_use_sequence) {
+            let why = "this role needs GRANT USAGE ON SEQUENCE tenure_logs_position_seq";
+            return Err(Fault::Refused(why.into()).into_error(&self.client.address));
+        }
+        let (started, deadline) = (Instant::now(), self.deadline());
+        loop {
+            let answer = self.client.ask_until(deadline, statements::update(self.name, update));
+            let answer = answer.map_err(|error| error.and("the last change may have been made"))?;
+            let pause = jitter(started.elapsed().min(Duration::from_secs(1)));
+            match answer {
+                (Outcome::Locked, row)
+                    if Instant::now() + pause + 2 * row.round_trip() < deadline =>
+                {
+                    std::thread::sleep(pause)
+                }
+                (Outcome::Locked, _) => {
+                    let why = format!("another session keeps the row of {} locked", self.name);
+                    return Err(Error::new(ErrorKind::Stalled, why));
+                }
+                answer => return Ok(answer),
             }
-            Ok(hub::notes(client, None).unwrap_or_default())
-        });
-        match (ended, result) {
-            (Ok(notes), result) => {
-                self.hub.state().deliver(&notes);
-                Ok(result)
-            }
-            (Err(fault), Ok(committed)) => {
-                // A rollback decides nothing, but an answer already found must not be forgotten.
-                let receipt = if changes { Some(receipt) } else { doubt.filter(|_| went_through) };
-                self.in_doubt = receipt.map(|receipt| (receipt, committed));
-                Err(fault)
-            }
-            (Err(fault), Err(_)) => Err(fault),
         }
     }
 
     /// Runs the body, and returns what to write if it changed anything.
     fn decide(
         &self,
-        row: &LeaseRow,
-        (link, deadline): (&Link, Instant),
-        (receipt, began): (Receipt, Instant),
+        row: &Arc<Row>,
+        is_guess: bool,
         body: &mut Body<'_>,
-    ) -> Result<(Committed, Option<Commit>)> {
-        let (mut record, damage, mut sight) = interpret(row, self.name, link, deadline)?;
-        let mut change = Change::new(&mut record, row.now, &mut sight, self.me);
+    ) -> Result<(Committed, Option<Update>)> {
+        let began = Instant::now();
+        // Never ahead of the server's clock, which may run a little slower than ours.
+        let age = if is_guess { row.received.elapsed().mul_f64(0.999) } else { Duration::ZERO };
+        let now = server_time(row.clock.saturating_add(micros(age)));
+        let (mut record, damage, mut evidence) = row.view(self.name, now)?;
+        let mut change = Change::new(&mut record, now, &mut evidence, self.me);
         body(&mut change)?;
-        // Asking after one waiter here tells of them all, so there is nothing to gain by putting it off.
+        // The row tells of every waiter already, so there is nothing to gain by putting this off.
         if change.effects.needs_recall(change.witness) {
             change.recall();
         }
         let effects = change.effects;
-        let writes = if effects.may_write { self.writes } else { &[] };
-        let mut edits =
-            Vec::from_iter(damage.as_ref().map(|_| Edit::Repair(row.now.steady.micros)));
-        edits.extend(writes.iter().flat_map(edits_for));
-        if !effects.finished.is_empty() {
-            edits.push(Edit::Append(Blob::History, history_lines(&effects.finished)));
-            edits.extend(
-                (record.runs % TRIM_EVERY < effects.finished.len() as u64)
-                    .then_some(Edit::TrimHistory),
-            );
+        let granted = (effects.holding == Some(true)).then_some(self.me);
+        // Version 0.1.0 would take a holder for dead once a heartbeat in the record grew old. One
+        // with none it leaves alone.
+        for holder in &mut record.holders {
+            let has_own_row = |token| token == self.me || row.heartbeats.contains_key(&token);
+            if holder.token().is_some_and(has_own_row) {
+                holder.heartbeat = None;
+            }
         }
         let mut bytes = Vec::new();
         record.write(&mut bytes)?;
-        let text = String::from_utf8_lossy(&bytes).into_owned();
-        let is_same =
-            row.record.as_ref() == Some(&text) && edits.is_empty() && effects.rings.is_empty();
-        let rings = effects.rings.iter().map(|(token, ring)| hub::note(*token, self.name, *ring));
-        let notes = rings
-            .chain(self.is_news.then(|| (CHANGES.to_owned(), self.name.as_str().to_owned())))
-            .collect();
-        let commit = match writes.iter().any(|write| matches!(write, Write::Erase)) {
-            true => Some(Commit::Erase),
-            false => (!is_same).then_some(Commit::Write { record: text, edits, notes, receipt }),
-        };
-        let own = record.holders.into_iter().find(|holder| holder.token() == Some(self.me));
-        let repair =
-            damage.map(|fault| format!("{fault}; the old one is kept in the column 'damaged'"));
-        Ok((Committed { effects, own, began, repair }, commit))
+        let writes = if effects.may_write { self.writes } else { &[] };
+        let is_same = bytes == row.text.as_bytes()
+            && writes.is_empty()
+            && effects.rings.is_empty()
+            && granted.is_none();
+        let update = (!is_same).then(|| {
+            let delay = MAX_DELAY + 2 * row.round_trip() + began.elapsed();
+            let mut update = Update {
+                version: row.version.clone(),
+                window: now.steady.micros..now.steady.micros.saturating_add(micros(delay)),
+                receipt: self.new_receipt(),
+                timeout: self.client.address.timeout.get(),
+                record: Some(String::from_utf8_lossy(&bytes).into_owned()),
+                floor: row.floor.max(record.fence.cast_signed() - 1),
+                is_repair: damage.is_some(),
+                granted,
+                gone: gone(row, &record, &effects, self.me),
+                notifications: self.notifications(row, &record, &effects),
+                ..Update::default()
+            };
+            writes.iter().for_each(|write| add(&mut update, write, &record));
+            if !effects.finished.is_empty() {
+                update.appended.push((Blob::History, history_lines(&effects.finished)));
+                update.trims_history = record.runs % TRIM_EVERY < effects.finished.len() as u64;
+            }
+            update
+        });
+        Ok((Committed { effects, record, row: Some(Arc::clone(row)), began, damage }, update))
+    }
+
+    /// A thread has one update under way at a time, so the server need keep only its last receipt.
+    fn new_receipt(&self) -> (String, i64) {
+        static SERIAL: AtomicI64 = AtomicI64::new(0);
+        let sender = format!("{:x} {:?}", self.client.key, std::thread::current().id());
+        (sender, SERIAL.fetch_add(1, Relaxed))
+    }
+
+    fn notifications(
+        &self,
+        row: &Row,
+        record: &Record,
+        effects: &Effects,
+    ) -> Vec<(String, String)> {
+        let tells_holders = !record.waiters.is_empty() && record.holders.len() <= TOLD_HOLDERS;
+        let holders = record.holders.iter().filter(|_| tells_holders).filter_map(Holder::token);
+        let told = holders.filter(|token| *token != self.me && row.heartbeats.contains_key(token));
+        let rings = effects.rings.iter().copied().chain(told.map(|token| (token, Ring::Later)));
+        let rings = rings.map(|(token, ring)| notification(token, self.name, ring));
+        rings.chain([(CHANGES.to_owned(), self.name.as_str().to_owned())]).collect()
     }
 }
 
-fn edits_for(write: &Write<'_>) -> Vec<Edit> {
-    let replace = |blob, bytes: &[u8]| vec![Edit::Clear(blob), Edit::Append(blob, bytes.to_vec())];
+/// Those whose heartbeats are of no more use. While holders may be missing from the record, their
+/// heartbeats are all that shows them.
+fn gone(row: &Row, record: &Record, effects: &Effects, me: Token) -> Vec<Token> {
+    if record.unlisted {
+        return Vec::from_iter((effects.holding == Some(false)).then_some(me));
+    }
+    let holders = record.holders.iter().filter_map(Holder::token);
+    let listed: BTreeSet<_> =
+        holders.chain(record.waiters.iter().map(|waiter| waiter.id)).collect();
+    row.heartbeats.keys().copied().filter(|token| !listed.contains(token)).collect()
+}
+
+fn add(update: &mut Update, write: &Write<'_>, record: &Record) {
+    let mut replace = |blob, bytes: &[u8]| {
+        update.cleared.push(blob);
+        update.appended.retain(|(earlier, _)| *earlier != blob);
+        update.appended.push((blob, bytes.to_vec()));
+    };
     match *write {
         Write::Ledger(bytes) => replace(Blob::Ledger, bytes),
         Write::Journal(bytes) => replace(Blob::Journal, bytes),
-        Write::AppendJournal { bytes: [], .. } | Write::Erase => Vec::new(),
-        Write::AppendJournal { bytes, .. } => vec![Edit::Append(Blob::Journal, bytes.to_vec())],
-        Write::Value(_, Stored { bytes, obtained }) => {
-            vec![Edit::Value(Stored { bytes: bytes.clone(), obtained: *obtained })]
-        }
+        Write::AppendJournal { bytes: [], .. } => {}
+        Write::AppendJournal { bytes, .. } => update.appended.push((Blob::Journal, bytes.to_vec())),
+        Write::Value(_, stored) => update.value = Some((stored.bytes.clone(), stored.obtained)),
+        Write::Erase => (update.record, update.floor) = (None, record.fence.cast_signed()),
     }
 }

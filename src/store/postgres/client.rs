@@ -1,0 +1,265 @@
+//! What a process's users of one store share: a connection, opened whenever it is needed.
+//!
+//! One is enough, because every statement is a transaction by itself and none waits for a lease's row.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use tokio::sync::Notify;
+use tokio::time::{sleep, timeout, timeout_at};
+use tokio_postgres::Notification;
+use uuid::Uuid;
+
+use super::address::Address;
+use super::connection::{Connection, wait_for};
+use super::fault::Fault;
+use super::participants::Participants;
+use super::schema::{self, Welcome};
+use super::statements::Statement;
+use crate::core::Token;
+use crate::error::Result;
+use crate::sys;
+
+/// How long a host has to take a connection, unless the URL says, and how long a process keeps
+/// trying a store that it has never reached.
+const CONNECT_TIME: Duration = Duration::from_secs(4);
+
+/// The bounds of the pause between tries.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+
+/// How long a connection that is not to be kept stays open for a further statement.
+const LINGER: Duration = Duration::from_millis(50);
+
+pub(super) struct Client {
+    pub address: Arc<Address>,
+    /// The first half of each of its tokens, which tells others whom to ring and whether it is there.
+    pub key: u64,
+    /// Has the background task look at the participants and the connection again.
+    pub wake: Arc<Notify>,
+    pid: u32,
+    participants: Mutex<Participants>,
+    /// Locked while a connection is being opened.
+    slot: tokio::sync::Mutex<Option<Open>>,
+    /// What the latest connection was told.
+    welcome: Mutex<Option<Welcome>>,
+    /// The host to try first.
+    host: AtomicUsize,
+    /// A connection has been lost, and rings may have been lost with it.
+    was_cut_off: AtomicBool,
+}
+
+struct Open {
+    connection: Arc<Connection>,
+    last_used: Instant,
+}
+
+pub(super) fn key_of(token: Token) -> u64 {
+    token.as_u64_pair().0
+}
+
+/// A random part of `most`, so that those who failed together do not try again together.
+pub(super) fn jitter(most: Duration) -> Duration {
+    most.mul_f64(f64::from(Uuid::new_v4().as_bytes()[0]) / 255.0)
+}
+
+impl Client {
+    pub fn new(address: Arc<Address>) -> Arc<Self> {
+        Arc::new(Self {
+            address,
+            key: key_of(Uuid::new_v4()),
+            wake: Arc::default(),
+            pid: sys::pid(),
+            participants: Mutex::default(),
+            slot: None.into(),
+            welcome: None.into(),
+            host: 0.into(),
+            was_cut_off: false.into(),
+        })
+    }
+
+    pub fn is_ours(&self) -> bool {
+        self.pid == sys::pid()
+    }
+
+    pub fn new_token(&self) -> Token {
+        Uuid::from_u64_pair(self.key, Uuid::new_v4().as_u64_pair().1)
+    }
+
+    pub fn participants(&self) -> MutexGuard<'_, Participants> {
+        sys::lock(&self.participants)
+    }
+
+    pub fn welcome(&self) -> Option<Welcome> {
+        *sys::lock(&self.welcome)
+    }
+
+    pub fn is_crowded(&self) -> bool {
+        self.welcome().is_some_and(|welcome| welcome.is_crowded)
+    }
+
+    /// When a call that begins now gives up on an outage.
+    pub fn deadline(&self) -> Instant {
+        Instant::now() + self.address.timeout.get()
+    }
+
+    /// [`Client::ask_until`] the usual deadline.
+    pub fn ask<T: Send + 'static>(self: &Arc<Self>, statement: Statement<T>) -> Result<T> {
+        self.ask_until(self.deadline(), statement)
+    }
+
+    /// Sends a statement until it is answered or refused, or the deadline passes.
+    pub fn ask_until<T: Send + 'static>(
+        self: &Arc<Self>,
+        deadline: Instant,
+        statement: Statement<T>,
+    ) -> Result<T> {
+        let (client, statement) = (Arc::clone(self), Arc::new(statement));
+        wait_for(async move {
+            // A connection may die in silence, so a try gets little time at first, and more later
+            // in case the server is only slow.
+            let mut limit = client.address.timeout.try_time() / 2;
+            let attempt = || {
+                limit = limit.saturating_mul(2).min(client.address.timeout.get());
+                client.try_once(&statement, limit)
+            };
+            let answer = client.persist(deadline, attempt).await;
+            answer.map_err(|fault| fault.into_error(&client.address))
+        })
+    }
+
+    /// Repeats `attempt` through an outage.
+    pub async fn persist<T, F: Future<Output = Result<T, Fault>>>(
+        &self,
+        deadline: Instant,
+        mut attempt: impl FnMut() -> F,
+    ) -> Result<T, Fault> {
+        let (mut last_seen, mut pause, mut last) =
+            (Instant::now(), SHORTEST_PAUSE, Fault::silence());
+        loop {
+            last = match timeout_at(deadline.into(), attempt()).await {
+                Ok(Ok(answer)) => return Ok(answer),
+                Ok(Err(fault)) => fault,
+                Err(_) => return Err(last),
+            };
+            if matches!(last, Fault::Full(_)) {
+                last_seen = Instant::now();
+            }
+            // A store that has never answered is more likely misspelt than failing over.
+            let is_unknown = self.welcome().is_none() && last_seen.elapsed() >= CONNECT_TIME;
+            if last.is_final() || is_unknown {
+                return Err(last);
+            }
+            _ = timeout_at(deadline.into(), sleep(jitter(pause))).await;
+            pause = (pause * 2).min(LONGEST_PAUSE).min(self.address.timeout.interval() / 2);
+        }
+    }
+
+    /// Sends a statement once, and gives the server `limit` to answer.
+    pub async fn try_once<T: Send + 'static>(
+        self: &Arc<Self>,
+        statement: &Arc<Statement<T>>,
+        limit: Duration,
+    ) -> Result<T, Fault> {
+        let mut slot = self.slot.lock().await;
+        let connection = match slot.as_ref().filter(|open| !open.connection.driver.is_closed()) {
+            Some(open) => Arc::clone(&open.connection),
+            None => {
+                let client = Arc::downgrade(self);
+                let listener = move |note| client.upgrade().iter().for_each(|own| own.hear(&note));
+                let early = Some(statement).filter(|statement| statement.is_read_only);
+                let (connection, answer) = self.connect(listener, early).await?;
+                let connection = Arc::new(connection);
+                *slot = Some(Open { connection: connection.clone(), last_used: Instant::now() });
+                if self.was_cut_off.swap(false, Relaxed) {
+                    self.participants().ring_listeners();
+                }
+                if let Some(answer) = answer {
+                    self.wake.notify_one();
+                    return Ok(answer);
+                }
+                connection
+            }
+        };
+        drop(slot);
+        let answer = timeout(limit, statement.run(&connection.driver)).await;
+        let answer = answer.unwrap_or_else(|_| Err(Fault::silence()));
+        // If the slot is locked, this connection is being replaced already.
+        if let Ok(mut slot) = self.slot.try_lock()
+            && let Some(open) =
+                slot.as_mut().filter(|open| Arc::ptr_eq(&open.connection, &connection))
+        {
+            open.last_used = Instant::now();
+            if answer.as_ref().is_err_and(|fault| !fault.is_final()) {
+                *slot = None;
+                self.hear(&None);
+            }
+        }
+        self.wake.notify_one();
+        answer
+    }
+
+    fn hear(&self, note: &Option<Notification>) {
+        match note {
+            Some(note) => self.participants().deliver(note.payload()),
+            None => self.was_cut_off.store(true, Relaxed),
+        }
+        self.wake.notify_one();
+    }
+
+    /// Connects to the first host that is the primary. An `early` statement travels with the
+    /// greeting, which saves a round trip, and its answer is returned if it had one.
+    pub async fn connect<T: Send + 'static>(
+        &self,
+        listener: impl FnMut(Option<Notification>) + Clone + Send + 'static,
+        early: Option<&Arc<Statement<T>>>,
+    ) -> Result<(Connection, Option<T>), Fault> {
+        let (servers, mut worst) = (&self.address.servers, None::<Fault>);
+        for _ in servers {
+            // Moved on beforehand, so that a try which is cut short does not meet this host again.
+            let host = self.host.fetch_add(1, Relaxed) % servers.len();
+            let attempt = async {
+                let connection = Connection::open(&servers[host], listener.clone()).await?;
+                let (driver, early) = (Arc::clone(&connection.driver), early.cloned());
+                let answer = tokio::spawn(async move { early?.run(&driver).await.ok() });
+                let is_first = self.welcome().is_none();
+                let welcome =
+                    schema::greet(&connection.driver, &self.address, self.key, is_first).await?;
+                *sys::lock(&self.welcome) = Some(welcome);
+                Ok((connection, answer.await.ok().flatten().filter(|_| !welcome.was_set_up)))
+            };
+            let limit = servers[host].config.get_connect_timeout().unwrap_or(&CONNECT_TIME);
+            match timeout(*limit, attempt).await.unwrap_or_else(|_| Err(Fault::silence())) {
+                Ok(connected) => {
+                    self.host.store(host, Relaxed);
+                    return Ok(connected);
+                }
+                // What a server has said tells more than the silence of another.
+                Err(fault) => {
+                    worst = worst.filter(|said| !matches!(said, Fault::Passing(_))).or(Some(fault))
+                }
+            }
+        }
+        Err(worst.unwrap_or_else(Fault::silence))
+    }
+
+    pub fn is_disconnected(&self) -> bool {
+        let slot = self.slot.try_lock();
+        slot.is_ok_and(|slot| slot.as_ref().is_none_or(|open| open.connection.driver.is_closed()))
+    }
+
+    /// Closes the connection if it is idle, and otherwise returns when to try again.
+    pub fn close_when_idle(&self) -> Option<Instant> {
+        let Ok(mut slot) = self.slot.try_lock() else { return Some(Instant::now() + LINGER) };
+        let open = slot.as_ref().filter(|open| Arc::strong_count(&open.connection) == 1)?;
+        let due = open.last_used + LINGER;
+        slot.take_if(|_| due <= Instant::now()).is_none().then_some(due)
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        self.wake.notify_one();
+    }
+}

@@ -1,0 +1,81 @@
+//! Why a call to the server failed, and whether to try again.
+
+use std::error::Error as _;
+
+use tokio_postgres::error::SqlState;
+
+use super::address::Address;
+use super::tls;
+use crate::error::{Error, ErrorKind};
+
+pub(super) enum Fault {
+    /// Another try may work.
+    Passing(String),
+    /// The server is up, and has no connection to spare just now.
+    Full(String),
+    /// The server has said no.
+    Refused(String),
+    /// An error of our own, to be passed on as it is.
+    Ours(Error),
+}
+
+impl Fault {
+    pub fn silence() -> Self {
+        Self::Passing("the server does not answer".into())
+    }
+
+    pub fn is_final(&self) -> bool {
+        matches!(self, Self::Refused(_) | Self::Ours(_))
+    }
+
+    pub fn into_error(self, address: &Address) -> Error {
+        let store = &address.shown;
+        let message = match self {
+            Self::Ours(error) => return error,
+            Self::Passing(cause) => {
+                format!("cannot reach the store {store}: {cause}; check the server and the URL")
+            }
+            Self::Full(cause) | Self::Refused(cause) => {
+                format!("cannot use the store {store}: {cause}")
+            }
+        };
+        Error::new(ErrorKind::Io, message)
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self::Ours(error)
+    }
+}
+
+impl From<tokio_postgres::Error> for Fault {
+    fn from(error: tokio_postgres::Error) -> Self {
+        if let Some(report) = error.as_db_error() {
+            // Only the message, because the detail may quote a row and so a value.
+            let (code, message) = (report.code(), report.message().to_owned());
+            // The classes of connection faults, rollbacks and shutdowns.
+            let is_passing = ["08", "40", "57"].iter().any(|class| code.code().starts_with(class));
+            return match *code {
+                SqlState::TOO_MANY_CONNECTIONS => Self::Full(message),
+                // A standby may be about to become the primary.
+                SqlState::READ_ONLY_SQL_TRANSACTION => {
+                    Self::Passing("the server is read-only, as a standby is".into())
+                }
+                SqlState::LOCK_NOT_AVAILABLE => Self::Passing(message),
+                _ if is_passing => Self::Passing(message),
+                _ => Self::Refused(message),
+            };
+        }
+        let message =
+            error.source().map_or_else(|| error.to_string(), |cause| format!("{error}: {cause}"));
+        match error.source().and_then(|cause| cause.downcast_ref::<std::io::Error>()) {
+            Some(cause) if cause.get_ref().is_some_and(|inner| inner.is::<rustls::Error>()) => {
+                Self::Refused(format!("{message}; {}", tls::REMEDY))
+            }
+            Some(_) => Self::Passing(message),
+            None if error.is_closed() => Self::Passing(message),
+            None => Self::Refused(message),
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! This process's holders and waiters, and the ringing of their doorbells.
+
+use std::collections::BTreeMap;
+
+use super::client::key_of;
+use super::heartbeat::Claim;
+use super::schema;
+use crate::core::{Name, Ring, Token};
+use crate::store::Doorbell;
+
+#[derive(Default)]
+pub(super) struct Participants {
+    pub all: BTreeMap<(Token, Name), Participant>,
+    /// Whether the task that sends heartbeats has been started.
+    pub is_tended: bool,
+    /// A holder's record has changed, so the next heartbeat, which fetches it, is due now.
+    pub is_behind: bool,
+}
+
+pub(super) struct Participant {
+    pub doorbell: Doorbell,
+    pub role: Role,
+}
+
+pub(super) enum Role {
+    /// Neither in the queue nor holding.
+    Outside,
+    /// Near the front of the queue, where it needs a connection to be rung on.
+    Listening,
+    /// Further back, where it connects only to look.
+    Polling,
+    Holding(Box<Claim>),
+}
+
+impl Participant {
+    pub fn claim(&mut self) -> Option<&mut Claim> {
+        if let Role::Holding(claim) = &mut self.role { Some(claim) } else { None }
+    }
+}
+
+/// The channel and payload that ring a participant.
+pub(super) fn notification(token: Token, name: &Name, ring: Ring) -> (String, String) {
+    let payload = format!("{}{token}{}", char::from(Doorbell::byte_of(ring)), name.as_str());
+    (schema::channel(key_of(token)), payload)
+}
+
+fn parse(payload: &str) -> Option<((Token, Name), Ring)> {
+    let (token, name) = payload.get(1..)?.split_at_checked(36)?;
+    Some(((token.parse().ok()?, Name::new(name).ok()?), Doorbell::ring_of(payload.bytes().next()?)))
+}
+
+impl Participants {
+    pub fn deliver(&mut self, payload: &str) {
+        let Some((who, ring)) = parse(payload) else { return };
+        match self.all.get(&who) {
+            Some(Participant { role: Role::Holding(_), .. }) if ring < Ring::Now => {
+                self.is_behind = true
+            }
+            Some(participant) => participant.doorbell.ring(ring),
+            None => {}
+        }
+    }
+
+    /// Has everyone look who may have missed a ring.
+    pub fn ring_listeners(&mut self) {
+        for participant in self.all.values() {
+            match participant.role {
+                Role::Outside | Role::Listening => participant.doorbell.ring(Ring::Soon),
+                Role::Holding(_) => self.is_behind = true,
+                Role::Polling => {}
+            }
+        }
+    }
+
+    pub fn any_listening(&self) -> bool {
+        self.all.values().any(|participant| matches!(participant.role, Role::Listening))
+    }
+
+    pub fn are_all_polling(&self) -> bool {
+        !self.all.is_empty()
+            && self.all.values().all(|participant| matches!(participant.role, Role::Polling))
+    }
+}

@@ -1,0 +1,131 @@
+//! A lease as the server showed it at one moment, and what that tells the core.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use uuid::Uuid;
+
+use super::client::key_of;
+use super::heartbeat::Timeout;
+use crate::core::{
+    Heartbeat, Holder, Liveness, Name, Now, Record, Secs, Token, Unreadable, Waiter, Witness,
+};
+use crate::error::{Error, Result};
+
+/// How long after its turn a waiter that has not looked counts as gone. Its process may live on,
+/// and it returns to its place if it does look.
+const ABANDONED: Duration = Duration::from_secs(60);
+
+#[derive(Clone)]
+pub(super) struct Row {
+    /// The record's JSON, which is empty if the lease has no row.
+    pub text: String,
+    /// Differs after every write. `None` if the lease has no row.
+    pub version: Option<String>,
+    /// When a damaged record was last replaced.
+    pub repaired: Option<i64>,
+    /// The highest fence of any lease that has been forgotten.
+    pub floor: i64,
+    /// The last heartbeat of each participant that sends them, and whether it is a holder's.
+    pub heartbeats: BTreeMap<Token, (Heartbeat, bool)>,
+    /// The keys of the clients that have a connection. Empty if the lease has no waiters.
+    pub connected: BTreeSet<u64>,
+    /// The server's clock in microseconds, read between `sent` and `received`.
+    pub clock: i64,
+    pub sent: Instant,
+    pub received: Instant,
+}
+
+pub(super) fn micros(duration: Duration) -> i64 {
+    duration.as_micros().try_into().unwrap_or(i64::MAX)
+}
+
+/// A reading of the server's clock.
+pub(super) fn server_time(micros: i64) -> Now {
+    Now::new(Timestamp::from_microsecond(micros).unwrap_or_default(), Uuid::nil(), micros)
+}
+
+impl Row {
+    pub fn round_trip(&self) -> Duration {
+        self.received - self.sent
+    }
+
+    /// The record, and what is wrong with the stored one if this stands in for it.
+    pub fn record(&self, name: &Name) -> Result<(Record, Option<String>)> {
+        let fresh = || {
+            let mut record = Record::new(name.clone());
+            record.start_above(self.floor.unsigned_abs());
+            record
+        };
+        match Record::parse(self.text.as_bytes()) {
+            _ if self.text.is_empty() => Ok((fresh(), None)),
+            Ok(record) => Ok((Record { name: name.clone(), ..record }, None)),
+            Err(Unreadable::Damaged(why)) => Ok((Record { unlisted: true, ..fresh() }, Some(why))),
+            Err(Unreadable::Newer(version)) => {
+                Err(Error::newer_format(format_args!("the record of {name}"), version))
+            }
+        }
+    }
+
+    /// [`Row::record`], and a witness as of `now`.
+    pub fn view(&self, name: &Name, now: Now) -> Result<(Record, Option<String>, Evidence<'_>)> {
+        let (record, damage) = self.record(name)?;
+        let repaired = damage.as_ref().map(|_| now.steady.micros).or(self.repaired);
+        Ok((record, damage, Evidence { row: self, now, repaired }))
+    }
+}
+
+/// What the server can tell of who is alive.
+pub(super) struct Evidence<'a> {
+    row: &'a Row,
+    now: Now,
+    repaired: Option<i64>,
+}
+
+impl Witness for Evidence<'_> {
+    /// A dropped connection is not a dead job. The core goes by the heartbeat.
+    fn holder(&mut self, _: &Holder) -> Liveness {
+        Liveness::Unknown
+    }
+
+    /// A holder whose heartbeat has been deleted gets a whole timeout to send another.
+    fn heartbeat(&mut self, holder: &Holder) -> Option<Heartbeat> {
+        let last = self.row.heartbeats.get(&holder.token()?).map(|(last, _)| *last);
+        let timeout = holder.lease_timeout.map_or(Timeout::DEFAULT, Secs::get);
+        last.or(holder
+            .heartbeat
+            .is_none()
+            .then_some(Heartbeat { received: self.now.steady, timeout }))
+    }
+
+    fn waiter(&mut self, waiter: &Waiter) -> Liveness {
+        let is_polling = self
+            .row
+            .heartbeats
+            .get(&waiter.id)
+            .is_some_and(|(last, _)| !last.has_expired(&self.now));
+        let since_turn = waiter.turn.and_then(|turn| self.now.since(turn));
+        let is_listening = self.row.connected.contains(&key_of(waiter.id))
+            && since_turn.is_none_or(|since| since <= ABANDONED);
+        if is_polling || is_listening { Liveness::Alive } else { Liveness::Dead }
+    }
+
+    fn is_frozen(&mut self, _: &Waiter) -> bool {
+        false
+    }
+
+    fn is_orphaned(&mut self, _: &Holder) -> bool {
+        false
+    }
+
+    /// A holder under version 0.1.0 has its heartbeat only in the record, so it gets time to restore it.
+    fn anyone_at_work(&mut self) -> bool {
+        let is_recent = |repaired| {
+            self.now.steady.micros.abs_diff(repaired) <= micros(Heartbeat::IMPLIED_TIMEOUT) as u64
+        };
+        let mut heartbeats = self.row.heartbeats.values();
+        heartbeats.any(|(last, is_holder)| *is_holder && !last.has_expired(&self.now))
+            || self.repaired.is_some_and(is_recent)
+    }
+}
