@@ -125,6 +125,7 @@ impl From<Outcome> for Ending {
 /// A finished run, as the record and the history keep it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct RunEntry {
+    #[serde(flatten, with = "stored_outcome")]
     pub outcome: Outcome,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub exit_code: Option<u8>,
@@ -144,6 +145,32 @@ pub(crate) struct RunEntry {
     pub program: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub label: Option<String>,
+}
+
+/// Release 0.1.0 takes a record with an outcome that it does not know for damaged. So the newer
+/// outcomes are stored as the one that it would have recorded, with the real one beside it.
+mod stored_outcome {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    use super::Outcome;
+
+    #[derive(Serialize, Deserialize)]
+    struct Stored {
+        outcome: Outcome,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        exact_outcome: Option<Outcome>,
+    }
+
+    pub fn serialize<S: Serializer>(outcome: &Outcome, output: S) -> Result<S::Ok, S::Error> {
+        let is_newer = matches!(outcome, Outcome::Partial | Outcome::Released);
+        let exact_outcome = is_newer.then_some(*outcome);
+        let outcome = if is_newer { Outcome::Succeeded } else { *outcome };
+        Stored { outcome, exact_outcome }.serialize(output)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<Outcome, D::Error> {
+        Stored::deserialize(input).map(|stored| stored.exact_outcome.unwrap_or(stored.outcome))
+    }
 }
 
 impl RunEntry {

@@ -59,3 +59,19 @@ fn a_version_1_detached_claim_stands() {
     let next = sandbox.run("acquire deploy --ttl 1h --json").exits(0).json();
     assert!(next["fence"].as_u64() > sandbox.status("deploy")["last_run"]["fence"].as_u64());
 }
+
+/// A process of that release may still be waiting, and would set such a record aside as damaged.
+#[test]
+fn no_outcome_is_stored_that_release_0_1_0_cannot_read() {
+    let sandbox = Sandbox::new();
+    sandbox.shell("seq 2 | tenure sweep l -- test 1 =").finish().exits(123);
+    sandbox.run("run other --also l -- true").exits(0);
+    let history = sandbox.run("history l --json").json();
+    assert_eq!([&history[0]["outcome"], &history[1]["outcome"]], ["partial", "released"]);
+    for file in ["record.json", "history.jsonl"] {
+        let stored = sandbox.read(&format!("store/l.lease/{file}"));
+        let outcomes: Vec<_> = stored.split(r#""outcome":""#).skip(1).collect();
+        assert!(outcomes.len() >= 2, "{stored}");
+        assert!(outcomes.iter().all(|it| it.starts_with("succeeded")), "{stored}");
+    }
+}
