@@ -51,9 +51,9 @@ impl Job {
             ran = output.install(|| guard.check()).map_err(Halt::from).and(ran);
         }
         let exit = supervisor.conclude(ran, |_| task.succeed(&guard, Some(0)))?;
-        // To those who share the work, 0 means that it is complete.
-        let unfinished =
-            supervisor.told.filter(|_| task.gate.shares_failure && exit == Exit::Code(0));
+        // To those who share the work or read its output, 0 means that it is complete.
+        let promises_work = task.gate.shares_failure || self.output.is_some();
+        let unfinished = supervisor.told.filter(|_| promises_work && exit == Exit::Code(0));
         Ok(Some(unfinished.map_or(exit, Exit::by)))
     }
 

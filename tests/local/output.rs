@@ -29,6 +29,15 @@ fn the_file_is_replaced_only_by_a_job_that_succeeds() {
 }
 
 #[test]
+fn a_job_that_was_told_to_stop_does_not_exit_0_over_the_old_file() {
+    let sandbox = Sandbox::new();
+    sandbox.write("dump", "old");
+    let script = "echo half; trap 'exit 0' TERM; sleep 60 & kill -TERM $PPID; wait";
+    sandbox.job("run l --output dump", script).finish().exits(143);
+    assert_eq!(sandbox.read("dump"), "old");
+}
+
+#[test]
 fn a_crash_leaves_the_old_file_and_the_next_run_removes_what_was_written() {
     let sandbox = Sandbox::new();
     sandbox.write("dump", "old");
