@@ -87,3 +87,11 @@ fn the_library_has_a_kind_of_error_for_leftovers() {
     assert_eq!(task().force().run_unless(|| true, |_| Ok::<_, ()>(2)).unwrap(), Some(2));
     assert_eq!(task().run_unless(|| true, |_| Ok::<_, ()>(3)).unwrap(), None);
 }
+
+#[test]
+fn only_a_run_with_a_test_marks_its_work_as_unfinished() {
+    let sandbox = Sandbox::new();
+    prewarm(&sandbox, "once l", WHOLE).finish().exits(0);
+    sandbox.run("run l -- false").exits(1);
+    prewarm(&sandbox, "once l", "exit 4").finish().exits(0);
+}
