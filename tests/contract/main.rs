@@ -1,8 +1,11 @@
 //! The contract suite on the file store. `tests/postgres` runs the same modules on PostgreSQL.
 
+mod helper;
 mod suite;
 #[path = "../support/mod.rs"]
 mod support;
+
+const SHELL: &str = support::MINISH;
 
 fn store_in(folder: &std::path::Path) -> std::ffi::OsString {
     folder.join("store").into()

@@ -17,6 +17,8 @@ mod trace;
 mod unseen;
 mod users;
 
+const SHELL: &str = "sh";
+
 fn store_in(folder: &std::path::Path) -> std::ffi::OsString {
     folder.join("store").into()
 }

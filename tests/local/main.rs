@@ -1,5 +1,7 @@
 //! What is particular to one machine: the store's files, process trees, signals and terminals.
 
+#![cfg(unix)]
+
 mod mishaps;
 mod stopping;
 #[path = "../support/mod.rs"]
@@ -23,11 +25,14 @@ mod owners;
 mod progress_bar;
 mod refresh_rescue;
 mod report;
+mod sweep_readers;
 mod sweep_resume;
 mod urls;
 mod usage;
 mod waiters;
 mod watch;
+
+const SHELL: &str = "sh";
 
 fn store_in(folder: &std::path::Path) -> std::ffi::OsString {
     folder.join("store").into()

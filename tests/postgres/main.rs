@@ -1,5 +1,7 @@
 //! The contract suite on a private PostgreSQL server, and what is particular to that store.
 
+#![cfg(unix)]
+
 mod connecting;
 mod outages;
 mod proxy;
@@ -18,6 +20,8 @@ use std::time::Duration;
 use proxy::Proxy;
 use server::Server;
 use support::Sandbox;
+
+const SHELL: &str = support::MINISH;
 
 static SHARED: LazyLock<Server> = LazyLock::new(|| Server::start(|_| {}));
 

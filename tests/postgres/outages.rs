@@ -20,7 +20,11 @@ const STUBBORN: &str = "trap '' TERM; exec 9>witness; flock 9
 const SUCCESSOR: &str = "run l --wait -q -- flock -n witness true";
 
 fn start_stubborn(sandbox: &Sandbox, store: &OsString) -> (Process, u32) {
-    let holder = sandbox.job("run l --grace 1h", STUBBORN).env("TENURE_STORE", store).start();
+    let holder = sandbox
+        .tenure("run l --grace 1h -- sh -c")
+        .arg(STUBBORN)
+        .env("TENURE_STORE", store)
+        .start();
     (holder, sandbox.wait_for_line("started").parse().unwrap())
 }
 
@@ -57,10 +61,11 @@ fn a_job_does_not_outlive_its_killed_tenure() {
 #[test]
 fn the_lease_of_a_killed_tenure_is_free_once_its_job_is_gone() {
     let sandbox = Sandbox::new();
-    let mut holder = sandbox.job("run l --also m --grace 0.2s", STUBBORN);
+    let mut holder = sandbox.tenure("run l --also m --grace 0.2s -- sh -c");
+    holder.arg(STUBBORN);
     let holder = holder.env("TENURE_STORE", with_timeout(&sandbox.store, "1h")).start();
     sandbox.wait_for_line("started");
-    let successor = sandbox.queue_job("l", "", "flock -n witness true");
+    let successor = sandbox.queue_job("l", "", "/usr/bin/env flock -n witness true");
     holder.signal(Signal::KILL);
     successor.finish().exits(0);
     sandbox.run("run m --wait -- true").exits(0);

@@ -1,11 +1,8 @@
 //! Doing things to whoever holds a lease, and asking how it went.
 
-use std::process::Command;
 use std::time::Duration;
 
-use rustix::process::Signal;
-
-use super::{Sandbox, signal, wait_until};
+use super::{Sandbox, wait_until};
 
 impl Sandbox {
     /// Makes the holder's TTL run out now, so that no TTL has to race a test's set-up.
@@ -31,16 +28,4 @@ impl Sandbox {
                 && std::fs::File::open(&path).is_ok_and(|record| record.try_lock().is_ok())
         });
     }
-}
-
-pub fn is_suspended(pid: u32) -> bool {
-    let ps = Command::new("ps").args(["-o", "stat=", "-p", &pid.to_string()]).output().unwrap();
-    ps.stdout.trim_ascii().starts_with(b"T")
-}
-
-/// Stops a process that the test started, and waits until it has stopped.
-#[track_caller]
-pub fn suspend(pid: u32) {
-    signal(pid, Signal::STOP);
-    wait_until("a process to stop", || is_suspended(pid));
 }

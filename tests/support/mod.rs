@@ -5,6 +5,10 @@
 mod crowd;
 mod holder;
 mod host;
+pub mod minish;
+#[cfg_attr(unix, path = "unix.rs")]
+#[cfg_attr(windows, path = "windows.rs")]
+pub mod os;
 mod process;
 mod sandbox;
 mod sweeps;
@@ -13,9 +17,12 @@ mod waiting;
 
 use std::time::{Duration, Instant};
 
-pub use holder::{is_suspended, suspend};
 pub use host::can_run_under;
-pub use process::{Done, Process, Spawn, is_alive, signal};
+pub use minish::MINISH;
+pub use os::{INTERRUPTED, KILLED, WAS_KILLED, is_alive, strike, suspend};
+#[cfg(unix)]
+pub use os::{is_suspended, signal};
+pub use process::{Blow, Done, Process, Spawn};
 pub use sandbox::{Gate, Sandbox, role};
 pub use waiting::{Events, PROMPTLY, enqueue, refusal, served};
 
@@ -46,7 +53,8 @@ pub fn wait_until(what: &str, mut probe: impl FnMut() -> bool) {
 /// Whether a program that a test needs is on `PATH`. If not, this says that the test is skipped.
 pub fn has_tool(name: &str) -> bool {
     let path = std::env::var_os("PATH").unwrap_or_default();
-    let found = std::env::split_paths(&path).any(|folder| folder.join(name).is_file());
+    let file = format!("{name}{}", std::env::consts::EXE_SUFFIX);
+    let found = std::env::split_paths(&path).any(|folder| folder.join(&file).is_file());
     if !found {
         eprintln!("skipped: {name} is not installed");
     }

@@ -1,16 +1,24 @@
 //! Processes that a test starts. Each is ended by its id when the test is.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus};
 
-use rustix::process::{Pid, Signal};
+use tempfile::NamedTempFile;
 
+use super::os::{self, Tree};
 use super::wait_for;
 
+/// What a test can do to a process on every platform.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Blow {
+    Kill,
+    /// Asks it to stop: TERM, or Ctrl-Break.
+    Interrupt,
+    Freeze,
+    Thaw,
+}
+
 pub trait Spawn {
-    /// Starts the command in a process group of its own, capturing its output.
+    /// Starts the command as a [`Tree`] of its own, capturing its output.
     fn start(&mut self) -> Process;
 
     /// Runs the command to its end.
@@ -23,56 +31,22 @@ pub trait Spawn {
 impl Spawn for Command {
     fn start(&mut self) -> Process {
         // Files and not pipes, so that a daemon which keeps them open holds no test up.
-        let [stdout, stderr] = [(); 2].map(|()| tempfile::tempfile().unwrap());
-        self.stdout(stdout.try_clone().unwrap()).stderr(stderr.try_clone().unwrap());
-        Process { child: self.process_group(0).spawn().unwrap(), stdout, stderr }
+        let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().unwrap());
+        self.stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap());
+        let (child, tree) = Tree::spawn(self);
+        Process { child, tree, stdout, stderr }
     }
 }
 
 pub struct Process {
     pub child: Child,
-    stdout: File,
-    stderr: File,
+    pub tree: Tree,
+    stdout: NamedTempFile,
+    stderr: NamedTempFile,
 }
 
-/// Under `nohup` or `&` the tests ignore some signals, and so would all that they start. A handler
-/// that does nothing protects them as well, and is not inherited.
-#[allow(unsafe_code, reason = "nothing safe sets a signal's action")]
-pub(super) fn hand_down_default_signals() {
-    extern "C" fn shrug(_: libc::c_int) {}
-    static ONCE: std::sync::Once = std::sync::Once::new();
-    ONCE.call_once(|| {
-        for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTSTP] {
-            // SAFETY: the handler does nothing, and any other action is put back as it was.
-            unsafe {
-                let before = libc::signal(signal, shrug as *const () as libc::sighandler_t);
-                if before != libc::SIG_IGN {
-                    libc::signal(signal, before);
-                }
-            }
-        }
-    });
-}
-
-fn contents(file: &File) -> Vec<u8> {
-    let mut bytes = vec![0; file.metadata().unwrap().len() as usize];
-    file.read_exact_at(&mut bytes, 0).unwrap();
-    bytes
-}
-
-fn pid_of(pid: u32) -> Pid {
-    Pid::from_raw(pid as i32).unwrap()
-}
-
-/// Signals a process that the test started, directly or not.
-pub fn signal(pid: u32, signal: Signal) {
-    _ = rustix::process::kill_process(pid_of(pid), signal);
-}
-
-/// A zombie is not alive.
-pub fn is_alive(pid: u32) -> bool {
-    let ps = Command::new("ps").args(["-o", "stat=", "-p", &pid.to_string()]).output().unwrap();
-    !matches!(ps.stdout.trim_ascii().first(), None | Some(b'Z' | b'X'))
+fn contents(file: &NamedTempFile) -> Vec<u8> {
+    std::fs::read(file).unwrap()
 }
 
 impl Process {
@@ -80,13 +54,12 @@ impl Process {
         self.child.id()
     }
 
-    pub fn signal(&self, which: Signal) {
-        signal(self.pid(), which);
+    pub fn strike(&self, blow: Blow) {
+        os::strike(self.pid(), blow);
     }
 
-    /// Signals the process and all of its group.
-    pub fn signal_group(&self, signal: Signal) {
-        _ = rustix::process::kill_process_group(pid_of(self.pid()), signal);
+    pub fn interrupt(&self) {
+        self.strike(Blow::Interrupt);
     }
 
     pub fn is_running(&mut self) -> bool {
@@ -113,7 +86,7 @@ impl Drop for Process {
     fn drop(&mut self) {
         // Until it is reaped, its pid cannot name another process or group.
         if self.is_running() {
-            self.signal_group(Signal::KILL);
+            self.tree.strike(Blow::Kill);
             _ = self.child.kill();
             _ = self.child.wait();
         }
@@ -132,7 +105,7 @@ pub struct Done {
 impl Done {
     /// The exit code as a shell reports it.
     pub fn code(&self) -> i32 {
-        self.status.code().or(self.status.signal().map(|signal| 128 + signal)).unwrap()
+        os::exit_code(self.status)
     }
 
     #[track_caller]

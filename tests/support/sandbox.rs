@@ -5,17 +5,20 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use rustix::process::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
 use tenure::{Lease, Store};
 
-use super::{Done, Process, Spawn, signal, wait_for, wait_until};
+use super::{Done, MINISH, Process, Spawn, minish, os, wait_for, wait_until};
+use crate::SHELL;
 
-const TENURE: &str = env!("CARGO_BIN_EXE_tenure");
+/// The command under test. A build for Windows on another system gives its path without a drive.
+fn tenure_path() -> PathBuf {
+    std::path::absolute(env!("CARGO_BIN_EXE_tenure")).unwrap()
+}
 
 /// Marks every process of one sandbox with its folder, so that those alone are ended with it.
-const MARK: &str = "TEST_SANDBOX";
+pub(super) const MARK: &str = "TEST_SANDBOX";
 const ROLE: &str = "TEST_ROLE";
 
 pub struct Sandbox {
@@ -30,9 +33,10 @@ pub fn role() -> Option<String> {
 }
 
 impl Sandbox {
-    /// Uses the kind of store that the test binary's `store_in` makes.
+    /// Uses the kind of store that the test binary's `store_in` makes, and runs scripts with its
+    /// `SHELL`, which is [`MINISH`] or `sh`.
     pub fn new() -> Self {
-        super::process::hand_down_default_signals();
+        os::prepare_sandbox();
         let folder = tempfile::Builder::new().prefix("tenure-test-").tempdir().unwrap();
         Self { store: crate::store_in(folder.path()), folder }
     }
@@ -63,11 +67,9 @@ impl Sandbox {
     /// Any program, in this folder, with this store, and with the `tenure` under test first on `PATH`.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let path = std::env::var_os("PATH").unwrap_or_default();
-        let folders = Path::new(TENURE)
-            .parent()
-            .map(Path::to_owned)
-            .into_iter()
-            .chain(std::env::split_paths(&path));
+        let mut folders = vec![tenure_path().parent().unwrap().to_owned()];
+        folders.extend((SHELL == MINISH).then(|| minish::folder().to_owned()));
+        folders.extend(std::env::split_paths(&path));
         let mut command = Command::new(program);
         for (name, _) in
             std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("TENURE_"))
@@ -84,22 +86,30 @@ impl Sandbox {
 
     /// `tenure` with `words` split at spaces. Add anything that holds a space with `arg`.
     pub fn tenure(&self, words: &str) -> Command {
-        let mut command = self.command(TENURE);
+        let mut command = self.command(tenure_path());
         command.args(words.split_whitespace());
         command
     }
 
-    /// `tenure WORDS -- sh -c SCRIPT sh`.
+    /// `tenure WORDS -- SHELL -c SCRIPT SHELL`. Further arguments are the script's `$1` and so on.
     pub fn job(&self, words: &str, script: &str) -> Command {
         let mut command = self.tenure(words);
-        command.args(["--", "sh", "-c", script, "sh"]);
+        command.args(["--", SHELL, "-c", script, SHELL]);
         command
     }
 
     pub fn shell(&self, script: &str) -> Command {
-        let mut command = self.command("sh");
+        let mut command = self.command(SHELL);
         command.args(["-c", script]);
         command
+    }
+
+    /// A line that runs `script`, for an option such as `--unless` that hands it to the system's
+    /// shell. The script goes in a file, since `sh` and `cmd` agree on no way to quote it.
+    pub fn command_line(&self, script: &str) -> String {
+        let file = format!("script-{}", uuid::Uuid::new_v4());
+        self.write(&file, script);
+        format!("{SHELL} {file}")
     }
 
     #[track_caller]
@@ -150,13 +160,13 @@ impl Sandbox {
         fs::write(self.path(name), contents).unwrap();
     }
 
-    /// Makes a program. A shell copies it into place, since a file that this process had open for
+    /// Makes a program, on Unix. A shell copies it into place, since a file that this process had open for
     /// writing may be busy in another test's fork.
     #[track_caller]
     pub fn install(&self, name: &str, contents: impl AsRef<[u8]>) {
         self.write(&format!("{name}.draft"), contents);
         let script = r#"cp "$0.draft" "$0" && chmod 755 "$0" && rm "$0.draft""#;
-        self.shell(script).arg(name).finish().exits(0);
+        self.command("sh").args(["-c", script, name]).finish().exits(0);
     }
 
     /// Waits for a script to write a whole line to a file, and returns it.
@@ -167,21 +177,9 @@ impl Sandbox {
 }
 
 impl Drop for Sandbox {
-    /// Ends the daemons and orphans that this test's processes left. Where there is no `/proc`, a
-    /// script at a gate ends when the folder goes.
+    /// Ends the daemons and orphans that this test's processes left.
     fn drop(&mut self) {
-        let mark = format!("{MARK}={}", self.folder.path().display());
-        for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
-            let environment = fs::read(entry.path().join("environ")).unwrap_or_default();
-            if environment.split(|byte| *byte == 0).any(|pair| pair == mark.as_bytes()) {
-                entry
-                    .file_name()
-                    .to_string_lossy()
-                    .parse()
-                    .into_iter()
-                    .for_each(|pid| signal(pid, Signal::KILL));
-            }
-        }
+        os::clear_sandbox(self.folder.path());
     }
 }
 

@@ -7,6 +7,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use serde_json::Value;
 
+pub use super::os::assert_private;
 use super::{Done, Sandbox, Spawn};
 
 pub const EXPIRED: &str = r#"{"token":"SECRET-old","expires_in":0}"#;
@@ -42,12 +43,6 @@ pub fn kept(message: &str) -> String {
     fs::read_to_string(path).unwrap()
 }
 
-#[track_caller]
-pub fn assert_private(path: impl AsRef<std::path::Path>) {
-    use std::os::unix::fs::MetadataExt;
-    assert_eq!(fs::metadata(path).unwrap().mode() & 0o777, 0o600);
-}
-
 /// A mock server whose refresh token works once: `r1` buys `a2` and `r2`, and so on. Its state is in
 /// the sandbox's files, so that scripts and closures can share it.
 #[derive(Clone)]
@@ -62,7 +57,7 @@ pub fn pair(generation: u32, left: i64) -> String {
 }
 
 /// Shell code that spends the refresh token on its standard input, and prints a pair good for an hour.
-pub const SPEND: &str = r#"n=$(sed -n 's/.*"refresh_token": *"r\([0-9]*\)".*/\1/p')
+pub const SPEND: &str = r#"n=$(cat); n=${n#*\"refresh_token\"}; n=${n#*\"r}; n=${n%%\"*}
     echo "r$n" >>requests; mkdir "spent-r$n" || exit 77; n=$((n + 1))
     printf '{"access_token":"a%s","refresh_token":"r%s","expires_at":%s}' $n $n $(($(date +%s) + 3600))"#;
 

@@ -28,6 +28,8 @@ use arena::{Arena, Settings};
 use support::{Sandbox, role};
 use witness::Offence;
 
+const SHELL: &str = "sh";
+
 fn store_in(folder: &std::path::Path) -> std::ffi::OsString {
     std::env::var_os("TORTURE_STORE").unwrap_or_else(|| folder.join("store").into())
 }

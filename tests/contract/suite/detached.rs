@@ -143,7 +143,8 @@ fn force_evicts_a_claim_stops_a_job_and_is_content_with_a_free_lease() {
 #[test]
 fn a_jobs_id_neither_acquires_nor_releases_its_lease() {
     let sandbox = Sandbox::new();
-    let script = "for action in 'acquire --ttl 1h' release; do tenure $action l --id $TENURE_CLAIM; echo $?; done";
+    let script = "tenure acquire l --ttl 1h --id $TENURE_CLAIM; echo $?
+        tenure release l --id $TENURE_CLAIM; echo $?";
     sandbox.job("run l", script).finish().exits(0).prints("75\n125\n");
 }
 

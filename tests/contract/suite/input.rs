@@ -1,9 +1,8 @@
 //! Names, and input that is refused.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::OsString;
 
-use crate::support::{Sandbox, Spawn};
+use crate::support::{MINISH, Sandbox, Spawn, os};
 
 #[test]
 fn different_names_never_share_a_lease_and_none_leaves_the_store() {
@@ -33,7 +32,7 @@ fn a_job_renews_under_the_longest_and_oddest_names() {
     let sandbox = Sandbox::new();
     for name in ["\u{e9}".repeat(100), "a b/$c%20".into()] {
         let script = "tenure renew && printf %s \"$TENURE_NAME\"";
-        let job = ["--", "sh", "-c", script];
+        let job = ["--", MINISH, "-c", script];
         sandbox.tenure("run").arg(&name).args(job).finish().exits(0).prints(&name);
     }
 }
@@ -42,25 +41,25 @@ fn a_job_renews_under_the_longest_and_oddest_names() {
 fn bad_input_gets_125_and_one_line_and_changes_nothing() {
     let sandbox = Sandbox::new();
     let long = "x".repeat(201);
-    let refusals: [(&str, &[u8], &str); 14] = [
-        ("run", b"", "1 to 200 bytes"),
-        ("run", long.as_bytes(), "1 to 200 bytes"),
-        ("run", b"two\nlines", "control character"),
-        ("run", b"\xff", "UTF-8"),
-        ("run l --also", b"", "1 to 200 bytes"),
-        ("run l --ttl", b"soon", "350ms"),
-        ("run l --ttl", b"0", "longer"),
-        ("run l --grace", b"1e999", "350ms"),
-        ("run l", b"--wait=-1s", "350ms"),
-        ("run l --busy-exit", b"256", "255"),
-        ("acquire l --ttl 1h --id", b" ", "id is empty"),
-        ("renew l --id", b"", "id is empty"),
-        ("renew", b"l", "--id"),
-        ("release", b"l", "--force"),
+    let refusals: [(&str, OsString, &str); 14] = [
+        ("run", "".into(), "1 to 200 bytes"),
+        ("run", long.into(), "1 to 200 bytes"),
+        ("run", "two\nlines".into(), "control character"),
+        ("run", os::not_unicode(), "UTF-8"),
+        ("run l --also", "".into(), "1 to 200 bytes"),
+        ("run l --ttl", "soon".into(), "350ms"),
+        ("run l --ttl", "0".into(), "longer"),
+        ("run l --grace", "1e999".into(), "350ms"),
+        ("run l", "--wait=-1s".into(), "350ms"),
+        ("run l --busy-exit", "256".into(), "255"),
+        ("acquire l --ttl 1h --id", " ".into(), "id is empty"),
+        ("renew l --id", "".into(), "id is empty"),
+        ("renew", "l".into(), "--id"),
+        ("release", "l".into(), "--force"),
     ];
     for (words, last, remedy) in refusals {
         let mut command = sandbox.tenure(words);
-        command.arg(OsStr::from_bytes(last));
+        command.arg(last);
         if words.starts_with("run") {
             command.args(["--", "echo", "ran"]);
         }

@@ -4,13 +4,13 @@ use std::process::Command;
 
 use tenure::{ErrorKind, RunError};
 
-use crate::support::{Sandbox, Spawn};
+use crate::support::{MINISH, Sandbox, Spawn};
 
 const WHOLE: &str = "echo whole >cache";
 
 fn prewarm(sandbox: &Sandbox, words: &str, script: &str) -> Command {
     let mut command = sandbox.tenure(words);
-    command.args(["--unless", "test -s cache", "--", "sh", "-c", script]);
+    command.args(["--unless", "test -s cache", "--", MINISH, "-c", script]);
     command
 }
 
@@ -47,7 +47,7 @@ fn a_caller_that_waited_for_a_leader_that_failed_gets_its_code_whatever_it_left(
 #[test]
 fn a_later_caller_is_refused_until_the_work_is_done_or_accepted() {
     let remedies = [
-        ("tenure once l --force --unless true -- sh -c 'echo whole >cache'", "whole\n"),
+        ("tenure once l --force --unless true -- minish -c 'echo whole >cache'", "whole\n"),
         ("rm cache", "whole\n"),
         ("tenure forget l", "half\n"),
     ];

@@ -43,8 +43,7 @@ fn metrics_pass_promtool() {
     }
     let sandbox = Sandbox::new();
     let _guard = fill(&sandbox);
-    sandbox
-        .shell("tenure status --prometheus >all && promtool check metrics <all")
-        .finish()
-        .exits(0);
+    sandbox.write("all", sandbox.run("status --prometheus").exits(0).stdout);
+    let all = std::fs::File::open(sandbox.path("all")).unwrap();
+    sandbox.command("promtool").args(["check", "metrics"]).stdin(all).finish().exits(0);
 }

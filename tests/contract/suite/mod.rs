@@ -20,7 +20,6 @@ mod sweep_commands;
 mod sweep_failures;
 mod sweep_jobs;
 mod sweep_library;
-mod sweep_readers;
 #[cfg(feature = "tokio")]
 mod tasks;
 mod watch;

@@ -5,7 +5,7 @@ use std::thread;
 
 use tenure::{ErrorKind, Every, RunError};
 
-use crate::support::{Sandbox, Spawn};
+use crate::support::{INTERRUPTED, MINISH, Sandbox, Spawn};
 
 #[test]
 fn twenty_callers_cause_one_run_and_none_ends_before_it() {
@@ -40,8 +40,8 @@ fn a_leader_that_was_told_to_stop_has_not_done_the_work_even_if_it_exits_0() {
     let gate = sandbox.gate("gate");
     let leader = sandbox.job("once l", &format!("trap 'exit 0' TERM; {}", gate.script())).start();
     gate.reached();
-    leader.signal(rustix::process::Signal::TERM);
-    leader.finish().exits(143);
+    leader.interrupt();
+    leader.finish().exits(INTERRUPTED);
     sandbox.run("once l -- echo ran").exits(0).prints("ran\n");
 }
 
@@ -51,7 +51,7 @@ fn a_half_built_cache_lets_nobody_through() {
     let gate = sandbox.gate("gate");
     let prewarm = |script: &str| {
         let mut command = sandbox.tenure("once l --unless");
-        command.args(["test -d cache", "--", "sh", "-c", script]).start()
+        command.args(["test -d cache", "--", MINISH, "-c", script]).start()
     };
     let leader = prewarm(&format!("mkdir cache; {}", gate.script()));
     gate.reached();

@@ -4,10 +4,8 @@ mod failures;
 
 use std::fs::File;
 
-use rustix::process::Signal;
-
 use crate::support::tokens::{EXPIRED, FRESH, kept, printing};
-use crate::support::{Done, Sandbox, Spawn, wait_until};
+use crate::support::{Done, KILLED, Sandbox, Spawn, WAS_KILLED, wait_until};
 
 fn with_expired_value() -> Sandbox {
     let sandbox = Sandbox::new();
@@ -113,7 +111,7 @@ fn output_that_is_not_adopted_is_kept_and_the_old_value_stands() {
     let sandbox = with_expired_value();
     for (options, output, then, code, why) in [
         ("", FRESH, "exit 3", 3, "exited with code 3"),
-        ("", FRESH, "kill -9 $$", 137, "killed by signal 9"),
+        ("", FRESH, "kill -9 $$", KILLED, WAS_KILLED),
         ("", r#"{"token":"SECRET-cut"#, "", 125, "not a whole JSON object"),
         ("", &format!("Refreshing...\n{FRESH}"), "", 125, "not JSON"),
         ("--lifetime 1h", "<html>SECRET</html>", "", 125, "not JSON"),
@@ -161,11 +159,14 @@ fn a_daemon_that_the_command_leaves_cannot_write_into_the_value() {
 #[test]
 fn a_value_of_16_mib_is_the_largest() {
     let sandbox = Sandbox::new();
-    let zeros = |size: u64| format!("head -c {size} /dev/zero");
+    let zeros = |size: u64| {
+        sandbox.write("zeros", vec![0; size as usize]);
+        "cat zeros"
+    };
     let refresh = |script: &str| sandbox.job("refresh l --lifetime 1h", script).finish();
-    refresh(&zeros(tenure::MAX_VALUE_BYTES + 1)).exits(125).prints("").says("limit of 16 MiB");
-    refresh("exec yes").exits(125).says("limit of 16 MiB");
-    let largest = refresh(&zeros(tenure::MAX_VALUE_BYTES)).exits(0);
+    refresh(zeros(tenure::MAX_VALUE_BYTES + 1)).exits(125).prints("").says("limit of 16 MiB");
+    refresh("while cat zeros; do :; done").exits(125).says("limit of 16 MiB");
+    let largest = refresh(zeros(tenure::MAX_VALUE_BYTES)).exits(0);
     assert_eq!(largest.bytes.len() as u64, tenure::MAX_VALUE_BYTES);
 }
 
@@ -176,7 +177,7 @@ fn term_lets_the_command_finish_and_saves_its_value() {
     let script = format!("{}; {}", gate.script(), printing(FRESH));
     let caller = sandbox.job("refresh l -v --grace 1h", &script).start();
     gate.reached();
-    caller.signal(Signal::TERM);
+    caller.interrupt();
     wait_until("the signal to arrive", || caller.stderr().contains("got signal"));
     gate.open();
     caller.finish().prints(FRESH);
@@ -190,7 +191,7 @@ fn a_command_that_outlasts_the_grace_is_stopped_and_the_next_is_told() {
     let script = format!("printf SECRET-half; {}", gate.script());
     let caller = sandbox.job("refresh l --grace 50ms", &script).start();
     gate.reached();
-    caller.signal(Signal::TERM);
+    caller.interrupt();
     assert_eq!(kept(&caller.finish().prints("").stderr), "SECRET-half");
     sandbox.job("refresh l", "echo $TENURE_PREVIOUS >&2; exit 9").finish().says("killed\n");
 }

@@ -1,15 +1,13 @@
 //! `tenure run`.
 
-use rustix::process::Signal;
-
-use crate::support::{Sandbox, Spawn, is_alive, wait_until};
+use crate::support::{INTERRUPTED, KILLED, Sandbox, Spawn, is_alive, wait_until};
 
 #[test]
 fn a_second_copy_is_busy_and_names_the_holder() {
     let sandbox = Sandbox::new();
     let gate = sandbox.gate("gate");
     let holder = sandbox.hold("run l", &gate);
-    sandbox.run("run l -- true").exits(75).says(&format!("held by sh (pid {}", holder.pid()));
+    sandbox.run("run l -- true").exits(75).says(&format!("held by minish (pid {}", holder.pid()));
     gate.open();
     holder.finish().exits(0);
     sandbox.run("run l -- true").exits(0);
@@ -35,7 +33,7 @@ fn the_job_is_told_how_the_last_run_ended() {
     let runs = [
         ("exit 0", 0, "none"),
         ("exit 3", 3, "succeeded"),
-        ("kill -KILL $$", 137, "failed"),
+        ("kill -KILL $$", KILLED, "failed"),
         ("tenure renew --ttl 1ms; sleep 600", 124, "killed"),
         ("exit 0", 0, "expired"),
     ];
@@ -88,17 +86,17 @@ fn term_reaches_the_whole_job_which_holds_until_all_of_it_is_gone() {
     let sandbox = Sandbox::new();
     let (work, cleanup) = (sandbox.gate("work"), sandbox.gate("cleanup"));
     sandbox.write("cleanup.sh", cleanup.script());
-    sandbox.write("work.sh", format!("trap '. ./cleanup.sh; exit' TERM; {}", work.script()));
-    let mut holder = sandbox.job("run l --grace 1h", "echo $$ >shell; sh work.sh; :").start();
+    sandbox.write("work.sh", format!("trap 'minish cleanup.sh; exit' TERM; {}", work.script()));
+    let mut holder = sandbox.job("run l --grace 1h", "echo $$ >shell; minish work.sh; :").start();
     work.reached();
-    holder.signal(Signal::TERM);
+    holder.interrupt();
     cleanup.reached();
     let shell = sandbox.wait_for_line("shell").parse().unwrap();
     wait_until("the shell to end", || !is_alive(shell));
     sandbox.run("run l -- true").exits(75);
     assert!(holder.is_running());
     cleanup.open();
-    holder.finish().exits(143);
+    holder.finish().exits(INTERRUPTED);
     assert_eq!(sandbox.last_outcome("l"), "killed");
 }
 
@@ -107,6 +105,7 @@ fn a_job_told_to_stop_has_never_succeeded() {
     let sandbox = Sandbox::new();
     let stops = [
         ("TERM", 0, "killed"),
+        #[cfg(unix)]
         ("HUP", 0, "killed"),
         ("ttl", 124, "expired"),
         ("force", 75, "stolen"),
@@ -117,8 +116,9 @@ fn a_job_told_to_stop_has_never_succeeded() {
         let holder = sandbox.job("run l --every 1h", &script).start();
         gate.reached();
         match stop {
-            "TERM" => holder.signal(Signal::TERM),
-            "HUP" => holder.signal(Signal::HUP),
+            "TERM" => holder.interrupt(),
+            #[cfg(unix)]
+            "HUP" => holder.signal(rustix::process::Signal::HUP),
             "ttl" => sandbox.expire("l"),
             _ => _ = sandbox.run("release l --force").exits(0),
         }

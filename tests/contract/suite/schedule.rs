@@ -72,7 +72,8 @@ fn unless_judges_by_the_real_thing_and_counts_as_fresh() {
     let sandbox = Sandbox::new();
     let fire = || {
         let test = "echo noise; tenure run l -q -- true; [ $? = 75 ] && [ -e cache ]";
-        sandbox.tenure("run l --unless").args([test, "--", "echo", "ran"]).finish().exits(0)
+        let test = sandbox.command_line(test);
+        sandbox.tenure("run l --unless").args([&test, "--", "echo", "ran"]).finish().exits(0)
     };
     sandbox.write("cache", "");
     sandbox.run("status l --max-age 1h").exits(1);

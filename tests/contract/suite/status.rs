@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::support::{Sandbox, Spawn, wait_until};
+use crate::support::{KILLED, MINISH, Sandbox, Spawn, wait_until};
 
 /// The cells of a table's line, which are two or more spaces apart.
 fn cells(line: &str) -> Vec<&str> {
@@ -41,13 +41,13 @@ fn status_says_why_a_job_did_not_run() {
     let status = sandbox.status("backup");
     assert_eq!((&status["state"], &status["busy_skips"]), (&json!("held"), &json!(1)));
     assert_eq!(each(&status["holders"], "pid"), [holder.pid()]);
-    assert_eq!(each(&status["holders"], "program"), ["sh"]);
+    assert_eq!(each(&status["holders"], "program"), [MINISH]);
     assert_eq!(each(&status["waiters"], "pid"), [waiter.pid()]);
     assert_eq!(status["last_run"]["exit_code"], 2);
 
     let full = sandbox.run("status backup").exits(0).stdout;
     for fact in [
-        &format!("sh (pid {}) \"nightly\" for ", holder.pid()),
+        &format!("minish (pid {}) \"nightly\" for ", holder.pid()),
         "exclusive, expires in ",
         &format!("fence {}", status["holders"][0]["fence"]),
         &format!("pid {} for ", waiter.pid()),
@@ -143,19 +143,19 @@ fn history_lists_runs_newest_last_with_outcome_wait_and_duration() {
     gate.open();
     holder.finish().exits(0);
     waiter.finish().exits(3);
-    sandbox.job("run job", "kill -9 $$").finish().exits(137);
+    sandbox.job("run job", "kill -9 $$").finish().exits(KILLED);
 
     let runs = sandbox.run("history job --json").exits(0).json();
     assert_eq!(each(&runs, "outcome"), ["succeeded", "failed", "killed"]);
-    assert_eq!(each(&runs, "exit_code"), [0, 3, 137]);
+    assert_eq!(each(&runs, "exit_code"), [0, 3, KILLED]);
     assert!(runs[0]["duration"].as_f64() > Some(0.0) && runs[1]["wait"].as_f64() > Some(0.0));
 
     let table = sandbox.tenure("history job").env("TZ", "UTC").finish().exits(0).stdout;
     let rows: Vec<_> = table.lines().map(cells).collect();
     assert_eq!(rows[0], ["STARTED", "OUTCOME", "WAIT", "DURATION", "PROGRAM", "LABEL"]);
     assert_eq!(runs[0]["started"], rows[1][0].replace(' ', "T") + "Z");
-    assert_eq!([rows[1][1], rows[1][4], rows[1][5]], ["succeeded", "sh", "first"]);
-    assert_eq!([rows[2][1], rows[3][1]], ["failed (exit 3)", "killed (exit 137)"]);
+    assert_eq!([rows[1][1], rows[1][4], rows[1][5]], ["succeeded", MINISH, "first"]);
+    assert_eq!([rows[2][1], rows[3][1]], ["failed (exit 3)", &format!("killed (exit {KILLED})")]);
 }
 
 #[test]

@@ -1,8 +1,6 @@
 //! `tenure sweep`.
 
-use rustix::process::Signal;
-
-use crate::support::{Sandbox, Spawn, is_alive, wait_until};
+use crate::support::{INTERRUPTED, Sandbox, Spawn, WAS_KILLED, is_alive, wait_until};
 
 #[test]
 fn seventeen_items_go_as_chunks_of_8_8_and_1_in_one_silent_call() {
@@ -19,8 +17,8 @@ fn the_pause_comes_between_chunks_only() {
     sandbox.sweep("--chunk 2 --pause 1h", "a b", "").finish().exits(0);
     let pausing = sandbox.sweep("--chunk 2 --pause 1h", "c d e", "").start();
     wait_until("the pause", || sandbox.progress() == "running 2/3, 0 failed");
-    pausing.signal(Signal::TERM);
-    pausing.finish().exits(143);
+    pausing.interrupt();
+    pausing.finish().exits(INTERRUPTED);
     assert_eq!(sandbox.take_log(), "a,b,c,d");
 }
 
@@ -28,7 +26,7 @@ fn the_pause_comes_between_chunks_only() {
 fn progress_shows_live_and_the_last_success_waits_for_the_end() {
     let sandbox = Sandbox::new();
     let gate = sandbox.gate("gate");
-    let script = format!("case $1 in a) exit 1;; c) {};; esac", gate.script());
+    let script = format!("[ $1 != a ] || exit 1; if [ $1 = c ]; then {}; fi", gate.script());
     let sweep = sandbox.sweep("--chunk 2", "a b c", &script).start();
     gate.reached();
     assert_eq!(sandbox.progress(), "running 2/3, 1 failed");
@@ -42,13 +40,13 @@ fn progress_shows_live_and_the_last_success_waits_for_the_end() {
 #[test]
 fn failed_items_are_counted_with_their_reasons_and_can_be_fed_back_in() {
     let sandbox = Sandbox::new();
-    let script = "case $1 in b) exit 2;; c) kill -9 $$;; esac";
+    let script = "[ $1 != b ] || exit 2; [ $1 != c ] || kill -9 $$";
     let done = sandbox.sweep("--allow-failures 2", "a b c d", script).finish().exits(123);
     let summary = "tenure: 2 of 4 items failed; list them with 'tenure status l --failed'\n";
     assert_eq!(done.stderr, summary);
     let reasons = serde_json::json!([
         { "item": "b", "reason": "exited with code 2" },
-        { "item": "c", "reason": "was killed by signal 9" },
+        { "item": "c", "reason": WAS_KILLED },
     ]);
     assert_eq!(sandbox.run("status l --failed --json").json(), reasons);
     let again = "tenure status l --failed | tenure sweep l -- echo";
@@ -103,8 +101,8 @@ fn an_interruption_saves_the_place_and_is_no_strike() {
         let sweep =
             sandbox.sweep("", "a b c", &format!("[ $1 = a ] || {{ {}; }}", gate.script())).start();
         let item = gate.reached();
-        sweep.signal(Signal::TERM);
-        sweep.finish().exits(143);
+        sweep.interrupt();
+        sweep.finish().exits(INTERRUPTED);
         assert!(!is_alive(item));
         assert_eq!(sandbox.progress(), "interrupted 1/3, 0 failed");
         gate.open();
@@ -163,9 +161,9 @@ fn an_empty_list_uses_up_the_period_only_if_allowed() {
 fn jobs_run_that_many_items_at_once_and_no_more() {
     let sandbox = Sandbox::new();
     let gates = ["a", "b", "c"].map(|item| sandbox.gate(item));
-    let cases = ["a", "b", "c"].map(|item| format!("{item}) {};;", sandbox.gate(item).script()));
-    let sweep =
-        sandbox.sweep("--jobs 2", "a b c", &format!("case $1 in {} esac", cases.concat())).start();
+    let cases = ["a", "b", "c"]
+        .map(|item| format!("if [ $1 = {item} ]; then {}; fi", sandbox.gate(item).script()));
+    let sweep = sandbox.sweep("--jobs 2", "a b c", &cases.join("; ")).start();
     gates[..2].iter().for_each(|gate| _ = gate.reached());
     assert_eq!(sandbox.progress(), "running 0/3, 0 failed");
     assert!(!gates[2].is_reached());

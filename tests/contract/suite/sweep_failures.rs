@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use rustix::process::Signal;
 use tenure::{AllowedFailures, Every, Outcome, SweepState};
 
-use crate::support::{Sandbox, Spawn};
+use crate::support::{INTERRUPTED, Sandbox, Spawn};
 
 const ITEMS: &str = "a b c d e";
 
@@ -78,8 +77,8 @@ fn a_retry_that_is_interrupted_is_still_a_retry() {
         sandbox.write("slow", "c");
         let retry = sandbox.sweep("--every boot", ITEMS, &script(&sandbox)).start();
         sandbox.gate("gate").reached();
-        retry.signal(Signal::TERM);
-        retry.finish().exits(143);
+        retry.interrupt();
+        retry.finish().exits(INTERRUPTED);
         assert_eq!(sandbox.take_log(), "b,c");
         sandbox.write("slow", "");
         assert_eq!(sweep(&sandbox, options, "", 0), rest, "{options}");

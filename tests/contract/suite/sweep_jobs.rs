@@ -20,7 +20,8 @@ fn a_slow_item_holds_up_no_later_chunk() {
 #[test]
 fn more_jobs_than_a_chunk_has_items_all_run_at_once() {
     let sandbox = Sandbox::new();
-    let script = "until [ $(wc -l <log) -eq 5 ]; do sleep 0.02; done";
+    let script =
+        "wait-for log a && wait-for log b && wait-for log c && wait-for log d && wait-for log e";
     sandbox.sweep("--jobs 5 --chunk 2", "a b c d e", script).finish().exits(0);
 }
 
@@ -44,7 +45,10 @@ fn with_a_pause_or_a_spent_budget_a_free_worker_takes_no_new_chunk() {
 fn a_batch_that_fails_lets_those_beside_it_finish_and_is_all_that_is_repeated() {
     let sandbox = Sandbox::new();
     let gate = sandbox.gate("gate");
-    let script = format!("[ -e mended ] || case $1 in a) exit 4;; c) {};; esac", gate.script());
+    let script = format!(
+        "[ ! -e mended ] || exit 0; [ $1 != a ] || exit 4; [ $1 != c ] || {{ {}; }}",
+        gate.script()
+    );
     let sweep = || sandbox.sweep("--batch --jobs 2 --chunk 2", "a b c d e", &script);
     let failing = sweep().start();
     wait_until("the failure", || failing.stderr().contains("failed at 'a'"));

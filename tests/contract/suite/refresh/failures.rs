@@ -1,12 +1,11 @@
 //! One failed refresh, or one bad reply, costs no more than it must.
 
-use rustix::process::Signal;
 use serde_json::Value;
 use tenure::{Freshness, RefreshError};
 
 use super::reject;
 use crate::support::tokens::{SPEND, kept, pair, printing};
-use crate::support::{Sandbox, Spawn};
+use crate::support::{INTERRUPTED, Sandbox, Spawn};
 
 /// Options under which the value of [`with_expiring_value`] is due, but has not expired.
 const EARLY: &str = "--print access_token --skew 2h";
@@ -15,7 +14,7 @@ const EARLY: &str = "--print access_token --skew 2h";
 fn with_expiring_value() -> Sandbox {
     let sandbox = Sandbox::new();
     // The output is a file, and its time is when the value was obtained.
-    let script = format!("{}; touch -t 200101010000 /dev/fd/1", printing(&pair(1, 3600)));
+    let script = format!("{}; backdate", printing(&pair(1, 3600)));
     sandbox.job("refresh l", &script).finish().exits(0);
     sandbox
 }
@@ -68,8 +67,8 @@ fn a_call_that_reports_a_rejection_never_falls_back() {
 fn a_call_that_was_told_to_end_does_not_fall_back() {
     let sandbox = with_expiring_value();
     let caller = sandbox.hold(&format!("refresh l {EARLY} --grace 10ms"), &sandbox.gate("gate"));
-    caller.signal(Signal::TERM);
-    caller.finish().exits(143).prints("");
+    caller.interrupt();
+    caller.finish().exits(INTERRUPTED).prints("");
 }
 
 #[test]
