@@ -87,6 +87,30 @@ impl Tree {
     }
 }
 
+/// A handle on a process of a tree, which cannot come to mean another process.
+#[cfg(target_os = "linux")]
+pub struct Member(std::os::fd::OwnedFd);
+
+#[cfg(target_os = "linux")]
+impl Member {
+    /// Returns whether the process was still there.
+    pub fn strike(&self, blow: Blow) -> bool {
+        rustix::process::pidfd_send_signal(&self.0, signal_for(blow)).is_ok()
+    }
+}
+
+#[cfg(target_os = "linux")]
+impl Tree {
+    /// The command that this tree's `tenure` is running. A keeper is the child before it.
+    pub fn job(&self, has_keeper: bool) -> Option<Member> {
+        let path = format!("/proc/{0}/task/{0}/children", self.0.as_raw_pid());
+        let children = fs::read_to_string(path).ok()?;
+        let job = Pid::from_raw(children.split(' ').nth(has_keeper.into())?.parse().ok()?)?;
+        let handle = rustix::process::pidfd_open(job, rustix::process::PidfdFlags::empty()).ok()?;
+        (rustix::process::getpgid(Some(job)) == Ok(self.0)).then_some(Member(handle))
+    }
+}
+
 /// Under `nohup` or `&` the tests ignore some signals, and so would all that they start. A handler
 /// that does nothing protects them as well, and is not inherited.
 pub fn prepare_sandbox() {

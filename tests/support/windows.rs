@@ -32,7 +32,8 @@ use windows_sys::Win32::System::JobObjects::{
 use windows_sys::Win32::System::LibraryLoader::{GetModuleHandleW, GetProcAddress};
 use windows_sys::Win32::System::Threading::{
     CREATE_SUSPENDED, CreateRemoteThread, GetCurrentProcess, INFINITE, LPTHREAD_START_ROUTINE,
-    OpenProcess, PROCESS_ALL_ACCESS, PROCESS_SYNCHRONIZE, TerminateProcess, WaitForSingleObject,
+    OpenProcess, PROCESS_ALL_ACCESS, PROCESS_SYNCHRONIZE, QueryFullProcessImageNameW,
+    TerminateProcess, WaitForSingleObject,
 };
 use windows_sys::core::{BOOL, s, w};
 
@@ -80,7 +81,7 @@ fn open(pid: u32, access: u32) -> Option<OwnedHandle> {
 /// is in none of the tests' trees is left alone.
 pub fn strike(pid: u32, blow: Blow) {
     let member = TREES.lock().unwrap().iter().find_map(|(_, tree)| tree.member(pid));
-    member.inspect(|member| member.strike(blow));
+    member.inspect(|member| _ = member.strike(blow));
 }
 
 pub fn is_alive(pid: u32) -> bool {
@@ -105,36 +106,54 @@ pub fn wait_for_end(pid: u32) {
 pub struct Member(OwnedHandle);
 
 impl Member {
-    pub fn strike(&self, blow: Blow) {
+    /// Returns whether the process was still there.
+    pub fn strike(&self, blow: Blow) -> bool {
         let process = self.0.as_raw_handle();
-        // SAFETY: the handle is open. A call fails only if the process has ended.
+        // SAFETY: the handle is open.
         unsafe {
             match blow {
-                Blow::Kill => _ = TerminateProcess(process, KILLED as u32),
+                Blow::Kill => TerminateProcess(process, KILLED as u32) != 0,
                 Blow::Interrupt => self.press_ctrl_break(),
-                Blow::Freeze => _ = NtSuspendProcess(process),
-                Blow::Thaw => _ = NtResumeProcess(process),
+                Blow::Freeze => NtSuspendProcess(process) >= 0,
+                Blow::Thaw => NtResumeProcess(process) >= 0,
             }
         }
     }
 
+    /// Whether it runs the test binary. Any one of that file's names may be reported, but each has
+    /// the binary's stem in it.
+    fn is_minish(&self) -> bool {
+        let binary = std::env::current_exe().unwrap();
+        let mut path = [0; 1024];
+        let (process, mut length) = (self.0.as_raw_handle(), path.len() as u32);
+        // SAFETY: the handle is open, and `path` is of the length given.
+        unsafe { QueryFullProcessImageNameW(process, 0, path.as_mut_ptr(), &mut length) };
+        String::from_utf16_lossy(&path[..length as usize])
+            .contains(binary.file_stem().unwrap().to_str().unwrap())
+    }
+
     /// Does what a console does: starts a thread in the process that calls its handlers. Unlike
     /// `GenerateConsoleCtrlEvent`, this needs no console and can reach no other process.
-    fn press_ctrl_break(&self) {
+    fn press_ctrl_break(&self) -> bool {
         // SAFETY: `CtrlRoutine` is a thread's start routine whose argument is the event, and
         // kernelbase.dll is at the same address in every process of one architecture.
         unsafe {
             let routine = GetProcAddress(GetModuleHandleW(w!("kernelbase")), s!("CtrlRoutine"));
             let routine: LPTHREAD_START_ROUTINE = std::mem::transmute(routine.unwrap());
             let (process, event) = (self.0.as_raw_handle(), CTRL_BREAK_EVENT as *const c_void);
-            own(CreateRemoteThread(process, null(), 0, routine, event, 0, null_mut()));
+            own(CreateRemoteThread(process, null(), 0, routine, event, 0, null_mut())).is_some()
         }
     }
 }
 
 /// A process and what it starts: a job object, whose processes die when its last clone is dropped.
 #[derive(Clone)]
-pub struct Tree(Arc<OwnedHandle>);
+pub struct Tree {
+    root: u32,
+    job: Arc<OwnedHandle>,
+    /// Only these are thawed, since `tenure` may have suspended another for its own reasons.
+    frozen: Arc<Mutex<Vec<Member>>>,
+}
 
 /// Each tree with its sandbox's folder, so that a daemon lives for as long as its sandbox.
 static TREES: Mutex<Vec<(OsString, Tree)>> = Mutex::new(Vec::new());
@@ -147,10 +166,14 @@ impl Tree {
         let child = command.creation_flags(CREATE_SUSPENDED).spawn().unwrap();
         // SAFETY: both handles are open, and `limits` is of the class and size given.
         let tree = unsafe {
-            let tree = Self(own(CreateJobObjectW(null(), null())).unwrap().into());
+            let tree = Self {
+                job: own(CreateJobObjectW(null(), null())).unwrap().into(),
+                root: child.id(),
+                frozen: Arc::default(),
+            };
             let (class, size) = (JobObjectExtendedLimitInformation, size_of_val(&limits) as u32);
-            check(SetInformationJobObject(tree.job(), class, (&raw const limits).cast(), size));
-            check(AssignProcessToJobObject(tree.job(), child.as_raw_handle()));
+            check(SetInformationJobObject(tree.handle(), class, (&raw const limits).cast(), size));
+            check(AssignProcessToJobObject(tree.handle(), child.as_raw_handle()));
             NtResumeProcess(child.as_raw_handle());
             tree
         };
@@ -161,16 +184,29 @@ impl Tree {
         (child, tree)
     }
 
-    fn job(&self) -> HANDLE {
-        self.0.as_raw_handle()
+    fn handle(&self) -> HANDLE {
+        self.job.as_raw_handle()
     }
 
     pub fn strike(&self, blow: Blow) {
-        if blow == Blow::Kill {
+        let mut frozen = self.frozen.lock().unwrap();
+        match blow {
             // SAFETY: the handle is open.
-            return check(unsafe { TerminateJobObject(self.job(), KILLED as u32) });
+            Blow::Kill => check(unsafe { TerminateJobObject(self.handle(), KILLED as u32) }),
+            Blow::Interrupt => self.members().for_each(|member| _ = member.strike(blow)),
+            Blow::Freeze => frozen.extend(self.members().filter(|member| member.strike(blow))),
+            Blow::Thaw => frozen.drain(..).for_each(|member| _ = member.strike(blow)),
         }
-        self.pids().into_iter().filter_map(|pid| self.member(pid)).for_each(|it| it.strike(blow));
+    }
+
+    /// The script that this tree's `tenure` is running.
+    pub fn job(&self, _has_keeper: bool) -> Option<Member> {
+        let others = self.pids().into_iter().filter(|pid| *pid != self.root);
+        others.filter_map(|pid| self.member(pid)).find(Member::is_minish)
+    }
+
+    fn members(&self) -> impl Iterator<Item = Member> {
+        self.pids().into_iter().filter_map(|pid| self.member(pid))
     }
 
     fn pids(&self) -> Vec<u32> {
@@ -185,7 +221,13 @@ impl Tree {
         let (class, size) = (JobObjectBasicProcessIdList, size_of::<List>() as u32);
         // SAFETY: the handle is open, and `list` is of the class and size given.
         check(unsafe {
-            QueryInformationJobObject(self.job(), class, (&raw mut list).cast(), size, null_mut())
+            QueryInformationJobObject(
+                self.handle(),
+                class,
+                (&raw mut list).cast(),
+                size,
+                null_mut(),
+            )
         });
         list.pids[..list.listed as usize].iter().map(|pid| *pid as u32).collect()
     }
@@ -193,7 +235,7 @@ impl Tree {
     fn member(&self, pid: u32) -> Option<Member> {
         let (process, mut is_member) = (open(pid, PROCESS_ALL_ACCESS)?, 0);
         // SAFETY: both handles are open.
-        unsafe { IsProcessInJob(process.as_raw_handle(), self.job(), &mut is_member) };
+        unsafe { IsProcessInJob(process.as_raw_handle(), self.handle(), &mut is_member) };
         (is_member != 0).then_some(Member(process))
     }
 }

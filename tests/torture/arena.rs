@@ -10,10 +10,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
-
 use crate::dice::Dice;
-use crate::support::{DEADLINE, Done, Process, Sandbox, Spawn};
+use crate::support::{Blow, DEADLINE, Done, Process, Sandbox, Spawn, os};
 use crate::witness::{self, Verdict};
 use crate::{commands, faults};
 
@@ -81,8 +79,8 @@ impl Log {
     }
 }
 
-/// A contender's process. It is reaped only under this lock, so whoever has the lock can signal
-/// its pid and its group without reaching a stranger.
+/// A contender's process. It is reaped only under this lock, so whoever has the lock can strike
+/// it and its tree without reaching a stranger.
 pub type Seat = Mutex<Option<Process>>;
 
 pub struct Arena<'a> {
@@ -130,7 +128,7 @@ impl<'a> Arena<'a> {
             self.referee();
             self.over.store(true, Relaxed);
             for seat in &self.seats {
-                seat.lock().unwrap().iter().for_each(|process| process.signal_group(Signal::KILL));
+                seat.lock().unwrap().iter().for_each(|process| process.tree.strike(Blow::Kill));
             }
         });
         for rules in Rules::ALL {
@@ -183,15 +181,14 @@ impl<'a> Arena<'a> {
             command.env("TENURE_STORE", store);
         }
         let process = command.start();
-        let pid = Pid::from_child(&process.child);
+        let pid = process.pid();
         let mut taken = self.seats[seat].lock().unwrap();
         if self.is_over() {
-            process.signal_group(Signal::KILL);
+            process.tree.strike(Blow::Kill);
         }
         *taken = Some(process);
         drop(taken);
-        let ended = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
-        rustix::io::retry_on_intr(|| rustix::process::waitid(WaitId::Pid(pid), ended)).unwrap();
+        os::wait_for_end(pid);
         let process = self.seats[seat].lock().unwrap().take();
         process.unwrap().finish()
     }

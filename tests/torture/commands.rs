@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use crate::arena::{Arena, Rules};
 use crate::dice::Dice;
 use crate::library::{TTL, Terms};
-use crate::support::Done;
+use crate::support::{Done, INTERRUPTED, KILLED, MINISH};
 
 const ENTER: &str = r#"say() { echo "|$TENURE_NAME $ID $*" >>log; }
     die() { kill -9 $$; }
@@ -19,9 +19,11 @@ const WORK: &str = r#"if [ $CAPACITY = 1 ]; then read n <>$TENURE_NAME.count; fi
     say out"#;
 
 /// Outlasts any TTL and grace, and has to be killed.
-const HANG: &str = r#"trap '' TERM; for _ in $(seq 30); do say on; sleep 0.01; done"#;
+const HANG: &str = r#"trap '' TERM; i=0
+    while [ $i -lt 30 ]; do say on; sleep 0.01; i=$((i + 1)); done"#;
 
-const REFRESH: &str = r#"IFS='[,' read _ n _; $PAUSE; echo "[$((${n:-0} + 1)),\"$ID\"]"; say out"#;
+const REFRESH: &str = r#"read n; n=${n#*[}; n=${n%%,*}; $PAUSE
+    echo "[$((n + 1)),\"$ID\"]"; say out"#;
 
 /// Work whose first half passes its test.
 const TESTED: &str = r#"echo half >$TENURE_NAME.made; say spoilt; $PAUSE; $MISHAP
@@ -83,7 +85,7 @@ impl Call<'_> {
             125 if done.stderr.contains("did not finish") => {
                 self.arena.log.say("note callers refused for leftovers");
             }
-            FAILED | 75 | 137 | 143 => {}
+            FAILED | 75 | KILLED | INTERRUPTED => {}
             code => self.say(&format!("error exit {code}: {}", done.stderr)),
         }
         None
@@ -124,7 +126,7 @@ impl Call<'_> {
         let terms = Terms::choose(Rules::Detached, self.dice, &self.arena.log);
         let words = self.ask(verb, &Terms { capacity: 1, ..terms }) + " --grace 20ms";
         let mut job = self.arena.sandbox.tenure(&words);
-        job.args(options).args(["--", "sh", "-c", &format!("{ENTER}; {script}")]);
+        job.args(options).args(["--", MINISH, "-c", &format!("{ENTER}; {script}")]);
         let mishap = [":", ":", ":", &format!("exit {FAILED}"), "die"].map(String::from);
         job.env("CAPACITY", "1").env("MISHAP", self.dice.pick(&mishap));
         self.finish(job).is_some()
@@ -132,7 +134,8 @@ impl Call<'_> {
 
     fn work_unless_done(&mut self) {
         let verb = *self.dice.pick(&["run", "once"]);
-        if self.work(verb, &["--unless", "test -s $TENURE_NAME.made"], TESTED) {
+        let test = format!("test -s {}.made", self.lease);
+        if self.work(verb, &["--unless", &test], TESTED) {
             self.say_done("done");
         }
     }

@@ -1,17 +1,15 @@
 //! What is done to the contenders and to their files.
 
 use std::fs;
-use std::os::fd::OwnedFd;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::io::{Seek, SeekFrom, Write};
 use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use rustix::process::{Pid, PidfdFlags, Signal};
-
 use crate::arena::{Arena, Rules, Settings};
 use crate::dice::Dice;
-use crate::support::Process;
+use crate::support::os::Member;
+use crate::support::{Blow, Process};
 
 /// Long enough for a TTL to run out and for a contender to stop the job, and far shorter than the
 /// silence after which a store between hosts gives a holder up.
@@ -35,7 +33,7 @@ pub fn sabotage(arena: &Arena<'_>, mut dice: Dice) {
             let seats = arena.seats.iter().cycle().skip(dice.below(arena.seats.len()));
             seats.take(arena.seats.len()).find_map(|seat| {
                 let seat = seat.try_lock().ok()?;
-                let job = job_of(seat.as_ref()?, arena.sandbox.is_remote());
+                let job = seat.as_ref()?.tree.job(arena.sandbox.is_remote());
                 (job.is_some() || !needs_job).then(|| strike(seat.as_ref()?, job, &mut dice))?
             })
         };
@@ -48,35 +46,33 @@ pub fn sabotage(arena: &Arena<'_>, mut dice: Dice) {
 }
 
 /// Returns what it did, if anything.
-fn strike(process: &Process, job: Option<OwnedFd>, dice: &mut Dice) -> Option<&'static str> {
-    let (signal, names) = *dice.pick(&[
-        (Signal::KILL, ["killed a contender", "killed a job", "killed a tree"]),
-        (Signal::TERM, ["sent TERM to a contender", "sent TERM to a job", "sent TERM to a tree"]),
-        (Signal::STOP, ["froze a contender", "froze a job", "froze a tree"]),
+fn strike(process: &Process, job: Option<Member>, dice: &mut Dice) -> Option<&'static str> {
+    let (blow, names) = *dice.pick(&[
+        (Blow::Kill, ["killed a contender", "killed a job", "killed a tree"]),
+        (Blow::Interrupt, ["interrupted a contender", "interrupted a job", "interrupted a tree"]),
+        (Blow::Freeze, ["froze a contender", "froze a job", "froze a tree"]),
     ]);
     let job = job.filter(|_| dice.one_in(3));
     let target = if job.is_some() { 1 } else { *dice.pick(&[0, 2]) };
-    match (job, target) {
-        (Some(job), _) => rustix::process::pidfd_send_signal(job, signal).ok()?,
-        (None, 0) => process.signal(signal),
-        (None, _) => process.signal_group(signal),
+    let deal = |blow| {
+        match (&job, target) {
+            (Some(job), _) => return job.strike(blow),
+            (None, 0) => process.strike(blow),
+            (None, _) => process.tree.strike(blow),
+        }
+        true
+    };
+    if !deal(blow) {
+        return None;
     }
-    if signal == Signal::STOP {
+    if blow == Blow::Freeze {
         let most = if dice.one_in(5) { LONG_FREEZE } else { SHORT_FREEZE };
         dice.dawdle(most);
-        process.signal_group(Signal::CONT);
+        deal(Blow::Thaw);
+        // A `tenure` may have stopped along with its job.
+        process.tree.strike(Blow::Thaw);
     }
     Some(names[target])
-}
-
-/// A handle on a contender's command, which cannot come to mean another process. A keeper is the
-/// child before it.
-fn job_of(process: &Process, has_keeper: bool) -> Option<OwnedFd> {
-    let children =
-        fs::read_to_string(format!("/proc/{0}/task/{0}/children", process.pid())).ok()?;
-    let job = Pid::from_raw(children.split(' ').nth(has_keeper.into())?.parse().ok()?)?;
-    let handle = rustix::process::pidfd_open(job, PidfdFlags::empty()).ok()?;
-    (rustix::process::getpgid(Some(job)) == Ok(Pid::from_child(&process.child))).then_some(handle)
 }
 
 /// Harms any file but the value and its drafts, whose loss nothing could make good.
@@ -85,7 +81,7 @@ fn damage(folder: &Path, dice: &mut Dice) -> Option<&'static str> {
     let spared = |entry: &fs::DirEntry| entry.file_name().to_string_lossy().contains("value");
     let files: Vec<_> = entries.filter(|entry| !spared(entry)).map(|entry| entry.path()).collect();
     let record = folder.join("record.json");
-    let open = || fs::File::options().write(true).custom_flags(libc::O_NONBLOCK).open(&record).ok();
+    let open = || fs::File::options().write(true).open(&record).ok();
     match dice.below(6) {
         _ if files.is_empty() => None,
         0 => fs::remove_file(&record).ok().map(|()| "deleted the record"),
@@ -97,8 +93,9 @@ fn damage(folder: &Path, dice: &mut Dice) -> Option<&'static str> {
         3 => open()?.set_len(0).ok().map(|()| "emptied the record"),
         4 => open()?.set_len(dice.below(300) as u64).ok().map(|()| "cut the record short"),
         _ => {
-            let garbled = open()?.write_all_at(&[0xff; 16], dice.below(300) as u64);
-            garbled.ok().map(|()| "garbled the record")
+            let mut record = open()?;
+            record.seek(SeekFrom::Start(dice.below(300) as u64)).ok()?;
+            record.write_all(&[0xff; 16]).ok().map(|()| "garbled the record")
         }
     }
 }

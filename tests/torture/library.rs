@@ -2,8 +2,8 @@
 
 use std::convert::Infallible;
 use std::fs::File;
+use std::io::{Seek, Write};
 use std::num::NonZeroU32;
-use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
 use tenure::{ErrorKind, Lease, RefreshError, Store};
@@ -110,8 +110,9 @@ impl Turn<'_> {
             }
             _ => std::thread::yield_now(),
         }
-        if let Some((file, count)) = counter {
-            file.write_all_at(format!("{}\n", count + 1).as_bytes(), 0).unwrap();
+        if let Some((mut file, count)) = counter {
+            file.rewind().unwrap();
+            file.write_all(format!("{}\n", count + 1).as_bytes()).unwrap();
             self.say(&format!("count {}", count + 1));
         }
         self.say("out");

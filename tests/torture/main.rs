@@ -9,14 +9,14 @@
 //! | `TORTURE_CONTENDERS` | How many ask at once | 18 |
 //! | `TORTURE_STORE` | A folder or a URL. At a URL no file is damaged. | a temporary folder |
 
-#![cfg(target_os = "linux")]
+#![cfg(any(target_os = "linux", windows))]
 
 mod arena;
 mod commands;
 mod dice;
 mod faults;
 mod library;
-#[cfg(feature = "postgres")]
+#[cfg(all(unix, feature = "postgres"))]
 #[path = "../postgres/server.rs"]
 #[allow(dead_code, reason = "this test only starts a server")]
 mod server;
@@ -28,7 +28,7 @@ use arena::{Arena, Settings};
 use support::{Sandbox, role};
 use witness::Offence;
 
-const SHELL: &str = "sh";
+const SHELL: &str = support::MINISH;
 
 fn store_in(folder: &std::path::Path) -> std::ffi::OsString {
     std::env::var_os("TORTURE_STORE").unwrap_or_else(|| folder.join("store").into())
@@ -49,7 +49,7 @@ fn no_fault_causes_an_overlap_a_lost_update_a_falling_fence_or_a_wedge() {
 }
 
 /// Each killed holder costs ten seconds here, so the default run is short.
-#[cfg(feature = "postgres")]
+#[cfg(all(unix, feature = "postgres"))]
 #[test]
 fn the_same_holds_on_postgresql() {
     if let Some(role) = role() {
