@@ -31,6 +31,14 @@ pub(crate) trait Witness {
     fn waiter(&mut self, waiter: &Waiter) -> Liveness;
     /// Whether a waiter is known to be suspended. It is a hint that exclusion never rests on.
     fn is_frozen(&mut self, waiter: &Waiter) -> bool;
+    /// Whether a waiter cannot be rung, and is not yet late for the look that it has promised.
+    fn is_polling(&mut self, _waiter: &Waiter) -> bool {
+        false
+    }
+    /// Whether a ring costs less than the write by which a waiter says that it has heard one.
+    fn are_rings_cheap(&self) -> bool {
+        false
+    }
     /// Whether a live job has lost its supervisor.
     fn is_orphaned(&mut self, holder: &Holder) -> bool;
     /// Whether anyone holds the lease, going by something other than the record.

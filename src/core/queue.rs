@@ -87,7 +87,14 @@ impl Change<'_> {
         let firm = self.record.holders.iter().filter(|holder| !holder.is_displaceable(&now));
         let mut room = Room::holding(firm.map(|holder| holder.mode));
         let mut place = 0;
-        while let Some(waiter) = self.record.waiters.get(place) {
+        while let Some(waiter) = self.record.waiters.get_mut(place) {
+            // One that could not hear its call has not missed its turn.
+            if waiter.turn.is_some()
+                && waiter.is_passed_over(&now)
+                && self.witness.is_polling(waiter)
+            {
+                waiter.turn = Some(now.steady);
+            }
             let (mode, counts) = (waiter.mode, !waiter.is_passed_over(&now));
             let has_room = !self.record.unlisted && room.admits(mode);
             let stops = counts && (!has_room || Some(waiter.id) == goal);
@@ -205,7 +212,7 @@ impl Change<'_> {
 
     pub(super) fn alert(&mut self, place: usize) {
         if let Some(waiter) = self.record.waiters.get_mut(place).filter(|waiter| !waiter.alerted) {
-            waiter.alerted = true;
+            waiter.alerted = !self.witness.are_rings_cheap();
             self.effects.rings.push((waiter.id, Ring::Soon));
         }
     }

@@ -1,9 +1,8 @@
-//! Reaching the server: first use, passwords and TLS, and what a shared store cannot do.
+//! Reaching the server: first use, and what a shared store cannot do.
 
 use std::time::Instant;
 
 use crate::proxy::Fault;
-use crate::server::{Server, url};
 use crate::support::{DEADLINE, Sandbox, Spawn};
 use crate::{SHARED, schema_of, through_proxy};
 
@@ -94,62 +93,31 @@ fn a_name_is_never_read_as_sql() {
 
 #[test]
 fn the_history_is_bounded() {
-    let lease = Sandbox::new().lease("l");
-    (0..620).for_each(|_| lease.acquire().unwrap().release().unwrap());
-    assert!((500..=550).contains(&lease.history().unwrap().len()));
+    let sandbox = Sandbox::new();
+    let lease = sandbox.lease("l");
+    let run = |_| lease.acquire().unwrap().release().unwrap();
+    run(0);
+    SHARED.sql(&format!(
+        "INSERT INTO {0}.tenure_logs (name, kind, bytes)
+         SELECT name, kind, bytes FROM {0}.tenure_logs, generate_series(1, 600)",
+        schema_of(&sandbox)
+    ));
+    (0..50).for_each(run);
+    let count = SHARED.sql(&format!("SELECT count(*) FROM {}.tenure_logs", schema_of(&sandbox)));
+    assert!((500..=550).contains(&count.parse().unwrap()), "{count}");
 }
 
 #[test]
-fn tls_is_verified_and_a_password_stays_secret() {
-    let server = Server::start(|server| {
-        let certify = |name: &str, more: &str| {
-            let words = format!(
-                "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name} -keyout {name}.key -out {name}.crt {more}"
-            );
-            server.run("openssl", &words.split_whitespace().collect::<Vec<_>>());
-        };
-        certify("ca", "");
-        certify("stranger", "");
-        certify(
-            "server",
-            "-CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1",
-        );
-        server
-            .configure("ssl = on\nssl_cert_file = '../server.crt'\nssl_key_file = '../server.key'");
-        let rules =
-            "host all tenure 127.0.0.1/32 trust\nhostssl all ann 127.0.0.1/32 scram-sha-256\n";
-        std::fs::write(server.path("data/pg_hba.conf"), rules).unwrap();
-    });
-    server.sql("CREATE ROLE ann SUPERUSER LOGIN PASSWORD 'hunter2'");
+fn fences_rise_after_a_lease_is_forgotten_with_a_fence_ahead_of_the_clock() {
+    const AHEAD: u64 = 4_000_000_000_000_000;
     let sandbox = Sandbox::new();
-    let base = url(server.port, &sandbox.path("")).replace("tenure@", "ann@");
-    let [ca, stranger] = ["ca.crt", "stranger.crt"]
-        .map(|name| format!("sslrootcert={}", server.path(name).display()));
-    let misnamed = format!("{}&hostaddr=127.0.0.1", base.replace("127.0.0.1", "misnamed.invalid"));
-    let cases = [
-        (format!("{base}&{ca}"), "hunter2", None),
-        (format!("{base}&{ca}&sslmode=verify-full"), "hunter2", None),
-        (format!("{}&{ca}", base.replace("ann@", "ann:hunter2@")), "ignored", None),
-        (format!("{misnamed}&{ca}&sslmode=verify-ca"), "hunter2", None),
-        (format!("{base}&sslmode=require&danger_accept_any_certificate=true"), "hunter2", None),
-        (format!("{base}&{ca}"), "hunter2-wrong", Some("password authentication failed")),
-        (base.clone(), "hunter2", None),
-        (format!("{base}&sslmode=require"), "hunter2", Some("sslrootcert")),
-        (format!("{base}&{stranger}&sslmode=require"), "hunter2", Some("invalid peer certificate")),
-        (format!("{misnamed}&{ca}&sslmode=require"), "hunter2", Some("not valid for name")),
-        (format!("{base}&sslmode=disable"), "hunter2", Some("no encryption")),
-        (
-            format!("{}&sslmode=require", sandbox.store.display()),
-            "hunter2",
-            Some("does not support TLS"),
-        ),
-    ];
-    for (store, password, refusal) in cases {
-        let mut caller = sandbox.tenure("run l -v -- tenure status l");
-        let done = caller.env("TENURE_STORE", &store).env("PGPASSWORD", password).finish();
-        assert!(!format!("{done:?}").contains("hunter2"), "{done:?}");
-        done.exits(refusal.map_or(0, |_| 125)).says(refusal.unwrap_or("granted"));
+    sandbox.run("run l -- true").exits(0);
+    SHARED.sql(&format!(
+        "UPDATE {}.tenure_leases SET record = jsonb_set(record::jsonb, '{{fence}}', '{AHEAD}')",
+        schema_of(&sandbox)
+    ));
+    for fence in [AHEAD + 1, AHEAD + 2] {
+        sandbox.run("forget l").exits(0);
+        assert_eq!(sandbox.lease("l").acquire().unwrap().fence(), fence);
     }
-    let stored = server.sql("SELECT (SELECT string_agg(record, '') FROM tenure_leases) || string_agg(encode(bytes, 'escape'), '') FROM tenure_logs");
-    assert!(!stored.contains("hunter2") && stored.contains("succeeded"));
 }

@@ -3,6 +3,8 @@
 #![cfg(unix)]
 
 mod connecting;
+mod crowds;
+mod meeting;
 mod outages;
 mod proxy;
 mod round_trips;
@@ -11,6 +13,8 @@ mod server;
 mod suite;
 #[path = "../support/mod.rs"]
 mod support;
+mod tls;
+mod upgrade;
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -52,4 +56,11 @@ fn through_proxy(sandbox: &Sandbox, milliseconds: u64) -> (Proxy, OsString) {
     let proxy = Proxy::to(SHARED.port, Duration::from_millis(milliseconds));
     let [direct, proxied] = [SHARED.port, proxy.port].map(|port| format!(":{port}/"));
     (proxy, sandbox.store.to_str().unwrap().replace(&direct, &proxied).into())
+}
+
+/// Waits until the server takes another heartbeat from the sandbox's one holder.
+fn wait_for_heartbeat(sandbox: &Sandbox) {
+    let query = format!("SELECT received FROM {}.tenure_heartbeats", schema_of(sandbox));
+    let before = SHARED.sql(&query);
+    support::wait_until("a heartbeat", || SHARED.sql(&query) != before);
 }

@@ -9,7 +9,7 @@ use tenure::{ErrorKind, Loss, Store};
 use crate::proxy::{Fault, Proxy};
 use crate::support::tokens::kept;
 use crate::support::{Process, Sandbox, Spawn, is_alive, signal, wait_until};
-use crate::{SHARED, schema_of, through_proxy, with_own_server, with_timeout};
+use crate::{SHARED, schema_of, through_proxy, wait_for_heartbeat, with_own_server, with_timeout};
 
 /// A job that ignores TERM, and whose every process has a plain `flock` on `witness`. Its daemon
 /// has left the session and cleared its environment.
@@ -125,12 +125,12 @@ fn a_job_rides_out_an_outage_of_two_thirds_of_its_timeout() {
     let sandbox = Sandbox::new();
     let ((proxy, store), gate) = (through_proxy(&sandbox, 0), sandbox.gate("gate"));
     let mut holder = sandbox.job("run l", &gate.script());
-    let holder = holder.env("TENURE_STORE", with_timeout(&store, "18s")).start();
+    let holder = holder.env("TENURE_STORE", with_timeout(&store, "24s")).start();
     gate.reached();
     proxy.set(Some(Fault::Silence));
-    sandbox.run("run l --wait=12s -q -- true").exits(75);
+    std::thread::sleep(Duration::from_secs(16));
     proxy.set(None);
-    sandbox.run("run l --wait=4s -q -- true").exits(75);
+    wait_for_heartbeat(&sandbox);
     gate.open();
     assert_eq!(holder.finish().exits(0).stderr, "");
 }

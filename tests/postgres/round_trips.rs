@@ -1,7 +1,7 @@
 //! What the common calls cost on a slow network, once they have logged in.
 
-use crate::support::{Sandbox, Spawn, wait_until};
-use crate::{through_proxy, with_timeout};
+use crate::support::{Sandbox, Spawn};
+use crate::{through_proxy, wait_for_heartbeat, with_timeout};
 
 /// Long enough that statements which are sent together arrive before any answer does.
 const DELAY: u64 = 200;
@@ -31,11 +31,7 @@ fn a_hand_over_takes_three() {
     let waiter = std::thread::spawn(move || next.acquire().unwrap());
     sandbox.wait_for_waiters("l", 1);
     // The holder learns of the queue from a heartbeat, and has its answer before it sends another.
-    let query = format!("SELECT received FROM {}.tenure_heartbeats", crate::schema_of(&sandbox));
-    for _ in 0..2 {
-        let before = crate::SHARED.sql(&query);
-        wait_until("a heartbeat", || crate::SHARED.sql(&query) != before);
-    }
+    (0..2).for_each(|_| wait_for_heartbeat(&sandbox));
     proxy.take_round_trips();
     holder.release().unwrap();
     let _guard = waiter.join().unwrap();

@@ -95,6 +95,13 @@ impl Server {
             .unwrap();
     }
 
+    /// Puts rules before those of `pg_hba.conf`, which trust everyone.
+    pub fn allow(&self, rules: &str) {
+        let file = self.path("data/pg_hba.conf");
+        std::fs::write(&file, format!("{rules}\n{}", std::fs::read_to_string(&file).unwrap()))
+            .unwrap();
+    }
+
     /// Ends the server as a crash would.
     pub fn crash(&self) {
         self.run(program("pg_ctl"), &["stop", "--mode=immediate"]);

@@ -17,8 +17,12 @@ mod dice;
 mod faults;
 mod library;
 #[cfg(all(unix, feature = "postgres"))]
+#[path = "../postgres/proxy.rs"]
+#[allow(dead_code, reason = "this test only adds delay")]
+mod proxy;
+#[cfg(all(unix, feature = "postgres"))]
 #[path = "../postgres/server.rs"]
-#[allow(dead_code, reason = "this test only starts a server")]
+#[allow(dead_code, reason = "this test only starts and restarts a server")]
 mod server;
 #[path = "../support/mod.rs"]
 mod support;
@@ -48,16 +52,33 @@ fn no_fault_causes_an_overlap_a_lost_update_a_falling_fence_or_a_wedge() {
     assert_no_violation(&Sandbox::new(), Settings::from_environment(1500));
 }
 
-/// Each killed holder costs ten seconds here, so the default run is short.
+/// Through a proxy that adds 30 ms to each round trip, to a server that keeps crashing. Each killed
+/// guard costs ten seconds here, so the default run is short.
 #[cfg(all(unix, feature = "postgres"))]
 #[test]
 fn the_same_holds_on_postgresql() {
+    use std::sync::mpsc::{self, RecvTimeoutError};
+    use std::time::Duration;
+
     if let Some(role) = role() {
         return library::contend(&role);
     }
     let (server, mut sandbox) = (server::Server::start(|_| {}), Sandbox::new());
-    sandbox.store = server::url(server.port, &sandbox.path("")).into();
-    assert_no_violation(&sandbox, Settings::from_environment(100));
+    let proxy = proxy::Proxy::to(server.port, Duration::from_millis(30));
+    sandbox.store = server::url(proxy.port, &sandbox.path("")).into();
+    std::thread::scope(|scope| {
+        let (_running, ended) = mpsc::channel::<()>();
+        scope.spawn(move || {
+            let mut restarts = 0;
+            while ended.recv_timeout(Duration::from_secs(10)) == Err(RecvTimeoutError::Timeout) {
+                server.crash();
+                server.resume();
+                restarts += 1;
+            }
+            println!("{restarts} restarts");
+        });
+        assert_no_violation(&sandbox, Settings::from_environment(100));
+    });
 }
 
 /// Every other contender is given a store of its own, so the two halves do not exclude each other.

@@ -94,6 +94,7 @@ impl Ask {
 struct World {
     dead: BTreeSet<Who>,
     frozen: BTreeSet<Who>,
+    polling: BTreeSet<Who>,
     at_work: bool,
     /// How many questions about waiters it has answered.
     asked: usize,
@@ -118,6 +119,10 @@ impl Witness for World {
     fn is_frozen(&mut self, waiter: &Waiter) -> bool {
         self.asked += 1;
         self.frozen.contains(&waiter.pid)
+    }
+
+    fn is_polling(&mut self, waiter: &Waiter) -> bool {
+        self.polling.contains(&waiter.pid)
     }
 
     fn is_orphaned(&mut self, _: &Holder) -> bool {

@@ -257,6 +257,18 @@ fn a_waiter_is_passed_over_strictly_after_its_turn_and_keeps_its_place() {
 }
 
 #[test]
+fn a_waiter_that_cannot_be_rung_keeps_its_turn_until_it_is_late() {
+    let mut bench = line(3);
+    bench.world.polling.insert(2);
+    bench.release(1);
+    bench.pass(TURN + TICK);
+    assert_eq!(bench.queues(guard(3)).within, Some(TURN));
+    bench.world.polling.clear();
+    bench.pass(TURN + TICK);
+    bench.grants(guard(3));
+}
+
+#[test]
 fn a_row_of_frozen_waiters_costs_one_turn_in_all() {
     let mut bench = line(6);
     bench.world.frozen.extend([2, 3, 4]);

@@ -137,6 +137,7 @@ impl Client {
     ) -> Result<T, Fault> {
         let (mut last_seen, mut pause, mut last) =
             (Instant::now(), SHORTEST_PAUSE, Fault::silence());
+        let mut is_retry = false;
         loop {
             last = match timeout_at(deadline.into(), attempt()).await {
                 Ok(Ok(answer)) => return Ok(answer),
@@ -147,7 +148,9 @@ impl Client {
                 last_seen = Instant::now();
             }
             // A store that has never answered is more likely misspelt than failing over.
-            let is_unknown = self.welcome().is_none() && last_seen.elapsed() >= CONNECT_TIME;
+            let is_unknown = std::mem::replace(&mut is_retry, true)
+                && self.welcome().is_none()
+                && last_seen.elapsed() >= CONNECT_TIME;
             if last.is_final() || is_unknown {
                 return Err(last);
             }

@@ -44,6 +44,14 @@ impl Timeout {
         self.interval().max(Duration::from_secs(1))
     }
 
+    /// When a try to follow the heartbeat sent at `sent` is given up. None outlasts the claim, so that
+    /// its holder is told on time. And a fresh one begins when the longest outage that is promised to
+    /// be survived would be over, since one from before may hang.
+    fn end_of_try(self, sent: Instant) -> Instant {
+        let last_call = sent + self.interval() + self.0 * 2 / 3;
+        if Instant::now() < last_call { last_call } else { self.lapse(sent).stop }
+    }
+
     /// What becomes of a claim if the heartbeat that was sent at `sent` is its last.
     fn lapse(self, sent: Instant) -> Lapse {
         Lapse { stop: sent + self.0 * 8 / 10, kill: sent + self.0 * 9 / 10 }
@@ -150,8 +158,7 @@ async fn step(client: &Arc<Client>) -> Option<Instant> {
     let due = oldest.map(|last| if is_behind { now } else { last + timeout.interval() });
     // A heartbeat for no claims serves to connect again.
     if due.is_some_and(|due| due <= now) || (is_listening && client.is_disconnected()) {
-        // No try outlasts a claim, so that its holder is told on time.
-        let deadline = oldest.map_or(client.deadline(), |last| timeout.lapse(last).stop);
+        let deadline = oldest.map_or(client.deadline(), |last| timeout.end_of_try(last));
         if tokio::time::timeout_at(deadline.into(), beat(client, claims)).await != Ok(true) {
             let pause = jitter(timeout.interval() / 4);
             tokio::time::sleep_until(deadline.min(Instant::now() + pause).into()).await;

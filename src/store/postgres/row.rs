@@ -100,15 +100,19 @@ impl Witness for Evidence<'_> {
     }
 
     fn waiter(&mut self, waiter: &Waiter) -> Liveness {
-        let is_polling = self
-            .row
-            .heartbeats
-            .get(&waiter.id)
-            .is_some_and(|(last, _)| !last.has_expired(&self.now));
         let since_turn = waiter.turn.and_then(|turn| self.now.since(turn));
         let is_listening = self.row.connected.contains(&key_of(waiter.id))
             && since_turn.is_none_or(|since| since <= ABANDONED);
-        if is_polling || is_listening { Liveness::Alive } else { Liveness::Dead }
+        if self.is_polling(waiter) || is_listening { Liveness::Alive } else { Liveness::Dead }
+    }
+
+    fn is_polling(&mut self, waiter: &Waiter) -> bool {
+        self.row.heartbeats.get(&waiter.id).is_some_and(|(last, _)| !last.has_expired(&self.now))
+    }
+
+    /// Any write may make the holder's release take another round trip.
+    fn are_rings_cheap(&self) -> bool {
+        true
     }
 
     fn is_frozen(&mut self, _: &Waiter) -> bool {

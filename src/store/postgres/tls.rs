@@ -190,3 +190,14 @@ impl ServerCertVerifier for Verifier {
         self.algorithms.supported_schemes()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_loopback_goes_unverified_by_default() {
+        let checks = |is_loopback| policy(&Parameters::new(), is_loopback).unwrap().1;
+        assert_eq!([checks(false), checks(true)], [Checks::All, Checks::None]);
+    }
+}

@@ -1,0 +1,73 @@
+-- A dump of a store that version 0.1.0 made. It has a success (nightly), a value (token), a sweep that
+-- has done one of three items (list), a detached claim (deploy) and a running job (busy).
+
+CREATE TABLE tenure_leases (
+    name text NOT NULL,
+    record text DEFAULT ''::text NOT NULL,
+    damaged text,
+    repaired bigint,
+    value bytea,
+    value_obtained bigint
+);
+CREATE TABLE tenure_logs (
+    name text NOT NULL,
+    kind text NOT NULL,
+    "position" bigint NOT NULL,
+    bytes bytea NOT NULL
+);
+CREATE SEQUENCE tenure_logs_position_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1;
+ALTER SEQUENCE tenure_logs_position_seq OWNED BY tenure_logs."position";
+CREATE TABLE tenure_receipts (
+    name text NOT NULL,
+    link text NOT NULL,
+    serial bigint NOT NULL,
+    written timestamp with time zone NOT NULL
+);
+CREATE TABLE tenure_schema (
+    version bigint NOT NULL
+);
+ALTER TABLE ONLY tenure_logs ALTER COLUMN "position" SET DEFAULT nextval('tenure_logs_position_seq'::regclass);
+INSERT INTO tenure_leases VALUES ('nightly', '{"version":1,"name":"nightly","fence":1798873175092941,"holders":[],"runs":1,"last_run":{"outcome":"succeeded","exit_code":0,"started":"2027-01-02T06:59:35.092941Z","finished":"2027-01-02T06:59:35.100586Z","fence":1798873175092941,"id":"71f6300d-24dc-4c12-9712-db3105fa1574","pid":7856,"host":"vm","program":"true"},"last_success":{"started":"2027-01-02T06:59:35.092941Z","fence":1798873175092941,"boot":"9784900b-1601-45bd-b817-2bd5dc8f7389"},"waiters":[]}
+', NULL, NULL, NULL, NULL);
+INSERT INTO tenure_leases VALUES ('busy', '{"version":1,"name":"busy","fence":1798873175236444,"holders":[{"tie":{"job":{"id":"2909c80b-4e05-45ae-bdc6-989089a56d1e","pid":7888,"grace":10.0,"place":{"boot":"9784900b-1601-45bd-b817-2bd5dc8f7389","namespace":4026531836,"start":146166}}},"fence":1798873175236444,"since":"2027-01-02T06:59:35.236444Z","renewed":{"clock":"00000000-0000-0000-0000-000000000000","micros":1798873175236444},"heartbeat":{"clock":"00000000-0000-0000-0000-000000000000","micros":1798873177243225},"host":"vm","program":"sh"}],"runs":0,"waiters":[]}
+', NULL, NULL, NULL, NULL);
+INSERT INTO tenure_leases VALUES ('token', '{"version":1,"name":"token","fence":1798873175120114,"holders":[],"runs":1,"last_run":{"outcome":"succeeded","exit_code":0,"started":"2027-01-02T06:59:35.120114Z","finished":"2027-01-02T06:59:35.130833Z","fence":1798873175120114,"id":"b93274a0-9d36-43c4-aacf-b455fe11093b","pid":7870,"host":"vm","program":"echo"},"last_success":{"started":"2027-01-02T06:59:35.120114Z","fence":1798873175120114,"boot":"9784900b-1601-45bd-b817-2bd5dc8f7389"},"value_obtained":"2027-01-02T06:59:35.125929336Z","waiters":[]}
+', NULL, NULL, '\x7b226163636573735f746f6b656e223a226b657074222c22657870697265735f6174223a343130323434343830307d0a', 1798873175125929336);
+INSERT INTO tenure_leases VALUES ('list', '{"version":1,"name":"list","fence":1798873175146857,"holders":[],"runs":1,"last_run":{"outcome":"killed","exit_code":143,"started":"2027-01-02T06:59:35.146857Z","finished":"2027-01-02T06:59:35.180919Z","fence":1798873175146857,"id":"731b2083-bd97-42e1-a84d-145b4ec14b6d","pid":7876,"host":"vm","program":"sh"},"sweep":{"state":"interrupted","total":3,"done":1,"failed":0},"waiters":[]}
+', NULL, NULL, NULL, NULL);
+INSERT INTO tenure_leases VALUES ('deploy', '{"version":1,"name":"deploy","fence":1798873175206491,"holders":[{"tie":{"detached":{"id":"release-42"}},"fence":1798873175206491,"since":"2027-01-02T06:59:35.206491Z","ttl":3153600000.0,"renewed":{"clock":"00000000-0000-0000-0000-000000000000","micros":1798873175206491},"host":"vm"}],"runs":0,"waiters":[]}
+', NULL, NULL, NULL, NULL);
+INSERT INTO tenure_logs VALUES ('nightly', 'success', 1, '\x7b2276657273696f6e223a312c226c617374223a7b2273746172746564223a22323032372d30312d30325430363a35393a33352e3039323934315a222c2266656e6365223a313739383837333137353039323934312c22626f6f74223a2239373834393030622d313630312d343562642d623831372d326264356463386637333839227d2c22626f6f7473223a5b2239373834393030622d313630312d343562642d623831372d326264356463386637333839225d7d');
+INSERT INTO tenure_logs VALUES ('nightly', 'history', 2, '\x7b226f7574636f6d65223a22737563636565646564222c22657869745f636f6465223a302c2273746172746564223a22323032372d30312d30325430363a35393a33352e3039323934315a222c2266696e6973686564223a22323032372d30312d30325430363a35393a33352e3130303538365a222c2266656e6365223a313739383837333137353039323934312c226964223a2237316636333030642d323464632d346331322d393731322d646233313035666131353734222c22706964223a373835362c22686f7374223a22766d222c2270726f6772616d223a2274727565227d0a');
+INSERT INTO tenure_logs VALUES ('token', 'history', 3, '\x7b226f7574636f6d65223a22737563636565646564222c22657869745f636f6465223a302c2273746172746564223a22323032372d30312d30325430363a35393a33352e3132303131345a222c2266696e6973686564223a22323032372d30312d30325430363a35393a33352e3133303833335a222c2266656e6365223a313739383837333137353132303131342c226964223a2262393332373461302d396433362d343363342d616163662d623435356665313130393362222c22706964223a373837302c22686f7374223a22766d222c2270726f6772616d223a226563686f227d0a');
+INSERT INTO tenure_logs VALUES ('list', 'sweep', 4, '\x7b2276657273696f6e223a312c22626567616e223a22323032372d30312d30325430363a35393a33352e3134363835375a222c22636f6d706c65746564223a66616c73657d0a');
+INSERT INTO tenure_logs VALUES ('list', 'sweep', 5, '\x7b227374617274223a2261227d0a');
+INSERT INTO tenure_logs VALUES ('list', 'sweep', 6, '\x7b22646f6e65223a5b2261222c6e756c6c5d7d0a7b227374617274223a2262227d0a');
+INSERT INTO tenure_logs VALUES ('list', 'sweep', 7, '\x7b2273746f70706564223a2262227d0a7b227374617274223a2263227d0a');
+INSERT INTO tenure_logs VALUES ('list', 'sweep', 8, '\x7b2273746f70706564223a2263227d0a');
+INSERT INTO tenure_logs VALUES ('list', 'history', 9, '\x7b226f7574636f6d65223a226b696c6c6564222c22657869745f636f6465223a3134332c2273746172746564223a22323032372d30312d30325430363a35393a33352e3134363835375a222c2266696e6973686564223a22323032372d30312d30325430363a35393a33352e3138303931395a222c2266656e6365223a313739383837333137353134363835372c226964223a2237333162323038332d626439372d343265312d613834642d313435623465633134623664222c22706964223a373837362c22686f7374223a22766d222c2270726f6772616d223a227368227d0a');
+INSERT INTO tenure_receipts VALUES ('nightly', 'af61a570-313f-406d-917c-01e92cda88d0', 3, '2027-01-02 06:59:35.100457+00');
+INSERT INTO tenure_receipts VALUES ('token', '8206239a-aa93-44e6-8381-82f414feb352', 4, '2027-01-02 06:59:35.13066+00');
+INSERT INTO tenure_receipts VALUES ('list', '233f2c7f-105b-483b-af13-963e0e3b0a25', 9, '2027-01-02 06:59:35.18079+00');
+INSERT INTO tenure_receipts VALUES ('deploy', 'f70cdff5-15b2-4569-8649-d37d349e7659', 1, '2027-01-02 06:59:35.202343+00');
+INSERT INTO tenure_receipts VALUES ('busy', '64cb5d47-69b3-4495-ad4b-523e2eabcc82', 4, '2027-01-02 06:59:37.242561+00');
+INSERT INTO tenure_schema VALUES (1);
+SELECT pg_catalog.setval('tenure_logs_position_seq', 9, true);
+ALTER TABLE ONLY tenure_leases
+    ADD CONSTRAINT tenure_leases_pkey PRIMARY KEY (name);
+ALTER TABLE ONLY tenure_logs
+    ADD CONSTRAINT tenure_logs_pkey PRIMARY KEY (name, kind, "position");
+ALTER TABLE ONLY tenure_receipts
+    ADD CONSTRAINT tenure_receipts_pkey PRIMARY KEY (name, link);
+ALTER TABLE ONLY tenure_schema
+    ADD CONSTRAINT tenure_schema_pkey PRIMARY KEY (version);
+CREATE INDEX tenure_receipts_by_age ON tenure_receipts USING btree (name, written);
+ALTER TABLE ONLY tenure_logs
+    ADD CONSTRAINT tenure_logs_name_fkey FOREIGN KEY (name) REFERENCES tenure_leases(name) ON DELETE CASCADE;
+ALTER TABLE ONLY tenure_receipts
+    ADD CONSTRAINT tenure_receipts_name_fkey FOREIGN KEY (name) REFERENCES tenure_leases(name) ON DELETE CASCADE;
