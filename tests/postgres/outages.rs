@@ -8,7 +8,7 @@ use tenure::{ErrorKind, Loss, Store};
 
 use crate::proxy::{Fault, Proxy};
 use crate::support::tokens::kept;
-use crate::support::{Process, Sandbox, Spawn, is_alive, signal, wait_until};
+use crate::support::{Process, Sandbox, Spawn, can_run_under, is_alive, signal, wait_until};
 use crate::{SHARED, schema_of, through_proxy, wait_for_heartbeat, with_own_server, with_timeout};
 
 /// A job that ignores TERM, and whose every process has a plain `flock` on `witness`. Its daemon
@@ -70,6 +70,25 @@ fn the_lease_of_a_killed_tenure_is_free_once_its_job_is_gone() {
     successor.finish().exits(0);
     sandbox.run("run m --wait -- true").exits(0);
     assert_eq!(sandbox.lease("l").history().unwrap()[0].outcome.as_str(), "crashed");
+}
+
+#[test]
+fn a_keeper_whose_search_is_slow_still_stops_the_job_in_time() {
+    // Each listing of the machine's processes takes far longer than the lease lasts.
+    let slow = "strace -f -o /dev/null -P /proc -e inject=openat:delay_enter=60s";
+    if !can_run_under(slow) {
+        return;
+    }
+    let sandbox = Sandbox::new();
+    let words = format!("{slow} tenure run l --grace 1s -- sh -c");
+    let job = "trap '' TERM; exec 9>witness; flock 9; echo $PPID >started; sleep 300 & wait";
+    let mut holder = sandbox.command("env");
+    holder.args(words.split(' ')).arg(job).env("TENURE_STORE", with_timeout(&sandbox.store, "4s"));
+    let _holder = holder.start();
+    let tenure = sandbox.wait_for_line("started").parse().unwrap();
+    (0..2).for_each(|_| wait_for_heartbeat(&sandbox));
+    signal(tenure, Signal::KILL);
+    sandbox.run(SUCCESSOR).exits(0);
 }
 
 #[test]
