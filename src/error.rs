@@ -19,6 +19,19 @@ struct Details {
     kind: ErrorKind,
     message: String,
     io: Option<io::Error>,
+    hint: Option<Hint>,
+}
+
+/// A cause whose remedy is an option or a subcommand, which only the `tenure` command can name.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hint {
+    EmptyList,
+    OtherCommand,
+    LargeBatch,
+    NoExpiry,
+    NoField,
+    BadStoredValue,
 }
 
 /// The kinds of [`Error`] that a caller may want to treat differently.
@@ -40,7 +53,7 @@ pub enum ErrorKind {
     /// The caller waited for someone else to do the work, and that attempt failed.
     LeaderFailed {
         /// The exit code of the leader's command, if it ran one.
-        exit_code: Option<u8>,
+        exit_code: Option<u32>,
     },
     /// The `unless` test passes, but an earlier run did not finish, so what the test found may be
     /// half done. [`Task::force`](crate::Task::force) does the work, and
@@ -49,7 +62,7 @@ pub enum ErrorKind {
     /// A job's program was not found or could not be run.
     CannotRun {
         /// What a shell would exit with: 127 if it was not found, else 126.
-        exit_code: u8,
+        exit_code: u32,
     },
     /// A name, an option or an input is not acceptable, or is past a limit.
     Invalid,
@@ -67,7 +80,7 @@ impl Error {
     #[cold]
     pub(crate) fn new(kind: ErrorKind, message: impl Display) -> Self {
         let message = printable(&message.to_string()).into_owned();
-        Self(Box::new(Details { kind, message, io: None }))
+        Self(Box::new(Details { kind, message, io: None, hint: None }))
     }
 
     #[cold]
@@ -79,8 +92,10 @@ impl Error {
     #[cold]
     pub(crate) fn os(doing: impl Display, cause: impl Into<io::Error>) -> Self {
         let cause = cause.into();
-        let mut error =
-            Self::new(ErrorKind::Io, format!("cannot {doing}: {cause}{}", remedy(&cause)));
+        let mut error = Self::new(
+            ErrorKind::Io,
+            format!("cannot {doing}: {cause}{}", crate::os::remedy(&cause)),
+        );
         error.0.io = Some(cause);
         error
     }
@@ -99,10 +114,30 @@ impl Error {
         )
     }
 
+    /// `locker` is the pid of the process that has `lease` locked, if that is known.
+    pub(crate) fn stalled(lease: &Path, locker: Option<u32>) -> Self {
+        let who = locker.map_or("a process".into(), |pid| format!("pid {pid}"));
+        let lease = lease.display();
+        Self::new(
+            ErrorKind::Stalled,
+            format_args!("{who} has stalled while it has {lease} locked; continue or kill it"),
+        )
+    }
+
     /// Adds a clause to the message.
     pub(crate) fn and(mut self, more: impl Display) -> Self {
         self.0.message = format!("{}; {}", self.0.message, printable(&more.to_string()));
         self
+    }
+
+    pub(crate) fn with_hint(mut self, hint: Hint) -> Self {
+        self.0.hint = Some(hint);
+        self
+    }
+
+    #[doc(hidden)]
+    pub fn hint(&self) -> Option<Hint> {
+        self.0.hint
     }
 
     /// What kind of failure this is.
@@ -113,22 +148,6 @@ impl Error {
     /// The operating system's error behind an [`ErrorKind::Io`]. The message already includes it.
     pub fn io_error(&self) -> Option<&io::Error> {
         self.0.io.as_ref()
-    }
-}
-
-fn remedy(cause: &io::Error) -> &'static str {
-    match cause.raw_os_error() {
-        Some(libc::EACCES | libc::EPERM) => {
-            "; check its owner and permissions, or use another path"
-        }
-        Some(libc::ENOSPC | libc::EDQUOT) => "; free some space there and try again",
-        Some(libc::EROFS) => "; use a path on a writable filesystem",
-        Some(libc::EMFILE) => "; raise the limit on open files (ulimit -n)",
-        Some(libc::ELOOP) => "; symlinks inside a store are not followed, so remove it",
-        Some(libc::ENOTDIR) => {
-            "; a file or symlink is where a folder should be, so move it or use another path"
-        }
-        _ => "",
     }
 }
 

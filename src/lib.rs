@@ -47,10 +47,10 @@ pub mod job;
 mod lease;
 mod notice;
 mod once;
+mod os;
 mod refresh;
 mod store;
 mod sweep;
-mod sys;
 
 pub use jiff::Timestamp;
 
@@ -67,7 +67,14 @@ pub use notice::{Notice, NoticeKind};
 pub use once::Task;
 pub use refresh::{Credential, Freshness, Refresh, RefreshError, is_unexpired};
 pub use store::MAX_VALUE_BYTES;
-pub use sweep::*;
+pub use sweep::{AllowedFailures, FailedItem, ItemList, Report, Separator, Sweep};
+
+/// What the `tenure` command needs and a library user does not. It may change in any release.
+#[doc(hidden)]
+pub mod command_support {
+    pub use crate::error::Hint;
+    pub use crate::os::{is_in_lock_folder, user_shell};
+}
 
 /// Compiles the Rust in the README and the guide.
 #[cfg(doctest)]

@@ -13,6 +13,7 @@ pub struct Notice<'a> {
 
 /// How much a [`Notice`] matters, in rising order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
 pub enum NoticeKind {
     /// A decision, and the reason for it.
     Decision,

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use crate::core::{Ending, Every, Ledger, Outcome, Purpose, Success, backoff, format_duration};
 use crate::error::{Error, ErrorKind, Result, RunError};
-use crate::lease::{Guard, Lease, Pinned, Request, read_ledger};
-use crate::store::{Plan, Session, Write};
-use crate::sys;
+use crate::lease::{self, Guard, Lease, Reader, Request, ThreadClaims};
+use crate::os;
+use crate::store::Write;
 
 /// The way in to every recipe.
 #[derive(Clone, Debug)]
-pub(crate) struct Gate {
+pub(crate) struct Precheck {
     pub request: Request,
     pub retry_after: Option<Duration>,
     /// A caller that waited while the work failed takes that failure for its own.
@@ -31,7 +31,7 @@ pub(crate) trait Look<T>: FnMut(Option<&Guard>) -> Result<Option<T>> {}
 
 impl<T, F: FnMut(Option<&Guard>) -> Result<Option<T>>> Look<T> for F {}
 
-impl Gate {
+impl Precheck {
     pub fn new(request: Request, shares_failure: bool) -> Self {
         Self { request, retry_after: None, shares_failure, force: false }
     }
@@ -49,11 +49,7 @@ impl Gate {
 
     #[cfg(feature = "tokio")]
     pub async fn enter_async<T>(&self, mut look: impl Look<T>) -> Result<Entry<T>> {
-        let first = match self.lease().store().backend.is_remote() {
-            true => Lease::off_executor(|| self.look_first(&mut look)),
-            false => self.look_first(&mut look),
-        };
-        if let Some(done) = first? {
+        if let Some(done) = Lease::off_executor(|| self.look_first(&mut look))? {
             return Ok(Entry::Done(done));
         }
         let guard = self.request.clone().acquire_async().await?;
@@ -75,7 +71,7 @@ impl Gate {
 
     /// Why the last run's failure keeps this caller from trying.
     fn refusal(&self, guard: &Guard) -> Option<Error> {
-        let (claim, name) = (&guard.held().main, self.lease().key());
+        let (claim, name) = (guard.background(), self.lease().key());
         let last = claim.last_job.as_ref().filter(|_| !self.force)?;
         let code =
             || last.exit_code.map_or(String::new(), |code| format!(" with exit code {code}"));
@@ -89,7 +85,7 @@ impl Gate {
                 message,
             ));
         }
-        let left = format_duration(backoff(last, self.retry_after?, claim.holder.since)?);
+        let left = format_duration(backoff(last, self.retry_after?, guard.holder().since)?);
         let message = format!(
             "not retrying {name} for another {left}: its last run ended as {}{}",
             last.outcome,
@@ -100,23 +96,22 @@ impl Gate {
 }
 
 /// The ledger, with any scheduled success that only the record has.
-fn successes(lease: &Lease, session: &mut dyn Session) -> Result<(Ledger, jiff::Timestamp)> {
-    let snapshot = session.inspect(false)?;
-    let mut ledger =
-        if snapshot.exists { read_ledger(session, lease.key())? } else { Ledger::default() };
+fn successes(reader: &mut Reader<'_>) -> Result<(Ledger, jiff::Timestamp)> {
+    let snapshot = reader.record()?;
+    let mut ledger = if snapshot.exists { reader.ledger()? } else { Ledger::default() };
     let recorded = snapshot.record.scheduled.and_then(|results| results.last_success);
     recorded.into_iter().for_each(|success| ledger.add(success));
     Ok((ledger, snapshot.now.wall))
 }
 
 /// Whether work on a schedule is due.
-pub(crate) fn is_due(lease: &Lease, session: &mut dyn Session, every: Every) -> Result<bool> {
-    let (ledger, now) = successes(lease, session)?;
+pub(crate) fn is_due(lease: &Lease, reader: &mut Reader<'_>, every: Every) -> Result<bool> {
+    let (ledger, now) = successes(reader)?;
     Ok(is_due_by(lease, &ledger, now, every))
 }
 
 fn is_due_by(lease: &Lease, ledger: &Ledger, now: jiff::Timestamp, every: Every) -> bool {
-    let due = every.is_due(ledger, now, sys::machine(), sys::zone);
+    let due = every.is_due(ledger, now, os::machine(), os::zone);
     match ledger.last {
         Some(last) => lease.explain(format_args!(
             "{}due ({every}); the last success began at {:.0}",
@@ -129,7 +124,7 @@ fn is_due_by(lease: &Lease, ledger: &Ledger, now: jiff::Timestamp, every: Every)
 }
 
 fn edited_ledger(guard: &Guard, edit: impl FnOnce(&mut Ledger)) -> Result<Vec<u8>> {
-    let mut ledger = read_ledger(guard.held().main.session()?, guard.lease().key())?;
+    let mut ledger = guard.read(|reader| reader.ledger())?;
     edit(&mut ledger);
     serde_json::to_vec(&ledger).map_err(|cause| Error::os("record the success", cause))
 }
@@ -137,15 +132,15 @@ fn edited_ledger(guard: &Guard, edit: impl FnOnce(&mut Ledger)) -> Result<Vec<u8
 /// The ledger once `guard`'s run has succeeded. If that run has a schedule, it counts from `began`
 /// or else from its grant.
 pub(crate) fn ledger_with(guard: &Guard, began: Option<jiff::Timestamp>) -> Result<Vec<u8>> {
-    let holder = guard.held().main.holder.clone();
+    let holder = guard.holder();
     edited_ledger(guard, |ledger| {
         ledger.unfinished = None;
         if holder.purpose == Purpose::Scheduled {
             let started = began.unwrap_or(holder.since);
             // This is the later one, even if a lost record and a wrong clock say otherwise.
             ledger.last = None;
-            ledger.add(Success { started, fence: holder.fence, boot: sys::boot() });
-            ledger.host = Some(sys::host().to_owned());
+            ledger.add(Success { started, fence: holder.fence, boot: os::boot() });
+            ledger.host = Some(os::host().to_owned());
         }
     })
 }
@@ -175,7 +170,7 @@ pub(crate) enum Tested<T> {
 #[derive(Clone, Debug)]
 #[must_use = "a task does nothing until it is run"]
 pub struct Task {
-    pub(crate) gate: Gate,
+    pub(crate) precheck: Precheck,
     every: Option<Every>,
     /// Its run marks the work as unfinished until it succeeds.
     marks: bool,
@@ -184,14 +179,14 @@ pub struct Task {
 impl Request {
     /// Work that runs whenever it is called, until [`Task::every`] or a test says otherwise.
     pub fn task(self) -> Task {
-        Task { gate: Gate::new(self, false), every: None, marks: false }
+        Task { precheck: Precheck::new(self, false), every: None, marks: false }
     }
 
     /// Work that one of many callers does for them all. With no schedule and no test, it is due once
     /// a boot. If it fails, those who waited for it get [`LeaderFailed`](ErrorKind::LeaderFailed)
     /// rather than repeat it one by one. If its holder dies, the next takes over.
     pub fn once(self) -> Task {
-        Task { gate: Gate::new(self, true), every: None, marks: false }
+        Task { precheck: Precheck::new(self, true), every: None, marks: false }
     }
 }
 
@@ -231,14 +226,14 @@ impl Task {
 
     /// Runs now, whatever the schedule, the test and [`Task::retry_after`] say. A success counts.
     pub fn force(mut self) -> Self {
-        self.gate.force = true;
+        self.precheck.force = true;
         self
     }
 
     /// Fails with [`BackingOff`](ErrorKind::BackingOff) within `pause` of a run that failed, was
     /// killed or expired.
     pub fn retry_after(mut self, pause: Duration) -> Self {
-        self.gate.retry_after = Some(pause);
+        self.precheck.retry_after = Some(pause);
         self
     }
 
@@ -271,12 +266,12 @@ impl Task {
     ) -> Result<Option<T>, RunError<E>> {
         let test = is_done.map(|is_done| {
             |guard: &Guard| {
-                let passed = Pinned::to_thread(guard).during(is_done);
+                let passed = ThreadClaims::of(guard).during(is_done);
                 Ok(if passed { Tested::Passed } else { Tested::Failed })
             }
         });
         let Entry::Turn(guard) = self.enter((), test)? else { return Ok(None) };
-        let result = Pinned::to_thread(&guard).during(|| work(&guard));
+        let result = ThreadClaims::of(&guard).during(|| work(&guard));
         guard.conclude(result, |guard| self.succeed(guard, None)).map(Some)
     }
 
@@ -286,15 +281,16 @@ impl Task {
         done: T,
         mut test: Option<impl FnOnce(&Guard) -> Result<Tested<T>>>,
     ) -> Result<Entry<T>> {
-        if self.gate.shares_failure {
-            self.gate.request.check_exclusive("work that is done once")?;
+        if self.precheck.shares_failure {
+            self.precheck.request.check_exclusive("work that is done once")?;
             self.every = self.every.or(test.is_none().then_some(Every::Boot));
         }
         if self.every.is_some() {
-            self.gate.request.purpose = Purpose::Scheduled;
+            self.precheck.request.purpose = Purpose::Scheduled;
         }
-        self.marks = test.is_some() || self.gate.force;
-        let entry = self.gate.enter(|guard: Option<&Guard>| self.look(guard, &done, &mut test))?;
+        self.marks = test.is_some() || self.precheck.force;
+        let entry =
+            self.precheck.enter(|guard: Option<&Guard>| self.look(guard, &done, &mut test))?;
         if let (Entry::Turn(guard), true) = (&entry, self.marks) {
             mark_unfinished(guard).inspect_err(|_| guard.withdraw())?;
         }
@@ -308,13 +304,14 @@ impl Task {
         done: &T,
         test: &mut Option<impl FnOnce(&Guard) -> Result<Tested<T>>>,
     ) -> Result<Option<T>> {
-        let lease = self.gate.lease();
-        if self.gate.force || (self.every.is_none() && (guard.is_none() || test.is_none())) {
+        let lease = self.precheck.lease();
+        if self.precheck.force || (self.every.is_none() && (guard.is_none() || test.is_none())) {
             return Ok(None);
         }
-        let (ledger, now) = lease.look(guard, |session| successes(lease, session))?;
+        let (ledger, now) = lease::read(lease, guard, successes)?;
         // These callers go on to use what the work made, so an older success does not serve them.
-        let unfinished = ledger.unfinished.filter(|_| test.is_some() || self.gate.shares_failure);
+        let unfinished =
+            ledger.unfinished.filter(|_| test.is_some() || self.precheck.shares_failure);
         if unfinished.is_none() && self.every.is_some_and(|it| !is_due_by(lease, &ledger, now, it))
         {
             return Ok(Some(done.clone()));
@@ -322,7 +319,7 @@ impl Task {
         let Some((guard, test)) = guard.and_then(|guard| Some((guard, test.take()?))) else {
             return Ok(None);
         };
-        if unfinished.is_some_and(|fence| guard.held().main.waited_for(fence)) {
+        if unfinished.is_some_and(|fence| guard.background().waited_for(fence)) {
             lease.explain(format_args!("the run that this call waited for did not finish"));
             return Ok(None);
         }
@@ -340,18 +337,18 @@ impl Task {
             )),
             Tested::Passed => {
                 lease.explain(format_args!("the test says that there is nothing to do"));
-                guard.end(Ending::Fresh, &[]).map(|()| Some(done.clone()))
+                guard.end(Ending::Fresh).map(|()| Some(done.clone()))
             }
             Tested::Interrupted(result) => Ok(Some(result)),
         }
     }
 
-    pub(crate) fn succeed(&self, guard: &Guard, exit_code: Option<u8>) -> Result<()> {
+    pub(crate) fn succeed(&self, guard: &Guard, exit_code: Option<u32>) -> Result<()> {
         let ending = Ending::Ran { outcome: Outcome::Succeeded, exit_code };
         match (self.every.is_some() || self.marks).then(|| ledger_with(guard, None)) {
-            None => guard.end(ending, &[]),
-            Some(Ok(ledger)) => guard.end(ending, &[Write::Ledger(&ledger)]),
-            Some(Err(error)) => guard.end(ending, &[]).and(Err(error)),
+            None => guard.end(ending),
+            Some(Ok(ledger)) => guard.end_with(ending, &[Write::Ledger(&ledger)], None),
+            Some(Err(error)) => guard.end(ending).and(Err(error)),
         }
     }
 }
@@ -359,6 +356,5 @@ impl Task {
 /// Synced before the work begins, so that the mark outlasts whatever ends the run.
 fn mark_unfinished(guard: &Guard) -> Result<()> {
     let ledger = edited_ledger(guard, |ledger| ledger.unfinished = Some(guard.fence()))?;
-    let plan = Plan { writes: &[Write::Ledger(&ledger)], ..Plan::default() };
-    guard.held().main.act(&plan, |change, key| change.verify(key).map(drop))
+    guard.save(&[Write::Ledger(&ledger)], None)
 }

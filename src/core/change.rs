@@ -1,14 +1,15 @@
 //! One transaction on a record: what goes in, what comes out, and the upkeep that all share.
+//!
+//! A store makes a [`Change`], its caller applies an operation such as [`Change::claim`] or
+//! [`Change::release`], and the store then writes the record and carries out the [`Effects`].
 
-use super::holder::verdict_on;
-use super::queue::Vetting;
-use super::{
-    Decision, Heartbeat, Holder, Loss, Now, Outcome, Record, RunEntry, SweepState, Token, Waiter,
-};
-
-/// How many holders are asked after by a change that does not depend on the answers. That keeps the
-/// dead few, and a waiter finds them for itself.
-pub(super) const SAMPLE: usize = 16;
+use super::decision::Decision;
+use super::holder::{Holder, Token, verdict_on};
+use super::loss::Loss;
+use super::record::Record;
+use super::run::{Outcome, RunEntry, SweepState};
+use super::time::{Now, Secs};
+use super::waiter::Waiter;
 
 /// What a store knows of a participant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,38 +20,25 @@ pub(crate) enum Liveness {
     Dead,
 }
 
-/// Answers the core's questions about the world. It is asked only what a decision needs, because
-/// an answer may cost a system call.
-pub(crate) trait Witness {
+/// Answers the core's questions about who is alive.
+pub(crate) trait Peers {
     /// Asked only of holders that have a process.
     fn holder(&mut self, holder: &Holder) -> Liveness;
-    /// A holder's last heartbeat, if that is kept outside the record.
-    fn heartbeat(&mut self, _holder: &Holder) -> Option<Heartbeat> {
-        None
-    }
     fn waiter(&mut self, waiter: &Waiter) -> Liveness;
     /// Whether a waiter is known to be suspended. It is a hint that exclusion never rests on.
     fn is_frozen(&mut self, waiter: &Waiter) -> bool;
-    /// Whether a waiter cannot be rung, and is not yet late for the look that it has promised.
-    fn is_polling(&mut self, _waiter: &Waiter) -> bool {
-        false
-    }
-    /// Whether a ring costs less than the write by which a waiter says that it has heard one.
-    fn are_rings_cheap(&self) -> bool {
-        false
-    }
-    /// Whether a live job has lost its supervisor.
-    fn is_orphaned(&mut self, holder: &Holder) -> bool;
+    /// Whether a waiter cannot be woken, and is not yet late for the look that it has promised.
+    fn is_polling(&mut self, waiter: &Waiter) -> bool;
     /// Whether anyone holds the lease, going by something other than the record.
     fn anyone_at_work(&mut self) -> bool;
+    /// Whether the caller can be sure that it was not evicted before the record was lost.
+    fn may_restore(&mut self) -> bool;
 }
 
-/// A message to a participant's doorbell, in rising urgency.
+/// A message to a participant's inbox, in rising urgency.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Ring {
-    /// Your turn has come, behind others. Look within [`LATER`](super::LATER) unless rung again.
-    Later,
-    /// Look again shortly: what you should be watching has changed.
+pub(crate) enum Wake {
+    /// Look at the record shortly: what you should be watching has changed.
     Soon,
     /// Look now.
     Now,
@@ -58,18 +46,42 @@ pub(crate) enum Ring {
     Evicted,
 }
 
+impl Wake {
+    pub fn to_byte(self) -> u8 {
+        match self {
+            Self::Soon => b'.',
+            Self::Now => b'!',
+            Self::Evicted => b'x',
+        }
+    }
+
+    pub fn from_byte(byte: u8) -> Self {
+        [Self::Soon, Self::Evicted].into_iter().find(|it| it.to_byte() == byte).unwrap_or(Self::Now)
+    }
+}
+
+/// What the caller of a change is to the lease afterwards.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Outside,
+    Waiter,
+    /// It has just been granted a claim that lasts as long as its process.
+    Holder {
+        /// It holds the lease alone, and has no job.
+        is_sole_guard: bool,
+    },
+}
+
 /// What the store must carry out along with the new record.
 #[derive(Debug, Default)]
 pub(crate) struct Effects {
-    pub rings: Vec<(Token, Ring)>,
+    pub wakes: Vec<(Token, Wake)>,
     /// Runs to add to the history.
     pub finished: Vec<RunEntry>,
     /// Participants found dead, whose traces can go.
     pub dead: Vec<Token>,
-    /// Lookouts that were taken on trust. See [`Effects::needs_recall`].
-    pub unvetted: Vec<Waiter>,
-    /// Whether the caller has become, or has ceased to be, an attached holder.
-    pub holding: Option<bool>,
+    /// The caller's role, unless the operation leaves it as it was.
+    pub role: Option<Role>,
     /// The caller's claim passed the fence check, so what it asked to write may be written.
     pub may_write: bool,
     /// The caller has taken or changed a detached claim, which must outlast a power cut.
@@ -77,97 +89,82 @@ pub(crate) struct Effects {
 }
 
 impl Effects {
-    /// Whether [`Change::recall`] must follow. It can wait until the rings have gone out.
-    pub fn needs_recall(&self, witness: &mut dyn Witness) -> bool {
-        let is_unfit =
-            |waiter| witness.waiter(waiter) == Liveness::Dead || witness.is_frozen(waiter);
-        self.unvetted.iter().any(is_unfit)
+    /// Whether the caller has become, or has ceased to be, a holder that lives by its process.
+    pub fn holding(&self) -> Option<bool> {
+        self.role.map(|role| matches!(role, Role::Holder { .. }))
     }
 }
 
-/// A record being changed by the participant `me`.
+/// A record being changed by the participant `me`. Nothing outside the core can write to it.
 pub(crate) struct Change<'a> {
-    pub record: &'a mut Record,
-    pub now: Now,
-    pub witness: &'a mut dyn Witness,
-    pub effects: Effects,
+    pub(super) record: &'a mut Record,
+    pub(super) now: Now,
+    pub(super) peers: &'a mut dyn Peers,
+    pub(super) effects: Effects,
     pub(super) me: Token,
     /// Something has changed that the waiters at the front should see.
-    pub(super) stirred: bool,
-    pub(super) vetting: Vetting,
+    pub(super) has_news: bool,
+    /// How long a new holder counts as alive after a heartbeat, if it is to send them.
+    pub(super) lease_timeout: Option<Secs>,
 }
 
 impl<'a> Change<'a> {
-    pub fn new(record: &'a mut Record, now: Now, witness: &'a mut dyn Witness, me: Token) -> Self {
-        for holder in &mut record.holders {
-            if let Some(Heartbeat { received, timeout }) = witness.heartbeat(holder) {
-                (holder.heartbeat, holder.lease_timeout) = (Some(received), Some(timeout.into()));
-            }
-        }
-        let (effects, vetting) = (Effects::default(), Vetting::Now);
-        Self { record, now, witness, effects, me, stirred: false, vetting }
+    pub fn new(record: &'a mut Record, now: Now, peers: &'a mut dyn Peers, me: Token) -> Self {
+        let effects = Effects::default();
+        Self { record, now, peers, effects, me, has_news: false, lease_timeout: None }
+    }
+
+    /// For a store that hosts share, where processes are known only by their heartbeats.
+    #[allow(dead_code, reason = "a build may have no such store")]
+    pub fn with_heartbeats(self, timeout: Secs) -> Self {
+        Self { lease_timeout: Some(timeout), ..self }
+    }
+
+    pub fn record(&self) -> &Record {
+        self.record
+    }
+
+    pub fn now(&self) -> Now {
+        self.now
+    }
+
+    pub fn into_effects(self) -> Effects {
+        self.effects
     }
 
     /// Drops dead holders, and repairs timestamps that would otherwise never expire.
-    pub fn reap(&mut self) {
-        self.reap_among(usize::MAX);
-    }
-
-    /// [`Change::reap`], asking after at most `most` holders, and others the next time.
-    pub(super) fn reap_among(&mut self, most: usize) {
-        let count = self.record.holders.len();
-        let mut chosen = (self.now.steady.micros as u16 as usize..).map(|turn| turn % count < most);
+    pub(super) fn reap(&mut self) {
         let mut index = 0;
         while let Some(holder) = self.record.holders.get_mut(index) {
-            let now = &self.now;
-            let stop = holder.job_mut().and_then(|job| job.stop.as_mut());
-            if let Some(stop) = stop.filter(|stop| now.since(stop.since).is_none()) {
-                stop.since = now.steady;
-            }
-            let is_sound = |stamp| verdict_on(stamp, None, now) == Decision::Held;
-            if !is_sound(holder.renewed) {
-                holder.renewed = Some(now.steady);
-            }
-            if holder.heartbeat.is_some() && !is_sound(holder.heartbeat) {
-                holder.heartbeat = Some(now.steady);
-            }
-            let silent = holder.last_heartbeat().is_some_and(|last| last.has_expired(now));
-            let is_asked = chosen.next() == Some(true);
-            match holder.token().filter(|token| *token != self.me) {
-                Some(token)
-                    if silent || (is_asked && self.witness.holder(holder) == Liveness::Dead) =>
-                {
-                    let outcome = holder.stop().map_or(Outcome::Crashed, |stop| stop.reason.into());
-                    self.effects.dead.push(token);
-                    self.remove_holder(index, Some((outcome, None)));
-                }
-                None if holder.owner().is_some()
-                    && self.witness.holder(holder) == Liveness::Dead =>
-                {
-                    self.remove_holder(index, Some((Outcome::Crashed, None)));
-                }
-                _ => index += 1,
+            repair_stamps(holder, &self.now);
+            let is_silent = holder.last_heartbeat().is_some_and(|it| it.has_expired(&self.now));
+            let is_anothers = holder.pid().is_some() && holder.token() != Some(self.me);
+            if is_anothers && (is_silent || self.peers.holder(holder) == Liveness::Dead) {
+                let outcome = holder.stop().map_or(Outcome::Crashed, |stop| stop.reason.into());
+                self.effects.dead.extend(holder.token());
+                self.remove_holder(index, Some((outcome, None)));
+            } else {
+                index += 1;
             }
         }
-        if self.record.unlisted && !self.witness.anyone_at_work() {
-            self.record.unlisted = false;
-            self.stirred = true;
+        if self.record.is_incomplete && !self.peers.anyone_at_work() {
+            self.record.is_incomplete = false;
+            self.has_news = true;
         }
     }
 
-    /// Drops everyone who is dead, for a report on the lease.
-    pub fn survey(&mut self) {
+    /// Drops everyone who is dead, waiters too.
+    pub fn drop_dead(&mut self) {
         self.reap();
-        self.record.unwritten.clone_from(&self.effects.finished);
         for index in (0..self.record.waiters.len()).rev() {
             self.drop_if_dead(index);
         }
     }
 
     /// Ends a claim, recording its run if it has an outcome and work had begun.
-    pub(super) fn remove_holder(&mut self, index: usize, result: Option<(Outcome, Option<u8>)>) {
+    pub(super) fn remove_holder(&mut self, index: usize, result: Option<(Outcome, Option<u32>)>) {
         let holder = self.record.holders.remove(index);
-        self.stirred = true;
+        self.has_news = true;
         if let Some(sweep) =
             self.record.sweep.as_mut().filter(|sweep| sweep.state == SweepState::Running)
         {
@@ -188,23 +185,38 @@ impl<'a> Change<'a> {
 
     /// Takes the lease from a holder that may still be alive, and tells it.
     pub(super) fn evict(&mut self, index: usize, reason: Loss) {
-        self.ring_holder(index, Ring::Evicted);
+        self.wake_holder(index, Wake::Evicted);
         self.remove_holder(index, Some((reason.into(), None)));
     }
 
-    pub(super) fn ring_holder(&mut self, index: usize, ring: Ring) {
+    pub(super) fn wake_holder(&mut self, index: usize, wake: Wake) {
         let token = self.record.holders[index].token().filter(|token| *token != self.me);
-        self.effects.rings.extend(token.map(|token| (token, ring)));
+        self.effects.wakes.extend(token.map(|token| (token, wake)));
     }
 
     /// Returns whether the waiter at `index` was dead.
     pub(super) fn drop_if_dead(&mut self, index: usize) -> bool {
         let waiter = &self.record.waiters[index];
-        let dead = waiter.id != self.me && self.witness.waiter(waiter) == Liveness::Dead;
+        let dead = waiter.id != self.me && self.peers.waiter(waiter) == Liveness::Dead;
         if dead {
             self.effects.dead.push(self.record.waiters.remove(index).id);
-            self.stirred = true;
+            self.has_news = true;
         }
         dead
+    }
+}
+
+/// Restarts each of a holder's times that is missing, from another clock or from the future.
+fn repair_stamps(holder: &mut Holder, now: &Now) {
+    let stop = holder.job_mut().and_then(|job| job.stop.as_mut());
+    if let Some(stop) = stop.filter(|stop| now.since(stop.since).is_none()) {
+        stop.since = now.steady;
+    }
+    let is_sound = |stamp| verdict_on(stamp, None, now) == Decision::Held;
+    if !is_sound(holder.renewed) {
+        holder.renewed = Some(now.steady);
+    }
+    if holder.heartbeat.is_some() && !is_sound(holder.heartbeat) {
+        holder.heartbeat = Some(now.steady);
     }
 }

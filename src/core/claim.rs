@@ -3,16 +3,14 @@
 use std::fmt::Write;
 use std::time::Duration;
 
-use super::change::SAMPLE;
-use super::holder::Stop;
-use super::queue::{Room, Standing, TURN, Vetting};
+use super::change::Role;
+use super::queue::{Standing, TURN};
+use super::record::MAX_PARTICIPANTS;
+use super::room::Room;
 use super::{
-    Change, Decision, Holder, Link, Loss, Mode, Name, Outcome, Purpose, Queued, Rank, Ring,
-    RunEntry, Secs, Tie, Token, Waiter,
+    Change, ClaimRef, Decision, Holder, HolderKind, Loss, Mode, Name, Outcome, Purpose, Queued,
+    Rank, RunEntry, Secs, Token, Waiter,
 };
-
-/// The most holders and waiters, together, that a lease takes.
-pub(crate) const MAX_PARTICIPANTS: usize = 10_000;
 
 /// The TTL of a claim whose request still waits for something else, so that a frozen waiter does
 /// not keep what it has gathered.
@@ -24,21 +22,19 @@ const NAMED: usize = 3;
 
 /// A request for one lease.
 #[derive(Clone, Debug)]
-pub(crate) struct Ask {
-    pub tie: Tie,
+pub(crate) struct ClaimRequest {
+    pub kind: HolderKind,
     pub pid: u32,
     pub mode: Mode,
     pub purpose: Purpose,
     pub rank: Rank,
     pub ttl: Option<Secs>,
-    pub under: Vec<Link>,
+    pub under: Vec<ClaimRef>,
     /// Whether to queue. A request that does not still stays for a stop that would let it in.
     pub waits: bool,
     /// When it joined the queue, once it has. It returns to that place if its entry is lost.
     pub queued: Option<i64>,
     pub waited: Duration,
-    /// Present if the claim is to live by heartbeats.
-    pub lease_timeout: Option<Secs>,
     pub provisional: bool,
     pub also: Vec<Name>,
     pub host: Option<String>,
@@ -46,40 +42,15 @@ pub(crate) struct Ask {
     pub label: Option<String>,
 }
 
-#[cfg(any(test, fuzzing))]
-impl Ask {
-    /// A request for an exclusive guard that waits.
-    pub fn plain(id: Token, pid: u32) -> Self {
-        Self {
-            tie: Tie::Guard { id, pid },
-            pid,
-            mode: Mode::Exclusive,
-            purpose: Purpose::Plain,
-            rank: Rank::default(),
-            ttl: None,
-            under: Vec::new(),
-            waits: true,
-            queued: None,
-            waited: Duration::ZERO,
-            lease_timeout: None,
-            provisional: false,
-            also: Vec::new(),
-            host: None,
-            program: None,
-            label: None,
-        }
-    }
-}
-
 #[derive(Debug)]
-pub(crate) enum Verdict {
+pub(crate) enum Answer {
     Granted(Box<Grant>),
     /// The caller is in the queue.
-    Wait(Vigil),
+    Wait(WaitPlan),
     /// The caller is not in the queue, and has been counted as turned away.
     Busy(Obstacle),
-    /// A later thief has taken the caller's place.
-    Outbid,
+    /// A later steal has taken the caller's place.
+    Superseded,
     /// The caller would steal from a job that it is part of.
     OwnJob,
     /// The lease has [`MAX_PARTICIPANTS`] already.
@@ -98,7 +69,7 @@ pub(crate) struct Grant {
 
 /// What a waiter must watch and do until it looks again.
 #[derive(Debug)]
-pub(crate) struct Vigil {
+pub(crate) struct WaitPlan {
     pub since: i64,
     /// Look again when any of these dies.
     pub holders: Vec<Holder>,
@@ -110,7 +81,7 @@ pub(crate) struct Vigil {
     /// Jobs under orders to stop, which the caller must see to.
     pub stopping: Vec<Holder>,
     /// This wait is new and holds up some claim, so it may close a cycle.
-    pub entangled: bool,
+    pub may_deadlock: bool,
     pub obstacle: Obstacle,
 }
 
@@ -120,69 +91,58 @@ pub(crate) struct Obstacle(pub String);
 
 impl Change<'_> {
     /// Grants the request, queues it or turns it away. Asking again is how a waiter looks.
-    pub fn claim(&mut self, ask: &Ask) -> Verdict {
-        // Those who share need not know who is dead, unless it comes to a refusal or an eviction.
-        let hurry = ask.mode != Mode::Exclusive
-            && !self.record.holders.iter().any(|holder| holder.is_displaceable(&self.now));
-        self.reap_among(if hurry { SAMPLE } else { usize::MAX });
-        if let Some(verdict) = self.own_claim(ask).and_then(|own| self.claim_again(own, ask)) {
-            return verdict;
+    pub fn claim(&mut self, request: &ClaimRequest) -> Answer {
+        self.reap();
+        if let Some(answer) = self.own_claim(request).and_then(|own| self.claim_again(own, request))
+        {
+            return answer;
         }
         let is_own_job = |holder: &Holder| {
-            holder.job().is_some_and(|job| ask.under.iter().any(|link| link.id == job.id))
+            holder.job().is_some_and(|job| request.under.iter().any(|link| link.id == job.id))
         };
-        if ask.rank == Rank::Thief && self.record.holders.iter().any(is_own_job) {
-            return Verdict::OwnJob;
+        if request.rank == Rank::Steal && self.record.holders.iter().any(is_own_job) {
+            return Answer::OwnJob;
         }
-        let entry = self.place_of(self.me).map(|place| &self.record.waiters[place]);
-        let is_new = entry.is_none();
-        let was_called = entry.is_some_and(|entry| entry.was_just_called(&self.now));
-        let Some(place) = self.enqueue(ask) else { return Verdict::Full };
+        let is_new = self.place_of(self.me).is_none();
+        let Some(place) = self.enqueue(request) else { return Answer::Full };
         match self.record.waiters[place].rank {
-            Rank::Outbid => {
+            Rank::Superseded => {
                 self.leave(true);
-                return Verdict::Outbid;
+                return Answer::Superseded;
             }
-            Rank::Thief => self.depose(Loss::Stolen, |_| true),
+            Rank::Steal => self.order_stop(Loss::Stolen, |_| true),
             Rank::Priority(_) => {}
         }
-        let mut standing = self.standing(hurry);
-        if hurry && matches!(standing, Standing::Blocked { .. }) {
-            self.reap();
-            standing = self.standing(false);
-        }
-        let (place, is_first) = match standing {
+        let (place, is_first) = match self.standing() {
             Standing::Admitted(place) => {
                 self.record.waiters.remove(place);
-                if was_called && ask.mode == Mode::Exclusive {
-                    self.vetting = Vetting::ByCaller;
-                }
-                return self.grant(ask);
+                return self.grant(request);
             }
             Standing::Blocked { place, is_first } => (place, is_first),
         };
         let now = self.now;
-        self.depose(Loss::Expired, |holder| holder.job().is_some() && holder.is_expired(&now));
-        if ask.waits || (is_first && self.stops_would_admit(ask.mode)) {
+        self.order_stop(Loss::Expired, |holder| holder.job().is_some() && holder.is_expired(&now));
+        if request.waits || (is_first && self.stops_would_admit(request.mode)) {
             if is_new {
                 // The waiter behind must watch this one, or nobody would notice its death.
                 self.alert(place + 1);
             }
-            return Verdict::Wait(self.vigil(ask));
+            self.effects.role = Some(Role::Waiter);
+            return Answer::Wait(self.plan(request));
         }
         let obstacle = self.obstacle(place);
         self.record.waiters.remove(place);
         self.leave(true);
-        Verdict::Busy(obstacle)
+        Answer::Busy(obstacle)
     }
 
-    /// Row 3. An attached claim meets itself only when a store retries a transaction whose first
+    /// The claim that the caller has already, if any. An attached claim meets itself only when a store retries a transaction whose first
     /// try had gone through, and no detached id can pass for an attached claim.
-    fn own_claim(&self, ask: &Ask) -> Option<usize> {
-        let detached = matches!(ask.tie, Tie::Detached { .. });
+    fn own_claim(&self, request: &ClaimRequest) -> Option<usize> {
+        let detached = matches!(request.kind, HolderKind::Detached { .. });
         self.record.holders.iter().position(|holder| {
             holder.token().is_none() == detached
-                && holder.decide(&ask.tie.id(), &self.now) == Decision::Mine
+                && holder.decide(&request.kind.id(), &self.now) == Decision::Mine
         })
     }
 
@@ -190,108 +150,97 @@ impl Change<'_> {
     ///
     /// Another mode is a new grant, which needs room beside the other holders. It passes the queue,
     /// since those in it may be waiting for the claim that it replaces.
-    fn claim_again(&mut self, own: usize, ask: &Ask) -> Option<Verdict> {
+    fn claim_again(&mut self, own: usize, request: &ClaimRequest) -> Option<Answer> {
         let holders = &self.record.holders;
-        if holders[own].mode == ask.mode {
-            return Some(self.proceed(own, ask));
+        if holders[own].mode == request.mode {
+            return Some(self.proceed(own, request));
         }
         let others = || {
             let others = holders.iter().filter(|holder| holder.fence != holders[own].fence);
             others.filter(|holder| !holder.is_displaceable(&self.now))
         };
-        if Room::holding(others().map(|holder| holder.mode)).admits(ask.mode)
-            && !self.record.unlisted
+        if Room::holding(others().map(|holder| holder.mode)).admits(request.mode)
+            && !self.record.is_incomplete
         {
             self.remove_holder(own, Some((Outcome::Released, None)));
             self.record.waiters.retain(|waiter| waiter.id != self.me);
-            return Some(self.grant(ask));
+            return Some(self.grant(request));
         }
         // Two holders that each wait for the other to leave would wait for good.
         let waits_too = |holder: &Holder| {
             let mut waiters = self.record.waiters.iter();
-            waiters.any(|waiter| waiter.alias.as_deref() == Some(&holder.tie.id()))
+            waiters.any(|waiter| waiter.alias.as_deref() == Some(&holder.kind.id()))
         };
-        let is_stuck = ask.rank != Rank::Thief && ask.queued.is_none() && others().any(waits_too);
+        let is_stuck =
+            request.rank != Rank::Steal && request.queued.is_none() && others().any(waits_too);
         is_stuck.then(|| {
             self.leave(true);
-            Verdict::Busy(self.obstacle(0))
+            Answer::Busy(self.obstacle(0))
         })
     }
 
-    fn proceed(&mut self, index: usize, ask: &Ask) -> Verdict {
+    fn proceed(&mut self, index: usize, request: &ClaimRequest) -> Answer {
         let holder = &mut self.record.holders[index];
-        (holder.renewed, holder.ttl) = (Some(self.now.steady), ask.ttl);
+        (holder.renewed, holder.ttl) = (Some(self.now.steady), request.ttl);
         if holder.token().is_none() {
-            holder.tie = ask.tie.clone();
+            holder.kind = request.kind.clone();
         }
         let holder = holder.clone();
-        self.stirred = true;
+        self.has_news = true;
         self.leave(false);
         self.granted(holder, true)
     }
 
     /// Finds or makes the caller's place in the queue, unless the lease is full.
-    fn enqueue(&mut self, ask: &Ask) -> Option<usize> {
+    fn enqueue(&mut self, request: &ClaimRequest) -> Option<usize> {
         if let Some(place) = self.place_of(self.me) {
             let waiter = &mut *self.record.waiters[place];
-            (waiter.turn, waiter.deferred, waiter.alerted) = (None, false, false);
+            (waiter.turn, waiter.alerted) = (None, false);
             return Some(place);
         }
         let is_full = |change: &Self| {
             change.record.holders.len() + change.record.waiters.len() >= MAX_PARTICIPANTS
         };
         if is_full(self) {
-            self.survey();
+            self.drop_dead();
             if is_full(self) {
                 return None;
             }
         }
-        if ask.rank == Rank::Thief {
-            for rival in self.record.waiters.iter_mut().filter(|waiter| waiter.rank == Rank::Thief)
+        if request.rank == Rank::Steal {
+            for rival in self.record.waiters.iter_mut().filter(|waiter| waiter.rank == Rank::Steal)
             {
-                rival.rank = Rank::Outbid;
-                self.effects.rings.push((rival.id, Ring::Now));
+                rival.rank = Rank::Superseded;
+                self.effects.wakes.push((rival.id, super::change::Wake::Now));
             }
         }
         // A holder that waits to change its mode goes first, where it hears of every release.
-        let rank = self.own_claim(ask).map_or(ask.rank, |_| ask.rank.max(Rank::Priority(i32::MAX)));
+        let rank = self
+            .own_claim(request)
+            .map_or(request.rank, |_| request.rank.max(Rank::Priority(i32::MAX)));
         let is_behind = |other: &Queued| {
             other.rank < rank
-                || (other.rank == rank && ask.queued.is_some_and(|since| other.since > since))
+                || (other.rank == rank && request.queued.is_some_and(|since| other.since > since))
         };
         let place =
             self.record.waiters.iter().position(is_behind).unwrap_or(self.record.waiters.len());
         let waiter = Waiter {
             id: self.me,
-            pid: ask.pid,
-            since: ask.queued.unwrap_or_else(|| self.now.wall.as_microsecond()),
-            mode: ask.mode,
+            pid: request.pid,
+            since: request.queued.unwrap_or_else(|| self.now.wall.as_microsecond()),
+            mode: request.mode,
             rank,
-            alias: if let Tie::Detached { id, .. } = &ask.tie { Some(id.clone()) } else { None },
-            under: ask.under.clone(),
+            alias: if let HolderKind::Detached { id, .. } = &request.kind {
+                Some(id.clone())
+            } else {
+                None
+            },
+            under: request.under.clone(),
             turn: None,
-            deferred: false,
             alerted: false,
         };
         self.record.waiters.insert(place, waiter.into());
         Some(place)
-    }
-
-    /// Orders the chosen jobs to stop, and evicts the chosen holders that cannot be stopped.
-    pub(super) fn depose(&mut self, reason: Loss, chosen: impl Fn(&Holder) -> bool) {
-        for index in (0..self.record.holders.len()).rev() {
-            let holder = &mut self.record.holders[index];
-            if !chosen(holder) || holder.stop().is_some() {
-                continue;
-            }
-            let Some(job) = holder.job_mut() else {
-                self.evict(index, reason);
-                continue;
-            };
-            job.stop = Some(Stop { reason, since: self.now.steady, warned: false });
-            self.ring_holder(index, Ring::Evicted);
-            self.stirred = true;
-        }
     }
 
     fn stops_would_admit(&self, mode: Mode) -> bool {
@@ -302,48 +251,53 @@ impl Change<'_> {
         let called = self.record.waiters.iter().take_while(|waiter| waiter.id != self.me);
         let called =
             called.filter(|waiter| !waiter.is_passed_over(&self.now)).map(|waiter| waiter.mode);
-        !self.record.unlisted
+        !self.record.is_incomplete
             && Room::holding(staying.map(|holder| holder.mode).chain(called)).admits(mode)
     }
 
-    fn grant(&mut self, ask: &Ask) -> Verdict {
+    fn grant(&mut self, request: &ClaimRequest) -> Answer {
         // An expired claim stays renewable until someone needs its room.
-        while !Room::holding(self.record.holders.iter().map(|holder| holder.mode)).admits(ask.mode)
+        while !Room::holding(self.record.holders.iter().map(|holder| holder.mode))
+            .admits(request.mode)
             && let Some(index) =
                 self.record.holders.iter().position(|holder| holder.is_displaceable(&self.now))
         {
             self.evict(index, Loss::Expired);
         }
+        let is_detached = matches!(request.kind, HolderKind::Detached { .. });
+        let lease_timeout = self.lease_timeout.filter(|_| !is_detached);
         let holder = Holder {
-            tie: ask.tie.clone(),
+            kind: request.kind.clone(),
             fence: self.record.next_fence(self.now.wall),
-            mode: ask.mode,
-            purpose: ask.purpose,
+            mode: request.mode,
+            purpose: request.purpose,
             since: self.now.wall,
-            waited: ask.waited.into(),
-            ttl: if ask.provisional { Some(PROVISIONAL_TTL.into()) } else { ask.ttl },
+            waited: request.waited.into(),
+            ttl: if request.provisional { Some(PROVISIONAL_TTL.into()) } else { request.ttl },
             renewed: Some(self.now.steady),
-            heartbeat: ask.lease_timeout.map(|_| self.now.steady),
-            lease_timeout: ask.lease_timeout,
-            provisional: ask.provisional,
-            also: ask.also.clone(),
-            host: ask.host.clone(),
-            program: ask.program.clone(),
-            label: ask.label.clone(),
+            heartbeat: lease_timeout.map(|_| self.now.steady),
+            lease_timeout,
+            provisional: request.provisional,
+            also: request.also.clone(),
+            host: request.host.clone(),
+            program: request.program.clone(),
+            label: request.label.clone(),
         };
         self.record.holders.push(holder.clone());
-        if !ask.provisional {
+        if !request.provisional {
             self.record.busy_skips = 0;
         }
-        self.stirred = true;
-        self.call_next_after(Some(ask.mode));
+        self.has_news = true;
+        self.call_next();
         self.granted(holder, false)
     }
 
-    fn granted(&mut self, holder: Holder, proceeded: bool) -> Verdict {
-        self.effects.holding = holder.token().map(|_| true);
+    fn granted(&mut self, holder: Holder, proceeded: bool) -> Answer {
+        let is_sole_guard = holder.mode == Mode::Exclusive && holder.job().is_none();
+        let role = holder.token().map_or(Role::Outside, |_| Role::Holder { is_sole_guard });
+        self.effects.role = Some(role);
         self.effects.sync = holder.token().is_none();
-        Verdict::Granted(Box::new(Grant {
+        Answer::Granted(Box::new(Grant {
             holder,
             proceeded,
             previous: self.record.last_run().cloned(),
@@ -351,46 +305,46 @@ impl Change<'_> {
         }))
     }
 
-    fn vigil(&mut self, ask: &Ask) -> Vigil {
+    fn plan(&mut self, request: &ClaimRequest) -> WaitPlan {
         while let Some(ahead) = self.place_of(self.me).and_then(|place| place.checked_sub(1))
             && self.drop_if_dead(ahead)
         {}
-        let behind_lookouts = self.call_next();
+        let behind_watchers = self.call_next();
         let place = self.place_of(self.me).unwrap_or_default();
         let (record, now) = (&*self.record, &self.now);
         let (me, ahead) = (&record.waiters[place], &record.waiters[..place]);
-        let mut vigil = Vigil {
+        let mut plan = WaitPlan {
             since: me.since,
             holders: Vec::new(),
             waiters: ahead.last().map(|waiter| waiter.id).into_iter().collect(),
             within: None,
             blind: false,
             stopping: Vec::new(),
-            entangled: ask.queued.is_none()
+            may_deadlock: request.queued.is_none()
                 && record.waiters[place..].iter().any(|waiter| !waiter.under.is_empty()),
             obstacle: self.obstacle(place),
         };
-        if place < behind_lookouts {
+        if place < behind_watchers {
             let attached = record.holders.iter().filter(|holder| holder.pid().is_some());
-            vigil.holders = attached.clone().take(WATCHED).cloned().collect();
+            plan.holders = attached.clone().take(WATCHED).cloned().collect();
             // An exclusive waiter needs them all gone, so it loses nothing by watching only some.
-            vigil.blind =
-                record.unlisted || (me.mode != Mode::Exclusive && attached.count() > WATCHED);
-            vigil.stopping =
+            plan.blind =
+                record.is_incomplete || (me.mode != Mode::Exclusive && attached.count() > WATCHED);
+            plan.stopping =
                 record.holders.iter().filter(|holder| holder.stop().is_some()).cloned().collect();
             let turns = ahead.iter().filter_map(|waiter| now.left(waiter.turn?, TURN));
-            vigil.within = record
+            plan.within = record
                 .holders
                 .iter()
                 .filter_map(|holder| holder.next_deadline(now))
                 .chain(turns)
                 .min();
         }
-        vigil
+        plan
     }
 
     /// Who keeps the lease from a caller with `ahead` waiters before it.
-    pub fn obstacle(&self, ahead: usize) -> Obstacle {
+    pub(super) fn obstacle(&self, ahead: usize) -> Obstacle {
         let holders = &self.record.holders;
         let named: Vec<_> = holders
             .iter()
@@ -399,7 +353,7 @@ impl Change<'_> {
             .collect();
         let mut text = match self.record.waiters[..ahead].first() {
             _ if !named.is_empty() => format!("held by {}", named.join(", ")),
-            _ if self.record.unlisted => {
+            _ if self.record.is_incomplete => {
                 "held by a process that is still at work, whose record was lost".into()
             }
             Some(next) => format!("being handed to a waiter (pid {})", next.pid),

@@ -9,10 +9,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::time::{Stamp, lenient};
-use super::{Decision, Loss, Name, Now, Purpose, Secs, decide, format_duration};
+use super::time::{Stamp, UNKNOWN_BOOT, lenient};
+use super::{Decision, Loss, Name, Now, Secs, decide, format_duration};
 
-/// Names one live participant: its presence, its doorbell and its claim id.
+/// Names one live participant: its presence, its inbox and its claim id.
 pub(crate) type Token = Uuid;
 
 /// A participant's last sign of life, in a store that cannot see processes.
@@ -35,6 +35,7 @@ impl Heartbeat {
 /// How many others a claim will hold a lease with.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Mode {
     /// Alone.
     #[default]
@@ -56,9 +57,22 @@ impl Mode {
     }
 }
 
+/// What a claim is for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Purpose {
+    #[default]
+    Plain,
+    /// Work that has a schedule.
+    Scheduled,
+    /// It is held beside another lease, whose work is being done.
+    Also,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Holder {
-    pub tie: Tie,
+    #[serde(rename = "tie")]
+    pub kind: HolderKind,
     /// Larger than that of every earlier grant.
     pub fence: u64,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -73,7 +87,7 @@ pub(crate) struct Holder {
     /// Where the TTL counts from.
     #[serde(default, deserialize_with = "lenient")]
     pub renewed: Option<Stamp>,
-    /// Its last heartbeat. A store may keep that outside the record, and its witness then tells it.
+    /// Its last heartbeat. A store may keep that outside the record, and then fills it in.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub heartbeat: Option<Stamp>,
     /// How long it counts as alive after a heartbeat, in a store that cannot see processes.
@@ -101,7 +115,7 @@ pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 /// What keeps a claim alive.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Tie {
+pub(crate) enum HolderKind {
     /// Its TTL, or the life of a process that takes no other part.
     Detached {
         id: String,
@@ -109,7 +123,13 @@ pub(crate) enum Tie {
         owner: Option<Owner>,
     },
     /// A process that cannot be stopped, only fenced.
-    Guard { id: Token, pid: u32 },
+    Guard {
+        id: Token,
+        pid: u32,
+        /// Missing where it cannot see the process table.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        place: Option<Place>,
+    },
     /// A process and the job that it supervises, which must be gone before the lease moves on.
     Job(Job),
 }
@@ -148,6 +168,13 @@ pub(crate) struct Place {
     pub start: u64,
 }
 
+impl Place {
+    /// False if it is certain that the machine has restarted since, or is another.
+    pub fn may_be_of_boot(self, boot: Uuid) -> bool {
+        self.boot == boot || [self.boot, boot].contains(&UNKNOWN_BOOT)
+    }
+}
+
 /// A pid with its start time, which tells the process from a later one that reuses the pid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Process {
@@ -161,10 +188,11 @@ pub(crate) struct Stop {
     pub reason: Loss,
     pub since: Stamp,
     /// Someone has taken on the sending of TERM, so nobody else sends it.
-    pub warned: bool,
+    #[serde(rename = "warned")]
+    pub has_had_term: bool,
 }
 
-impl Tie {
+impl HolderKind {
     pub fn id(&self) -> Cow<'_, str> {
         match self {
             Self::Detached { id, .. } => id.into(),
@@ -178,30 +206,38 @@ impl Tie {
     fn attachment(&self) -> Option<(Token, u32)> {
         match self {
             Self::Detached { .. } => None,
-            Self::Guard { id, pid } | Self::Job(Job { id, pid, .. }) => Some((*id, *pid)),
+            Self::Guard { id, pid, .. } | Self::Job(Job { id, pid, .. }) => Some((*id, *pid)),
         }
     }
 }
 
 impl Holder {
     pub fn token(&self) -> Option<Token> {
-        self.tie.attachment().map(|(token, _)| token)
+        self.kind.attachment().map(|(token, _)| token)
     }
 
     pub fn pid(&self) -> Option<u32> {
-        self.tie.attachment().map(|(_, pid)| pid).or(self.owner().map(|owner| owner.pid))
+        self.kind.attachment().map(|(_, pid)| pid).or(self.owner().map(|owner| owner.pid))
+    }
+
+    /// Where its pid means something.
+    pub fn place(&self) -> Option<Place> {
+        match &self.kind {
+            HolderKind::Detached { owner, .. } => owner.map(|owner| owner.place),
+            HolderKind::Guard { place, .. } | HolderKind::Job(Job { place, .. }) => *place,
+        }
     }
 
     pub fn owner(&self) -> Option<Owner> {
-        if let Tie::Detached { owner, .. } = self.tie { owner } else { None }
+        if let HolderKind::Detached { owner, .. } = self.kind { owner } else { None }
     }
 
     pub fn job(&self) -> Option<&Job> {
-        if let Tie::Job(job) = &self.tie { Some(job) } else { None }
+        if let HolderKind::Job(job) = &self.kind { Some(job) } else { None }
     }
 
-    pub fn job_mut(&mut self) -> Option<&mut Job> {
-        if let Tie::Job(job) = &mut self.tie { Some(job) } else { None }
+    pub(super) fn job_mut(&mut self) -> Option<&mut Job> {
+        if let HolderKind::Job(job) = &mut self.kind { Some(job) } else { None }
     }
 
     pub fn stop(&self) -> Option<Stop> {
@@ -212,7 +248,7 @@ impl Holder {
     pub(super) fn decide(&self, me: &str, now: &Now) -> Decision {
         decide(
             me,
-            Some(&self.tie.id()),
+            Some(&self.kind.id()),
             now.reading(self.renewed),
             now.steady.micros,
             self.ttl.map(Secs::get),
@@ -265,8 +301,8 @@ impl Display for Description<'_> {
             (Some(_), Some(pid)) => {
                 write!(f, "{} (pid {pid}", holder.program.as_deref().unwrap_or("a process"))?
             }
-            (_, Some(pid)) => write!(f, "id {} (pid {pid}", holder.tie.id())?,
-            (_, None) => write!(f, "id {} (detached", holder.tie.id())?,
+            (_, Some(pid)) => write!(f, "id {} (pid {pid}", holder.kind.id())?,
+            (_, None) => write!(f, "id {} (detached", holder.kind.id())?,
         }
         if let (Some(host), Some(_)) = (&holder.host, holder.heartbeat) {
             write!(f, " on {host}")?;

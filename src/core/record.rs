@@ -4,12 +4,15 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::holder::is_default;
-use super::{Holder, MAX_PARTICIPANTS, Name, Progress, Queued, Results, RunEntry, without_bom};
-
-/// The version of everything that a store holds.
-pub(crate) const FORMAT_VERSION: u64 = 1;
+use super::{
+    FORMAT_VERSION, Heartbeat, Holder, Ledger, Name, Progress, Purpose, Queued, Results, RunEntry,
+    Success, Unreadable,
+};
 
 pub(crate) const MAX_RECORD_BYTES: usize = 16 << 20;
+
+/// The most holders and waiters, together, that a lease takes.
+pub(crate) const MAX_PARTICIPANTS: usize = 10_000;
 
 /// Fences stay below this, so that a JSON reader that uses doubles gets them exactly.
 const FENCE_LIMIT: u64 = 1 << 53;
@@ -23,8 +26,8 @@ pub(crate) struct Record {
     /// In the order granted. Their number never exceeds the capacity of any of their modes.
     pub holders: Vec<Holder>,
     /// An earlier record was lost while someone was at work, so `holders` may be incomplete.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub unlisted: bool,
+    #[serde(rename = "unlisted", default, skip_serializing_if = "is_default")]
+    pub is_incomplete: bool,
     /// Callers turned away since the last grant.
     #[serde(default, skip_serializing_if = "is_default")]
     pub busy_skips: u64,
@@ -47,43 +50,6 @@ pub(crate) struct Record {
     pub sweep: Option<Progress>,
     /// In the order that they will be served.
     pub waiters: Vec<Queued>,
-    /// The runs that a survey found to have crashed. They reach the history at the next change.
-    #[serde(skip)]
-    pub unwritten: Vec<RunEntry>,
-}
-
-/// Why some bytes are not a record.
-#[derive(Debug, PartialEq)]
-pub(crate) enum Unreadable {
-    /// They must be left alone.
-    Newer(u64),
-    Damaged(String),
-}
-
-impl Unreadable {
-    /// Reads versioned JSON, telling a newer format from damage whatever its shape.
-    pub fn check<'a, T: Deserialize<'a>>(
-        bytes: &'a [u8],
-        version: impl Fn(&T) -> u64,
-    ) -> Result<T, Self> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            version: u64,
-        }
-        let text = str::from_utf8(without_bom(bytes))
-            .map_err(|_| Self::Damaged("it is not text".into()))?;
-        let fault = match serde_json::from_str(text) {
-            Ok(whole) if version(&whole) == FORMAT_VERSION => return Ok(whole),
-            Ok(_) => "its version is unknown".into(),
-            Err(error) => {
-                format!("it cannot be read at line {}, column {}", error.line(), error.column())
-            }
-        };
-        match serde_json::from_str(text) {
-            Ok(Versioned { version }) if version > FORMAT_VERSION => Err(Self::Newer(version)),
-            _ => Err(Self::Damaged(fault)),
-        }
-    }
 }
 
 impl Record {
@@ -93,7 +59,7 @@ impl Record {
             name,
             fence: 0,
             holders: Vec::new(),
-            unlisted: false,
+            is_incomplete: false,
             busy_skips: 0,
             runs: 0,
             jobs: Results::default(),
@@ -102,18 +68,34 @@ impl Record {
             value_obtained: None,
             sweep: None,
             waiters: Vec::new(),
-            unwritten: Vec::new(),
         }
     }
 
     /// Whether nobody holds the lease, listed or not.
     pub fn is_vacant(&self) -> bool {
-        self.holders.is_empty() && !self.unlisted
+        self.holders.is_empty() && !self.is_incomplete
     }
 
-    /// Whether nobody holds the lease or waits for it.
-    pub fn is_idle(&self) -> bool {
-        self.is_vacant() && self.waiters.is_empty()
+    /// Whether the participant `token` is a holder.
+    pub fn is_held_by(&self, token: super::Token) -> bool {
+        self.holders.iter().any(|holder| holder.token() == Some(token))
+    }
+
+    /// For a store that keeps heartbeats outside the record: puts in the one that `find` gives for
+    /// each holder, or with `Some(None)` takes it out again.
+    #[allow(dead_code, reason = "a build may have no such store")]
+    pub fn set_heartbeats(&mut self, find: impl Fn(&Holder) -> Option<Option<Heartbeat>>) {
+        for holder in &mut self.holders {
+            let Some(last) = find(holder) else { continue };
+            holder.heartbeat = last.map(|last| last.received);
+            holder.lease_timeout = last.map(|last| last.timeout.into()).or(holder.lease_timeout);
+        }
+    }
+
+    /// Lets each waiter be alerted again before it has looked.
+    #[allow(dead_code, reason = "a build may have no store that needs it")]
+    pub fn forget_alerts(&mut self) {
+        self.waiters.iter_mut().filter(|it| it.alerted).for_each(|it| it.alerted = false);
     }
 
     pub fn parse(bytes: &[u8]) -> Result<Self, Unreadable> {
@@ -166,5 +148,33 @@ impl Record {
             u64::try_from(wall.as_microsecond()).ok().filter(|micros| *micros < FENCE_LIMIT / 2);
         self.fence = (self.fence + 1).max(clock.unwrap_or(0));
         self.fence
+    }
+
+    /// The run that ended last, whether or not it counts.
+    pub fn last_run(&self) -> Option<&RunEntry> {
+        self.last_hold.as_ref().or(self.jobs.last_run.as_ref())
+    }
+
+    /// Applies `update` to each set of results that `holder`'s work counts towards.
+    pub(super) fn count(&mut self, holder: &Holder, update: impl Fn(&mut Results)) {
+        if holder.does_the_work() {
+            update(&mut self.jobs);
+        }
+        if holder.purpose == Purpose::Scheduled {
+            update(self.scheduled.get_or_insert_default());
+        }
+    }
+
+    /// The results that a health check goes by.
+    pub fn counted(&self, ledger: &Ledger) -> Results {
+        // Release 0.1.0 put every sweep in the ledger, with a schedule or without.
+        let synced_schedule = ledger.last.is_some() && self.sweep.is_none();
+        let mut results = match &self.scheduled {
+            Some(scheduled) => scheduled.clone(),
+            None if synced_schedule => Results { last_success: None, ..self.jobs.clone() },
+            None => self.jobs.clone(),
+        };
+        results.last_success = Success::later(results.last_success, ledger.last);
+        results
     }
 }

@@ -7,19 +7,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Holder, Ledger, Mode, Record, RunEntry, Success};
-
-/// What a claim is for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Purpose {
-    #[default]
-    Plain,
-    /// Work that has a schedule.
-    Scheduled,
-    /// It is held beside another lease, whose work is being done.
-    Also,
-}
+use super::{Holder, Mode, Purpose, RunEntry, Success};
 
 /// How one kind of work has gone.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -41,35 +29,5 @@ impl Holder {
             Purpose::Scheduled => true,
             Purpose::Also => false,
         }
-    }
-}
-
-impl Record {
-    /// The run that ended last, whether or not it counts.
-    pub fn last_run(&self) -> Option<&RunEntry> {
-        self.last_hold.as_ref().or(self.jobs.last_run.as_ref())
-    }
-
-    /// Applies `update` to each set of results that `holder`'s work counts towards.
-    pub(super) fn count(&mut self, holder: &Holder, update: impl Fn(&mut Results)) {
-        if holder.does_the_work() {
-            update(&mut self.jobs);
-        }
-        if holder.purpose == Purpose::Scheduled {
-            update(self.scheduled.get_or_insert_default());
-        }
-    }
-
-    /// The results that a health check goes by.
-    pub fn counted(&self, ledger: &Ledger) -> Results {
-        // Release 0.1.0 put every sweep in the ledger, with a schedule or without.
-        let synced_schedule = ledger.last.is_some() && self.sweep.is_none();
-        let mut results = match &self.scheduled {
-            Some(scheduled) => scheduled.clone(),
-            None if synced_schedule => Results { last_success: None, ..self.jobs.clone() },
-            None => self.jobs.clone(),
-        };
-        results.last_success = Success::later(results.last_success, ledger.last);
-        results
     }
 }

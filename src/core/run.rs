@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::holder::is_default;
-use super::{Holder, Mode, Secs};
+use super::{Holder, Loss, Mode, Secs};
 
 /// How a run ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,31 +62,6 @@ impl Display for Outcome {
     }
 }
 
-/// Why a lease is no longer its holder's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Loss {
-    /// Its TTL ran out.
-    Expired,
-    /// Someone stole it, or released it by force.
-    Stolen,
-    /// A store that hosts share went too long without its heartbeat.
-    Silent,
-    /// The store has no such claim: it was released already, never granted, or its record is gone.
-    Gone,
-}
-
-impl Loss {
-    pub(crate) fn cause(self) -> &'static str {
-        match self {
-            Self::Expired => "its TTL ran out",
-            Self::Stolen => "it was stolen or released by force",
-            Self::Silent => "its heartbeat did not reach the store in time",
-            Self::Gone => "the store has no such claim",
-        }
-    }
-}
-
 impl From<Loss> for Outcome {
     fn from(loss: Loss) -> Self {
         match loss {
@@ -106,13 +81,13 @@ pub(crate) enum Ending {
     Fresh,
     Ran {
         outcome: Outcome,
-        exit_code: Option<u8>,
+        exit_code: Option<u32>,
     },
     /// It finished work that counts from `began`, which for a sweep may be an earlier run's start.
     Completed {
         outcome: Outcome,
         began: Timestamp,
-        exit_code: Option<u8>,
+        exit_code: Option<u32>,
     },
 }
 
@@ -128,7 +103,7 @@ pub(crate) struct RunEntry {
     #[serde(flatten, with = "stored_outcome")]
     pub outcome: Outcome,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub exit_code: Option<u8>,
+    pub exit_code: Option<u32>,
     pub started: Timestamp,
     pub finished: Timestamp,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -177,10 +152,10 @@ impl RunEntry {
     pub(super) fn of(
         holder: Holder,
         outcome: Outcome,
-        exit_code: Option<u8>,
+        exit_code: Option<u32>,
         finished: Timestamp,
     ) -> Self {
-        let (id, pid) = (holder.tie.id().into_owned(), holder.pid());
+        let (id, pid) = (holder.kind.id().into_owned(), holder.pid());
         let Holder { since: started, waited, fence, mode, host, program, label, .. } = holder;
         Self {
             outcome,
@@ -226,6 +201,7 @@ pub struct Progress {
 /// The state of a sweep's cycle. All but `Completed` are resumed by the next call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum SweepState {
     /// A holder is at work on it.
     Running,

@@ -32,6 +32,7 @@ const MAX_BOOTS: usize = 1000;
 /// # Ok::<(), tenure::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Every {
     /// Once this long has passed, less a slack of a twentieth of it, or 30 seconds at most.
     Interval(Duration),
@@ -147,14 +148,6 @@ pub(crate) struct Machine<'a> {
     pub host: &'a str,
     pub boot: Uuid,
     pub uptime: Duration,
-}
-
-#[cfg(any(test, fuzzing))]
-impl Machine<'_> {
-    /// A machine that started an hour ago.
-    pub fn in_boot(boot: Uuid) -> Self {
-        Self { host: "here", boot, uptime: Duration::from_secs(3600) }
-    }
 }
 
 /// What must be known of the work after a power cut. It is synced, and kept apart from the record.

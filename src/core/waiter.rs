@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 
 use super::holder::is_default;
 use super::time::Stamp;
-use super::{Link, Mode, Token};
+use super::{ClaimRef, Mode, Token};
 
 /// Every change copies all of these, so they hold little.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -26,13 +26,10 @@ pub(crate) struct Waiter {
     pub alias: Option<String>,
     /// The claims that cannot end until this wait does.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub under: Vec<Link>,
+    pub under: Vec<ClaimRef>,
     /// When it was called to claim. It clears this whenever it looks.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub turn: Option<Stamp>,
-    /// Its turn has come, and it has been told that there is no hurry.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub deferred: bool,
     /// It has been asked to look again soon, and has not yet.
     #[serde(default, skip_serializing_if = "is_default")]
     pub alerted: bool,
@@ -43,9 +40,11 @@ pub(crate) struct Waiter {
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Rank {
     Priority(i32),
-    /// A thief that a later thief overtook. It is never served, and leaves when it next looks.
-    Outbid,
-    Thief,
+    /// A steal that a later one overtook. It is never served, and leaves when it next looks.
+    #[serde(rename = "outbid")]
+    Superseded,
+    #[serde(rename = "thief")]
+    Steal,
 }
 
 impl Default for Rank {

@@ -2,6 +2,7 @@
 //! both call [`check`].
 
 mod record;
+mod samples;
 #[cfg(test)]
 mod tests;
 
@@ -11,7 +12,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use uuid::Uuid;
 
-use crate::core::{Ledger, Link, Machine, Name, Secs, Unreadable};
+use crate::core::{ClaimRef, Ledger, Machine, Name, Secs, Unreadable};
 use crate::refresh::Judge;
 use crate::store::Stored;
 use crate::{Credential, Every, ItemList, Separator, format_duration, parse_duration, printable};
@@ -42,11 +43,12 @@ fn ledger(bytes: &[u8]) {
 }
 
 fn value(bytes: &[u8]) {
-    let stored = Stored { bytes: bytes.to_vec(), obtained: Timestamp::UNIX_EPOCH };
+    let stored =
+        Stored { bytes: bytes.to_vec(), obtained: Timestamp::UNIX_EPOCH, is_dated_by_file: false };
     let nested = Credential::new().expires("a.b.0").field("a.b").skew(Duration::MAX);
     for mut credential in [&Credential::new(), &nested] {
         let is_usable = matches!(credential.usable(&stored, true), Ok(Some(_)));
-        let is_whole = credential.is_whole(&stored, None);
+        let is_whole = credential.is_whole(&stored, None, false);
         let is_json = || serde_json::from_slice::<serde::de::IgnoredAny>(stored.text()).is_ok();
         assert!(!(is_usable || is_whole) || is_json());
     }
@@ -63,8 +65,8 @@ fn name(text: &str) {
     if let Ok(name) = Name::new(text) {
         let escaped = name.escaped();
         assert!(!escaped.starts_with('.') && !escaped.contains(['/', ' ']) && escaped.is_ascii());
-        let link = Link { id: Uuid::max(), name };
-        assert_eq!(Link::parse(&link.to_string()), Some(link));
+        let link = ClaimRef { id: Uuid::max(), name };
+        assert_eq!(ClaimRef::parse(&link.to_string()), Some(link));
     }
     assert!(Name::unescape(text).is_none_or(|name| name.escaped() == text));
 }

@@ -4,14 +4,14 @@ use jiff::Timestamp;
 use uuid::Uuid;
 
 use crate::core::{
-    Ask, Change, Holder, Key, Liveness, Mode, Now, Outcome, Rank, Record, Verdict, Waiter, Witness,
-    find_cycle,
+    Answer, Change, ClaimRequest, Holder, Key, Liveness, Mode, Now, Outcome, Peers, Rank, Record,
+    Waiter, find_cycle,
 };
 
 /// Says the same of everyone.
 struct Everyone(Liveness);
 
-impl Witness for Everyone {
+impl Peers for Everyone {
     fn holder(&mut self, _: &Holder) -> Liveness {
         self.0
     }
@@ -24,8 +24,12 @@ impl Witness for Everyone {
         waiter.pid.is_multiple_of(2)
     }
 
-    fn is_orphaned(&mut self, _: &Holder) -> bool {
-        false
+    fn is_polling(&mut self, waiter: &Waiter) -> bool {
+        waiter.pid.is_multiple_of(3)
+    }
+
+    fn may_restore(&mut self) -> bool {
+        true
     }
 
     fn anyone_at_work(&mut self) -> bool {
@@ -40,23 +44,23 @@ pub(super) fn check(bytes: &[u8]) {
     let now = Now::new(Timestamp::UNIX_EPOCH, stamp.map_or(Uuid::nil(), |it| it.clock), 1 << 40);
     let cases = [
         (Liveness::Alive, Mode::Shared, Rank::default()),
-        (Liveness::Unknown, Mode::Exclusive, Rank::Thief),
+        (Liveness::Unknown, Mode::Exclusive, Rank::Steal),
         (Liveness::Dead, Mode::Exclusive, Rank::default()),
     ];
     for (liveness, mode, rank) in cases {
         let (mut record, mut witness) = (parsed.clone(), Everyone(liveness));
         let me = record.waiters.last().map_or(Uuid::max(), |waiter| waiter.id);
         let mut change = Change::new(&mut record, now, &mut witness, me);
-        match change.claim(&Ask { mode, rank, ..Ask::plain(me, 1) }) {
-            Verdict::Granted(grant) => {
+        match change.claim(&ClaimRequest { mode, rank, ..ClaimRequest::plain(me, 1) }) {
+            Answer::Granted(grant) => {
                 assert!(
                     grant.proceeded || (parsed.fence + 1..1 << 53).contains(&grant.holder.fence)
                 );
-                _ = change.release(Key::Own(&grant.holder), Outcome::Succeeded.into(), me);
+                _ = change.release(Key::Own(&grant.holder), Outcome::Succeeded.into(), None, me);
             }
-            Verdict::Wait(vigil) => {
-                vigil.stopping.iter().for_each(|holder| _ = holder.stop_step(&now));
-                find_cycle(&parsed.name, me, |_| Some(change.record.clone()));
+            Answer::Wait(plan) => {
+                plan.stopping.iter().for_each(|holder| _ = holder.stop_step(&now));
+                find_cycle(&parsed.name, me, |_| Some(change.record().clone()));
                 change.leave(true);
             }
             _ => {}

@@ -1,54 +1,60 @@
 //! One command of a job, and the environment that it gets.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use super::Job;
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::Guard;
-use crate::store::CHAIN_VARIABLE;
-use crate::sys::Strings;
+use crate::os::{self, CHAIN_VARIABLE, CommandLine, Environment};
 
-const ITEM_VARIABLE: &str = "TENURE_ITEM";
+pub(super) const ITEM_VARIABLE: &str = "TENURE_ITEM";
 
 pub(super) struct Command<'a> {
-    /// The program, then its arguments.
-    pub words: Vec<&'a [u8]>,
-    pub streams: [Option<BorrowedFd<'a>>; 3],
-    pub item: Option<&'a [u8]>,
+    pub line: CommandLine,
+    /// Replacements for standard input, output and error.
+    pub streams: [Option<&'a File>; 3],
+    /// What it is told besides what the whole job is.
+    pub variables: Vec<(&'static str, OsString)>,
     pub timeout: Option<Duration>,
+    /// Gets a byte if the command exits 0, even after this process has been killed.
+    pub receipt: Option<&'a File>,
 }
 
 impl Job {
     pub(super) fn command(&self) -> Command<'_> {
-        let words = std::iter::once(&self.program)
-            .chain(&self.arguments)
-            .map(|word| word.as_bytes())
-            .collect();
-        let streams =
-            [None, self.stdout.as_ref().map(AsFd::as_fd), self.stderr.as_ref().map(AsFd::as_fd)];
-        Command { words, streams, item: None, timeout: None }
+        self.command_for(CommandLine::Words(self.words.clone()))
+    }
+
+    /// Another command, with this job's streams.
+    pub(super) fn command_for(&self, line: CommandLine) -> Command<'_> {
+        let streams = [None, self.stdout.as_ref(), self.stderr.as_ref()];
+        Command { line, streams, variables: Vec::new(), timeout: None, receipt: None }
     }
 }
 
 impl Command<'_> {
-    pub fn arguments(&self) -> Result<Strings> {
-        let mut arguments = Strings::default();
-        match self.words.iter().all(|word| arguments.push(&[word])) {
-            true => Ok(arguments),
-            false => Err(Error::invalid(
+    fn words(&self) -> &[OsString] {
+        match &self.line {
+            CommandLine::Words(words) => words,
+            CommandLine::Script(line) => std::slice::from_ref(line),
+        }
+    }
+
+    pub fn check(&self) -> Result<()> {
+        match self.words().iter().any(|word| word.as_encoded_bytes().contains(&0)) {
+            false => Ok(()),
+            true => Err(Error::invalid(
                 "an argument of the command has a NUL byte, which no program can be given",
             )),
         }
     }
 
-    /// The error for a failure to exec.
+    /// The error for a failure to start its program.
     pub fn cannot_run(&self, cause: &io::Error) -> Error {
-        let program = OsStr::from_bytes(self.words.first().copied().unwrap_or_default()).display();
+        let program = self.words().first().map_or(OsStr::new(""), OsString::as_os_str).display();
         let (exit_code, why) = match cause.kind() {
             io::ErrorKind::NotFound => {
                 (127, "command not found; check its path, its #! line and PATH".into())
@@ -63,54 +69,26 @@ impl Command<'_> {
 }
 
 pub(super) fn null_device() -> Result<File> {
-    File::options()
-        .read(true)
-        .write(true)
-        .open("/dev/null")
-        .map_err(|cause| Error::os("open /dev/null", cause))
+    let opened = File::options().read(true).write(true).open(os::NULL_DEVICE);
+    opened.map_err(|cause| Error::file("open", os::NULL_DEVICE.as_ref(), cause))
 }
 
-/// What every command under one claim is told.
-pub(super) struct Environment {
-    pub common: Strings,
-    chain: String,
-}
-
-impl Environment {
-    /// `has_items` leaves out the item of any sweep that this one runs under.
-    pub fn new(guard: &Guard, chain: String, has_items: bool) -> Self {
-        let (id, fence) = (guard.id(), guard.fence().to_string());
-        let previous =
-            guard.held().main.previous.as_ref().map_or("none", |run| run.outcome.as_str());
-        let own = [
-            ("TENURE_STORE", guard.lease().store().address()),
-            ("TENURE_NAME", guard.lease().name().as_ref()),
-            ("TENURE_CLAIM", id.as_ref()),
-            ("TENURE_FENCE", fence.as_ref()),
-            ("TENURE_PREVIOUS", previous.as_ref()),
-        ];
-        let is_replaced = |name: &OsStr| {
-            name == CHAIN_VARIABLE
-                || (has_items && name == ITEM_VARIABLE)
-                || own.iter().any(|(own, _)| name == *own)
-        };
-        let mut common = Strings::default();
-        let mut set = |name: &OsStr, value: &OsStr| {
-            _ = common.push(&[name.as_bytes(), b"=", value.as_bytes()])
-        };
-        std::env::vars_os()
-            .filter(|(name, _)| !is_replaced(name))
-            .for_each(|(name, value)| set(&name, &value));
-        own.iter().for_each(|(name, value)| set(name.as_ref(), value));
-        Self { common, chain }
-    }
-
-    /// What one command is told besides. `mark` joins the chain, to tell its strays from the others'.
-    pub fn for_command(&self, command: &Command<'_>, mark: Option<&str>) -> Strings {
-        let mut all = Strings::default();
-        let mark = mark.map_or([&b""[..], b""], |mark| [b" ", mark.as_bytes()]);
-        _ = all.push(&[CHAIN_VARIABLE.as_bytes(), b"=", self.chain.as_bytes(), mark[0], mark[1]]);
-        _ = command.item.map(|item| all.push(&[ITEM_VARIABLE.as_bytes(), b"=", item]));
-        all
-    }
+/// What every command under one claim is told. `has_items` leaves out the item of any sweep that
+/// this one runs under.
+pub(super) fn environment(guard: &Guard, has_items: bool) -> Environment {
+    let previous = guard.background().previous.map_or("none", |run| run.outcome.as_str());
+    let own: [(&str, OsString); 5] = [
+        ("TENURE_STORE", guard.lease().store().address().into()),
+        ("TENURE_NAME", guard.lease().name().into()),
+        ("TENURE_CLAIM", guard.id().into()),
+        ("TENURE_FENCE", guard.fence().to_string().into()),
+        ("TENURE_PREVIOUS", previous.into()),
+    ];
+    let is_replaced = |name: &OsStr| {
+        name == CHAIN_VARIABLE
+            || (has_items && name == ITEM_VARIABLE)
+            || own.iter().any(|(own, _)| name == *own)
+    };
+    let inherited = std::env::vars_os().filter(|(name, _)| !is_replaced(name));
+    Environment::new(inherited.chain(own.iter().map(|(name, it)| (name.into(), it.clone()))))
 }

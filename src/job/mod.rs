@@ -20,9 +20,6 @@
 //! ```
 
 mod command;
-mod drain;
-mod exit;
-mod keeper;
 mod output;
 mod refresh;
 mod run;
@@ -30,17 +27,17 @@ mod supervisor;
 mod sweep;
 
 use std::ffi::OsString;
-use std::os::fd::OwnedFd;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub use exit::Exit;
 pub use refresh::Refreshed;
 pub use sweep::{Dispatch, Swept};
 
-use crate::core::Process;
+pub use crate::os::{Exit, Stream};
+
 use crate::lease::{Request, Supervision};
-use crate::sys::{self, Reaper};
+use crate::os;
 
 const DEFAULT_GRACE: Duration = Duration::from_secs(10);
 
@@ -51,21 +48,20 @@ const MAX_PROGRAM: usize = 255;
 #[derive(Debug)]
 #[must_use = "a job does nothing until it is run"]
 pub struct Job {
-    program: OsString,
-    arguments: Vec<OsString>,
+    /// The program, then its arguments.
+    words: Vec<OsString>,
     grace: Duration,
     unless: Option<OsString>,
     output: Option<PathBuf>,
-    stdout: Option<OwnedFd>,
-    stderr: Option<OwnedFd>,
+    stdout: Option<File>,
+    stderr: Option<File>,
 }
 
 impl Job {
     /// A job that runs `program`, which is looked up in `PATH` as a shell would.
     pub fn new(program: impl Into<OsString>) -> Self {
         Self {
-            program: program.into(),
-            arguments: Vec::new(),
+            words: vec![program.into()],
             grace: DEFAULT_GRACE,
             unless: None,
             output: None,
@@ -76,7 +72,7 @@ impl Job {
 
     /// Adds arguments. They are never written to the store.
     pub fn args(mut self, arguments: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
-        self.arguments.extend(arguments.into_iter().map(Into::into));
+        self.words.extend(arguments.into_iter().map(Into::into));
         self
     }
 
@@ -98,30 +94,23 @@ impl Job {
     }
 
     /// Where the command's standard output goes, in place of this process's. A refresh ignores it.
-    pub fn stdout(self, to: impl Into<OwnedFd>) -> Self {
-        Self { stdout: Some(to.into()), ..self }
+    pub fn stdout(self, to: impl Into<Stream>) -> Self {
+        Self { stdout: Some(to.into().into()), ..self }
     }
 
     /// Where the command's standard error goes, in place of this process's.
-    pub fn stderr(self, to: impl Into<OwnedFd>) -> Self {
-        Self { stderr: Some(to.into()), ..self }
+    pub fn stderr(self, to: impl Into<Stream>) -> Self {
+        Self { stderr: Some(to.into().into()), ..self }
     }
 
     fn name(&self) -> String {
-        let name = Path::new(&self.program).file_name().unwrap_or(&self.program);
+        let name = Path::new(&self.words[0]).file_name().unwrap_or(&self.words[0]);
         name.to_string_lossy().chars().take(MAX_PROGRAM).collect()
     }
 
-    /// Makes `request` one for this job. Returns the processes that are here already, and so are no
-    /// part of it.
-    fn enlist(&self, request: &mut Request) -> Vec<Process> {
-        let spared = Reaper::descendants();
-        request.supervise(Supervision {
-            program: self.name(),
-            grace: self.grace,
-            spared: spared.clone(),
-        });
-        spared
+    /// Makes `request` one for this job.
+    fn enlist(&self, request: &mut Request) {
+        request.supervise(Supervision { program: self.name(), grace: self.grace });
     }
 }
 
@@ -130,6 +119,7 @@ impl Job {
 /// That runtime ignores SIGPIPE and opens any closed standard stream, so a job started from an
 /// ordinary Rust `main` gets SIGPIPE's default and open streams, whatever the program was given.
 /// Calling this first from `#![no_main]` protects the program as well, and hides it from the job.
+#[doc(hidden)]
 pub fn prepare_process() {
-    sys::prepare_process();
+    os::prepare_process();
 }

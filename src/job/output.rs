@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use tempfile::NamedTempFile;
 
 use crate::error::{Error, Result};
-use crate::sys;
+use crate::os;
 
 /// Starts the name of a file that is on its way into place. It is locked while it is written.
 const PREFIX: &str = ".tenure-output-";
@@ -29,13 +29,13 @@ impl Output {
             Ok(old) if old.is_file() => Some(old),
             Err(cause) if cause.kind() == io::ErrorKind::NotFound && !names_a_folder => None,
             Err(cause) => return Err(cause),
-            Ok(_) => return Err(sys::file_error("it is not a regular file")),
+            Ok(_) => return Err(os::file_error("it is not a regular file")),
         };
-        let target = sys::follow_symlinks(path)?;
+        let target = os::follow_symlinks(path)?;
         let folder = folder_of(&target);
         remove_leftovers(folder);
         loop {
-            let temporary = sys::temporary_like(old.as_ref(), folder, PREFIX)?;
+            let temporary = os::temporary_like(old.as_ref(), folder, PREFIX)?;
             // Until it is locked, another job may take it for a leftover.
             if temporary.as_file().try_lock().is_ok() && temporary.path().exists() {
                 return Ok(Self { target, temporary });
@@ -62,9 +62,7 @@ impl Output {
         // A daemon that the job left still has the file open, and so would keep it locked.
         _ = file.unlock();
         let folder = folder_of(&target);
-        File::open(folder)
-            .and_then(|it| it.sync_all())
-            .map_err(|it| Error::file("sync", folder, it))
+        os::sync_folder(folder).map_err(|it| Error::file("sync", folder, it))
     }
 }
 

@@ -1,8 +1,7 @@
 //! A refresh whose new value is what a command prints.
 
 use std::fmt;
-use std::os::fd::AsFd;
-use std::os::unix::fs::FileExt;
+use std::fs::File;
 use std::time::{Duration, Instant};
 
 use super::run::ending_after;
@@ -10,15 +9,15 @@ use super::supervisor::{Halt, Style, Supervisor};
 use super::{Exit, Job};
 use crate::core::{Ending, Outcome};
 use crate::error::{Error, ErrorKind, Result};
-use crate::refresh::{Credential, Refresh, Start, Turn};
+use crate::os;
+use crate::refresh::{Credential, Fault, Refresh, Start, Turn};
 use crate::store::{Draft, Stored};
-use crate::sys;
 
 /// How often the command's output is measured, so that an endless one cannot fill the disk.
 const MEASURE_EVERY: Duration = Duration::from_millis(20);
 
 /// The exit code recorded, and so given to those who waited, when good output could not be adopted.
-const NOT_ADOPTED: u8 = 125;
+const NOT_ADOPTED: u32 = 125;
 
 /// What [`Job::refresh`] came to. Its `Debug` form never shows the value.
 pub enum Refreshed {
@@ -71,11 +70,11 @@ impl Job {
     ///
     /// Those of [`Job::run`], and [`BadValue`](ErrorKind::BadValue).
     pub fn refresh(&self, mut refresh: Refresh, mut credential: &Credential) -> Result<Refreshed> {
-        let spared = self.enlist(&mut refresh.gate.request);
+        self.enlist(&mut refresh.precheck.request);
         let (rotated, was_told) = match refresh.start(&mut credential) {
             Ok(Start::Usable(value)) => return Ok(Refreshed::Value(value)),
             Ok(Start::Turn(turn)) => {
-                let mut supervisor = Supervisor::new(self, &turn.guard, &spared, Style::Sheltered)
+                let mut supervisor = Supervisor::new(self, &turn.guard, Style::Sheltered)
                     .inspect_err(|_| turn.guard.withdraw())?;
                 (self.rotate(&turn, &mut supervisor, credential), supervisor.told.is_some())
             }
@@ -87,7 +86,7 @@ impl Job {
             Ok(Rotated::Failed(exit, failure)) => {
                 let stored = (!was_told).then(|| refresh.fall_back(&mut credential, &failure));
                 Ok(stored.flatten().map(Refreshed::Value).unwrap_or_else(|| {
-                    refresh.gate.lease().warn(format_args!("{failure}"));
+                    refresh.precheck.lease().warn(format_args!("{failure}"));
                     Refreshed::Failed(exit)
                 }))
             }
@@ -106,11 +105,16 @@ impl Job {
         credential: &Credential,
     ) -> Result<Rotated> {
         let mut draft = turn.draft()?;
-        let ran = self.produce(supervisor, turn.old.as_ref(), &draft);
+        let receipt = turn.shelf.receipt().inspect_err(|_| {
+            draft.discard();
+            turn.guard.withdraw();
+        })?;
+        let ran = self.produce(supervisor, turn.old.as_ref(), &draft, &receipt);
         if !matches!(ran, Ok(Exit::Code(0))) || supervisor.lost.is_some() {
             // Set aside before the release, or the next holder would take it for a crash's leftover.
             let kept =
                 draft.set_aside().map(|path| format!("its output is kept in {}", path.display()));
+            turn.shelf.discard_receipt(&receipt);
             let exit = supervisor
                 .conclude(ran, |_| Ok(()))
                 .map_err(|error| kept.iter().fold(error, Error::and))?;
@@ -121,12 +125,16 @@ impl Job {
                 format!("the command to refresh {name} {exit}; {kept}"),
             ));
         }
-        adopt(turn, credential, &mut draft).map(Rotated::Saved).inspect_err(|error| {
+        let adopted = adopt(turn, credential, &mut draft);
+        if !draft.exists() {
+            turn.shelf.discard_receipt(&receipt);
+        }
+        adopted.map(Rotated::Saved).inspect_err(|error| {
             let ending = match error.kind() {
                 ErrorKind::Lost(_) => ending_after(error),
                 _ => Ending::Ran { outcome: Outcome::Failed, exit_code: Some(NOT_ADOPTED) },
             };
-            _ = turn.guard.end(ending, &[]);
+            _ = turn.guard.end(ending);
         })
     }
 
@@ -135,13 +143,15 @@ impl Job {
         supervisor: &mut Supervisor<'_>,
         old: Option<&Stored>,
         draft: &Draft<'_>,
+        receipt: &File,
     ) -> Result<Exit, Halt> {
-        let input = sys::memory_file()
-            .and_then(|file| file.write_all_at(old.map_or(&[], Stored::text), 0).map(|()| file));
+        let input = os::memory_file().and_then(|file| {
+            os::write_all_at(&file, old.map_or(&[], Stored::text), 0).map(|()| file)
+        });
         let input = input.map_err(|cause| Error::os("hand the old value to the command", cause))?;
         let mut command = self.command();
-        (command.streams[0], command.streams[1]) =
-            (Some(input.as_fd()), Some(draft.file().as_fd()));
+        (command.streams[0], command.streams[1]) = (Some(&input), Some(draft.file()));
+        command.receipt = Some(receipt);
         supervisor.spawn(0, &command)?;
         loop {
             let finished = supervisor.next(Some(Instant::now() + MEASURE_EVERY));
@@ -164,13 +174,8 @@ impl Job {
 /// Saves the output of a command that exited 0, and returns what the caller wanted of it.
 fn adopt(turn: &Turn, credential: &Credential, draft: &mut Draft<'_>) -> Result<Vec<u8>> {
     let old = turn.old.as_ref();
-    let refused = |fault: &str| {
-        Error::new(
-            ErrorKind::BadValue,
-            format_args!("the command's output {fault}; the old value stands"),
-        )
-    };
-    let new = draft.read().and_then(|new| new.ok_or_else(|| refused("is empty")));
+    let refused = |fault: Fault| fault.into_error("the command's output", "; the old value stands");
+    let new = draft.read().and_then(|new| new.ok_or_else(|| refused("is empty".into())));
     let new = new.map_err(|error| turn.account_for(error, draft, None))?;
     // It is gone if a successor adopted it while this process was frozen.
     if draft.exists() {
@@ -178,7 +183,7 @@ fn adopt(turn: &Turn, credential: &Credential, draft: &mut Draft<'_>) -> Result<
     }
     let wanted = credential
         .review(&new, old)
-        .map_err(|fault| turn.account_for(refused(&fault), draft, Some(&new)))?;
+        .map_err(|fault| turn.account_for(refused(fault), draft, Some(&new)))?;
     // What cannot be used may be a server's error and no token at all, so the old one is kept too.
     let spare = old.filter(|_| wanted.is_err()).and_then(|old| turn.shelf.keep(&old.bytes));
     turn.save(draft, &new, Some(0)).map_err(|error| turn.account_for(error, draft, Some(&new)))?;
@@ -186,7 +191,9 @@ fn adopt(turn: &Turn, credential: &Credential, draft: &mut Draft<'_>) -> Result<
         turn.refresh.warn_of_expired_arrival();
     }
     wanted.map_err(|fault| {
-        let error = turn.refresh.unreadable(&format!("was saved, but {fault}"));
+        let error = turn
+            .refresh
+            .unreadable(Fault { text: format!("was saved, but {}", fault.text), ..fault });
         spare.iter().fold(error, |error, path| {
             error.and(format_args!("the one before it is kept in {}", path.display()))
         })

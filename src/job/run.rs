@@ -1,16 +1,16 @@
 //! A job that is one command.
 
-use std::os::fd::AsFd;
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::OsStr;
 
-use super::command::{Command, null_device};
+use super::command::null_device;
 use super::output::Output;
 use super::supervisor::{Halt, Style, Supervisor, stopped};
 use super::{Exit, Job};
-use crate::core::{Ending, Loss, Outcome, Process};
+use crate::core::{Ending, Loss, Outcome};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::Guard;
 use crate::once::{Entry, Task, Tested};
+use crate::os::CommandLine;
 
 impl Job {
     /// Runs the command under a [`Request`](crate::Request), or under a [`Task`] if that is due.
@@ -25,26 +25,24 @@ impl Job {
     /// Those of [`Request::acquire`](crate::Request::acquire), [`CannotRun`](ErrorKind::CannotRun),
     /// and [`Lost`](ErrorKind::Lost) once the job has been stopped at its TTL or for a thief.
     pub fn run(&self, task: impl Into<Task>) -> Result<Option<Exit>> {
-        if self.unless.as_ref().is_some_and(|test| test.as_bytes().trim_ascii().is_empty()) {
+        if self.unless.as_ref().is_some_and(|test| test.as_encoded_bytes().trim_ascii().is_empty())
+        {
             return Err(Error::invalid("the test is empty, so it would always find nothing to do"));
         }
         let mut task = task.into();
-        let spared = self.enlist(&mut task.gate.request);
-        let test = self
-            .unless
-            .as_ref()
-            .map(|test| |guard: &Guard| self.test(test.as_bytes(), guard, &spared));
+        self.enlist(&mut task.precheck.request);
+        let test = self.unless.as_ref().map(|test| |guard: &Guard| self.test(test, guard));
         let guard = match task.enter(None, test)? {
             Entry::Done(exit) => return Ok(exit),
             Entry::Turn(guard) => guard,
         };
         let prepare = || {
             let output = self.output.as_deref().map(Output::begin).transpose()?;
-            Ok((output, Supervisor::new(self, &guard, &spared, Style::Direct)?))
+            Ok((output, Supervisor::new(self, &guard, Style::Direct)?))
         };
         let (output, mut supervisor) = prepare().inspect_err(|_: &Error| guard.withdraw())?;
         let mut command = self.command();
-        command.streams[1] = output.as_ref().map(|it| it.file().as_fd()).or(command.streams[1]);
+        command.streams[1] = output.as_ref().map(Output::file).or(command.streams[1]);
         let mut ran = supervisor.run(&command);
         let has_succeeded = matches!(ran, Ok(Exit::Code(0))) && supervisor.may_go_on().is_ok();
         if let Some(output) = output.filter(|_| has_succeeded) {
@@ -52,27 +50,22 @@ impl Job {
         }
         let exit = supervisor.conclude(ran, |_| task.succeed(&guard, Some(0)))?;
         // To those who share the work or read its output, 0 means that it is complete.
-        let promises_work = task.gate.shares_failure || self.output.is_some();
+        let promises_work = task.precheck.shares_failure || self.output.is_some();
         let unfinished = supervisor.told.filter(|_| promises_work && exit == Exit::Code(0));
-        Ok(Some(unfinished.map_or(exit, Exit::by)))
+        Ok(Some(unfinished.unwrap_or(exit)))
     }
 
-    fn test(&self, test: &[u8], guard: &Guard, spared: &[Process]) -> Result<Tested<Option<Exit>>> {
-        let (null, mut supervisor) =
-            (null_device()?, Supervisor::new(self, guard, spared, Style::Direct)?);
-        let streams = [Some(null.as_fd()), Some(null.as_fd()), self.command().streams[2]];
-        let ran = supervisor.run(&Command {
-            words: vec![b"/bin/sh", b"-c", test],
-            streams,
-            item: None,
-            timeout: None,
-        });
+    fn test(&self, test: &OsStr, guard: &Guard) -> Result<Tested<Option<Exit>>> {
+        let (null, mut supervisor) = (null_device()?, Supervisor::new(self, guard, Style::Direct)?);
+        let mut command = self.command_for(CommandLine::Script(test.into()));
+        command.streams[..2].fill(Some(&null));
+        let ran = supervisor.run(&command);
         if let (Ok(Exit::Code(code)), Ok(())) = (&ran, supervisor.may_go_on()) {
             supervisor.step_aside();
             return Ok(if *code == 0 { Tested::Passed } else { Tested::Failed });
         }
         let exit = supervisor.conclude(ran, |_| Ok(()))?;
-        Ok(Tested::Interrupted(Some(supervisor.told.map_or(exit, Exit::by))))
+        Ok(Tested::Interrupted(Some(supervisor.told.unwrap_or(exit))))
     }
 }
 
@@ -85,18 +78,18 @@ impl Supervisor<'_> {
     ) -> Result<Exit> {
         let exit = match ran {
             Ok(exit) => exit,
-            Err(Halt::Told(signal)) => Exit::by(signal),
+            Err(Halt::Told(exit)) => exit,
             Err(Halt::Failed(error)) => {
-                _ = self.guard.end(ending_after(&error), &[]);
+                _ = self.guard.end(ending_after(&error));
                 return Err(error);
             }
         };
-        let recorded = match (self.lost, exit.ending(self.told.is_some())) {
-            (Some(loss), _) => self
-                .guard
-                .end(Ending::Ran { outcome: loss.into(), exit_code: Some(exit.code()) }, &[]),
+        let recorded = match (self.lost, ending_of(exit, self.told.is_some())) {
+            (Some(loss), _) => {
+                self.guard.end(Ending::Ran { outcome: loss.into(), exit_code: Some(exit.code()) })
+            }
             (None, Ending::Ran { outcome: Outcome::Succeeded, .. }) => succeed(self.guard),
-            (None, ending) => self.guard.end(ending, &[]),
+            (None, ending) => self.guard.end(ending),
         };
         match (self.lost, recorded.map_err(|error| (error.kind(), error))) {
             // With no word to this process, a contender stopped the job while it was frozen.
@@ -114,10 +107,20 @@ impl Supervisor<'_> {
     }
 }
 
+/// How to record an exit. A job that `was_told` to stop has not succeeded, whatever it exits with.
+pub(super) fn ending_of(exit: Exit, was_told: bool) -> Ending {
+    let outcome = match exit {
+        _ if was_told || exit.is_killed() => Outcome::Killed,
+        Exit::Code(0) => Outcome::Succeeded,
+        _ => Outcome::Failed,
+    };
+    Ending::Ran { outcome, exit_code: Some(exit.code()) }
+}
+
 /// How to record a run that `error` cut short.
 pub(super) fn ending_after(error: &Error) -> Ending {
     match error.kind() {
-        ErrorKind::CannotRun { exit_code } => Exit::Code(exit_code).ending(false),
+        ErrorKind::CannotRun { exit_code } => ending_of(Exit::Code(exit_code), false),
         ErrorKind::Lost(loss) => Outcome::from(loss).into(),
         _ => Outcome::Failed.into(),
     }

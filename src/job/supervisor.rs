@@ -1,27 +1,28 @@
-//! The one loop that watches a job's commands, its signals and its claim.
+//! The one loop that watches a job's commands, its interrupts and its claim.
 
-mod signals;
+mod interrupts;
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
-use rustix::process::Signal;
-
-use self::signals::SHELTERED_FROM;
-pub(super) use self::signals::Style;
-use super::command::{Command, Environment};
-use super::drain::Tree;
-use super::keeper::{Keeper, LAST_CHANCE};
-use super::{Exit, Job};
+pub(super) use self::interrupts::Style;
+use super::Job;
+use super::command::{Command, environment};
 use crate::core::{Loss, Process};
 use crate::error::{Error, ErrorKind, Result};
-use crate::lease::{Guard, Pinned};
-use crate::store::{Doorbell, PATROL};
-use crate::sys::{self, Launch, Reaper, Signals, SpawnError, Waited};
+use crate::lease::{Guard, Lifelines, StopOrder, ThreadClaims};
+use crate::os::{
+    self, CHAIN_VARIABLE, Child, Exit, Inbox, Launch, OwnTree, Parent, Source, SpawnError, Stop,
+    Watchdog,
+};
+use crate::store::RECHECK;
+
+/// The most time that a job gets once the heartbeats of its claim no longer count.
+const LAST_CHANCE: Duration = Duration::from_secs(2);
 
 /// Why a job starts nothing more.
 pub(super) enum Halt {
-    Told(Signal),
+    /// An interrupt asked it to end, and this is how a process that dies of that one ends.
+    Told(Exit),
     Failed(Error),
 }
 
@@ -40,13 +41,11 @@ pub(super) struct Finished {
 
 struct Running {
     id: usize,
-    pid: u32,
-    process: Option<Process>,
     /// Only an item has a tree of its own.
-    tree: Option<Tree>,
+    child: Child<OwnTree>,
+    stop: Option<Stop>,
     deadline: Option<Instant>,
     timed_out: bool,
-    suspended: bool,
     exit: Option<Exit>,
 }
 
@@ -54,71 +53,62 @@ pub(super) struct Supervisor<'a> {
     pub guard: &'a Guard,
     style: Style,
     grace: Duration,
-    environment: Environment,
-    lent: Vec<OwnedFd>,
-    doorbells: Vec<Doorbell>,
-    tree: Tree,
-    since: Option<u64>,
-    /// Children that are not the job's are left for their owner to reap.
-    spared: Vec<u32>,
+    /// The value of the chain's variable for its commands.
+    chain: String,
+    inboxes: Vec<Inbox>,
     running: Vec<Running>,
     next_look: Option<Instant>,
+    /// Present once the whole job is being stopped.
+    stop: Option<Stop>,
     /// When to stop a job that has been left time to end by itself.
     stop_at: Option<Instant>,
     /// When a sheltered command was first interrupted.
     interrupted_at: Option<Instant>,
-    /// Ctrl-Z has been pressed, and this process has not yet followed the job in stopping.
-    suspending: bool,
-    /// The first signal that asked the job to end.
-    pub told: Option<Signal>,
+    /// The first interrupt that asked the job to end.
+    pub told: Option<Exit>,
     /// Why the lease is no longer the job's.
     pub lost: Option<Loss>,
-    keeper: Option<Keeper>,
-    signals: Signals,
-    reaper: Reaper,
-    _pinned: Pinned,
+    watchdog: Option<Watchdog>,
+    parent: Parent,
+    _claims: ThreadClaims,
 }
 
 impl<'a> Supervisor<'a> {
-    pub fn new(job: &Job, guard: &'a Guard, spared: &[Process], style: Style) -> Result<Self> {
-        let signals = Signals::catch().map_err(|cause| Error::os("catch signals", cause))?;
-        let signals = signals.ok_or_else(|| {
-            Error::invalid("this process is supervising a job already; run one at a time")
-        })?;
-        let pinned = Pinned::to_thread(guard);
-        let environment = Environment::new(guard, pinned.for_job(), style == Style::Items);
-        let mut held = guard.held();
-        let since = held.main.holder.job().and_then(|job| job.place).map(|place| place.start);
-        // The claim knows of the children that other threads started while it was waited for.
-        let mut spared = spared.to_vec();
-        spared.extend(held.main.holder.job().iter().flat_map(|job| &job.spared));
-        let mut lent = held.lend()?;
-        let keeper = Keeper::start(&mut held, job.grace, &spared, &mut lent)?;
-        let outsiders =
-            spared.iter().copied().chain(keeper.as_ref().map(Keeper::process)).collect();
-        let mut tree = Tree::new(held.main.link().to_string(), Some(outsiders), since);
-        tree.lent = held.main.doorbell().cloned();
+    pub fn new(job: &Job, guard: &'a Guard, style: Style) -> Result<Self> {
+        let claims = ThreadClaims::of(guard);
+        let mark = guard.claim_refs()[0].to_string();
+        let mut spared = guard.holder().job().map(|job| job.spared.clone()).unwrap_or_default();
+        let Lifelines { mut lent, heartbeats } = guard.lifelines()?;
+        let mut watchdog = None;
+        if !heartbeats.is_empty() {
+            let (started, marker) = Watchdog::start(&mark, &spared, job.grace, heartbeats)
+                .map_err(|cause| {
+                    Error::os("start the process that stops the job if the store is lost", cause)
+                })?;
+            lent.push(marker);
+            spared.extend(watchdog.insert(started).process());
+        }
+        let parent = Parent::start(mark, &spared, environment(guard, style == Style::Items), lent);
+        let parent =
+            parent.map_err(|cause| Error::os("catch signals", cause))?.ok_or_else(|| {
+                Error::invalid("this process is supervising a job already; run one at a time")
+            })?;
         Ok(Self {
             guard,
             style,
             grace: job.grace,
-            environment,
-            lent,
-            doorbells: held.doorbells(),
-            tree,
-            since,
-            spared: spared.iter().map(|process| process.pid).collect(),
+            chain: claims.for_job(),
+            inboxes: guard.inboxes(),
             running: Vec::new(),
             next_look: None,
+            stop: None,
             stop_at: None,
             interrupted_at: None,
-            suspending: false,
             told: None,
             lost: None,
-            keeper,
-            signals,
-            reaper: Reaper::start(),
-            _pinned: pinned,
+            watchdog,
+            parent,
+            _claims: claims,
         })
     }
 
@@ -130,31 +120,32 @@ impl<'a> Supervisor<'a> {
     pub fn may_go_on(&self) -> Result<(), Halt> {
         match (self.lost, self.told) {
             (Some(loss), _) => Err(stopped(self.guard, loss).into()),
-            (None, Some(signal)) => Err(Halt::Told(signal)),
+            (None, Some(exit)) => Err(Halt::Told(exit)),
             (None, None) => Ok(()),
         }
     }
 
     pub fn spawn(&mut self, id: usize, command: &Command<'_>) -> Result<(), Halt> {
+        command.check()?;
+        // The mark tells what one item leaves behind from what the others do.
         let mark =
             (self.style == Style::Items).then(|| format!("item-{}-{id}", self.guard.fence()));
-        let (arguments, environment) =
-            (command.arguments()?, self.environment.for_command(command, mark.as_deref()));
-        let (pid, start) = loop {
+        let chain = mark.iter().fold(self.chain.clone(), |chain, mark| chain + " " + mark);
+        let own = command.variables.iter().map(|(name, value)| (*name, value.as_os_str()));
+        let variables: Vec<_> = own.chain([(CHAIN_VARIABLE, chain.as_ref())]).collect();
+        let launch = Launch {
+            line: &command.line,
+            variables: &variables,
+            streams: command.streams,
+            is_sheltered: self.style == Style::Sheltered,
+            receipt: command.receipt,
+            mark: mark.as_deref(),
+        };
+        let child = loop {
             self.listen();
-            self.follow_suspension();
+            self.parent.follow_suspension();
             self.may_go_on()?;
-            let lent: Vec<_> = self.lent.iter().map(AsFd::as_fd).collect();
-            let vetoes: Vec<_> = self.sources().collect();
-            let launch = Launch {
-                arguments: &arguments,
-                environment: [&self.environment.common, &environment],
-                streams: command.streams,
-                lent: &lent,
-                vetoes: &vetoes,
-                withheld: if self.style == Style::Sheltered { &SHELTERED_FROM } else { &[] },
-            };
-            match launch.spawn(&self.signals) {
+            match self.parent.spawn(&launch, claim_sources(&self.inboxes, self.watchdog.as_ref())) {
                 Ok(child) => break child,
                 Err(SpawnError::Vetoed) => {}
                 Err(SpawnError::Exec(cause)) => return Err(command.cannot_run(&cause).into()),
@@ -163,19 +154,14 @@ impl<'a> Supervisor<'a> {
                 }
             }
         };
-        let mut tree = mark.map(|mark| Tree::new(mark, None, self.since));
-        tree.iter_mut().chain([&mut self.tree]).for_each(|tree| tree.children.push(pid));
-        let process = self.since.and(start).map(|start| Process { pid, start });
-        self.keeper.iter().zip(process).for_each(|(keeper, process)| keeper.note(process));
+        self.watchdog.iter().zip(child.process).for_each(|(watchdog, it)| watchdog.note(it));
         let deadline = command.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         self.running.push(Running {
             id,
-            pid,
-            process,
-            tree,
+            child,
+            stop: None,
             deadline,
             timed_out: false,
-            suspended: false,
             exit: None,
         });
         self.look();
@@ -197,7 +183,7 @@ impl<'a> Supervisor<'a> {
     pub fn next(&mut self, until: Option<Instant>) -> Option<Finished> {
         loop {
             self.listen();
-            // Signals are taken after each death too, so that an item which Ctrl-C killed has not failed.
+            // Interrupts are taken after each death too, so that an item which Ctrl-C killed has not failed.
             while self.reap() {
                 self.listen();
             }
@@ -209,134 +195,91 @@ impl<'a> Supervisor<'a> {
             if self.stop_at.take_if(|due| *due <= now).is_some() || is_cut_short {
                 self.stop();
             }
-            let draining = self.tree.drain(&self.reaper);
-            let mut wake =
-                [draining, self.next_look, self.stop_at, until].into_iter().flatten().min();
+            let stopping = self.stop.as_mut().and_then(|it| it.advance(self.parent.tree()).next);
+            let mut wakes = vec![stopping, self.next_look, self.stop_at, until];
             for (index, command) in self.running.iter_mut().enumerate() {
-                command.timed_out |=
-                    command.exit.is_none() && command.deadline.take_if(|due| *due <= now).is_some();
-                let own_drain = command.tree.as_mut().and_then(|tree| {
-                    if command.timed_out || matches!(command.exit, Some(Exit::Signal(_))) {
-                        tree.stop(&self.reaper, self.grace, self.tree.is_stopping());
-                    }
-                    tree.drain(&self.reaper)
-                });
-                if let (Some(exit), None, None) = (command.exit, own_drain, draining) {
+                let stopping_it = command.advance(now, self.grace, self.stop.is_some());
+                if let (Some(exit), None, None) = (command.exit, stopping_it, stopping) {
                     let Running { id, timed_out, .. } = self.running.remove(index);
-                    // What the job has left behind is not the keeper's to stop.
-                    self.keeper.take_if(|_| self.style != Style::Items);
+                    // What the job has left behind is not the watchdog's to stop.
+                    self.watchdog.take_if(|_| self.style != Style::Items);
                     return Some(Finished { id, exit, timed_out });
                 }
-                wake = [wake, own_drain, command.deadline.filter(|_| command.exit.is_none())]
-                    .into_iter()
-                    .flatten()
-                    .min();
+                wakes.extend([stopping_it, command.deadline.filter(|_| command.exit.is_none())]);
             }
-            let is_over = self.running.is_empty()
-                && draining.is_none()
-                && (self.told.is_some() || self.lost.is_some());
+            let is_over =
+                self.running.is_empty() && stopping.is_none() && self.may_go_on().is_err();
             if is_over || until.is_some_and(|until| until <= now) {
                 return None;
             }
-            self.follow_suspension();
-            if sys::wait(self.sources(), wake).is_err() {
+            self.parent.follow_suspension();
+            let watchdog = self.watchdog.as_ref().filter(|_| self.lost.is_none());
+            let sources = claim_sources(&self.inboxes, watchdog).chain(self.parent.sources());
+            if os::wait(sources, wakes.into_iter().flatten().min()).is_err() {
                 // The job must not be left unwatched, so this goes on by the clock.
                 std::thread::sleep(Duration::from_millis(10));
             }
         }
     }
 
-    /// Makes way for the next supervisor under this claim, and swallows no signal in doing so.
+    /// Makes way for the next supervisor under this claim, and swallows no interrupt in doing so.
     pub fn step_aside(self) {
-        self.signals.hand_back();
+        self.parent.hand_back();
     }
 
     /// Stops the whole job.
     pub fn stop(&mut self) {
-        self.tree.stop(&self.reaper, self.grace, false);
+        self.stop_within(self.grace, false);
     }
 
-    /// What is readable when [`Supervisor::listen`] has something to hear.
-    fn sources(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        let alarm = self.keeper.as_ref().filter(|_| self.lost.is_none()).map(Keeper::alarm);
-        self.doorbells.iter().map(AsFd::as_fd).chain([self.signals.fd()]).chain(alarm)
+    /// Begins to stop the job, or brings the KILL forward if that has begun.
+    fn stop_within(&mut self, grace: Duration, has_had_term: bool) {
+        match &mut self.stop {
+            Some(stop) => stop.hurry(grace),
+            None => {
+                _ = self.stop.insert(Stop::new(grace, has_had_term)).advance(self.parent.tree())
+            }
+        }
     }
 
-    /// A job whose claim lives by a heartbeat gets little time once nothing keeps that claim for it.
-    fn grace_after(&self, loss: Loss) -> Duration {
-        let is_unprotected = self.keeper.is_some() && matches!(loss, Loss::Silent | Loss::Gone);
-        if is_unprotected { self.grace.min(LAST_CHANCE) } else { self.grace }
+    fn lose(&mut self, StopOrder { loss, has_had_term }: StopOrder) {
+        self.lost.get_or_insert(loss);
+        // With no heartbeat that counts, the lease may soon be someone else's.
+        let is_urgent = self.watchdog.is_some() && matches!(loss, Loss::Silent | Loss::Gone);
+        let grace = if is_urgent { self.grace.min(LAST_CHANCE) } else { self.grace };
+        self.stop_within(grace, has_had_term);
     }
 
     fn listen(&mut self) {
-        if let Some(warned) = self.keeper.as_ref().and_then(Keeper::verdict) {
-            if !warned && self.lost.is_none() {
+        if let Some(has_had_term) = self.watchdog.as_ref().and_then(Watchdog::alarm) {
+            if !has_had_term && self.lost.is_none() {
                 self.guard.lease().warn(format_args!("the job's lease-keeper process has died"));
             }
-            self.lost.get_or_insert(Loss::Silent);
-            self.tree.stop(&self.reaper, self.grace_after(Loss::Silent), warned);
+            self.lose(StopOrder { loss: Loss::Silent, has_had_term });
         }
-        for caught in self.signals.take() {
-            self.take(caught);
+        for interrupt in self.parent.interrupts() {
+            self.take(interrupt);
         }
-        let rung = self.guard.held().claims().fold(false, |rung, claim| claim.listen() | rung);
-        if rung || self.next_look.is_some_and(|due| due <= Instant::now()) {
+        if self.guard.listen() || self.next_look.is_some_and(|due| due <= Instant::now()) {
             self.look();
         }
     }
 
     /// Returns whether a command has ended.
     fn reap(&mut self) -> bool {
-        let mut ended = false;
-        let own = self
-            .running
-            .iter()
-            .filter(|command| command.exit.is_none())
-            .map(|command| Some(command.pid));
-        let targets: Vec<_> = if self.spared.is_empty() { vec![None] } else { own.collect() };
-        for target in targets {
-            while let Some((pid, waited)) = self.reaper.reap(target) {
-                let Some(command) = self
-                    .running
-                    .iter_mut()
-                    .find(|command| command.pid == pid && command.exit.is_none())
-                else {
-                    continue;
-                };
-                let exit = match waited {
-                    Waited::Exited(code) => Exit::Code(code),
-                    // A shell leaves its loop only if the interrupt is what ended the command.
-                    Waited::Killed(_) if self.interrupted_at.is_some() => {
-                        Exit::by(self.told.unwrap_or(Signal::INT))
-                    }
-                    Waited::Killed(signal) => Exit::Signal(signal),
-                    Waited::Stopped { by_tstp } => {
-                        command.suspended = true;
-                        // A program that reads keys raw sees Ctrl-Z as a byte, and stops itself.
-                        self.suspending |= by_tstp && sys::is_foreground_job();
-                        continue;
-                    }
-                    Waited::Continued => {
-                        command.suspended = false;
-                        continue;
-                    }
-                };
-                (command.exit, ended) = (Some(exit), true);
-                command
-                    .tree
-                    .iter_mut()
-                    .chain([&mut self.tree])
-                    .for_each(|tree| tree.children.retain(|child| *child != pid));
-                if self.style != Style::Items && matches!(exit, Exit::Signal(_)) {
-                    self.stop();
-                }
+        let ended = self.parent.reap();
+        for (pid, exit) in &ended {
+            // A shell leaves its loop only if the interrupt is what ended the command.
+            let interrupt = self.interrupted_at.and(self.told).filter(|_| exit.is_killed());
+            let is_it = |it: &&mut Running| it.child.pid == *pid && it.exit.is_none();
+            if let Some(command) = self.running.iter_mut().find(is_it) {
+                command.exit = Some(interrupt.unwrap_or(*exit));
+            }
+            if self.style != Style::Items && exit.is_killed() {
+                self.stop();
             }
         }
-        if !self.spared.is_empty() {
-            let is_command = |pid| self.running.iter().any(|command| command.pid == pid);
-            self.reaper.bury(|pid| self.spared.contains(&pid) || is_command(pid));
-        }
-        ended
+        !ended.is_empty()
     }
 
     /// Tells the record what is running, and learns when the TTL is up and whether to stop.
@@ -345,31 +288,45 @@ impl<'a> Supervisor<'a> {
         if self.lost.is_some() {
             return;
         }
-        // Once its files are deleted, nobody can name or stop the job until a look has restored the
-        // claim. A claim with a keeper has no files.
-        self.next_look = self.keeper.is_none().then(|| Instant::now() + PATROL);
-        // Other hosts have no use for pids, and the keeper has been told them.
-        let local = self.running.iter().filter(|_| self.keeper.is_none());
-        let commands: Vec<_> = local.filter_map(|command| command.process).collect();
-        for claim in self.guard.held().claims() {
-            match claim.supervise(&commands) {
-                Ok(left) => {
-                    self.next_look = left
-                        .map(|left| Instant::now() + left)
-                        .into_iter()
-                        .chain(self.next_look)
-                        .min()
-                }
-                Err((loss, warned)) => {
-                    claim.lease.explain(format_args!("stopping the job: {}", loss.cause()));
-                    self.lost.get_or_insert(loss);
-                    let by_keeper = self.keeper.as_ref().and_then(Keeper::verdict);
-                    let grace = self.grace_after(loss);
-                    self.tree.stop(&self.reaper, grace, warned || by_keeper == Some(true));
-                }
+        // A watchdog has been told the commands, and other hosts have no use for their pids.
+        let is_local = self.watchdog.is_none();
+        let running = self.running.iter().filter(|_| is_local);
+        let commands: Vec<Process> = running.filter_map(|it| it.child.process).collect();
+        match self.guard.supervise(&commands) {
+            Ok(left) => {
+                // Once its files are deleted, nobody can name or stop the job until a look has
+                // restored the claim.
+                let left = left.into_iter().chain(is_local.then_some(RECHECK)).min();
+                self.next_look = left.map(|left| Instant::now() + left);
+            }
+            Err(mut order) => {
+                self.guard
+                    .lease()
+                    .explain(format_args!("stopping the job: {}", order.loss.cause()));
+                order.has_had_term |=
+                    self.watchdog.as_ref().and_then(Watchdog::alarm) == Some(true);
+                self.lose(order);
             }
         }
     }
+}
+
+impl Running {
+    /// Stops an item's own tree once it has timed out or been killed. Returns when to call again.
+    fn advance(&mut self, now: Instant, grace: Duration, has_had_term: bool) -> Option<Instant> {
+        self.timed_out |= self.exit.is_none() && self.deadline.take_if(|due| *due <= now).is_some();
+        let must_stop = self.timed_out || self.exit.is_some_and(Exit::is_killed);
+        let tree = self.child.tree.as_mut().filter(|_| must_stop)?;
+        self.stop.get_or_insert_with(|| Stop::new(grace, has_had_term)).advance(tree).next
+    }
+}
+
+/// What is ready when there is news of the job's claims.
+fn claim_sources<'a>(
+    inboxes: &'a [Inbox],
+    watchdog: Option<&'a Watchdog>,
+) -> impl Iterator<Item = Source<'a>> {
+    inboxes.iter().map(Inbox::source).chain(watchdog.map(Watchdog::source))
 }
 
 /// The error for a job that lost its lease.

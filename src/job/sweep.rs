@@ -1,65 +1,28 @@
 //! A sweep whose work is a command.
 
 mod commands;
-mod reader;
+mod dispatch;
 mod scripts;
 mod template;
 
 use std::ffi::OsStr;
-use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use self::commands::{Commands, Stop};
+pub use self::dispatch::Dispatch;
 use self::template::Template;
 use super::command::null_device;
-use super::run::ending_after;
+use super::run::{ending_after, ending_of};
 use super::supervisor::{Halt, Style, Supervisor, stopped};
 use super::{Exit, Job};
 use crate::core::{Ending, Outcome, Progress, SweepState};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Hint, Result};
 use crate::sweep::Sweep;
 
-const SOME_FAILED: u8 = 123;
+const SOME_FAILED: u32 = 123;
 
 /// The most that one batch's items may take of a command line, with a pointer and a NUL for each.
 const MAX_BATCH_BYTES: usize = 512 << 10;
-
-/// How a sweep's items are handed to its command.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Dispatch {
-    at_once: NonZeroUsize,
-    /// Each command gets a whole chunk.
-    is_batch: bool,
-    timeout: Option<Duration>,
-}
-
-impl Dispatch {
-    /// One command for each item, with `at_once` of them kept running. An item that
-    /// exits non-zero is counted and the rest go on, unless it exits 255.
-    pub fn items(at_once: NonZeroUsize) -> Self {
-        Self { at_once, is_batch: false, timeout: None }
-    }
-
-    /// One command for each chunk, with up to 512 KiB of items as its arguments. If it fails, the
-    /// cycle fails.
-    pub fn batches() -> Self {
-        Self { at_once: NonZeroUsize::MIN, is_batch: true, timeout: None }
-    }
-
-    /// Keeps `at_once` commands running. With a [`Sweep::pause`], those of one chunk all end before
-    /// the next chunk starts.
-    #[must_use]
-    pub fn at_once(self, at_once: NonZeroUsize) -> Self {
-        Self { at_once, ..self }
-    }
-
-    /// Stops a command that takes longer than `limit`, and counts its items as failed.
-    #[must_use]
-    pub fn timeout(self, limit: Duration) -> Self {
-        Self { timeout: Some(limit), ..self }
-    }
-}
 
 /// What [`Job::sweep`] came to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -98,7 +61,7 @@ impl Job {
     /// Those of [`Job::run`], and [`Invalid`](ErrorKind::Invalid) if resuming would skip items that
     /// another command line did: see [`Sweep::work_id`].
     pub fn sweep<I>(&self, sweep: Sweep<'_, I>, dispatch: Dispatch) -> Result<Option<Swept>> {
-        self.sweep_with(Template::new(&self.command().words, None)?, sweep, dispatch)
+        self.sweep_with(Template::new(&self.encoded_words(), None)?, sweep, dispatch)
     }
 
     /// [`Job::sweep`] with the item put wherever `token` stands inside an argument, and braces left
@@ -116,7 +79,11 @@ impl Job {
         dispatch: Dispatch,
     ) -> Result<Option<Swept>> {
         let token = token.as_ref().as_encoded_bytes();
-        self.sweep_with(Template::new(&self.command().words, Some(token))?, sweep, dispatch)
+        self.sweep_with(Template::new(&self.encoded_words(), Some(token))?, sweep, dispatch)
+    }
+
+    fn encoded_words(&self) -> Vec<&[u8]> {
+        self.words.iter().map(|word| word.as_encoded_bytes()).collect()
     }
 
     fn sweep_with<I>(
@@ -127,10 +94,10 @@ impl Job {
     ) -> Result<Option<Swept>> {
         check(&template, &sweep, dispatch)?;
         sweep.settings.work.get_or_insert_with(|| template.work_id());
-        let spared = self.enlist(&mut sweep.gate.request);
+        self.enlist(&mut sweep.precheck.request);
         sweep.open(|guard, mut cycle, _| {
             let parts = null_device()
-                .and_then(|null| Ok((null, Supervisor::new(self, guard, &spared, Style::Items)?)));
+                .and_then(|null| Ok((null, Supervisor::new(self, guard, Style::Items)?)));
             let (null, supervisor) = parts.inspect_err(|_| guard.withdraw())?;
             let mut commands = Commands { job: self, template, supervisor, dispatch, null };
             let code = |progress: &Progress| {
@@ -146,9 +113,9 @@ impl Job {
                         Ending::Ran { outcome: Outcome::Failed, exit_code: Some(exit.code()) },
                     )
                     .map(|()| exit),
-                Err(Stop::Halt(Halt::Told(signal))) => cycle
-                    .stop(SweepState::Interrupted, Exit::by(signal).ending(true))
-                    .map(|()| Exit::by(signal)),
+                Err(Stop::Halt(Halt::Told(exit))) => {
+                    cycle.stop(SweepState::Interrupted, ending_of(exit, true)).map(|()| exit)
+                }
                 Err(Stop::Halt(Halt::Failed(error))) => {
                     let cannot_run = matches!(error.kind(), ErrorKind::CannotRun { .. });
                     _ = cycle.stop(
@@ -171,9 +138,11 @@ fn check<I>(template: &Template<'_>, sweep: &Sweep<'_, I>, dispatch: Dispatch) -
     let mut batches = std::iter::from_fn(|| {
         costs.by_ref().take(sweep.settings.chunk.get()).reduce(usize::saturating_add)
     });
-    Err(Error::invalid(if dispatch.is_batch && batches.any(|bytes| bytes > MAX_BATCH_BYTES) {
-        "a batch of items is over the limit of 512 KiB for one command; use a smaller --chunk"
-    } else if sweep.keys.iter().any(|key| key.contains(&0)) {
+    if dispatch.is_batch && batches.any(|bytes| bytes > MAX_BATCH_BYTES) {
+        let fault = "a batch of items is over the limit of 512 KiB for one command";
+        return Err(Error::invalid(fault).with_hint(Hint::LargeBatch));
+    }
+    Err(Error::invalid(if sweep.keys.iter().any(|key| key.contains(&0)) {
         "an item has a NUL byte, which no program can be given"
     } else if dispatch.timeout == Some(Duration::ZERO) {
         "an item timeout of zero would stop every item; give a longer one"

@@ -1,19 +1,69 @@
 //! A whole request: its leases in order of name, then its `flock`. The blocking call and the async
 //! one both drive this, and differ only in how they sleep.
 
-use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
-use super::attempt::{Attempt, Timing};
+use super::attempt::Attempt;
+use super::chain::{self, ThreadClaims};
 use super::claim::Claim;
 use super::flock::Flock;
-use super::request::Wait;
-use super::stall::{Limits, Stall};
-use super::{Guard, Request};
-use crate::core::{Ending, Name, PROVISIONAL_TTL, Purpose, Token};
-use crate::error::{Error, ErrorKind, Result};
-use crate::store::{Doorbell, Patience, Plan};
-use crate::sys::{self, Reaper};
+use super::guard::Guard;
+use super::handle::Lease;
+use super::limits::Limits;
+use super::participant::Participant;
+use super::request::{Request, Wait};
+use super::stall::Stall;
+use super::timing::Timing;
+use crate::core::{Ending, Name, Note, Outcome, PROVISIONAL_TTL, Purpose, Token};
+use crate::error::{Error, ErrorKind, Result, RunError};
+use crate::os::{self, DeathWatch, Inbox, LockFile, Source};
+use crate::store::{LockWait, Plan};
+
+impl Lease {
+    /// Waits for the lease. Short for [`Request::acquire`].
+    pub fn acquire(&self) -> Result<Guard> {
+        self.request().acquire()
+    }
+
+    /// Takes the lease if it is free. Short for [`Request::try_acquire`].
+    pub fn try_acquire(&self) -> Result<Guard> {
+        self.request().try_acquire()
+    }
+}
+
+impl Request {
+    /// Takes the lease.
+    ///
+    /// # Errors
+    ///
+    /// [`Busy`](crate::ErrorKind::Busy), [`TimedOut`](crate::ErrorKind::TimedOut),
+    /// [`Cancelled`](crate::ErrorKind::Cancelled) and [`Deadlock`](crate::ErrorKind::Deadlock) mean
+    /// that it was not granted. A steal that a later one overtakes gets
+    /// [`Lost`](crate::ErrorKind::Lost).
+    pub fn acquire(self) -> Result<Guard> {
+        Acquisition::new(self)?.wait()
+    }
+
+    /// Takes the lease if it is free. Short for [`Request::no_wait`] then [`Request::acquire`].
+    pub fn try_acquire(self) -> Result<Guard> {
+        self.no_wait().acquire()
+    }
+
+    /// Holds the lease while `work` runs, and records whether it succeeded, failed or panicked.
+    ///
+    /// ```
+    /// # let folder = tempfile::tempdir()?;
+    /// # let lease = tenure::Store::open(folder.path())?.lease("index")?;
+    /// let fence = lease.request().run(|guard| Ok::<_, std::io::Error>(guard.fence()))?;
+    /// assert!(lease.acquire()?.fence() > fence);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn run<T, E>(self, work: impl FnOnce(&Guard) -> Result<T, E>) -> Result<T, RunError<E>> {
+        let guard = self.acquire()?;
+        let result = ThreadClaims::of(&guard).during(|| work(&guard));
+        guard.conclude(result, |guard| guard.end(Outcome::Succeeded.into()))
+    }
+}
 
 /// How often claims that are waiting for the rest of their request are renewed.
 const KEEP_ALIVE: Duration = PROVISIONAL_TTL.checked_div(3).expect("3 is not zero");
@@ -39,7 +89,8 @@ enum Stage {
 }
 
 impl Acquisition {
-    pub fn new(request: Request) -> Result<Self> {
+    pub fn new(mut request: Request) -> Result<Self> {
+        request.under.splice(..0, chain::current());
         let mut names = request.check()?;
         if !names.is_empty() || request.flock.is_some() {
             names.push(request.lease.key().clone());
@@ -62,35 +113,29 @@ impl Acquisition {
 
     pub fn wait(mut self) -> Result<Guard> {
         loop {
-            if let Some(guard) = self.advance(self.patience())? {
+            if let Some(guard) = self.advance(self.lock_wait())? {
                 return Ok(guard);
             }
             if self.stall.is_none() {
-                sys::wait(self.descriptors(), self.wake_at())
+                os::wait(self.sources(), self.wake_at())
                     .map_err(|cause| Error::os("wait for the lease", cause))?;
             }
         }
     }
 
     /// How long a thread may block on a locked record without missing its deadline or cancellation.
-    pub fn patience(&self) -> Patience {
-        let horizon = Instant::now() + Patience::Bounded.stall();
+    pub fn lock_wait(&self) -> LockWait {
+        let horizon = Instant::now() + LockWait::Bounded.stall();
         let is_pressed = self.request.cancel.is_some()
             || self.timing.deadline().is_some_and(|deadline| deadline < horizon);
-        if is_pressed && self.request.waits() { Patience::Short } else { Patience::Bounded }
-    }
-
-    /// The same for a task, which blocks only to learn who has stalled.
-    #[cfg(feature = "tokio")]
-    pub fn patience_of_task(&self) -> Patience {
-        let is_due = |stall: &Stall| stall.is_due(&self.request, &self.timing);
-        if self.stall.as_ref().is_some_and(is_due) { Patience::Short } else { Patience::Brief }
+        if is_pressed && self.request.waits() { LockWait::Short } else { LockWait::Bounded }
     }
 
     /// What to sleep on before the next [`Acquisition::advance`].
-    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        let wires = if let Stage::Lease(attempt) = &self.stage { &attempt.wires[..] } else { &[] };
-        self.doorbell().map(AsFd::as_fd).into_iter().chain(wires.iter().map(AsFd::as_fd))
+    pub fn sources(&self) -> impl Iterator<Item = Source<'_>> {
+        let deaths =
+            if let Stage::Lease(attempt) = &self.stage { &attempt.deaths[..] } else { &[] };
+        self.inbox().map(Inbox::source).into_iter().chain(deaths.iter().map(DeathWatch::source))
     }
 
     pub fn wake_at(&self) -> Option<Instant> {
@@ -99,22 +144,22 @@ impl Acquisition {
         [look, self.timing.next_event(), self.renew_at].into_iter().flatten().min()
     }
 
-    fn doorbell(&self) -> Option<&Doorbell> {
+    fn inbox(&self) -> Option<&Inbox> {
         match &self.stage {
             Stage::Between => None,
-            Stage::Lease(attempt) => attempt.doorbell(),
-            Stage::Flock(flock) => flock.doorbell(),
+            Stage::Lease(attempt) => attempt.inbox(),
+            Stage::Flock(flock) => flock.inbox(),
         }
     }
 
     /// Does all that can be done without sleeping. If that leaves a [`Acquisition::stall`], nothing
     /// will wake the caller, which must simply call again.
-    pub fn advance(&mut self, patience: Patience) -> Result<Option<Guard>> {
+    pub fn advance(&mut self, lock_wait: LockWait) -> Result<Option<Guard>> {
         let (started, stall) = (Instant::now(), self.stall.take());
-        let guard = match self.step(patience) {
+        let guard = match self.step(lock_wait) {
             Err(error) if error.kind() == ErrorKind::Stalled => {
                 let stall = self.stall.insert(stall.unwrap_or(Stall::since(started)));
-                if patience != Patience::Brief {
+                if lock_wait != LockWait::Brief {
                     stall.endure(error, &self.request, &mut self.timing)?;
                 }
                 None
@@ -122,28 +167,28 @@ impl Acquisition {
             // What was gathered lapsed while this process was frozen, or was stolen.
             Err(error) if matches!(error.kind(), ErrorKind::Lost(_)) && self.request.waits() => {
                 self.reset();
-                self.advance(patience)?
+                self.advance(lock_wait)?
             }
             Err(error) if matches!(error.kind(), ErrorKind::Busy | ErrorKind::TimedOut) => {
                 // The leases that were free have turned a caller away too, as their status must show.
                 for claim in &mut self.claims {
-                    _ = claim.end(Ending::Unused, &[], |change| change.leave(true));
+                    _ = claim.end(Ending::Unused, &[], Some(Note::TurnedAway));
                 }
                 return Err(error);
             }
             stepped => stepped?,
         };
         if let Some(cancel) = &self.request.cancel {
-            cancel.wake_through(self.token, self.doorbell());
+            cancel.wake_through(self.token, self.inbox());
         }
         Ok(guard)
     }
 
-    fn step(&mut self, patience: Patience) -> Result<Option<Guard>> {
+    fn step(&mut self, lock_wait: LockWait) -> Result<Option<Guard>> {
         match &mut self.stage {
             Stage::Between => {}
             Stage::Lease(attempt) => attempt.listen(),
-            Stage::Flock(flock) => _ = flock.doorbell().map(Doorbell::answer),
+            Stage::Flock(flock) => _ = flock.inbox().map(Inbox::take),
         }
         loop {
             if self.request.cancel.as_ref().is_some_and(|cancel| cancel.is_cancelled()) {
@@ -173,7 +218,7 @@ impl Acquisition {
                     return Ok(None);
                 }
                 Stage::Lease(attempt) => {
-                    let looked = attempt.look(&mut self.timing, patience);
+                    let looked = attempt.look(&mut self.timing, lock_wait);
                     if looked.as_ref().is_err_and(|error| error.kind() == ErrorKind::Io) {
                         attempt.abandon();
                     }
@@ -199,36 +244,33 @@ impl Acquisition {
     fn next_attempt(&mut self, now: Instant) -> Attempt {
         let request = &self.request;
         let Some(name) = self.names.get(self.claims.len()) else {
-            let seat = request.lease.take_seat();
-            self.token = seat.token;
-            let ask = request.ask(seat.token, seat.pid);
-            return Attempt::new(request.lease.clone(), seat, ask, now);
+            let participant = request.lease.take_participant();
+            self.token = participant.token;
+            let wanted = request.for_core(participant.token, participant.pid);
+            return Attempt::new(request.lease.clone(), participant, wanted, now);
         };
         if self.claims.is_empty() {
             self.token = request.lease.store().backend.new_token();
         }
         let lease = request.lease.store().lease_named(name.clone());
-        let seat = lease.new_seat(self.token);
-        let mut ask = request.ask(seat.token, seat.pid);
-        ask.provisional = true;
+        let participant = Participant::new(lease.store(), name, self.token);
+        let mut wanted = request.for_core(participant.token, participant.pid);
+        wanted.provisional = true;
         if name != request.lease.key() {
-            ask.purpose = Purpose::Also;
+            wanted.purpose = Purpose::Also;
         }
-        ask.also = self.names.iter().filter(|other| *other != name).cloned().collect();
-        ask.under.extend(self.claims.iter().map(Claim::link));
-        Attempt::new(lease, seat, ask, now)
+        wanted.also = self.names.iter().filter(|other| *other != name).cloned().collect();
+        wanted.under.extend(self.claims.iter().map(Claim::to_ref));
+        Attempt::new(lease, participant, wanted, now)
     }
 
-    fn complete(&mut self, flock: Option<super::flock::Locked>) -> Result<Guard> {
+    fn complete(&mut self, flock: Option<LockFile>) -> Result<Guard> {
         let (ttl, started) = (self.request.ttl.map(Into::into), self.timing.started);
         for claim in self.claims.iter_mut().filter(|claim| claim.holder.provisional) {
             // Other threads may have started children while the rest was waited for.
-            let spared = claim.holder.job().map(|_| Reaper::descendants());
+            let spared = claim.holder.job().map(|_| os::descendants()).unwrap_or_default();
             claim.holder = claim.act(&Plan::default(), |change, key| {
-                if let Some((job, spared)) = change.verify(key)?.job_mut().zip(spared.as_ref()) {
-                    job.spared.clone_from(spared);
-                }
-                change.begin(key, ttl, started.elapsed())
+                change.begin(key, ttl, started.elapsed(), &spared)
             })?;
         }
         self.stage = Stage::Between;

@@ -1,6 +1,5 @@
 //! Waiting under tokio. Only the sleeping differs from the blocking calls.
 
-use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Instant;
 
 use tokio::runtime::{Handle, RuntimeFlavor};
@@ -9,12 +8,20 @@ use super::acquisition::Acquisition;
 use super::stall::Stall;
 use super::{Guard, Lease, Request};
 use crate::core::Loss;
-use crate::error::{Error, Result};
-use crate::store::{Doorbell, PATROL, Patience};
-use crate::sys;
+use crate::error::{Error, ErrorKind, Result};
+use crate::os::{self, Inbox, Source};
+use crate::store::{LockWait, RECHECK};
 
-async fn sleep_on(fds: Vec<BorrowedFd<'_>>, until: Option<Instant>) -> Result<()> {
-    sys::wait_async(&fds, until).await.map_err(|cause| Error::os("wait for the lease", cause))
+async fn sleep_on(sources: Vec<Source<'_>>, until: Option<Instant>) -> Result<()> {
+    os::wait_async(&sources, until).await.map_err(|cause| Error::os("wait for the lease", cause))
+}
+
+/// Runs a step that may block, while other tasks go on. It runs to its end even if this is dropped.
+async fn on_a_thread<T: Send + 'static>(step: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(step).await.map_err(|error| match error.try_into_panic() {
+        Ok(panic) => std::panic::resume_unwind(panic),
+        Err(_) => Error::new(ErrorKind::Cancelled, "the runtime has shut down"),
+    })
 }
 
 impl Lease {
@@ -49,23 +56,19 @@ impl Request {
     ///
     /// As tokio does, if it has to wait outside a runtime that has I/O and time enabled.
     pub async fn acquire_async(self) -> Result<Guard> {
-        let is_remote = self.lease.store().backend.is_remote();
         let mut acquisition = Acquisition::new(self)?;
         loop {
-            let patience =
-                if is_remote { acquisition.patience() } else { acquisition.patience_of_task() };
-            let advanced = match patience {
-                Patience::Brief => acquisition.advance(patience),
-                _ => Lease::off_executor(|| acquisition.advance(patience)),
-            };
+            let mut advanced = acquisition.advance(LockWait::Brief);
+            if advanced.is_ok() && acquisition.stall.is_some() {
+                let step = move || (acquisition.advance(LockWait::Short), acquisition);
+                (advanced, acquisition) = on_a_thread(step).await?;
+            }
             if let Some(guard) = advanced? {
                 return Ok(guard);
             }
             match acquisition.stall.as_ref().map(Stall::pause) {
                 Some(pause) => tokio::time::sleep(pause).await,
-                None => {
-                    sleep_on(acquisition.descriptors().collect(), acquisition.wake_at()).await?
-                }
+                None => sleep_on(acquisition.sources().collect(), acquisition.wake_at()).await?,
             }
         }
     }
@@ -74,15 +77,14 @@ impl Request {
 impl Guard {
     /// Resolves when the lease is lost. It is [`Guard::wait_lost`] for a tokio task.
     pub async fn lost(&self) -> Result<Loss> {
-        // Copies, because tokio registers a descriptor once and several tasks may wait here.
-        let copy = |doorbell: &Doorbell| doorbell.as_fd().try_clone_to_owned();
-        let copies = self.held().doorbells().iter().map(copy).collect::<Result<Vec<_>, _>>();
-        let copies = copies.map_err(|cause| Error::os("wait on the lease", cause))?;
         loop {
             if let Some(loss) = Lease::off_executor(|| self.loss())? {
                 return Ok(loss);
             }
-            sleep_on(copies.iter().map(AsFd::as_fd).collect(), Some(Instant::now() + PATROL))
+            let inboxes =
+                self.inboxes().iter().map(Inbox::duplicate).collect::<Result<Vec<_>, _>>();
+            let inboxes = inboxes.map_err(|cause| Error::os("wait on the lease", cause))?;
+            sleep_on(inboxes.iter().map(Inbox::source).collect(), Some(Instant::now() + RECHECK))
                 .await?;
         }
     }

@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use crate::core::{Ring, Token};
-use crate::store::Doorbell;
-use crate::sys::lock;
+use crate::core::{Token, Wake};
+use crate::os::{Inbox, lock};
 
 /// Ends the waits of the requests that were given it through [`cancel_on`](super::Request::cancel_on).
 ///
@@ -29,7 +28,7 @@ pub struct Cancel(Arc<Mutex<Shared>>);
 #[derive(Debug, Default)]
 struct Shared {
     cancelled: bool,
-    sleepers: BTreeMap<Token, Doorbell>,
+    sleepers: BTreeMap<Token, Inbox>,
 }
 
 impl Cancel {
@@ -42,7 +41,7 @@ impl Cancel {
     pub fn cancel(&self) {
         let mut shared = lock(&self.0);
         shared.cancelled = true;
-        shared.sleepers.values().for_each(|doorbell| doorbell.ring(Ring::Now));
+        shared.sleepers.values().for_each(|inbox| inbox.wake(Wake::Now));
     }
 
     /// Whether [`Cancel::cancel`] has been called on this or a clone.
@@ -50,12 +49,12 @@ impl Cancel {
         lock(&self.0).cancelled
     }
 
-    /// Has `doorbell` rung on cancellation, at once if that has happened, or with `None` stops that.
-    pub(super) fn wake_through(&self, sleeper: Token, doorbell: Option<&Doorbell>) {
+    /// Has `inbox` woken on cancellation, or at once if that has happened. `None` undoes it.
+    pub(super) fn wake_through(&self, sleeper: Token, inbox: Option<&Inbox>) {
         let mut shared = lock(&self.0);
-        match doorbell {
-            Some(doorbell) if shared.cancelled => doorbell.ring(Ring::Now),
-            Some(doorbell) => _ = shared.sleepers.insert(sleeper, doorbell.clone()),
+        match inbox {
+            Some(inbox) if shared.cancelled => inbox.wake(Wake::Now),
+            Some(inbox) => _ = shared.sleepers.insert(sleeper, inbox.clone()),
             None => _ = shared.sleepers.remove(&sleeper),
         }
     }

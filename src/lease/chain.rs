@@ -1,22 +1,20 @@
 //! The claims that the calling thread runs under, which cannot end while it waits.
 
 use std::cell::RefCell;
-use std::mem::ManuallyDrop;
 use std::sync::OnceLock;
 
 use super::Guard;
-use crate::core::Link;
-use crate::store::CHAIN_VARIABLE;
+use crate::core::ClaimRef;
+use crate::os::CHAIN_VARIABLE;
 
 /// The most words that are taken from the environment. The innermost are kept.
 const MAX_INHERITED: usize = 128;
 
 thread_local! {
-    /// The outermost [`Pinned`] frees it. A destructor would be registered at every start.
-    static PINNED: RefCell<ManuallyDrop<Vec<Link>>> = const { RefCell::new(ManuallyDrop::new(Vec::new())) };
+    static HELD_HERE: RefCell<Vec<ClaimRef>> = const { RefCell::new(Vec::new()) };
 }
 
-/// The words of the chain that this process was started with: links, and the marks of sweeps' items.
+/// The words of the chain that this process was started with: claims, and the marks of sweeps' items.
 fn inherited() -> &'static [String] {
     static INHERITED: OnceLock<Vec<String>> = OnceLock::new();
     INHERITED.get_or_init(|| {
@@ -27,19 +25,19 @@ fn inherited() -> &'static [String] {
 }
 
 /// Those of the jobs that this process is part of, then those of the closures that it is inside.
-pub(super) fn current() -> Vec<Link> {
-    let pinned = PINNED.with_borrow(|pinned| pinned.to_vec());
-    inherited().iter().filter_map(|word| Link::parse(word)).chain(pinned).collect()
+pub(super) fn current() -> Vec<ClaimRef> {
+    let held = HELD_HERE.with_borrow(|held| held.clone());
+    inherited().iter().filter_map(|word| ClaimRef::parse(word)).chain(held).collect()
 }
 
 /// A guard's claims, tied to the thread that runs a closure under it.
-pub(crate) struct Pinned(usize);
+pub(crate) struct ThreadClaims(usize);
 
-impl Pinned {
-    pub fn to_thread(guard: &Guard) -> Self {
-        PINNED.with_borrow_mut(|pinned| {
-            let depth = pinned.len();
-            pinned.extend(guard.links());
+impl ThreadClaims {
+    pub fn of(guard: &Guard) -> Self {
+        HELD_HERE.with_borrow_mut(|held| {
+            let depth = held.len();
+            held.extend(guard.claim_refs());
             Self(depth)
         })
     }
@@ -51,17 +49,14 @@ impl Pinned {
     /// The value of the chain's environment variable for a job that this thread starts. It begins
     /// with this process's own, which is how an outer supervisor knows to leave that job to this one.
     pub fn for_job(&self) -> String {
-        let pinned: Vec<_> =
-            PINNED.with_borrow(|pinned| pinned.iter().map(Link::to_string).collect());
-        [inherited(), &pinned].concat().join(" ")
+        let held: Vec<_> =
+            HELD_HERE.with_borrow(|held| held.iter().map(ClaimRef::to_string).collect());
+        [inherited(), &held].concat().join(" ")
     }
 }
 
-impl Drop for Pinned {
+impl Drop for ThreadClaims {
     fn drop(&mut self) {
-        PINNED.with_borrow_mut(|pinned| {
-            pinned.truncate(self.0);
-            pinned.shrink_to_fit();
-        });
+        HELD_HERE.with_borrow_mut(|held| held.truncate(self.0));
     }
 }

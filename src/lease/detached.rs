@@ -5,12 +5,14 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use super::claim::lost;
-use super::request::{Kind, MAX_TEXT_BYTES, check_ttl};
+use super::guard::check_ttl;
+use super::reader::Reader;
+use super::request::{Kind, MAX_TEXT_BYTES};
 use super::{Lease, Request, chain};
-use crate::core::{Action, Change, Ending, Key, Loss, Name, Outcome, Owner, Place, Ring, Token};
+use crate::core::{Action, Change, Ending, Key, Loss, Name, Outcome, Owner, Place, Token};
 use crate::error::{Error, ErrorKind, Result};
+use crate::os;
 use crate::store::{Plan, Write};
-use crate::sys;
 
 /// The TTL of a detached claim whose request gives none.
 const DEFAULT_TTL: Duration = Duration::from_secs(10);
@@ -53,13 +55,9 @@ fn check_id(id: &str) -> Result<String> {
 }
 
 fn find_owner(lease: &Lease, pid: u32) -> Result<Owner> {
-    if lease.store().backend.is_remote() {
-        return Err(Error::invalid(
-            "other hosts cannot see a process of this one, so a claim in this store needs a TTL and no pid",
-        ));
-    }
-    let start = sys::entry(pid).map(|entry| entry.process.start);
-    let place = sys::place().zip(start).map(|(place, start)| Place { start, ..place });
+    lease.store().admit_local("a pid", "give the claim a TTL")?;
+    let start = os::process(pid).map(|process| process.start);
+    let place = os::place().zip(start).map(|(place, start)| Place { start, ..place });
     let place = place.ok_or_else(|| {
         Error::invalid(format_args!("no process with pid {pid} can be seen from here"))
     })?;
@@ -102,10 +100,10 @@ impl Request {
         self.holder = Kind::Detached(id.clone(), owner);
         self.ttl = self.ttl.or(owner.is_none().then_some(DEFAULT_TTL));
         let guard = self.acquire()?;
-        let claim = &mut guard.held().main;
-        claim.forsake();
+        let claim = &mut guard.claims().main;
+        claim.abandon();
         Ok(Receipt {
-            action: if claim.proceeded { Action::Proceed } else { Action::Claim },
+            action: if claim.background.proceeded { Action::Proceed } else { Action::Claim },
             id,
             fence: guard.fence(),
         })
@@ -130,11 +128,11 @@ impl Lease {
     ///
     /// [`Busy`](ErrorKind::Busy) if a job survives.
     pub fn force_release(&self) -> Result<()> {
-        let record = self.visit(|session| session.inspect(true))?.record;
+        let record = self.read(|reader| reader.session.snapshot(true))?.record;
         if record.is_vacant() {
             return Ok(());
         }
-        self.request().steal().acquire()?.end(Ending::Unused, &[])
+        self.request().steal().acquire()?.end(Ending::Unused)
     }
 
     /// Deletes all that the store has under this name: history, successes, value and sweep.
@@ -143,26 +141,13 @@ impl Lease {
     ///
     /// [`Busy`](ErrorKind::Busy) while the lease is held or waited for.
     pub fn forget(&self) -> Result<()> {
-        let erase = |change: &mut Change<'_>| {
-            change.survey();
-            let record = &*change.record;
-            let is_held = record.unlisted
-                || record
-                    .holders
-                    .iter()
-                    .any(|holder| holder.token().is_some() || !holder.is_expired(&change.now));
-            if is_held || !record.waiters.is_empty() {
-                let who = change.obstacle(record.waiters.len()).0;
-                return Err(Error::new(
-                    ErrorKind::Busy,
-                    format_args!("busy: {} is {who}", self.key()),
-                ));
-            }
-            change.effects.may_write = true;
-            Ok(())
+        let forget = |change: &mut Change<'_>| {
+            change.forget().map_err(|who| {
+                Error::new(ErrorKind::Busy, format_args!("busy: {} is {}", self.key(), who.0))
+            })
         };
-        self.visit(|session| match session.inspect(false)?.exists {
-            true => session.update(&Plan { writes: &[Write::Erase], ..Plan::default() }, erase),
+        self.with_participant(|it| match it.session.snapshot(false)?.exists {
+            true => it.update(&Plan { writes: &[Write::Erase], ..Plan::default() }, forget),
             false => Ok(()),
         })
     }
@@ -210,7 +195,7 @@ impl Detached {
     }
 
     /// Releases a detached claim and records how a script ended: 0 is a success.
-    pub fn finish(&self, exit_code: u8) -> Result<()> {
+    pub fn finish(&self, exit_code: u32) -> Result<()> {
         let outcome = if exit_code == 0 { Outcome::Succeeded } else { Outcome::Failed };
         self.end(Ending::Ran { outcome, exit_code: Some(exit_code) })
     }
@@ -218,7 +203,7 @@ impl Detached {
     fn end(&self, ending: Ending) -> Result<()> {
         let released = self.act(|change, key| {
             match change.verify(key).map(|it| it.token().and(it.pid()))? {
-                None => change.release(key, ending, sys::boot()).map(Ok),
+                None => change.release(key, ending, None, os::boot()).map(Ok),
                 Some(pid) => Ok(Err(pid)),
             }
         });
@@ -242,25 +227,16 @@ impl Detached {
 
     fn act<T>(&self, body: impl Fn(&mut Change<'_>, Key<'_>) -> Result<T, Loss>) -> Result<T> {
         let key = Key::Id { id: &self.id, fence: self.fence };
-        self.lease.visit(|session| {
-            let mut result = Err(Loss::Gone);
-            let tries = if session.inspect(false)?.exists { RESTORE_TRIES } else { 0 };
+        self.lease.with_participant(|participant| {
+            let mut answer = Err(Loss::Gone);
+            let tries = if participant.session.snapshot(false)?.exists { RESTORE_TRIES } else { 0 };
             for _ in 0..tries {
-                let mut awaits_restore = false;
-                result = session.update(&Plan::default(), |change| {
-                    change.reap();
-                    let result = body(change, key);
-                    // A job's supervisor restores its claim to a lost record when it is rung.
-                    let holder = self
-                        .id
-                        .parse::<Token>()
-                        .ok()
-                        .filter(|_| change.record.unlisted && result.is_err());
-                    awaits_restore = holder.is_some();
-                    change.effects.rings.extend(holder.map(|token| (token, Ring::Now)));
-                    Ok(result)
+                let is_incomplete;
+                (answer, is_incomplete) = participant.update(&Plan::default(), |change| {
+                    Ok((body(change, key), change.record().is_incomplete))
                 })?;
-                if !awaits_restore {
+                // The supervisor of a job has been woken to restore its claim to the lost record.
+                if answer.is_ok() || !is_incomplete || self.id.parse::<Token>().is_err() {
                     break;
                 }
                 std::thread::sleep(RESTORE_PAUSE);
@@ -268,7 +244,8 @@ impl Detached {
             let was_it = |run: &crate::core::RunEntry| {
                 run.id == self.id && self.fence.is_none_or(|fence| fence == run.fence)
             };
-            result.map_err(|loss| lost(session, &self.lease, loss, was_it))
+            let mut reader = Reader { session: &mut *participant.session, name: self.lease.key() };
+            answer.map_err(|loss| lost(&mut reader, loss, loss, was_it))
         })
     }
 }

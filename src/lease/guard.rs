@@ -1,17 +1,26 @@
 //! A lease that is held.
 
 use std::fmt;
-use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use super::claim::Claim;
-use super::flock::Locked;
-use super::{Lease, Run};
-use crate::core::{Change, Ending, Link, Loss, Outcome};
+use super::claim::{Background, Claim};
+use super::handle::Lease;
+use super::reader::Reader;
+use super::report::Run;
+use crate::core::{ClaimRef, Ending, Holder, Loss, Note, Outcome, Wake};
 use crate::error::{Error, ErrorKind, Result, RunError};
-use crate::store::{Doorbell, PATROL, Write};
-use crate::sys;
+use crate::os::{self, Inbox, LockFile};
+use crate::store::{Plan, RECHECK, Write};
+
+pub(super) fn check_ttl(ttl: Option<Duration>) -> Result<()> {
+    match ttl {
+        Some(Duration::ZERO) => {
+            Err(Error::invalid("a TTL of zero would expire at once; give a longer one"))
+        }
+        _ => Ok(()),
+    }
+}
 
 /// Holds a lease until it is released or dropped, or its process dies.
 ///
@@ -25,71 +34,44 @@ use crate::sys;
 pub struct Guard {
     lease: Lease,
     fence: u64,
-    held: Box<Mutex<Held>>,
+    claims: Box<Mutex<Claims>>,
     /// What dropping it records.
     unfinished: Outcome,
 }
 
-pub(crate) struct Held {
+/// All that one request was granted.
+pub(super) struct Claims {
     pub main: Claim,
     others: Vec<Claim>,
-    flock: Option<Locked>,
+    pub flock: Option<LockFile>,
 }
 
-impl Held {
-    pub fn claims(&mut self) -> impl Iterator<Item = &mut Claim> {
+impl Claims {
+    pub fn iter(&mut self) -> impl Iterator<Item = &mut Claim> {
         std::iter::once(&mut self.main).chain(&mut self.others)
     }
 
-    pub fn doorbells(&mut self) -> Vec<Doorbell> {
-        self.claims().filter_map(|claim| claim.doorbell().cloned()).collect()
-    }
-
-    /// Descriptors that keep the lease held for as long as a job has them.
-    pub fn lend(&mut self) -> Result<Vec<OwnedFd>> {
-        let flock = self.flock.as_ref().map(|flock| flock.as_fd().try_clone_to_owned()).transpose();
-        let mut lent =
-            Vec::from_iter(flock.map_err(|cause| Error::os("hand the lock to the job", cause))?);
-        for claim in self.claims() {
-            lent.extend(claim.session()?.lend()?);
-        }
-        Ok(lent)
-    }
-
     /// Ends every claim. If `writes` fail it ends without them, as a failure if a value was among them.
-    fn end(
-        &mut self,
-        ending: Ending,
-        writes: &[Write<'_>],
-        edit: impl Fn(&mut Change<'_>),
-    ) -> Result<()> {
-        let mut result = self.main.end(ending, writes, edit);
+    fn end(&mut self, ending: Ending, writes: &[Write<'_>], note: Option<Note>) -> Result<()> {
+        let mut result = self.main.end(ending, writes, note);
         if result.is_err() && !writes.is_empty() {
             let saves_value = writes.iter().any(|write| matches!(write, Write::Value(..)));
-            _ = self.main.end(
-                if saves_value { Outcome::Failed.into() } else { ending },
-                &[],
-                |_| {},
-            );
+            _ = self.main.end(if saves_value { Outcome::Failed.into() } else { ending }, &[], None);
         }
         for claim in &mut self.others {
-            result = result.and(claim.end(ending, &[], |_| {}));
+            result = result.and(claim.end(ending, &[], None));
         }
-        self.claims().for_each(Claim::forsake);
+        self.iter().for_each(Claim::abandon);
         self.flock = None;
         result
     }
 }
 
 impl Guard {
-    pub(super) fn new(main: Claim, others: Vec<Claim>, flock: Option<Locked>) -> Self {
+    pub(super) fn new(main: Claim, others: Vec<Claim>, flock: Option<LockFile>) -> Self {
         let (lease, fence) = (main.lease.clone(), main.holder.fence);
-        Self {
-            lease,
-            fence,
-            held: Mutex::new(Held { main, others, flock }).into(),
-            unfinished: Outcome::Released,
-        }
+        let claims = Mutex::new(Claims { main, others, flock }).into();
+        Self { lease, fence, claims, unfinished: Outcome::Released }
     }
 
     /// The lease that this holds.
@@ -104,12 +86,12 @@ impl Guard {
 
     /// The holder's id in the lease's status. Later guards from the same [`Lease`] may have it too.
     pub fn id(&self) -> String {
-        self.held().main.holder.tie.id().into_owned()
+        self.claims().main.holder.kind.id().into_owned()
     }
 
     /// The last run before this grant. If it failed or was cut short, it may have left work half done.
     pub fn previous(&self) -> Option<Run> {
-        self.held().main.previous.clone().map(Run::from)
+        self.claims().main.background.previous.clone().map(Run::from)
     }
 
     /// Restarts the TTL.
@@ -119,13 +101,13 @@ impl Guard {
     /// [`Lost`](ErrorKind::Lost) if someone has taken the lease. Being past the TTL is no error
     /// until someone has.
     pub fn renew(&self) -> Result<()> {
-        self.held().claims().try_for_each(|claim| claim.renew(None))
+        self.claims().iter().try_for_each(|claim| claim.renew(None))
     }
 
     /// Restarts the TTL with a new length, as [`Guard::renew`] does with the old one.
     pub fn renew_for(&self, ttl: Duration) -> Result<()> {
-        super::request::check_ttl(Some(ttl))?;
-        self.held().claims().try_for_each(|claim| claim.renew(Some(ttl)))
+        check_ttl(Some(ttl))?;
+        self.claims().iter().try_for_each(|claim| claim.renew(Some(ttl)))
     }
 
     /// Checks that the lease is still held, without restarting the TTL.
@@ -134,7 +116,7 @@ impl Guard {
     ///
     /// [`Lost`](ErrorKind::Lost) if it is not.
     pub fn check(&self) -> Result<()> {
-        self.held().claims().try_for_each(Claim::verify)
+        self.claims().iter().try_for_each(|claim| claim.verify(false))
     }
 
     /// Sleeps until the lease is lost, or for at most `limit`. Other threads can use the guard
@@ -155,25 +137,23 @@ impl Guard {
             if loss.is_some() || left.is_zero() {
                 return Ok(loss);
             }
-            let doorbells = self.held().doorbells();
-            let slept = sys::wait(
-                doorbells.iter().map(AsFd::as_fd),
-                Some(Instant::now() + left.min(PATROL)),
+            let inboxes = self.inboxes();
+            let slept = os::wait(
+                inboxes.iter().map(Inbox::source),
+                Some(Instant::now() + left.min(RECHECK)),
             );
             slept.map_err(|cause| Error::os("wait on the lease", cause))?;
         }
     }
 
-    /// Answers the doorbells and looks. On a loss it rings them again, for any other thread asleep.
+    /// Empties the inboxes and looks. On a loss it wakes them again, for any other thread asleep.
     pub(super) fn loss(&self) -> Result<Option<Loss>> {
-        self.held().claims().for_each(|claim| _ = claim.listen());
-        match self.check().map_err(|error| (error.kind(), error)) {
+        self.listen();
+        let checked = self.claims().iter().try_for_each(|claim| claim.verify(true));
+        match checked.map_err(|error| (error.kind(), error)) {
             Ok(()) => Ok(None),
             Err((ErrorKind::Lost(loss), _)) => {
-                self.held()
-                    .doorbells()
-                    .iter()
-                    .for_each(|doorbell| doorbell.ring(crate::core::Ring::Now));
+                self.inboxes().iter().for_each(|inbox| inbox.wake(Wake::Now));
                 Ok(Some(loss))
             }
             Err((_, error)) => Err(error),
@@ -188,26 +168,59 @@ impl Guard {
     /// [`Lost`](ErrorKind::Lost) if someone had taken the lease, so that the work may have
     /// overlapped theirs. After any error the lease is not held.
     pub fn release(self) -> Result<()> {
-        self.end(Outcome::Released.into(), &[])
+        self.end(Outcome::Released.into())
     }
 
     /// Releases the lease and records a success, for [`Status::is_fresh`](crate::Status::is_fresh).
     /// Only a [`Task`](crate::Task) that has a schedule satisfies a schedule.
     pub fn succeed(self) -> Result<()> {
-        self.end(Outcome::Succeeded.into(), &[])
+        self.end(Outcome::Succeeded.into())
     }
 
     /// Releases the lease and records a failure.
     pub fn fail(self) -> Result<()> {
-        self.end(Outcome::Failed.into(), &[])
+        self.end(Outcome::Failed.into())
     }
 
-    pub(crate) fn held(&self) -> MutexGuard<'_, Held> {
-        sys::lock(&self.held)
+    pub(super) fn claims(&self) -> MutexGuard<'_, Claims> {
+        os::lock(&self.claims)
+    }
+}
+
+/// All that recipes and jobs use of a guard, besides its public methods.
+impl Guard {
+    /// Its claim, as it was last seen in the record.
+    pub(crate) fn holder(&self) -> Holder {
+        self.claims().main.holder.clone()
     }
 
-    pub(crate) fn links(&self) -> Vec<Link> {
-        self.held().claims().map(|claim| claim.link()).collect()
+    pub(crate) fn background(&self) -> Background {
+        self.claims().main.background.clone()
+    }
+
+    /// Names each of its claims, the main one first.
+    pub(crate) fn claim_refs(&self) -> Vec<ClaimRef> {
+        self.claims().iter().map(|claim| claim.to_ref()).collect()
+    }
+
+    pub(crate) fn inboxes(&self) -> Vec<Inbox> {
+        self.claims().iter().filter_map(|claim| claim.inbox().cloned()).collect()
+    }
+
+    /// Empties its inboxes, and returns whether any had a message.
+    pub(crate) fn listen(&self) -> bool {
+        self.claims().iter().fold(false, |any, claim| claim.listen() | any)
+    }
+
+    /// Reads through its own session, which saves opening another.
+    pub(crate) fn read<T>(&self, work: impl FnOnce(&mut Reader<'_>) -> Result<T>) -> Result<T> {
+        work(&mut self.claims().main.reader()?)
+    }
+
+    /// Carries out `writes` and adds `note` to the record, if the lease is still held.
+    pub(crate) fn save(&self, writes: &[Write<'_>], note: Option<Note>) -> Result<()> {
+        let plan = Plan { writes, ..Plan::default() };
+        self.claims().main.act(&plan, |change, key| change.save(key, note))
     }
 
     /// For a holder that ends its claim itself: if the guard is dropped instead, the work was cut short.
@@ -218,21 +231,21 @@ impl Guard {
 
     /// Ends a claim under which nothing was done, so that nothing is lost if this fails.
     pub(crate) fn withdraw(&self) {
-        _ = self.end(Ending::Unused, &[]);
+        _ = self.end(Ending::Unused);
     }
 
-    pub(crate) fn end(&self, ending: Ending, writes: &[Write<'_>]) -> Result<()> {
-        self.end_with(ending, writes, |_| {})
+    pub(crate) fn end(&self, ending: Ending) -> Result<()> {
+        self.end_with(ending, &[], None)
     }
 
-    /// Ends the claim, and if it still stood carries out `writes` and `edit` in the same transaction.
+    /// Ends the claim, and if it still stood does [`Guard::save`] in the same transaction.
     pub(crate) fn end_with(
         &self,
         ending: Ending,
         writes: &[Write<'_>],
-        edit: impl Fn(&mut Change<'_>),
+        note: Option<Note>,
     ) -> Result<()> {
-        self.held().end(ending, writes, edit)
+        self.claims().end(ending, writes, note)
     }
 
     /// Ends the claim after a closure: through `succeed`, or as a failure.
@@ -254,13 +267,12 @@ impl Guard {
 impl Drop for Guard {
     fn drop(&mut self) {
         let outcome = if std::thread::panicking() { Outcome::Crashed } else { self.unfinished };
-        // A task must not wait for a process that has stalled, which only a folder can make it do.
+        // A task must not wait for a process that has stalled.
         #[cfg(feature = "tokio")]
-        if tokio::runtime::Handle::try_current().is_ok() && !self.lease.store().backend.is_remote()
-        {
-            self.held().claims().for_each(|claim| claim.end_or_hand_off(outcome.into()));
+        if tokio::runtime::Handle::try_current().is_ok() {
+            self.claims().iter().for_each(|claim| claim.end_or_hand_off(outcome.into()));
         }
-        _ = self.end(outcome.into(), &[]);
+        _ = self.end(outcome.into());
     }
 }
 
@@ -270,5 +282,17 @@ impl fmt::Debug for Guard {
             .field("lease", &self.lease)
             .field("fence", &self.fence)
             .finish_non_exhaustive()
+    }
+}
+
+/// [`Guard::read`] if there is a guard, and otherwise [`Lease::read`].
+pub(crate) fn read<T>(
+    lease: &Lease,
+    guard: Option<&Guard>,
+    work: impl FnOnce(&mut Reader<'_>) -> Result<T>,
+) -> Result<T> {
+    match guard {
+        Some(guard) => guard.read(work),
+        None => lease.read(work),
     }
 }

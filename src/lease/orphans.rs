@@ -5,8 +5,8 @@ use std::fmt::{self, Display};
 use serde::Serialize;
 
 use crate::core::{Holder, Now, Obstacle, Process, format_duration};
-use crate::store::{Remains, Session};
-use crate::sys;
+use crate::os::{self, Remains};
+use crate::store::Session;
 
 /// The most processes that a message names.
 const NAMED: usize = 3;
@@ -33,11 +33,11 @@ impl Display for Orphan {
 
 /// `None` unless the holder is a job that has lost its supervisor.
 pub(super) fn orphans_of(session: &mut dyn Session, holder: &Holder) -> Option<Vec<Orphan>> {
-    let (processes, certain) = match session.remains(holder)? {
+    let (processes, certain) = match session.processes_of(holder)?.remains()? {
         Remains::Seen(processes) => (processes, true),
         Remains::Suspected(processes) => (processes, false),
     };
-    let orphan = |Process { pid, .. }| Orphan { pid, program: sys::program_of(pid), certain };
+    let orphan = |Process { pid, .. }| Orphan { pid, program: os::program_of(pid), certain };
     Some(processes.into_iter().map(orphan).collect())
 }
 

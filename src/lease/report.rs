@@ -63,6 +63,7 @@ impl Status {
 /// Whether a lease is held, and in what health.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum State {
     /// Nobody holds it.
     Free,
@@ -142,7 +143,7 @@ pub struct Run {
     /// How it ended.
     pub outcome: Outcome,
     /// Its command's exit code, with death by signal N as 128+N.
-    pub exit_code: Option<u8>,
+    pub exit_code: Option<u32>,
     /// When it was granted the lease.
     #[serde(serialize_with = "time")]
     pub started: Timestamp,

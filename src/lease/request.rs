@@ -4,11 +4,14 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::acquisition::Acquisition;
-use super::{Cancel, Guard, Lease, Pinned, chain};
-use crate::core::{Ask, Job, Link, Mode, Name, Outcome, Owner, Process, Purpose, Rank, Tie, Token};
-use crate::error::{Error, Result, RunError};
-use crate::sys;
+use super::cancel::Cancel;
+use super::guard::{Guard, check_ttl};
+use super::handle::Lease;
+use crate::core::{
+    ClaimRef, ClaimRequest, HolderKind, Job, Mode, Name, Owner, Purpose, Rank, Token,
+};
+use crate::error::{Error, Result};
+use crate::os;
 
 /// The longest label or detached id, in bytes.
 pub(super) const MAX_TEXT_BYTES: usize = 1024;
@@ -44,7 +47,7 @@ pub struct Request {
     also: Vec<String>,
     pub(crate) flock: Option<PathBuf>,
     pub(super) cancel: Option<Cancel>,
-    under: Vec<Link>,
+    pub(super) under: Vec<ClaimRef>,
     pub(super) owner: Option<u32>,
     pub(super) holder: Kind,
 }
@@ -70,20 +73,18 @@ pub(super) enum Kind {
 pub(crate) struct Supervision {
     pub program: String,
     pub grace: Duration,
-    pub spared: Vec<Process>,
 }
 
-pub(super) fn check_ttl(ttl: Option<Duration>) -> Result<()> {
-    match ttl {
-        Some(Duration::ZERO) => {
-            Err(Error::invalid("a TTL of zero would expire at once; give a longer one"))
-        }
-        _ => Ok(()),
+impl Lease {
+    /// Starts a request, which is for an exclusive hold with no TTL and waits as long as it takes
+    /// until told otherwise.
+    pub fn request(&self) -> Request {
+        Request::new(self.clone())
     }
 }
 
 impl Request {
-    pub(super) fn new(lease: Lease) -> Self {
+    fn new(lease: Lease) -> Self {
         Self {
             lease,
             mode: Mode::Exclusive,
@@ -172,40 +173,8 @@ impl Request {
     /// A guard can move between threads, so this is not assumed. It is known without saying inside
     /// a closure that runs under a lease, and inside a job.
     pub fn under(mut self, guard: &Guard) -> Self {
-        self.under.extend(guard.links());
+        self.under.extend(guard.claim_refs());
         self
-    }
-
-    /// Takes the lease.
-    ///
-    /// # Errors
-    ///
-    /// [`Busy`](crate::ErrorKind::Busy), [`TimedOut`](crate::ErrorKind::TimedOut),
-    /// [`Cancelled`](crate::ErrorKind::Cancelled) and [`Deadlock`](crate::ErrorKind::Deadlock) mean
-    /// that it was not granted. A thief that a later thief overtakes gets
-    /// [`Lost`](crate::ErrorKind::Lost).
-    pub fn acquire(self) -> Result<Guard> {
-        Acquisition::new(self)?.wait()
-    }
-
-    /// Takes the lease if it is free. Short for [`Request::no_wait`] then [`Request::acquire`].
-    pub fn try_acquire(self) -> Result<Guard> {
-        self.no_wait().acquire()
-    }
-
-    /// Holds the lease while `work` runs, and records whether it succeeded, failed or panicked.
-    ///
-    /// ```
-    /// # let folder = tempfile::tempdir()?;
-    /// # let lease = tenure::Store::open(folder.path())?.lease("index")?;
-    /// let fence = lease.request().run(|guard| Ok::<_, std::io::Error>(guard.fence()))?;
-    /// assert!(lease.acquire()?.fence() > fence);
-    /// # Ok::<(), Box<dyn std::error::Error>>(())
-    /// ```
-    pub fn run<T, E>(self, work: impl FnOnce(&Guard) -> Result<T, E>) -> Result<T, RunError<E>> {
-        let guard = self.acquire()?;
-        let result = Pinned::to_thread(&guard).during(|| work(&guard));
-        guard.conclude(result, |guard| guard.end(Outcome::Succeeded.into(), &[]))
     }
 
     pub(crate) fn supervise(&mut self, supervision: Supervision) {
@@ -251,40 +220,40 @@ impl Request {
     }
 
     /// This request as the core takes it, from the participant `id` in process `pid`.
-    pub(super) fn ask(&self, id: Token, pid: u32) -> Ask {
-        let own_name = || sys::program().map(str::to_owned);
-        let (tie, program) = match &self.holder {
-            Kind::Guard => (Tie::Guard { id, pid }, own_name()),
-            Kind::Detached(id, owner) => (Tie::Detached { id: id.clone(), owner: *owner }, None),
-            Kind::Job(Supervision { program, grace, spared }) => {
+    pub(super) fn for_core(&self, id: Token, pid: u32) -> ClaimRequest {
+        let own_name = || os::program().map(str::to_owned);
+        let (kind, program) = match &self.holder {
+            Kind::Guard => (HolderKind::Guard { id, pid, place: os::place() }, own_name()),
+            Kind::Detached(id, owner) => {
+                (HolderKind::Detached { id: id.clone(), owner: *owner }, None)
+            }
+            Kind::Job(Supervision { program, grace }) => {
                 let job = Job {
                     id,
                     pid,
                     grace: (*grace).into(),
-                    place: sys::place(),
-                    spared: spared.clone(),
+                    place: os::place(),
+                    spared: Vec::new(),
                     commands: Vec::new(),
                     stop: None,
                 };
-                (Tie::Job(job), Some(program.clone()))
+                (HolderKind::Job(job), Some(program.clone()))
             }
         };
-        let timeout = self.lease.store().backend.lease_timeout();
-        Ask {
-            lease_timeout: timeout.filter(|_| !matches!(tie, Tie::Detached { .. })).map(Into::into),
-            tie,
+        ClaimRequest {
+            kind,
             pid,
             mode: self.mode,
             purpose: self.purpose,
-            rank: if self.steals { Rank::Thief } else { Rank::Priority(self.priority) },
+            rank: if self.steals { Rank::Steal } else { Rank::Priority(self.priority) },
             ttl: self.ttl.map(Into::into),
-            under: [chain::current(), self.under.clone()].concat(),
+            under: self.under.clone(),
             waits: self.waits(),
             queued: None,
             waited: Duration::ZERO,
             provisional: false,
             also: Vec::new(),
-            host: Some(sys::host().to_owned()),
+            host: Some(os::host().to_owned()),
             program,
             label: self.label.clone(),
         }

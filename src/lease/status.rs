@@ -1,14 +1,14 @@
 //! Looking at a lease. Nothing here takes it or delays anyone.
 
-use std::collections::BTreeSet;
-
 use jiff::{SignedDuration, Timestamp};
 
+use super::handle::Lease;
 use super::orphans::orphans_of;
-use super::{HolderInfo, Lease, Run, State, Status, WaiterInfo};
-use crate::core::{Holder, Ledger, Name, Now, Queued, Rank, Record, RunEntry, Success, Unreadable};
-use crate::error::{Error, Result};
-use crate::store::{Blob, Session, Snapshot};
+use super::reader::Reader;
+use super::report::{HolderInfo, Run, State, Status, WaiterInfo};
+use crate::core::{Holder, Ledger, Now, Queued, Rank, RunEntry, Success};
+use crate::error::Result;
+use crate::store::Snapshot;
 
 impl Lease {
     /// Who holds the lease, who waits, and how its runs have gone. A name never used is free.
@@ -22,9 +22,9 @@ impl Lease {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn status(&self) -> Result<Status> {
-        self.visit(|session| {
-            let snapshot = session.inspect(true)?;
-            status_of(session, &snapshot)
+        self.read(|reader| {
+            let snapshot = reader.session.snapshot(true)?;
+            status_of(reader, &snapshot)
         })
     }
 
@@ -39,17 +39,17 @@ impl Lease {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn history(&self) -> Result<Vec<Run>> {
-        self.visit(|session| {
-            let record = session.inspect(true)?.record;
-            let runs = with_latest(read_history(session)?, &record);
+        self.read(|reader| {
+            let snapshot = reader.session.snapshot(true)?;
+            let runs = with_latest(reader.history()?, &snapshot);
             Ok(runs.into_iter().map(Run::from).collect())
         })
     }
 }
 
-/// Adds the runs that only a surveyed record knows of.
-pub(super) fn with_latest(mut runs: Vec<RunEntry>, record: &Record) -> Vec<RunEntry> {
-    for latest in record.unwritten.iter().chain(record.last_run()) {
+/// Adds the runs that have yet to reach the history.
+pub(super) fn with_latest(mut runs: Vec<RunEntry>, snapshot: &Snapshot) -> Vec<RunEntry> {
+    for latest in snapshot.crashed.iter().chain(snapshot.record.last_run()) {
         if runs.iter().all(|run| run.fence != latest.fence) {
             runs.push(latest.clone());
         }
@@ -57,42 +57,23 @@ pub(super) fn with_latest(mut runs: Vec<RunEntry>, record: &Record) -> Vec<RunEn
     runs
 }
 
-/// Skips damaged lines. A run is there twice if its release was cut short, and the later one counts.
-pub(super) fn read_history(session: &mut dyn Session) -> Result<Vec<RunEntry>> {
-    let (bytes, mut seen) = (session.read(Blob::History)?, BTreeSet::new());
-    let newest_first = bytes
-        .rsplit(|byte| *byte == b'\n')
-        .filter_map(|line| serde_json::from_slice::<RunEntry>(line).ok());
-    let mut runs: Vec<_> = newest_first.filter(|run| seen.insert(run.fence)).collect();
-    runs.reverse();
-    Ok(runs)
-}
-
-/// The synced successes. A damaged ledger has none, so the work is done again.
-pub(crate) fn read_ledger(session: &mut dyn Session, name: &Name) -> Result<Ledger> {
-    match Unreadable::check(&session.read(Blob::Ledger)?, |ledger: &Ledger| ledger.version) {
-        Ok(ledger) => Ok(ledger),
-        Err(Unreadable::Newer(version)) => {
-            Err(Error::newer_format(format_args!("the last success of {name}"), version))
-        }
-        Err(Unreadable::Damaged(_)) => Ok(Ledger::default()),
-    }
-}
-
-pub(super) fn status_of(session: &mut dyn Session, snapshot: &Snapshot) -> Result<Status> {
+pub(super) fn status_of(reader: &mut Reader<'_>, snapshot: &Snapshot) -> Result<Status> {
     let Snapshot { record, now, orphans, .. } = snapshot;
     let state_of = |holder: &Holder| match () {
         () if holder.is_expired(now) => State::Expired,
         () if orphans.contains(&holder.fence) => State::Orphaned,
         () => State::Held,
     };
-    let states = record.holders.iter().map(state_of).chain(record.unlisted.then_some(State::Held));
-    let ledger =
-        if snapshot.exists { read_ledger(session, &record.name)? } else { Ledger::default() };
+    let states =
+        record.holders.iter().map(state_of).chain(record.is_incomplete.then_some(State::Held));
+    let ledger = if snapshot.exists { reader.ledger()? } else { Ledger::default() };
     let counted = record.counted(&ledger);
     let latest = Success::later(counted.last_success, record.jobs.last_success);
     let mut describe = |holder: &Holder| HolderInfo {
-        orphans: orphans.contains(&holder.fence).then(|| orphans_of(session, holder)).flatten(),
+        orphans: orphans
+            .contains(&holder.fence)
+            .then(|| orphans_of(reader.session, holder))
+            .flatten(),
         ..holder_info(holder, now)
     };
     Ok(Status {
@@ -123,7 +104,7 @@ fn holder_info(holder: &Holder, now: &Now) -> HolderInfo {
         now.wall.checked_sub(now.since(holder.renewed?)?).ok()?.checked_add(ttl).ok()
     };
     HolderInfo {
-        id: holder.tie.id().into_owned(),
+        id: holder.kind.id().into_owned(),
         pid: holder.pid(),
         mode: holder.mode,
         fence: holder.fence,
@@ -139,8 +120,8 @@ fn holder_info(holder: &Holder, now: &Now) -> HolderInfo {
 fn waiter_info(waiter: &Queued) -> Option<WaiterInfo> {
     let priority = match waiter.rank {
         Rank::Priority(priority) => priority,
-        Rank::Thief => i32::MAX,
-        Rank::Outbid => return None,
+        Rank::Steal => i32::MAX,
+        Rank::Superseded => return None,
     };
     let id = waiter.alias.clone().unwrap_or_else(|| waiter.id.to_string());
     let since = Timestamp::from_microsecond(waiter.since).unwrap_or_default();

@@ -2,22 +2,22 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt;
-use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-use super::attempt::SOON;
-use super::status::{read_history, status_of, with_latest};
+use super::reader::Reader;
+use super::status::{status_of, with_latest};
+use super::timing::SOON;
 use super::{HolderInfo, Lease, Run, State, Status, Store};
 use crate::core::{Holder, Name, Record};
 use crate::error::{Error, Result};
-use crate::store::{self, Changes, Session, Wire};
-use crate::sys;
+use crate::os::{self, DeathWatch};
+use crate::store::{self, Changes, Snapshot};
 
 /// The most descriptors that a watch keeps open to hear of deaths. Past that, it looks on a timer.
-const MAX_WIRES: usize = 256;
+const MAX_DEATH_WATCHES: usize = 256;
 
 /// A change to a lease, with the lease's status after it.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -63,7 +63,7 @@ pub struct Watch {
     changes: Option<Box<dyn Changes>>,
     seen: BTreeMap<Name, Seen>,
     /// What may change a lease with no write to the store: a death or a deadline.
-    alarms: BTreeMap<Name, (Vec<Wire>, Option<Instant>)>,
+    alarms: BTreeMap<Name, (Vec<DeathWatch>, Option<Instant>)>,
     ready: VecDeque<Result<Event>>,
 }
 
@@ -117,14 +117,15 @@ impl Watch {
 
     /// Sleeps until some leases may have changed, and returns which.
     fn wait(&self, changes: &mut dyn Changes) -> Result<BTreeSet<Name>> {
-        let wires = self.alarms.values().flat_map(|(wires, _)| wires).map(AsFd::as_fd);
-        let timer = changes.fd().is_none().then(|| Instant::now() + 2 * SOON);
+        let deaths = self.alarms.values().flat_map(|(deaths, _)| deaths).map(DeathWatch::source);
+        let timer = changes.source().is_none().then(|| Instant::now() + 2 * SOON);
         let until = self.alarms.values().filter_map(|(_, deadline)| *deadline).chain(timer).min();
-        sys::wait(wires.chain(changes.fd()), until)
+        os::wait(deaths.chain(changes.source()), until)
             .map_err(|cause| Error::os("wait for a change", cause))?;
         let now = Instant::now();
-        let is_due = |(wires, deadline): &(Vec<Wire>, Option<Instant>)| {
-            deadline.is_some_and(|due| due <= now) || wires.iter().any(sys::is_ready)
+        let is_due = |(deaths, deadline): &(Vec<DeathWatch>, Option<Instant>)| {
+            deadline.is_some_and(|due| due <= now)
+                || deaths.iter().any(|death| death.take().is_some())
         };
         let due =
             self.alarms.iter().filter(|(_, alarm)| is_due(alarm)).map(|(name, _)| name.clone());
@@ -134,17 +135,17 @@ impl Watch {
     fn look(&mut self, name: Name, initial: bool) {
         self.alarms.remove(&name);
         let lease = self.store.lease_named(name);
-        if let Err(error) = lease.visit(|session| self.compare(session, initial)) {
+        if let Err(error) = lease.read(|reader| self.compare(reader, initial)) {
             self.ready.push_back(Err(error));
         }
     }
 
-    fn compare(&mut self, session: &mut dyn Session, initial: bool) -> Result<()> {
-        let snapshot = session.inspect(true)?;
-        let (record, status) = (&snapshot.record, status_of(session, &snapshot)?);
+    fn compare(&mut self, reader: &mut Reader<'_>, initial: bool) -> Result<()> {
+        let snapshot = reader.session.snapshot(true)?;
+        let (record, status) = (&snapshot.record, status_of(reader, &snapshot)?);
         let was_free =
             self.seen.get(&record.name).is_none_or(|seen| seen.status.state == State::Free);
-        if !initial && was_free && record.unlisted && record.holders.is_empty() {
+        if !initial && was_free && record.is_incomplete && record.holders.is_empty() {
             // A lease's first grant looks like a lost record until it is written down.
             self.alarms.insert(record.name.clone(), (Vec::new(), Some(Instant::now() + SOON)));
             return Ok(());
@@ -154,30 +155,30 @@ impl Watch {
             vec![Event { kind: EventKind::Initial, status: status.clone() }]
         } else {
             let before = before.unwrap_or_else(|| Seen::unused(&status));
-            before.events_to(&status, record, &before.missed_runs(session, record)?)
+            before.events_to(&status, record, &before.missed_runs(reader, &snapshot)?)
         };
         self.ready.extend(events.into_iter().map(Ok));
 
-        let in_use: usize = self.alarms.values().map(|(wires, _)| wires.len()).sum();
+        let in_use: usize = self.alarms.values().map(|(deaths, _)| deaths.len()).sum();
         // A holder may take two: one for its job and one for its supervisor.
-        let watched = record.holders.len().min(MAX_WIRES.saturating_sub(in_use) / 2);
+        let watched = record.holders.len().min(MAX_DEATH_WATCHES.saturating_sub(in_use) / 2);
         let watch = if record.holders.is_empty() && record.waiters.is_empty() {
             store::Watch::default()
         } else {
             // Each waiter but the last is watched by the one behind it, which writes its death down.
             let last = record.waiters.last().map(|waiter| waiter.id);
-            session.watch(&record.holders[..watched], last.as_slice())
+            reader.session.watch(&record.holders[..watched], last.as_slice())
         };
         let is_blind =
-            watch.blind || watch.stale || record.unlisted || watched < record.holders.len();
+            watch.blind || watch.stale || record.is_incomplete || watched < record.holders.len();
         let deadlines =
             record.holders.iter().filter_map(|holder| holder.next_deadline(&snapshot.now));
         let deadline = deadlines
             .chain(is_blind.then_some(SOON))
             .min()
             .map(|left| Instant::now() + left + Duration::from_millis(1));
-        if deadline.is_some() || !watch.wires.is_empty() {
-            self.alarms.insert(record.name.clone(), (watch.wires, deadline));
+        if deadline.is_some() || !watch.deaths.is_empty() {
+            self.alarms.insert(record.name.clone(), (watch.deaths, deadline));
         }
         self.seen.insert(
             record.name.clone(),
@@ -214,13 +215,11 @@ impl Seen {
     }
 
     /// The runs that have ended since, oldest first.
-    fn missed_runs(&self, session: &mut dyn Session, record: &Record) -> Result<Vec<Run>> {
-        let history = if record.runs.wrapping_sub(self.runs) > 1 {
-            read_history(session)?
-        } else {
-            Vec::new()
-        };
-        let mut runs = with_latest(history, record);
+    fn missed_runs(&self, reader: &mut Reader<'_>, snapshot: &Snapshot) -> Result<Vec<Run>> {
+        let record = &snapshot.record;
+        let history =
+            if record.runs.wrapping_sub(self.runs) > 1 { reader.history()? } else { Vec::new() };
+        let mut runs = with_latest(history, snapshot);
         let holds = |holders: &[Holder], fence| holders.iter().any(|holder| holder.fence == fence);
         runs.retain(|run| {
             (run.fence > self.fence || holds(&self.holders, run.fence))

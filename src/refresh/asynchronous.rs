@@ -38,7 +38,7 @@ impl Refresh {
             Ok(Start::Turn(turn)) => turn.rotate_async(rotate).await,
             Err(error) => Err(error.into()),
         };
-        self.without_stalling(|| self.conclude(judge, rotated))
+        Lease::off_executor(|| self.conclude(judge, rotated))
     }
 
     /// [`Refresh::replace`] for a tokio task. It runs `rotate` as [`Refresh::get_async`] does.
@@ -59,21 +59,16 @@ impl Refresh {
 
     async fn start_async<J: Judge>(&self, judge: &mut J) -> Result<Start<J::Value>> {
         loop {
-            if let Some(value) = self.without_stalling(|| self.look_first(judge))? {
+            if let Some(value) = Lease::off_executor(|| self.look_first(judge))? {
                 return Ok(Start::Usable(value));
             }
             let mut wait = Wait::new(self, judge)?;
-            let gate = wait.gate.clone();
-            let entry = gate.enter_async(|guard: Option<&Guard>| wait.look(guard)).await?;
+            let precheck = wait.precheck.clone();
+            let entry = precheck.enter_async(|guard: Option<&Guard>| wait.look(guard)).await?;
             if let Some(start) = wait.finish(entry) {
                 return Ok(start);
             }
         }
-    }
-
-    /// Runs a step that reads the value, letting other tasks go on if that means asking a server.
-    fn without_stalling<T>(&self, step: impl FnOnce() -> T) -> T {
-        if self.is_remote() { Lease::off_executor(step) } else { step() }
     }
 }
 

@@ -7,14 +7,13 @@ use serde_json::value::RawValue;
 
 use super::Judge;
 use super::expiry::Expiry;
+use super::fault::Fault;
 use super::fields::{Fields, place_of};
 use super::freshness::{DEFAULT_SKEW, Freshness};
 use crate::core::without_bom;
-use crate::error::{Error, Result};
+use crate::error::{Error, Hint, Result};
+use crate::os;
 use crate::store::Stored;
-use crate::sys;
-
-const REMEDY: &str = "name a field with --expires, or give --lifetime";
 
 /// How to read the value that a command prints, for [`Job::refresh`](crate::job::Job::refresh).
 ///
@@ -82,14 +81,15 @@ impl Credential {
         }
     }
 
-    fn expiry(&self, text: &[u8], fields: Option<&Fields<'_>>) -> Result<Expiry, String> {
-        match (self.stated(text, fields), self.lifetime) {
-            (Ok(stated), _) if stated.is_stated() => Ok(stated),
-            (_, lifetime @ Some(_)) => Ok(Expiry { at: None, lifetime }),
-            (Err(fault), _) => Err(format!("{fault}; {REMEDY}")),
-            _ if fields.is_some() => Err(format!("states no expiry; {REMEDY}")),
-            _ => Err(format!("is not JSON in UTF-8 or a JWT, and so states no expiry; {REMEDY}")),
-        }
+    fn expiry(&self, text: &[u8], fields: Option<&Fields<'_>>) -> Result<Expiry, Fault> {
+        let fault = match (self.stated(text, fields), self.lifetime) {
+            (Ok(stated), _) if stated.is_stated() => return Ok(stated),
+            (_, lifetime @ Some(_)) => return Ok(Expiry { at: None, lifetime }),
+            (Err(fault), _) => fault,
+            _ if fields.is_some() => "states no expiry".into(),
+            _ => "is not JSON in UTF-8 or a JWT, and so states no expiry".into(),
+        };
+        Err(Fault::hinting(Hint::NoExpiry, fault))
     }
 
     /// Whether a value was past its expiry when it was obtained.
@@ -111,12 +111,12 @@ impl Credential {
         })
     }
 
-    fn wanted(&self, text: &[u8], fields: Option<&Fields<'_>>) -> Result<Vec<u8>, String> {
+    fn wanted(&self, text: &[u8], fields: Option<&Fields<'_>>) -> Result<Vec<u8>, Fault> {
         let Some(path) = &self.field else { return Ok(text.to_vec()) };
         let field = fields.and_then(|fields| fields.text(path));
         field
             .map(|field| (field + "\n").into_bytes())
-            .ok_or_else(|| format!("has no field {path:?}; check the key given to --print"))
+            .ok_or_else(|| Fault::hinting(Hint::NoField, format!("has no field {path:?}")))
     }
 
     /// What to do with a command's output. The outer error is why it must not replace `old`. The
@@ -125,15 +125,17 @@ impl Credential {
         &self,
         new: &Stored,
         old: Option<&Stored>,
-    ) -> Result<Result<Vec<u8>, String>, String> {
+    ) -> Result<Result<Vec<u8>, Fault>, Fault> {
         let (text, fields) = (new.text(), Fields::parse(new.text()));
         let old_text = old.map_or(&[][..], Stored::text);
         let old_fields = Fields::parse(old_text);
         if let Some(fault) = self.garbling(text, fields.as_ref()) {
-            return Err(fault);
+            return Err(fault.into());
         }
         let wanted = self.wanted(text, fields.as_ref()).and_then(|wanted| match &self.field {
-            Some(path) if wanted.trim_ascii().is_empty() => Err(format!("has a blank {path:?}")),
+            Some(path) if wanted.trim_ascii().is_empty() => {
+                Err(format!("has a blank {path:?}").into())
+            }
             _ => Ok(wanted),
         });
         let expiry = self.expiry(text, fields.as_ref());
@@ -168,14 +170,14 @@ impl Credential {
         stored: &Stored,
         is_ours: bool,
         least: Freshness,
-    ) -> Result<Option<Vec<u8>>, String> {
+    ) -> Result<Option<Vec<u8>>, Fault> {
         let (text, fields) = (stored.text(), Fields::parse(stored.text()));
         if let Some(fault) = self.garbling(text, fields.as_ref()) {
-            return Err(format!("{fault}; mend or remove it"));
+            return Err(format!("{fault}; mend or remove it").into());
         }
         let (expiry, skew) =
             (self.expiry(text, fields.as_ref())?, self.skew.unwrap_or(DEFAULT_SKEW));
-        let freshness = expiry.freshness(skew, stored.obtained, is_ours, sys::now().wall);
+        let freshness = expiry.freshness(skew, stored.obtained, is_ours, os::now().wall);
         if ![Freshness::Fresh, least].contains(&freshness) {
             return Ok(None);
         }
@@ -189,7 +191,7 @@ impl Credential {
 impl Judge for &Credential {
     type Value = Vec<u8>;
 
-    fn usable(&mut self, stored: &Stored, is_ours: bool) -> Result<Option<Vec<u8>>, String> {
+    fn usable(&mut self, stored: &Stored, is_ours: bool) -> Result<Option<Vec<u8>>, Fault> {
         self.serve(stored, is_ours, Freshness::Fresh)
     }
 
@@ -202,11 +204,11 @@ impl Judge for &Credential {
         self.expiry(stored.text(), fields.as_ref()).is_ok_and(|expiry| expiry.at.is_none())
     }
 
-    /// With no exit code to go by, it must be JSON that serves as well as the old value. That may
-    /// not serve at all, if the draft is that of another lease which shares the file.
-    fn is_whole(&self, draft: &Stored, old: Option<&Stored>) -> bool {
+    /// It must serve as well as the old value, which may not serve at all if the draft is that of
+    /// another lease that shares the file. With no receipt, only JSON shows that it is complete.
+    fn is_whole(&self, draft: &Stored, old: Option<&Stored>, has_receipt: bool) -> bool {
         let old_serves = || old.is_none_or(|old| matches!(self.review(old, None), Ok(Ok(_))));
-        Fields::parse(draft.text()).is_some()
+        (has_receipt || Fields::parse(draft.text()).is_some())
             && self.review(draft, old).is_ok_and(|wanted| wanted.is_ok() || !old_serves())
     }
 }

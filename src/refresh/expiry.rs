@@ -11,7 +11,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::fields::Fields;
 use super::formats::{EXPIRY_KEYS, Meaning, TOKEN_KEYS, UTC_FORMATS, WRAPPER_KEYS, meaning_of};
 use super::freshness::Freshness;
-use crate::sys;
+use crate::os;
 
 /// Epoch numbers from here up are milliseconds. As seconds they would be past the year 5000.
 const FIRST_MILLISECONDS: f64 = 1e11;
@@ -141,7 +141,7 @@ fn written_time(text: &str, meaning: Option<Meaning>) -> Option<Timestamp> {
     let in_utc = |format| DateTime::strptime(format, text).ok().map(|time| (time, TimeZone::UTC));
     let local = || {
         let is_local = meaning == Some(Meaning::LocalTime) && text.contains(':');
-        Some((text.parse().ok().filter(|_| is_local)?, sys::zone()))
+        Some((text.parse().ok().filter(|_| is_local)?, os::zone()))
     };
     // A common way to write "never", and a day past the last time that jiff has.
     let never = || text.starts_with("9999-12-31").then_some(Timestamp::MAX);

@@ -6,12 +6,10 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Mode, OFlags};
-
 use crate::error::{Error, Result};
+use crate::os;
 use crate::store::Shelf;
 
 /// The file to lock. [`Request::flock`](crate::Request::flock) does the locking.
@@ -24,16 +22,14 @@ pub(super) struct FileLock {
 
 impl FileLock {
     pub fn choose(value: &Path) -> Result<Self> {
-        if let Ok(opened) = open(value, OFlags::empty()) {
+        if let Ok(Some(opened)) = os::open_value(value) {
             return Ok(Self { value: value.into(), stand_in: None, opened });
         }
         let (folder, name) = Shelf::locate(value)?;
         let name =
             [OsStr::new("."), name.as_os_str(), OsStr::new(".tenure-lock")].join(OsStr::new(""));
         let stand_in = folder.join(name);
-        // Without CREATE first, which fails on another user's file in /tmp.
-        let opened = open(&stand_in, OFlags::NOFOLLOW)
-            .or_else(|_| open(&stand_in, OFlags::NOFOLLOW | OFlags::CREATE))
+        let opened = os::open_stand_in(&stand_in, true)
             .map_err(|cause| Error::file("keep a value in", value, cause))?;
         Ok(Self { value: value.into(), stand_in: Some(stand_in), opened })
     }
@@ -48,8 +44,7 @@ impl FileLock {
     }
 
     fn is_in_place(&self) -> bool {
-        let both = self.opened.metadata().ok().zip(self.path().metadata().ok());
-        both.is_some_and(|(ours, now)| (ours.dev(), ours.ino()) == (now.dev(), now.ino()))
+        os::is_at(&self.opened, self.path())
     }
 }
 
@@ -57,15 +52,10 @@ impl Drop for FileLock {
     /// Removes the stand-in unless someone holds it, who then does so in turn.
     fn drop(&mut self) {
         let Some(path) = &self.stand_in else { return };
-        let Ok(file) = open(path, OFlags::NOFOLLOW) else { return };
+        let Ok(file) = os::open_stand_in(path, false) else { return };
         self.opened = file;
         if self.opened.try_lock().is_ok() && self.is_in_place() {
             _ = fs::remove_file(path);
         }
     }
-}
-
-fn open(path: &Path, flags: OFlags) -> std::io::Result<File> {
-    let flags = flags | OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
-    Ok(rustix::fs::open(path, flags, Mode::from_raw_mode(0o644))?.into())
 }

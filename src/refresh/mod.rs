@@ -9,6 +9,7 @@ mod asynchronous;
 mod credential;
 mod error;
 mod expiry;
+mod fault;
 mod fields;
 mod file_lock;
 mod formats;
@@ -25,15 +26,16 @@ use jiff::Timestamp;
 
 pub use self::credential::Credential;
 pub use self::error::RefreshError;
+pub(crate) use self::fault::Fault;
 use self::file_lock::FileLock;
 pub use self::freshness::{Freshness, is_unexpired};
 use self::turn::Found;
 pub(crate) use self::turn::Turn;
 use crate::error::{Error, ErrorKind, Result};
-use crate::lease::{Guard, Lease, Request};
-use crate::once::{Entry, Gate};
+use crate::lease::{self, Guard, Lease, Request};
+use crate::once::{Entry, Precheck};
+use crate::os;
 use crate::store::{Shelf, Stored};
-use crate::sys;
 
 /// A value that is refreshed under a lease, made by [`Request::refresh`].
 ///
@@ -44,7 +46,7 @@ use crate::sys;
 #[derive(Clone, Debug)]
 #[must_use = "a refresh does nothing until a value is asked of it"]
 pub struct Refresh {
-    pub(crate) gate: Gate,
+    pub(crate) precheck: Precheck,
     file: Option<PathBuf>,
 }
 
@@ -54,7 +56,7 @@ pub(crate) trait Judge {
 
     /// The value if it is usable. `is_ours` tells that `stored.obtained` is when it was issued. An
     /// error is a clause that says what is wrong without quoting the value.
-    fn usable(&mut self, stored: &Stored, is_ours: bool) -> Result<Option<Self::Value>, String>;
+    fn usable(&mut self, stored: &Stored, is_ours: bool) -> Result<Option<Self::Value>, Fault>;
 
     /// The value if it still works, though it may be due for a refresh.
     fn unexpired(&mut self, stored: &Stored) -> Option<Self::Value>;
@@ -64,8 +66,9 @@ pub(crate) trait Judge {
         false
     }
 
-    /// Whether a draft that its writer never finished with is a whole successor to `old`.
-    fn is_whole(&self, draft: &Stored, old: Option<&Stored>) -> bool;
+    /// Whether a draft that its writer never finished with is a whole successor to `old`. It
+    /// `has_receipt` if that writer was a command, and exited 0.
+    fn is_whole(&self, draft: &Stored, old: Option<&Stored>, has_receipt: bool) -> bool;
 }
 
 /// How a call goes on once it has looked at the value.
@@ -77,7 +80,7 @@ pub(crate) enum Start<V> {
 impl Request {
     /// A value kept under this lease.
     pub fn refresh(self) -> Refresh {
-        Refresh { gate: Gate::new(self, true), file: None }
+        Refresh { precheck: Precheck::new(self, true), file: None }
     }
 }
 
@@ -96,16 +99,12 @@ impl Refresh {
     /// Fails with [`BackingOff`](ErrorKind::BackingOff) rather than refresh within `pause` of an
     /// attempt that failed.
     pub fn retry_after(mut self, pause: Duration) -> Self {
-        self.gate.retry_after = Some(pause);
+        self.precheck.retry_after = Some(pause);
         self
     }
 
     fn lease(&self) -> &Lease {
-        self.gate.lease()
-    }
-
-    fn is_remote(&self) -> bool {
-        self.lease().store().backend.is_remote()
+        self.precheck.lease()
     }
 
     /// Returns a usable value, or else waits for the caller's turn to refresh it.
@@ -115,7 +114,7 @@ impl Refresh {
                 return Ok(Start::Usable(value));
             }
             let mut wait = Wait::new(self, judge)?;
-            let entry = wait.gate.clone().enter(|guard: Option<&Guard>| wait.look(guard))?;
+            let entry = wait.precheck.clone().enter(|guard: Option<&Guard>| wait.look(guard))?;
             if let Some(start) = wait.finish(entry) {
                 return Ok(start);
             }
@@ -123,14 +122,13 @@ impl Refresh {
     }
 
     fn look_first<J: Judge>(&self, judge: &mut J) -> Result<Option<J::Value>> {
-        if self.file.is_some() && self.is_remote() {
-            return Err(Error::invalid(
-                "a value in a file of your choosing is on one host, but this store is shared between hosts; \
-                 keep the value in the store, or use a local store for this lease",
-            ));
+        if self.file.is_some() {
+            self.lease()
+                .store()
+                .admit_local("a value in a file of your choosing", "keep the value in the store")?;
         }
-        self.gate.request.check_exclusive("a refresh")?;
-        self.gate.request.check()?;
+        self.precheck.request.check_exclusive("a refresh")?;
+        self.precheck.request.check()?;
         // What cannot be read may be a login tool's write in progress, so it gets a second look.
         let stored = self.read_with_age(judge)?;
         let usable = stored.and_then(|stored| judge.usable(&stored, self.file.is_none()).ok()?);
@@ -158,7 +156,7 @@ impl Refresh {
         match error.kind() {
             ErrorKind::Invalid | ErrorKind::Cancelled | ErrorKind::Deadlock => None,
             // Another read would only wait for the server again.
-            ErrorKind::Io if self.is_remote() => None,
+            ErrorKind::Io if error.io_error().is_none() => None,
             // A usable value may be the one that could not be synced.
             ErrorKind::Io if self.look_first(judge).is_ok_and(|usable| usable.is_some()) => None,
             _ => self.fall_back(judge, error),
@@ -168,7 +166,7 @@ impl Refresh {
     fn read(&self, guard: Option<&Guard>) -> Result<Option<Stored>> {
         match &self.file {
             Some(file) => Shelf::read_file(file),
-            None => self.lease().look(guard, |session| session.value()),
+            None => lease::read(self.lease(), guard, |reader| reader.value()),
         }
     }
 
@@ -182,35 +180,33 @@ impl Refresh {
 
     /// The earlier of the value's own time and when its bytes were first seen.
     fn age_starts(&self, judge: &impl Judge, guard: Option<&Guard>, stored: &Stored) -> Timestamp {
-        let Some(notes) = judge.goes_by_age(stored).then(|| self.notes(guard)).flatten() else {
+        let Some(notes) = judge.goes_by_age(stored).then(|| self.notes(guard, stored)).flatten()
+        else {
             return stored.obtained;
         };
         let noted = notes.first_seen(stored);
         let earliest = noted.map_or(stored.obtained, |noted| noted.min(stored.obtained));
         // Only a holder moves the note back: a refresh that gave the same bytes may have just set it.
         if noted.is_none() || (guard.is_some() && noted != Some(earliest)) {
-            notes.set_first_seen(stored, earliest.min(sys::now().wall));
+            notes.set_first_seen(stored, earliest.min(os::now().wall));
         }
         earliest
     }
 
-    /// Where the store notes when the value was first seen. One on a server needs no note, since
-    /// it has no file to touch.
-    fn notes(&self, guard: Option<&Guard>) -> Option<Shelf> {
-        if self.is_remote() {
-            return None;
-        }
-        let shelf = self.lease().look(guard, |session| session.shelf()).ok()?;
+    /// Where the store notes when the value was first seen.
+    fn notes(&self, guard: Option<&Guard>, value: &Stored) -> Option<Shelf> {
+        let shelf = || lease::read(self.lease(), guard, |reader| reader.shelf());
+        let shelf = value.is_dated_by_file.then(shelf)?.ok()?;
         Some(self.file.iter().fold(shelf, |shelf, file| shelf.for_file(file)))
     }
 
     /// The error for a stored value that `fault` describes.
-    pub(crate) fn unreadable(&self, fault: &str) -> Error {
+    pub(crate) fn unreadable(&self, fault: Fault) -> Error {
         let what = self.file.as_ref().map_or_else(
             || format!("the value of {}", self.lease().key()),
             |file| file.display().to_string(),
         );
-        Error::new(ErrorKind::BadValue, format_args!("{what} {fault}"))
+        fault.into_error(what, "")
     }
 
     pub(crate) fn warn_of_expired_arrival(&self) {
@@ -226,20 +222,20 @@ impl Refresh {
 struct Wait<'a, J> {
     refresh: &'a Refresh,
     judge: &'a mut J,
-    gate: Gate,
+    precheck: Precheck,
     lock: Option<FileLock>,
     due: Option<(Option<Stored>, Shelf)>,
 }
 
 impl<'a, J: Judge> Wait<'a, J> {
     fn new(refresh: &'a Refresh, judge: &'a mut J) -> Result<Self> {
-        let mut gate = refresh.gate.clone();
-        let file = refresh.file.as_deref().filter(|_| gate.request.flock.is_none());
+        let mut precheck = refresh.precheck.clone();
+        let file = refresh.file.as_deref().filter(|_| precheck.request.flock.is_none());
         let lock = file.map(FileLock::choose).transpose()?;
         if let Some(lock) = &lock {
-            gate.request = gate.request.flock(lock.path());
+            precheck.request = precheck.request.flock(lock.path());
         }
-        Ok(Self { refresh, judge, gate, lock, due: None })
+        Ok(Self { refresh, judge, precheck, lock, due: None })
     }
 
     /// Settles the wait with a usable value, or with none if it must be made again.

@@ -2,12 +2,13 @@
 
 use serde_json::Value;
 
+use super::fault::Fault;
 use super::file_lock::FileLock;
 use super::{Judge, Refresh};
-use crate::core::{Change, Ending, Outcome};
-use crate::error::{Error, ErrorKind, Result};
+use crate::core::{Ending, Note, Outcome};
+use crate::error::{Error, ErrorKind, Hint, Result};
 use crate::lease::Guard;
-use crate::store::{Draft, Plan, Shelf, Stored, Write};
+use crate::store::{Draft, Shelf, Stored, Write};
 
 /// The right to refresh: the lease is held, and the value is still not usable.
 pub(crate) struct Turn {
@@ -73,24 +74,23 @@ impl Refresh {
     ) -> Result<Option<J::Value>> {
         let Some(stored) = stored else { return Ok(None) };
         let obtained = self.age_starts(judge, Some(guard), stored);
-        let stored = Stored { bytes: stored.bytes.clone(), obtained };
+        let stored = Stored { bytes: stored.bytes.clone(), obtained, ..*stored };
         let is_ours = self.file.is_none()
-            || guard.held().main.session()?.inspect(false)?.record.value_obtained
-                == Some(stored.obtained);
-        judge.usable(&stored, is_ours).map_err(|fault| match self.file {
-            Some(_) => self.unreadable(&fault),
-            None => self.unreadable(&fault).and("'tenure forget' deletes the value"),
+            || guard.read(|reader| reader.record())?.record.value_obtained == Some(stored.obtained);
+        judge.usable(&stored, is_ours).map_err(|fault| {
+            let hint = fault.hint.or(self.file.is_none().then_some(Hint::BadStoredValue));
+            self.unreadable(Fault { hint, ..fault })
         })
     }
 
     fn shelf(&self, guard: &Guard) -> Result<Shelf> {
-        let in_store = || guard.held().main.session()?.shelf();
+        let in_store = || guard.read(|reader| reader.shelf());
         self.file.as_ref().map_or_else(in_store, |file| Shelf::around(file, in_store))
     }
 
     /// A refresh may give the same bytes again, and they are then new.
     fn restart_age(&self, guard: &Guard, new: &Stored) {
-        if let Some(notes) = self.notes(Some(guard)) {
+        if let Some(notes) = self.notes(Some(guard), new) {
             notes.set_first_seen(new, new.obtained);
         }
     }
@@ -108,7 +108,11 @@ impl Refresh {
         // If the lease has passed on, one may be the new holder's, as is the token to spend.
         guard.check()?;
         for mut draft in leftovers {
-            let is_next = |new: &Stored| adopted.is_none() && may_adopt(judge, &draft, new, old);
+            let is_next = |new: &Stored| {
+                adopted.is_none()
+                    && draft.follows(old)
+                    && judge.is_whole(new, old, shelf.has_receipt())
+            };
             // One that cannot be read just now is left for a later caller to adopt.
             let contents = draft.read().or_else(|error| {
                 if error.kind() == ErrorKind::Io { Err(error) } else { Ok(None) }
@@ -117,10 +121,7 @@ impl Refresh {
                 draft.detach(guard.fence(), old, &new);
                 draft.seal()?;
                 self.restart_age(guard, &new);
-                let plan = Plan { writes: &[Write::Value(&draft, &new)], ..Plan::default() };
-                guard.held().main.act(&plan, |change, key| {
-                    change.verify(key).map(drop).map(|()| note(change, &new))
-                })?;
+                guard.save(&[Write::Value(&draft, &new)], Some(Note::Value(new.obtained)))?;
                 self.lease().explain(format_args!(
                     "adopted the value that an interrupted refresh had obtained"
                 ));
@@ -132,6 +133,7 @@ impl Refresh {
                 ));
             }
         }
+        shelf.clear_receipt();
         Ok(adopted)
     }
 }
@@ -145,7 +147,7 @@ impl Turn {
     }
 
     /// Makes `new`, which `draft` holds, the value, and releases the lease in the same step.
-    pub fn save(&self, draft: &mut Draft<'_>, new: &Stored, exit_code: Option<u8>) -> Result<()> {
+    pub fn save(&self, draft: &mut Draft<'_>, new: &Stored, exit_code: Option<u32>) -> Result<()> {
         let Self { refresh, guard, old, .. } = self;
         let ending = Ending::Ran { outcome: Outcome::Succeeded, exit_code };
         let written = refresh.file.as_ref().and_then(|file| {
@@ -158,7 +160,7 @@ impl Turn {
                 Shelf::sync_file(file)?;
                 draft.discard();
                 refresh.restart_age(guard, &present);
-                return guard.end_with(ending, &[], |change| note(change, &present));
+                return guard.end_with(ending, &[], Some(Note::Value(present.obtained)));
             }
             // The file was only touched, so the new value still succeeds it.
             Some((_, present)) if old.as_ref().is_some_and(|old| is_same(&present, old)) => {
@@ -168,7 +170,7 @@ impl Turn {
         }
         draft.seal()?;
         refresh.restart_age(guard, new);
-        guard.end_with(ending, &[Write::Value(draft, new)], |change| note(change, new))
+        guard.end_with(ending, &[Write::Value(draft, new)], Some(Note::Value(new.obtained)))
     }
 
     /// Adds to `error` where the new value is, after keeping it safe if it did not become the value.
@@ -194,18 +196,9 @@ impl Turn {
     }
 }
 
-/// Whether a left-over `draft`, which holds `new`, may take the place of `old`.
-fn may_adopt(judge: &impl Judge, draft: &Draft<'_>, new: &Stored, old: Option<&Stored>) -> bool {
-    draft.follows(old) && judge.is_whole(new, old)
-}
-
 /// Whether two values differ at most in layout.
 fn is_same(one: &Stored, other: &Stored) -> bool {
     let json = |value: &Stored| serde_json::from_slice::<Value>(value.text()).ok();
     one.text().trim_ascii() == other.text().trim_ascii()
         || json(one).is_some_and(|one| Some(one) == json(other))
-}
-
-fn note(change: &mut Change<'_>, new: &Stored) {
-    change.record.value_obtained = Some(new.obtained);
 }

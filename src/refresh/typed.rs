@@ -10,9 +10,9 @@ use super::fields::place_of;
 use super::merge::with_unknown_fields;
 use super::{Freshness, Judge, Refresh, RefreshError, Start, Turn};
 use crate::error::{Error, ErrorKind, Result};
-use crate::lease::{Lease, Pinned};
+use crate::lease::{Lease, ThreadClaims};
+use crate::os;
 use crate::store::{Draft, MAX_VALUE_BYTES, Stored};
-use crate::sys;
 
 /// Reads a value as a `T`, and puts it to the caller's test.
 pub(super) struct Typed<T, F> {
@@ -37,7 +37,7 @@ fn parse<T: DeserializeOwned>(stored: &Stored) -> Result<T, String> {
 impl<T: DeserializeOwned, U: Into<Freshness>, F: FnMut(&T) -> U> Judge for Typed<T, F> {
     type Value = T;
 
-    fn usable(&mut self, stored: &Stored, _: bool) -> Result<Option<T>, String> {
+    fn usable(&mut self, stored: &Stored, _: bool) -> Result<Option<T>, super::Fault> {
         Ok(Some(parse(stored)?).filter(|value| (self.test)(value).into() == Freshness::Fresh))
     }
 
@@ -45,7 +45,7 @@ impl<T: DeserializeOwned, U: Into<Freshness>, F: FnMut(&T) -> U> Judge for Typed
         parse(stored).ok().filter(|value| (self.test)(value).into() != Freshness::Expired)
     }
 
-    fn is_whole(&self, draft: &Stored, _: Option<&Stored>) -> bool {
+    fn is_whole(&self, draft: &Stored, _: Option<&Stored>, _: bool) -> bool {
         parse::<T>(draft).is_ok()
     }
 }
@@ -173,7 +173,7 @@ impl Turn {
     ) -> Result<T, RefreshError<T, E>> {
         let mut draft = self.draft()?;
         let old = self.old.as_ref().and_then(|old| parse(old).ok());
-        let result = match Pinned::to_thread(&self.guard).during(|| rotate(old)) {
+        let result = match ThreadClaims::of(&self.guard).during(|| rotate(old)) {
             Ok(value) => match self.save_value(&mut draft, &value) {
                 Ok(()) => return Ok(value),
                 Err(error) => RefreshError::Unsaved { value, error },
@@ -199,15 +199,14 @@ impl Turn {
         let shared = self.old.as_ref().filter(|_| self.refresh.file.is_some());
         let bytes =
             shared.and_then(|old| with_unknown_fields::<T>(old.text(), &json)).unwrap_or(json);
-        let mut new = Stored { bytes, obtained: sys::now().wall };
+        let mut new = Stored { bytes, obtained: os::now().wall, is_dated_by_file: true };
         let mut save = || {
             if new.bytes.len() as u64 > MAX_VALUE_BYTES {
                 return Err(refused("is over the limit of 16 MiB"));
             }
             let written = draft.file().write_all(&new.bytes).and_then(|()| draft.file().metadata());
-            new.obtained = sys::modified(
-                &written.map_err(|cause| Error::file("write", &draft.path(), cause))?,
-            );
+            new.obtained =
+                os::modified(&written.map_err(|cause| Error::file("write", &draft.path(), cause))?);
             self.save(draft, &new, None)
         };
         save().map_err(|error| self.account_for(error, draft, Some(&new)))

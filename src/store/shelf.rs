@@ -6,28 +6,28 @@
 mod draft;
 mod first_seen;
 mod stored;
-mod unix;
 mod user_file;
 
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 
 pub(crate) use self::draft::Draft;
 pub use self::stored::MAX_VALUE_BYTES;
 pub(crate) use self::stored::Stored;
-use self::unix::Folder;
-pub(super) use self::unix::read_value;
+pub(super) use self::stored::read_value;
 use crate::error::{Error, Result};
-use crate::sys;
+use crate::os::{self, ValueFolder};
 
 /// The room set aside for a draft, on top of twice the size of the old value.
 const HEADROOM: u64 = 64 << 10;
 
+const RECEIPT: &str = ".receipt";
+
 /// The folder that holds a value's file.
 pub(crate) struct Shelf {
-    folder: Folder,
+    folder: ValueFolder,
     path: PathBuf,
     name: OsString,
     /// The value's file, if a draft is to be copied into it and not renamed over it.
@@ -35,17 +35,18 @@ pub(crate) struct Shelf {
 }
 
 impl Shelf {
-    pub(super) const IN_STORE: rustix::fs::OFlags = unix::OPEN;
-
+    /// `open` opens the folder at `path`, given the name of the value's file.
     pub(super) fn new(
-        folder: OwnedFd,
         path: PathBuf,
         name: OsString,
-        shared: bool,
+        open: impl FnOnce(&OsStr) -> io::Result<ValueFolder>,
     ) -> Result<Self> {
-        let folder = Folder::new(folder, &name, shared)
-            .map_err(|cause| Error::file("examine", &path, cause))?;
+        let folder = open(&name).map_err(|cause| Error::file("open", &path, cause))?;
         Ok(Self { folder, path, name, in_place: None })
+    }
+
+    fn read(&self, name: &OsStr) -> io::Result<Option<Stored>> {
+        read_value(self.folder.open_value(name))
     }
 
     fn sibling(&self, before: &str, after: &str) -> OsString {
@@ -63,9 +64,32 @@ impl Shelf {
 
     /// Starts the draft of a successor to `old`, with room set aside for it.
     pub fn draft(&self, fence: u64, old: Option<&Stored>) -> Result<Draft<'_>> {
+        self.clear_receipt();
         let room = HEADROOM + 2 * old.map_or(0, |old| old.bytes.len() as u64);
         self.create(self.draft_name(fence, old), room)
             .map_err(|cause| Error::file("make room for a new value in", &self.path, cause))
+    }
+
+    /// Makes the empty file that gets a byte if the command which writes the newest draft exits 0.
+    pub fn receipt(&self) -> Result<File> {
+        let file = self.folder.create(&self.sibling(".", RECEIPT));
+        file.and_then(|file| os::reserve(&file, 1).map(|()| file))
+            .map_err(|cause| Error::file("make room for a new value in", &self.path, cause))
+    }
+
+    pub fn has_receipt(&self) -> bool {
+        self.read(&self.sibling(".", RECEIPT)).is_ok_and(|receipt| receipt.is_some())
+    }
+
+    /// Removes `receipt`, unless a later holder has put its own in its place.
+    pub fn discard_receipt(&self, receipt: &File) {
+        if os::is_at(receipt, &self.path.join(self.sibling(".", RECEIPT))) {
+            self.clear_receipt();
+        }
+    }
+
+    pub fn clear_receipt(&self) {
+        self.folder.remove(&self.sibling(".", RECEIPT));
     }
 
     fn draft_name(&self, fence: u64, old: Option<&Stored>) -> OsString {
@@ -74,7 +98,7 @@ impl Shelf {
 
     fn create(&self, name: OsString, room: u64) -> io::Result<Draft<'_>> {
         let draft = Draft { shelf: self, file: self.folder.create(&name)?, name };
-        sys::reserve(&draft.file, room).inspect_err(|_| draft.discard())?;
+        os::reserve(&draft.file, room).inspect_err(|_| draft.discard())?;
         Ok(draft)
     }
 

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use super::{Cycle, Report, Sweep, Worker};
 use crate::core::{Outcome, SweepState};
 use crate::error::{Error, ErrorKind, Result, RunError};
-use crate::lease::Pinned;
+use crate::lease::ThreadClaims;
 
 struct Closure<F>(F);
 
@@ -105,7 +105,7 @@ impl<I> Sweep<'_, I> {
         let swept = self.open(|guard, mut cycle, items| {
             let mut worker =
                 Closure(|cycle: &mut Cycle<'_, R>, chunk: &[usize]| work(cycle, items, chunk));
-            if let Err(halt) = Pinned::to_thread(guard).during(|| cycle.drive(&mut worker)) {
+            if let Err(halt) = ThreadClaims::of(guard).during(|| cycle.drive(&mut worker)) {
                 let is_ours =
                     matches!(&halt, RunError::Lease(error) if error.kind() != ErrorKind::Invalid);
                 _ = cycle.stop(

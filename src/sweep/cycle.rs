@@ -10,11 +10,11 @@ use super::journal::{self, Header, Key, Line};
 use super::opening::{Call, Opening};
 use super::tally::Tally;
 use super::{ItemList, Observer, Settings};
-use crate::core::{Ending, Outcome, Progress, Secs, SweepState};
+use crate::core::{Ending, Note, Outcome, Progress, Secs, SweepState};
 use crate::error::{Error, Result};
 use crate::lease::Guard;
 use crate::once::ledger_with;
-use crate::store::{Blob, Patience, Plan, Write};
+use crate::store::Write;
 
 /// How many times running an item may take the cycle down before it counts as failed.
 const STRIKES: u8 = 3;
@@ -55,8 +55,8 @@ impl<'a, R: Serialize + DeserializeOwned> Cycle<'a, R> {
         keys: &'a ItemList,
         observer: &'a mut Observer<'a>,
     ) -> Result<Self> {
-        let journal = guard.held().main.session()?.read(Blob::Journal)?;
-        let now = guard.held().main.holder.since;
+        let journal = guard.read(|reader| reader.journal())?;
+        let now = guard.holder().since;
         let Opening { header, tally, replacement } =
             Call { lease: guard.lease(), keys, settings, now }.open(&journal)?;
         let mut cycle = Self {
@@ -154,19 +154,12 @@ impl<'a, R: Serialize + DeserializeOwned> Cycle<'a, R> {
     }
 
     fn commit(&self, writes: &[Write<'_>], renew: bool) -> Result<()> {
-        self.guard.held().main.act(
-            &Plan { attend: false, patience: Patience::Bounded, writes },
-            |change, key| {
-                change.verify(key)?;
-                change.record.sweep = Some(self.tally.progress);
-                Ok(())
-            },
-        )?;
+        self.guard.save(writes, Some(Note::Sweep(self.tally.progress)))?;
         if renew && self.ttl().is_some() { self.guard.renew() } else { Ok(()) }
     }
 
     fn ttl(&self) -> Option<Duration> {
-        self.guard.held().main.holder.ttl.map(Secs::get)
+        self.guard.holder().ttl.map(Secs::get)
     }
 
     /// Works through the chunks until none is left or the budget is spent.
@@ -187,7 +180,7 @@ impl<'a, R: Serialize + DeserializeOwned> Cycle<'a, R> {
 
     /// Ends the claim after [`Cycle::drive`] has returned without a halt. `exit_code` gives the code
     /// to record for the final progress.
-    pub fn close(&mut self, exit_code: impl Fn(&Progress) -> Option<u8>) -> Result<()> {
+    pub fn close(&mut self, exit_code: impl Fn(&Progress) -> Option<u32>) -> Result<()> {
         let Progress { done, failed, total, .. } = self.tally.progress;
         let exit_code = exit_code(&self.tally.progress);
         if done < total {
@@ -200,7 +193,7 @@ impl<'a, R: Serialize + DeserializeOwned> Cycle<'a, R> {
         }
     }
 
-    fn complete(&mut self, outcome: Outcome, exit_code: Option<u8>) -> Result<()> {
+    fn complete(&mut self, outcome: Outcome, exit_code: Option<u32>) -> Result<()> {
         self.tally.progress.state = SweepState::Completed;
         self.pending = self.header.completed().to_line();
         for index in 0..self.tally.results.len() {
@@ -215,8 +208,7 @@ impl<'a, R: Serialize + DeserializeOwned> Cycle<'a, R> {
         let success = ledger.as_deref().map(Write::Ledger);
         let writes: Vec<_> = success.into_iter().chain([Write::Journal(&self.pending)]).collect();
         let ending = Ending::Completed { outcome, began: self.header.began, exit_code };
-        self.guard
-            .end_with(ending, &writes, |change| change.record.sweep = Some(self.tally.progress))?;
+        self.guard.end_with(ending, &writes, Some(Note::Sweep(self.tally.progress)))?;
         (self.observer)(&self.tally.progress);
         Ok(())
     }
@@ -225,7 +217,7 @@ impl<'a, R: Serialize + DeserializeOwned> Cycle<'a, R> {
     pub fn stop(&mut self, state: SweepState, ending: Ending) -> Result<()> {
         self.tally.progress.state = state;
         let saved = self.flush(true);
-        let ended = self.guard.end(ending, &[]);
+        let ended = self.guard.end(ending);
         (self.observer)(&self.tally.progress);
         saved.and(ended)
     }

@@ -24,10 +24,9 @@ pub use items::{ItemList, Separator};
 pub use report::{FailedItem, Report};
 
 use crate::core::{Every, Progress, Purpose};
-use crate::error::{Error, Result};
-use crate::lease::{Guard, Lease, Request};
-use crate::once::{Entry, Gate, is_due};
-use crate::store::{Blob, Session};
+use crate::error::{Error, Hint, Result};
+use crate::lease::{self, Guard, Lease, Reader, Request};
+use crate::once::{Entry, Precheck, is_due};
 
 type Observer<'a> = dyn FnMut(&Progress) + 'a;
 
@@ -52,7 +51,7 @@ const DEFAULT_CHUNK: NonZeroUsize = NonZeroUsize::new(8).expect("8 is not zero")
 /// ```
 #[must_use = "a sweep does nothing until it is run"]
 pub struct Sweep<'a, I> {
-    pub(crate) gate: Gate,
+    pub(crate) precheck: Precheck,
     items: Vec<I>,
     pub(crate) keys: ItemList,
     pub(crate) settings: Settings,
@@ -111,7 +110,13 @@ impl Request {
             allowed_failures: AllowedFailures::default(),
             work: None,
         };
-        Sweep { gate: Gate::new(self, false), items, keys, settings, observer: Box::new(|_| {}) }
+        Sweep {
+            precheck: Precheck::new(self, false),
+            items,
+            keys,
+            settings,
+            observer: Box::new(|_| {}),
+        }
     }
 }
 
@@ -140,20 +145,20 @@ impl<'a, I> Sweep<'a, I> {
     /// do only the items that have not succeeded, and a later period has a whole new cycle.
     pub fn every(mut self, every: Every) -> Self {
         self.settings.every = Some(every);
-        self.gate.request.purpose = Purpose::Scheduled;
+        self.precheck.request.purpose = Purpose::Scheduled;
         self
     }
 
     /// Runs now, whatever the schedule and [`Sweep::retry_after`] say. A completed cycle counts,
     /// and a failed one is done again whole.
     pub fn force(mut self) -> Self {
-        (self.gate.force, self.settings.force) = (true, true);
+        (self.precheck.force, self.settings.force) = (true, true);
         self
     }
 
     /// Fails with [`BackingOff`](crate::ErrorKind::BackingOff) within `pause` of a call that failed.
     pub fn retry_after(mut self, pause: Duration) -> Self {
-        self.gate.retry_after = Some(pause);
+        self.precheck.retry_after = Some(pause);
         self
     }
 
@@ -211,9 +216,10 @@ impl<'a, I> Sweep<'a, I> {
     {
         self.check()?;
         let look = |guard: Option<&Guard>| {
-            Ok((!self.gate.lease().look(guard, |session| self.is_due(session))?).then_some(()))
+            Ok((!lease::read(self.precheck.lease(), guard, |reader| self.is_due(reader))?)
+                .then_some(()))
         };
-        let Entry::Turn(guard) = self.gate.enter(look)? else { return Ok(None) };
+        let Entry::Turn(guard) = self.precheck.enter(look)? else { return Ok(None) };
         let mut observer = |progress: &Progress| (self.observer)(progress);
         let cycle = Cycle::open(&guard, &self.settings, &self.keys, &mut observer)
             .inspect_err(|_| guard.withdraw())?;
@@ -222,36 +228,34 @@ impl<'a, I> Sweep<'a, I> {
 
     fn check(&self) -> Result<()> {
         if self.items.is_empty() && !self.settings.allow_empty {
-            return Err(Error::invalid(
-                "the list of items is empty; if that is expected, pass --allow-empty",
-            ));
+            return Err(Error::invalid("the list of items is empty").with_hint(Hint::EmptyList));
         }
         if self.keys.iter().any(|key| key.len() > items::MAX_ITEM_BYTES) {
             return Err(Error::invalid(
                 "an item's key is over the limit of 64 KiB; use a shorter one",
             ));
         }
-        self.gate.request.check_exclusive("a sweep")
+        self.precheck.request.check_exclusive("a sweep")
     }
 
-    fn is_due(&self, session: &mut dyn Session) -> Result<bool> {
+    fn is_due(&self, reader: &mut Reader<'_>) -> Result<bool> {
         let (lease, Some(every)) =
-            (self.gate.lease(), self.settings.every.filter(|_| !self.gate.force))
+            (self.precheck.lease(), self.settings.every.filter(|_| !self.precheck.force))
         else {
             return Ok(true);
         };
-        let is_unfinished = |session: &mut dyn Session| {
-            Ok(journal::header(&session.read(Blob::Journal)?, lease.key())?
+        let is_unfinished = |reader: &mut Reader<'_>| {
+            Ok(journal::header(&reader.journal()?, lease.key())?
                 .is_some_and(|header| !header.completed))
         };
-        if is_due(lease, session, every)? { Ok(true) } else { is_unfinished(session) }
+        if is_due(lease, reader, every)? { Ok(true) } else { is_unfinished(reader) }
     }
 }
 
 impl<I> fmt::Debug for Sweep<'_, I> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Sweep")
-            .field("lease", self.gate.lease())
+            .field("lease", self.precheck.lease())
             .field("items", &self.items.len())
             .field("settings", &self.settings)
             .finish_non_exhaustive()

@@ -8,9 +8,9 @@ use super::journal::{self, Header};
 use super::tally::Tally;
 use super::{ItemList, Resume, Settings};
 use crate::core::{Every, Ledger, Success};
-use crate::error::{Error, Result};
+use crate::error::{Error, Hint, Result};
 use crate::lease::Lease;
-use crate::sys;
+use crate::os;
 
 /// The cycle that a call is to work on.
 pub(super) struct Opening<R> {
@@ -46,7 +46,7 @@ impl Call<'_> {
     fn begin<R: DeserializeOwned>(&self) -> Opening<R> {
         self.lease.explain(format_args!("beginning a cycle"));
         let work = self.settings.work.as_ref().map(Digest::new);
-        let header = Header::new(self.now, sys::boot(), work);
+        let header = Header::new(self.now, os::boot(), work);
         Opening { header, tally: Tally::new(self.keys), replacement: Some(header.to_line()) }
     }
 
@@ -70,11 +70,11 @@ impl Call<'_> {
                 return Ok(self.begin());
             }
             return Err(Error::invalid(format_args!(
-                "a different command left the sweep of {} unfinished, and resuming would skip {} of {} items; pass --restart to do them all, or --resume to do only the rest",
+                "a different command left the sweep of {} unfinished, and resuming would skip {} of {} items",
                 self.lease.key(),
                 tally.progress.done,
                 tally.progress.total
-            )));
+            )).with_hint(Hint::OtherCommand));
         }
         header.work = new_work.map(Digest::new).or(saved.work);
 
@@ -89,7 +89,7 @@ impl Call<'_> {
 /// Whether work would be due again at `now`, had the cycle of `header` succeeded.
 fn is_in_later_period(every: Every, header: &Header, now: Timestamp) -> bool {
     let mut ledger = Ledger::default();
-    let boot = header.boot.unwrap_or_else(sys::boot);
+    let boot = header.boot.unwrap_or_else(os::boot);
     ledger.add(Success { started: header.began, fence: 0, boot });
-    every.is_due(&ledger, now, sys::machine(), sys::zone)
+    every.is_due(&ledger, now, os::machine(), os::zone)
 }

@@ -8,7 +8,6 @@ use super::journal::{self, Line};
 use crate::core::Progress;
 use crate::error::Result;
 use crate::lease::Lease;
-use crate::store::Blob;
 
 /// The results of a whole cycle so far, those from before a crash or a pause included.
 #[derive(Clone, Debug)]
@@ -54,7 +53,7 @@ pub struct FailedItem {
 impl Lease {
     /// The items that have failed in the last cycle, finished or not.
     pub fn failed_items(&self) -> Result<Vec<FailedItem>> {
-        let bytes = self.visit(|session| session.read(Blob::Journal))?;
+        let bytes = self.read(|reader| reader.journal())?;
         journal::header(&bytes, self.key())?;
         let mut seen = HashSet::new();
         let failed = journal::lines::<IgnoredAny>(&bytes).filter_map(|line| match line {

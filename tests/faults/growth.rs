@@ -45,7 +45,7 @@ fn what_the_dead_leave_is_cleared_away_even_if_the_queue_never_empties() {
     let stray = format!("store/l.lease/{}.fifo", uuid::Uuid::new_v4());
     sandbox.command("mkfifo").arg(&stray).finish().exits(0);
     wait_until("the stray to go", || {
-        sandbox.run("run l -- true").exits(75);
+        sandbox.run("run l --wait=1ms -- true").exits(75);
         !sandbox.path(&stray).exists()
     });
     waiter.signal(Signal::KILL);

@@ -53,12 +53,13 @@ fn it_does_not_take_itself_for_a_holder_that_crashed() {
 }
 
 #[test]
-fn it_makes_its_fifo_and_the_history_again() {
+fn it_leaves_no_fifo_and_makes_the_history_again() {
     let sandbox = Sandbox::new();
     let lease = used(&sandbox);
-    harm(&sandbox, "rm *.fifo history.jsonl; sleep 0.01");
+    harm(&sandbox, "test ! -p *.fifo && rm history.jsonl");
     lease.acquire().unwrap().fail().unwrap();
     let guard = lease.acquire().unwrap();
+    assert_eq!(guard.wait_lost(Duration::ZERO).unwrap(), None);
     harm(&sandbox, "test -p *.fifo");
     sandbox.run("run l --steal -- true").exits(0);
     assert_eq!(guard.wait_lost(Duration::ZERO).unwrap(), Some(Loss::Stolen));

@@ -32,6 +32,29 @@ fn what_a_killed_refresh_obtained_is_adopted_by_the_next_caller() {
 }
 
 #[test]
+fn a_plain_token_is_adopted_only_if_its_command_exited_0() {
+    for (exit, served) in [(0, "rotated"), (1, "again")] {
+        let sandbox = Sandbox::new();
+        let (gate, words) = (sandbox.gate("gate"), "refresh l -q --lifetime 1h");
+        let script = format!("{}; printf rotated; exit {exit}", gate.script());
+        let victim = sandbox.job(words, &script).start();
+        gate.reached();
+        victim.signal(Signal::KILL);
+        victim.finish().exits(137);
+        gate.open();
+        sandbox.job(words, "printf again").finish().exits(0).prints(served);
+        assert!(!sandbox.lease_folder("l").join(".value.receipt").exists());
+    }
+}
+
+#[test]
+fn a_command_that_kills_its_own_parent_is_still_seen_to_its_end() {
+    let sandbox = Sandbox::new();
+    let script = "kill -9 $PPID; sleep 0.1; printf rotated";
+    sandbox.job("refresh l --lifetime 1h", script).finish().exits(0).prints("rotated");
+}
+
+#[test]
 fn it_is_adopted_even_if_it_has_expired_since() {
     let (sandbox, rotated) = (Sandbox::new(), EXPIRED.replace("old", "rotated"));
     successor(&sandbox, "", &rotated).exits(9);

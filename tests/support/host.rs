@@ -40,6 +40,8 @@ impl Sandbox {
         let mut strays = self.files_of(lease);
         strays.retain(|name| !lasting.contains(&name.as_str()) && !name.ends_with(".jsonl"));
         strays.retain(|name| !name.starts_with("value.kept-") && name != "value.seen");
+        // One that a kill left is replaced at the next refresh.
+        strays.retain(|name| name != ".value.receipt");
         assert_eq!(strays, [""; 0]);
     }
 }

@@ -7,12 +7,15 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use indicatif::{HumanDuration, ProgressBar, ProgressState, ProgressStyle};
-use rustix::event::{PollFd, PollFlags, poll};
 use tenure::job::Job;
 use tenure::{Progress, SweepState};
 
 /// The most output that is held back for want of a line's end.
 const LONGEST_LINE: usize = 64 << 10;
+
+/// Written to the pipe when the job is over. The pipe's own end would not do, since a daemon that an
+/// item left keeps it open for good.
+const END: &[u8] = b"\0tenure: 7f3c9a1e-the-job-is-over\0";
 
 /// Made only once a cycle has begun, so that a call which is busy or not due draws nothing.
 static BAR: OnceLock<ProgressBar> = OnceLock::new();
@@ -60,37 +63,43 @@ fn time_left(state: &ProgressState, out: &mut dyn fmt::Write) {
 
 /// Passes on what a job writes to the terminal.
 pub struct Relay {
-    /// Closed to say that the job is over.
-    job_is_on: PipeWriter,
+    writer: PipeWriter,
     thread: JoinHandle<()>,
 }
 
 impl Relay {
     pub fn around(job: Job) -> io::Result<(Job, Self)> {
-        let ((reader, writer), (job_is_over, job_is_on)) = (io::pipe()?, io::pipe()?);
-        let thread = std::thread::Builder::new().spawn(move || _ = relay(&reader, &job_is_over))?;
+        let (reader, writer) = io::pipe()?;
+        let thread = std::thread::Builder::new().spawn(move || _ = relay(reader))?;
         // One pipe for both streams keeps their order.
         let job = if io::stdout().is_terminal() { job.stdout(writer.try_clone()?) } else { job };
-        Ok((job.stderr(writer), Self { job_is_on, thread }))
+        Ok((job.stderr(writer.try_clone()?), Self { writer, thread }))
     }
 
     /// Passes on the rest of the output, however slow the terminal is, and takes the bar away.
-    pub fn finish(self) {
-        drop(self.job_is_on);
+    pub fn finish(mut self) {
+        _ = self.writer.write_all(END);
         _ = self.thread.join();
         BAR.get().into_iter().for_each(ProgressBar::finish_and_clear);
     }
 }
 
-/// It ends with the job and not with the pipe, which a daemon that an item left keeps open for good.
-fn relay(output: &PipeReader, job_is_over: &PipeReader) -> io::Result<()> {
-    let mut held = Vec::new();
+fn relay(mut output: PipeReader) -> io::Result<()> {
+    let (mut held, mut buffer) = (Vec::new(), vec![0; LONGEST_LINE]);
     loop {
-        let mut ready = [output, job_is_over].map(|pipe| PollFd::new(pipe, PollFlags::IN));
-        rustix::io::retry_on_intr(|| poll(&mut ready, None))?;
-        let arrived = output.take(rustix::io::ioctl_fionread(output)?).read_to_end(&mut held)?;
-        let is_last = arrived == 0 || !ready[1].revents().is_empty();
-        if (is_last || held.len() > LONGEST_LINE) && held.last().is_some_and(|end| *end != b'\n') {
+        let arrived = match output.read(&mut buffer) {
+            Err(cause) if cause.kind() == io::ErrorKind::Interrupted => continue,
+            arrived => arrived?,
+        };
+        held.extend(&buffer[..arrived]);
+        let end = held.windows(END.len()).position(|bytes| bytes == END);
+        held.truncate(end.unwrap_or(held.len()));
+        let is_last = arrived == 0 || end.is_some();
+        // A read that was cut short may have stopped in the middle of END.
+        let is_too_long = held.len() > LONGEST_LINE && !held[held.len() - END.len()..].contains(&0);
+        if (is_last || is_too_long || held.len() > 4 * LONGEST_LINE)
+            && held.last().is_some_and(|end| *end != b'\n')
+        {
             held.push(b'\n');
         }
         // Lines that have arrived together go out together, with one redraw.

@@ -1,30 +1,31 @@
 //! Exit codes, and which one each failure gets.
 
+use tenure::command_support::Hint;
 use tenure::{ErrorKind, Loss};
 
 use crate::output;
 
 /// Busy, the wait timed out, or the lease is no longer the caller's.
-const BUSY: u8 = 75;
+const BUSY: u32 = 75;
 /// The job was stopped at its TTL.
-const EXPIRED: u8 = 124;
+const EXPIRED: u32 = 124;
 /// An error of `tenure` itself.
-pub const ERROR: u8 = 125;
+pub const ERROR: u32 = 125;
 
 /// What the caller wants to happen if it is turned away.
 #[derive(Default)]
 pub struct WhenBusy {
     pub quiet: bool,
-    pub code: Option<u8>,
+    pub code: Option<u32>,
 }
 
 /// Says why a subcommand failed, and returns its exit code.
-pub fn report(error: &anyhow::Error, when_busy: &WhenBusy, runs_a_job: bool) -> u8 {
+pub fn report(error: &anyhow::Error, when_busy: &WhenBusy, runs_a_job: bool) -> u32 {
     let kind = error.downcast_ref().map(tenure::Error::kind);
     let is_refusal =
         matches!(kind, Some(ErrorKind::Busy | ErrorKind::TimedOut | ErrorKind::BackingOff));
     if !(is_refusal && when_busy.quiet) {
-        output::say(format_args!("{error:#}{}", kind.map_or("", remedy)));
+        output::say(format_args!("{error:#}{}", error.downcast_ref().map_or("", remedy)));
     }
     let Some(kind) = kind else { return ERROR };
     let busy = when_busy.code.unwrap_or(BUSY);
@@ -40,11 +41,19 @@ pub fn report(error: &anyhow::Error, when_busy: &WhenBusy, runs_a_job: bool) -> 
 }
 
 /// What to type, which the library's messages leave to the command.
-fn remedy(kind: ErrorKind) -> &'static str {
-    match kind {
-        ErrorKind::Unfinished => {
+fn remedy(error: &tenure::Error) -> &'static str {
+    match error.hint() {
+        Some(Hint::EmptyList) => "; if that is expected, pass --allow-empty",
+        Some(Hint::OtherCommand) => {
+            "; pass --restart to do them all, or --resume to do only the rest"
+        }
+        Some(Hint::LargeBatch) => "; use a smaller --chunk",
+        Some(Hint::NoExpiry) => "; name a field with --expires, or give --lifetime",
+        Some(Hint::NoField) => "; check the key given to --print",
+        Some(Hint::BadStoredValue) => "; 'tenure forget' deletes the value",
+        None if error.kind() == ErrorKind::Unfinished => {
             "; add --force to do the work, or run 'tenure forget NAME' to accept what is there"
         }
-        _ => "",
+        None => "",
     }
 }

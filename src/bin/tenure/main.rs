@@ -1,12 +1,14 @@
 //! The `tenure` command: arguments in, text and exit codes out.
 //!
-//! It starts in `sys`, which hands the command line to `usage::run`. That parses it into one of the
+//! It starts in `entry`, which hands the command line to `usage::run`. That parses it into one of the
 //! structs in `commands`, and `exit` turns a failure into a message and a code.
 
 #![no_main]
 
 mod bar;
 mod commands;
+#[path = "../../os/entry.rs"]
+mod entry;
 mod exit;
 mod manual;
 mod misuse;
@@ -14,6 +16,5 @@ mod options;
 mod output;
 mod prometheus;
 mod summary;
-mod sys;
 mod table;
 mod usage;

@@ -43,9 +43,9 @@ fn shorten(text: &str, width: usize) -> String {
 
 fn mode(mode: Mode) -> String {
     match mode {
-        Mode::Exclusive => "exclusive".into(),
         Mode::Shared => "shared".into(),
         Mode::Slots(slots) => format!("one of {slots} slots"),
+        _ => "exclusive".into(),
     }
 }
 

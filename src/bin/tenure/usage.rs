@@ -73,7 +73,7 @@ enum Subcommand {
 }
 
 impl Subcommand {
-    fn run(&self) -> (anyhow::Result<u8>, WhenBusy) {
+    fn run(&self) -> (anyhow::Result<u32>, WhenBusy) {
         match self {
             Self::Run(it) => (it.task.run(Request::task), it.task.common.when_busy()),
             Self::Once(it) => (it.task.run(Request::once), it.task.common.when_busy()),
@@ -103,7 +103,7 @@ impl Subcommand {
 }
 
 /// Does what the command line says, and returns the exit code.
-pub fn run(words: Vec<OsString>) -> u8 {
+pub fn run(words: Vec<OsString>) -> u32 {
     let words = with_flock_wait(words);
     let mut subcommand = match Subcommand::try_parse_from(&words) {
         Ok(subcommand) => subcommand,
@@ -147,7 +147,7 @@ fn with_flock_wait(mut words: Vec<OsString>) -> Vec<OsString> {
 }
 
 /// Prints the help that was asked for, or what is wrong with `words`.
-fn explain(error: &clap::Error, words: &[OsString]) -> u8 {
+fn explain(error: &clap::Error, words: &[OsString]) -> u32 {
     match error.kind() {
         ErrorKind::DisplayHelp | ErrorKind::DisplayVersion => match error.print() {
             Err(cause) if cause.kind() != std::io::ErrorKind::BrokenPipe => return ERROR,

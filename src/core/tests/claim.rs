@@ -5,12 +5,15 @@ use super::*;
 #[test]
 fn a_grant_records_what_was_asked() {
     let mut bench = Bench::new();
-    let holder = bench.grants(Ask { waited: secs(3), ..reader(1).ttl(5) }).holder;
+    let holder = bench.grants(ClaimRequest { waited: secs(3), ..reader(1).ttl(5) }).holder;
     assert_eq!((holder.mode, holder.waited.get()), (Mode::Shared, secs(3)));
     assert_eq!((holder.ttl_left(&bench.now), holder.heartbeat), (Some(secs(5)), None));
-    assert_eq!((holder.tie.id(), bench.effects.holding), (token(1).to_string().into(), Some(true)));
+    assert_eq!(
+        (holder.kind.id(), bench.effects.holding()),
+        (token(1).to_string().into(), Some(true))
+    );
     bench.grants(detached(2, "x").mode(Mode::Shared));
-    assert_eq!(bench.effects.holding, None);
+    assert_eq!(bench.effects.holding(), Some(false));
 }
 
 #[test]
@@ -30,11 +33,14 @@ fn a_try_passes_no_waiter_and_is_counted_until_the_next_grant() {
 #[test]
 fn a_refusal_names_up_to_three_holders() {
     let text = |text: &str| Some(text.to_owned());
-    let mut bench = Bench::after([
-        Ask { program: text("backup"), label: text("nightly"), host: text("here"), ..reader(1) },
-        Ask { host: text("far"), lease_timeout: Some(secs(20).into()), ..reader(2) },
-        detached(3, "x").mode(Mode::Shared),
-    ]);
+    let mut bench = Bench::after([ClaimRequest {
+        program: text("backup"),
+        label: text("nightly"),
+        host: text("here"),
+        ..reader(1)
+    }]);
+    bench.grants_by_heartbeat(ClaimRequest { host: text("far"), ..reader(2) });
+    bench.grants(detached(3, "x").mode(Mode::Shared));
     bench.pass(secs(5));
     let three = "held by backup (pid 1, \"nightly\") for 5s, a process (pid 2 on far) for 5s, \
                  id x (detached) for 5s";
@@ -47,13 +53,13 @@ fn a_refusal_names_up_to_three_holders() {
 #[test]
 fn nothing_is_granted_while_someone_unlisted_is_at_work() {
     let mut bench = Bench::new();
-    (bench.record.unlisted, bench.world.at_work) = (true, true);
+    (bench.record.is_incomplete, bench.world.at_work) = (true, true);
     assert!(bench.refuses(reader(1).trying()).contains("whose record was lost"));
     bench.refuses(guard(1).stealing());
     assert!(bench.queues(guard(1)).blind);
     bench.world.at_work = false;
     bench.grants(guard(1));
-    assert!(!bench.record.unlisted);
+    assert!(!bench.record.is_incomplete);
 }
 
 #[test]
@@ -67,8 +73,8 @@ fn a_dead_holder_is_no_holder() {
 
 #[test]
 fn a_holder_is_dead_once_its_heartbeat_is_older_than_its_own_timeout() {
-    let mut bench =
-        Bench::after([Ask { lease_timeout: Some(secs(20).into()), ..guard(1).ttl(60) }]);
+    let mut bench = Bench::new();
+    bench.grants_by_heartbeat(guard(1).ttl(60));
     bench.pass(secs(14));
     assert_eq!(bench.queues(guard(2)).within, Some(secs(6)));
     bench.pass(secs(6));
@@ -87,7 +93,7 @@ fn a_guard_is_replaced_strictly_after_its_ttl_and_only_if_its_room_is_needed() {
     bench.grants(reader(2));
     assert_eq!(bench.holders(), [1, 2]);
     bench.grants(guard(3).mode(slots(2)));
-    assert_eq!((bench.holders(), bench.rings()), (vec![2, 3], vec![(1, Ring::Evicted)]));
+    assert_eq!((bench.holders(), bench.wakes()), (vec![2, 3], vec![(1, Wake::Evicted)]));
     assert_eq!(bench.outcomes(), [Outcome::Expired]);
 }
 
@@ -95,8 +101,8 @@ fn a_guard_is_replaced_strictly_after_its_ttl_and_only_if_its_room_is_needed() {
 fn a_stamp_that_could_never_expire_is_reset_and_costs_one_ttl() {
     let stamp = |clock, micros| Some(time::Stamp { clock, micros });
     for broken in [None, stamp(BOOT, 0), stamp(BOOT, i64::MAX), stamp(Uuid::nil(), 1)] {
-        let mut bench =
-            Bench::after([Ask { lease_timeout: Some(secs(20).into()), ..guard(1).ttl(5) }]);
+        let mut bench = Bench::new();
+        bench.grants_by_heartbeat(guard(1).ttl(5));
         let holder = &mut bench.record.holders[0];
         (holder.renewed, holder.heartbeat) = (broken, broken);
         assert_eq!(bench.queues(guard(2)).within, Some(secs(5)), "{broken:?}");
@@ -109,10 +115,10 @@ fn a_job_past_its_ttl_is_stopped_and_only_then_replaced() {
     let mut bench = Bench::after([job(1).ttl(5)]);
     bench.refuses(guard(2).trying());
     bench.pass(secs(6));
-    let vigil = bench.queues(guard(2).trying());
-    assert_eq!((vigil.stopping.len(), bench.rings()), (1, vec![(1, Ring::Evicted)]));
+    let plan = bench.queues(guard(2).trying());
+    assert_eq!((plan.stopping.len(), bench.wakes()), (1, vec![(1, Wake::Evicted)]));
     bench.refuses(guard(3).trying());
-    assert_eq!(bench.rings(), [], "the order is given once");
+    assert_eq!(bench.wakes(), [], "the order is given once");
     bench.world.dead.insert(1);
     assert_eq!(bench.grants(guard(2).trying()).previous.unwrap().outcome, Outcome::Expired);
 }
@@ -140,7 +146,7 @@ fn a_try_that_stays_for_a_stop_counts_those_called_before_it() {
 fn a_steal_evicts_every_holder_tells_each_and_leaves_the_queue_standing() {
     let mut bench = Bench::after([reader(1), reader(2), guard(3).priority(i32::MAX), reader(4)]);
     bench.grants(guard(5).stealing());
-    assert_eq!(bench.rings()[..2], [(2, Ring::Evicted), (1, Ring::Evicted)]);
+    assert_eq!(bench.wakes()[..2], [(2, Wake::Evicted), (1, Wake::Evicted)]);
     assert_eq!(bench.outcomes(), [Outcome::Stolen; 2]);
     assert_eq!((bench.holders(), bench.waiters()), (vec![5], vec![3, 4]));
 }
@@ -150,19 +156,19 @@ fn the_last_thief_wins() {
     let mut bench = Bench::after([job(1), guard(2)]);
     bench.queues(guard(3).stealing());
     bench.queues(guard(4).stealing());
-    assert!(bench.rings().contains(&(3, Ring::Now)));
+    assert!(bench.wakes().contains(&(3, Wake::Now)));
     assert_eq!(bench.end(1, Outcome::Succeeded.into()), Err(Loss::Stolen));
     bench.grants(guard(4).stealing());
-    assert!(matches!(bench.claim(&guard(3).stealing()), Verdict::Outbid));
+    assert!(matches!(bench.claim(&guard(3).stealing()), Answer::Superseded));
     assert_eq!((bench.holders(), bench.waiters()), (vec![4], vec![2]));
 }
 
 #[test]
 fn part_of_a_job_cannot_steal_from_it() {
     let mut bench = Bench::after([job(1)]);
-    assert!(matches!(bench.claim(&guard(2).stealing().under("l", 1)), Verdict::OwnJob));
+    assert!(matches!(bench.claim(&guard(2).stealing().under("l", 1)), Answer::OwnJob));
     assert_eq!(bench.holder(1).stop(), None);
-    assert!(bench.queues(guard(2).under("l", 1)).entangled);
+    assert!(bench.queues(guard(2).under("l", 1)).may_deadlock);
     bench.queues(guard(3).stealing().under("other", 7));
 }
 
@@ -173,7 +179,7 @@ fn only_a_detached_holders_own_id_proceeds() {
     bench.pass(secs(4));
     let grant = bench.grants(detached(3, "x").ttl(2));
     assert_eq!((grant.proceeded, grant.holder.fence), (true, fence));
-    assert_eq!(bench.rings(), [(2, Ring::Soon)]);
+    assert_eq!(bench.wakes(), [(2, Wake::Soon)]);
     assert_eq!(bench.queues(guard(2)).within, Some(secs(2)));
     bench.refuses(detached(3, "y").trying());
 
@@ -188,7 +194,7 @@ fn a_full_lease_takes_nobody_until_someone_has_gone() {
         (3..MAX_PARTICIPANTS as Who).map(|who| Waiter { id: token(who), ..waiter.clone() }.into());
     bench.record.waiters.extend(more);
     bench.queues(guard(20_000));
-    assert!(matches!(bench.claim(&guard(20_001)), Verdict::Full));
+    assert!(matches!(bench.claim(&guard(20_001)), Answer::Full));
     bench.world.dead.insert(5_000);
     bench.queues(guard(20_001));
 }

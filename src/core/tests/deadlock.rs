@@ -3,10 +3,10 @@
 use super::*;
 
 /// The cycle that the waiter `me` of the first lease closes, as the leases' one-letter names.
-fn cycle(me: Who, leases: &[(&str, &[Ask])]) -> Option<String> {
+fn cycle(me: Who, leases: &[(&str, &[ClaimRequest])]) -> Option<String> {
     let load = |wanted: &Name| {
-        let (_, asks) = leases.iter().find(|(name, _)| *name == wanted.as_str())?;
-        Some(Record { name: wanted.clone(), ..Bench::after(asks.to_vec()).record })
+        let (_, requests) = leases.iter().find(|(name, _)| *name == wanted.as_str())?;
+        Some(Record { name: wanted.clone(), ..Bench::after(requests.to_vec()).record })
     };
     let names = find_cycle(&name(leases[0].0), token(me), load)?;
     Some(names.iter().map(Name::as_str).collect())
@@ -20,7 +20,7 @@ fn a_wait_for_ones_own_lease_is_a_cycle() {
 
 #[test]
 fn a_cycle_is_named_in_the_order_that_its_holders_wait() {
-    let leases: [(&str, &[Ask]); 3] = [
+    let leases: [(&str, &[ClaimRequest]); 3] = [
         ("a", &[job(1), guard(30).under("b", 3)]),
         ("c", &[job(2), guard(10).under("a", 1)]),
         ("b", &[job(3), guard(20).under("c", 2)]),
@@ -31,9 +31,9 @@ fn a_cycle_is_named_in_the_order_that_its_holders_wait() {
 
 #[test]
 fn a_nested_reader_behind_a_writer_is_a_cycle_whichever_comes_last() {
-    let asks = [reader(1), guard(2), reader(3).under("a", 1)];
-    assert_eq!(cycle(3, &[("a", &asks)]).unwrap(), "aa");
-    assert_eq!(cycle(2, &[("a", &asks)]).unwrap(), "aa");
+    let requests = [reader(1), guard(2), reader(3).under("a", 1)];
+    assert_eq!(cycle(3, &[("a", &requests)]).unwrap(), "aa");
+    assert_eq!(cycle(2, &[("a", &requests)]).unwrap(), "aa");
 }
 
 #[test]
@@ -79,10 +79,10 @@ fn a_claim_that_has_ended_or_is_being_stopped_is_in_no_cycle() {
 
 #[test]
 fn a_link_survives_the_environment() {
-    let link = Link { id: token(1), name: name("a b:c/É") };
+    let link = ClaimRef { id: token(1), name: name("a b:c/É") };
     assert!(!link.to_string().contains(' '));
-    assert_eq!(Link::parse(&link.to_string()), Some(link));
+    assert_eq!(ClaimRef::parse(&link.to_string()), Some(link));
     for text in ["", "a", "x:a", &format!("{}:", token(1))] {
-        assert_eq!(Link::parse(text), None, "{text}");
+        assert_eq!(ClaimRef::parse(text), None, "{text}");
     }
 }

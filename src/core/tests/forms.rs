@@ -18,8 +18,9 @@ fn damage(bytes: impl AsRef<[u8]>) -> String {
 #[test]
 fn a_record_reads_back_as_it_was_and_leaves_out_defaults() {
     let ttl = Some(Duration::from_millis(1500).into());
-    let asks = [guard(1), Ask { ttl, ..job(2) }.stealing(), reader(3).priority(2).under("a", 9)];
-    let record = Bench::after(asks).record;
+    let requests =
+        [guard(1), ClaimRequest { ttl, ..job(2) }.stealing(), reader(3).priority(2).under("a", 9)];
+    let record = Bench::after(requests).record;
     let text = json(&record);
     assert!(text.contains("\"ttl\":1.5,") && !text.contains("exclusive"), "{text}");
     assert_eq!(Record::parse(format!("\u{feff}{text}  ").as_bytes()), Ok(record));
@@ -65,7 +66,7 @@ fn a_record_past_a_limit_is_damaged() {
 
 #[test]
 fn a_record_that_could_not_be_read_back_is_not_written() {
-    let mut record = Bench::after([Ask { label: Some(String::new()), ..guard(1) }]).record;
+    let mut record = Bench::after([ClaimRequest { label: Some(String::new()), ..guard(1) }]).record;
     let mut bytes = json(&record).into_bytes();
     record.holders[0].label = Some("x".repeat((16 << 20) - bytes.len()));
     record.write(&mut bytes).unwrap();

@@ -3,10 +3,10 @@
 mod claim;
 mod deadlock;
 mod forms;
+mod holding;
 mod hours;
 mod model;
 mod queue;
-mod tenancy;
 
 use std::collections::BTreeSet;
 use std::num::NonZeroU32;
@@ -43,26 +43,26 @@ fn slots(count: u32) -> Mode {
     Mode::Slots(NonZeroU32::new(count).unwrap())
 }
 
-fn guard(who: Who) -> Ask {
-    Ask::plain(token(who), who)
+fn guard(who: Who) -> ClaimRequest {
+    ClaimRequest::plain(token(who), who)
 }
 
 /// A request for a job with 10 seconds of grace.
-fn job(who: Who) -> Ask {
+fn job(who: Who) -> ClaimRequest {
     let (id, grace, spared, commands) = (token(who), secs(10).into(), Vec::new(), Vec::new());
     let job = Job { id, pid: who, grace, place: None, spared, commands, stop: None };
-    Ask { tie: Tie::Job(job), ..guard(who) }
+    ClaimRequest { kind: HolderKind::Job(job), ..guard(who) }
 }
 
-fn detached(who: Who, id: &str) -> Ask {
-    Ask { tie: Tie::Detached { id: id.into(), owner: None }, ..guard(who) }
+fn detached(who: Who, id: &str) -> ClaimRequest {
+    ClaimRequest { kind: HolderKind::Detached { id: id.into(), owner: None }, ..guard(who) }
 }
 
-fn reader(who: Who) -> Ask {
+fn reader(who: Who) -> ClaimRequest {
     guard(who).mode(Mode::Shared)
 }
 
-impl Ask {
+impl ClaimRequest {
     fn mode(self, mode: Mode) -> Self {
         Self { mode, ..self }
     }
@@ -80,12 +80,12 @@ impl Ask {
     }
 
     fn stealing(self) -> Self {
-        Self { rank: Rank::Thief, ..self.trying() }
+        Self { rank: Rank::Steal, ..self.trying() }
     }
 
     /// Runs under the claim that `holder` has on the lease `lease`.
     fn under(mut self, lease: &str, holder: Who) -> Self {
-        self.under.push(Link { id: token(holder), name: name(lease) });
+        self.under.push(ClaimRef { id: token(holder), name: name(lease) });
         self
     }
 }
@@ -106,7 +106,7 @@ impl World {
     }
 }
 
-impl Witness for World {
+impl Peers for World {
     fn holder(&mut self, holder: &Holder) -> Liveness {
         self.liveness(holder.token().unwrap())
     }
@@ -125,17 +125,13 @@ impl Witness for World {
         self.polling.contains(&waiter.pid)
     }
 
-    fn is_orphaned(&mut self, _: &Holder) -> bool {
-        false
+    fn may_restore(&mut self) -> bool {
+        true
     }
 
     fn anyone_at_work(&mut self) -> bool {
         self.at_work
     }
-}
-
-fn recall(change: &mut Change<'_>) {
-    change.recall();
 }
 
 /// The lease `l`, with a clock that moves only when told to.
@@ -145,19 +141,21 @@ struct Bench {
     now: Now,
     /// Those of the last transaction.
     effects: Effects,
+    /// Present while it stands for a store that goes by heartbeats.
+    lease_timeout: Option<Secs>,
 }
 
 impl Bench {
     fn new() -> Self {
         let now = Now::new(Timestamp::from_second(1_800_000_000).unwrap(), BOOT, 1_000_000);
         let (world, effects) = Default::default();
-        Self { record: Record::new(name("l")), world, now, effects }
+        Self { record: Record::new(name("l")), world, now, effects, lease_timeout: None }
     }
 
     /// A lease after each of `asks` has asked for it in turn.
-    fn after(asks: impl IntoIterator<Item = Ask>) -> Self {
+    fn after(requests: impl IntoIterator<Item = ClaimRequest>) -> Self {
         let mut bench = Self::new();
-        asks.into_iter().for_each(|ask| _ = bench.claim(&ask));
+        requests.into_iter().for_each(|request| _ = bench.claim(&request));
         bench
     }
 
@@ -168,42 +166,44 @@ impl Bench {
 
     fn by<T>(&mut self, who: Who, body: impl FnOnce(&mut Change<'_>) -> T) -> T {
         let mut change = Change::new(&mut self.record, self.now, &mut self.world, token(who));
+        change.lease_timeout = self.lease_timeout;
         let answer = body(&mut change);
-        let mut effects = change.effects;
-        if effects.needs_recall(&mut self.world) {
-            self.by(who, recall);
-            effects.rings.append(&mut self.effects.rings);
-            effects.dead.append(&mut self.effects.dead);
-        }
-        self.effects = effects;
+        self.effects = change.effects;
         answer
     }
 
-    fn claim(&mut self, ask: &Ask) -> Verdict {
-        self.by(ask.pid, |change| change.claim(ask))
+    fn claim(&mut self, request: &ClaimRequest) -> Answer {
+        self.by(request.pid, |change| change.claim(request))
     }
 
     #[track_caller]
-    fn grants(&mut self, ask: Ask) -> Grant {
-        match self.claim(&ask) {
-            Verdict::Granted(grant) => *grant,
+    fn grants(&mut self, request: ClaimRequest) -> Grant {
+        match self.claim(&request) {
+            Answer::Granted(grant) => *grant,
             other => panic!("expected a grant, not {other:?}"),
         }
     }
 
+    /// A grant in a store where holders count as alive for 20 seconds after a heartbeat.
+    fn grants_by_heartbeat(&mut self, request: ClaimRequest) {
+        self.lease_timeout = Some(secs(20).into());
+        self.grants(request);
+        self.lease_timeout = None;
+    }
+
     #[track_caller]
-    fn queues(&mut self, ask: Ask) -> Vigil {
-        match self.claim(&ask) {
-            Verdict::Wait(vigil) => vigil,
+    fn queues(&mut self, request: ClaimRequest) -> WaitPlan {
+        match self.claim(&request) {
+            Answer::Wait(plan) => plan,
             other => panic!("expected a wait, not {other:?}"),
         }
     }
 
     /// Returns who is in the way.
     #[track_caller]
-    fn refuses(&mut self, ask: Ask) -> String {
-        match self.claim(&ask) {
-            Verdict::Busy(Obstacle(text)) => text,
+    fn refuses(&mut self, request: ClaimRequest) -> String {
+        match self.claim(&request) {
+            Answer::Busy(Obstacle(text)) => text,
             other => panic!("expected a refusal, not {other:?}"),
         }
     }
@@ -216,7 +216,7 @@ impl Bench {
     #[track_caller]
     fn end(&mut self, who: Who, ending: Ending) -> Result<(), Loss> {
         let own = self.holder(who);
-        self.by(who, |change| change.release(Key::Own(&own), ending, BOOT))
+        self.by(who, |change| change.release(Key::Own(&own), ending, None, BOOT))
     }
 
     #[track_caller]
@@ -237,8 +237,8 @@ impl Bench {
     }
 
     /// Who the last transaction rang.
-    fn rings(&self) -> Vec<(Who, Ring)> {
-        self.effects.rings.iter().map(|(token, ring)| (who(*token), *ring)).collect()
+    fn wakes(&self) -> Vec<(Who, Wake)> {
+        self.effects.wakes.iter().map(|(token, ring)| (who(*token), *ring)).collect()
     }
 
     /// The runs that the last transaction ended.

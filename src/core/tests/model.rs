@@ -63,7 +63,7 @@ struct Faults {
 }
 
 struct Held {
-    ask: Ask,
+    request: ClaimRequest,
     holder: Holder,
     expires: Option<i64>,
     /// A job that has been told to stop.
@@ -71,7 +71,7 @@ struct Held {
 }
 
 struct Queued {
-    ask: Ask,
+    request: ClaimRequest,
     /// When it was first rung for its turn, if it has not looked since.
     called: Option<i64>,
     outbid: bool,
@@ -108,7 +108,7 @@ fn pick<T>(from: impl Iterator<Item = T>, choice: usize) -> Option<T> {
 
 impl Held {
     fn is_job(&self) -> bool {
-        matches!(self.ask.tie, Tie::Job(_))
+        matches!(self.request.kind, HolderKind::Job(_))
     }
 
     fn is_overdue(&self, now: i64) -> bool {
@@ -128,37 +128,36 @@ impl Model {
     }
 
     fn awake(&self) -> impl Iterator<Item = &Queued> {
-        self.queue.iter().filter(|waiter| !self.bench.world.frozen.contains(&waiter.ask.pid))
+        self.queue.iter().filter(|waiter| !self.bench.world.frozen.contains(&waiter.request.pid))
     }
 
     /// Whether there is room for a waiter and for all before it who have not missed their turn.
     fn may_enter(&self, me: &Queued) -> bool {
-        let (now, steals) = (self.now(), me.ask.rank == Rank::Thief);
+        let (now, steals) = (self.now(), me.request.rank == Rank::Steal);
         let staying =
             self.holders.iter().filter(|held| held.is_job() || !(steals || held.is_overdue(now)));
-        let ahead = self.queue.iter().take_while(|other| other.ask.pid != me.ask.pid);
+        let ahead = self.queue.iter().take_while(|other| other.request.pid != me.request.pid);
         let ahead =
             ahead.filter(|other| !other.outbid && other.called.is_none_or(|at| now <= at + TURN));
-        let asks = staying.map(|held| &held.ask).chain(ahead.map(|other| &other.ask));
-        !me.outbid && fit(asks.chain([&me.ask]).map(|ask| ask.mode))
+        let requests = staying.map(|held| &held.request).chain(ahead.map(|other| &other.request));
+        !me.outbid && fit(requests.chain([&me.request]).map(|request| request.mode))
     }
 
     /// Delivers the last transaction's rings, and checks that nobody was evicted without cause.
     fn deliver(&mut self, by_thief: bool) {
         let now = self.now();
-        for (who, ring) in self.bench.rings() {
-            if let Some(waiter) = self.queue.iter_mut().find(|waiter| waiter.ask.pid == who) {
+        for (who, ring) in self.bench.wakes() {
+            if let Some(waiter) = self.queue.iter_mut().find(|waiter| waiter.request.pid == who) {
                 waiter.wake_by(match ring {
-                    Ring::Later => now + SECOND,
-                    Ring::Soon => now + SOON,
-                    Ring::Now | Ring::Evicted => now,
+                    Wake::Soon => now + SOON,
+                    Wake::Now | Wake::Evicted => now,
                 });
-                waiter.called = waiter.called.or((ring != Ring::Soon).then_some(now));
+                waiter.called = waiter.called.or((ring != Wake::Soon).then_some(now));
             }
         }
-        let (rings, finished) = (self.bench.rings(), &self.bench.effects.finished);
+        let (rings, finished) = (self.bench.wakes(), &self.bench.effects.finished);
         self.holders.retain_mut(|held| {
-            let told = rings.contains(&(held.ask.pid, Ring::Evicted));
+            let told = rings.contains(&(held.request.pid, Wake::Evicted));
             let ended = finished.iter().any(|run| run.fence == held.holder.fence);
             assert!(!(told || ended) || by_thief || held.is_overdue(now), "evicted without cause");
             assert!(!(ended && held.is_job()), "a running job was replaced");
@@ -166,42 +165,42 @@ impl Model {
             held.stopping |= told;
             !ended
         });
-        assert!(fit(self.holders.iter().map(|held| held.ask.mode)), "too many holders");
+        assert!(fit(self.holders.iter().map(|held| held.request.mode)), "too many holders");
         self.work.check(&self.bench.record);
     }
 
     fn look(&mut self, who: Who) {
         let now = self.now();
-        let place = self.queue.iter().position(|waiter| waiter.ask.pid == who).unwrap();
+        let place = self.queue.iter().position(|waiter| waiter.request.pid == who).unwrap();
         let killed = std::mem::take(&mut self.queue[place].killed);
         self.holders.retain(|held| !killed.contains(&held.holder.fence));
         let may_enter = self.may_enter(&self.queue[place]);
-        let Queued { ask, outbid, .. } = self.queue.remove(place);
+        let Queued { request, outbid, .. } = self.queue.remove(place);
         let verdict = self.bench.by(who, |change| {
             killed.iter().for_each(|fence| change.note_stopped(*fence));
-            change.claim(&ask)
+            change.claim(&request)
         });
-        assert_eq!(matches!(verdict, Verdict::Granted(_)), may_enter, "{who}: {verdict:?}");
-        let by_thief = ask.rank == Rank::Thief;
+        assert_eq!(matches!(verdict, Answer::Granted(_)), may_enter, "{who}: {verdict:?}");
+        let by_thief = request.rank == Rank::Steal;
         match verdict {
-            Verdict::Granted(grant) => {
+            Answer::Granted(grant) => {
                 assert!(grant.holder.fence > self.fence, "a fence did not rise");
                 self.fence = grant.holder.fence;
-                let expires = ask.ttl.map(|ttl| now + ttl.get().as_micros() as i64);
-                self.holders.push(Held { ask, holder: grant.holder, expires, stopping: false });
+                let expires = request.ttl.map(|ttl| now + ttl.get().as_micros() as i64);
+                self.holders.push(Held { request, holder: grant.holder, expires, stopping: false });
             }
-            Verdict::Wait(vigil) => self.queue.insert(place, self.sleeper(ask, &vigil)),
-            Verdict::Busy(_) => assert!(!ask.waits && !by_thief, "{who} was turned away"),
-            other => assert!(outbid && matches!(other, Verdict::Outbid), "{other:?}"),
+            Answer::Wait(plan) => self.queue.insert(place, self.sleeper(request, &plan)),
+            Answer::Busy(_) => assert!(!request.waits && !by_thief, "{who} was turned away"),
+            other => assert!(outbid && matches!(other, Answer::Superseded), "{other:?}"),
         }
         self.deliver(by_thief);
     }
 
-    fn sleeper(&self, ask: Ask, vigil: &Vigil) -> Queued {
-        let tokens = vigil.holders.iter().filter_map(Holder::token).chain(vigil.waiters.clone());
-        let mut waiter = Queued { watches: tokens.map(who).collect(), ..arriving(ask) };
-        let mut timers = vec![vigil.within, vigil.blind.then_some(Duration::from_millis(100))];
-        for job in &vigil.stopping {
+    fn sleeper(&self, request: ClaimRequest, plan: &WaitPlan) -> Queued {
+        let tokens = plan.holders.iter().filter_map(Holder::token).chain(plan.waiters.clone());
+        let mut waiter = Queued { watches: tokens.map(who).collect(), ..arriving(request) };
+        let mut timers = vec![plan.within, plan.blind.then_some(Duration::from_millis(100))];
+        for job in &plan.stopping {
             match job.stop_step(&self.bench.now).unwrap() {
                 (StopStep::Kill | StopStep::GiveUp, _) => {
                     waiter.killed.push(job.fence);
@@ -218,31 +217,34 @@ impl Model {
     fn arrive(&mut self, Arrival { kind, mode, purpose, rank, ttl, waits }: Arrival) {
         self.arrivals += 1;
         let who = self.arrivals;
-        let ask = match kind {
+        let request = match kind {
             Kind::Guard => guard(who),
             Kind::Job => job(who),
             Kind::Detached => detached(who, &who.to_string()),
         };
         let ttl = ttl.filter(|_| self.faults.deaths_and_ttls).map(|ttl| secs(ttl).into());
-        let mut ask = Ask { mode, purpose, rank, ttl, waits, ..ask };
-        if rank == Rank::Thief {
-            ask = ask.mode(Mode::Exclusive).stealing();
-            self.queue.iter_mut().for_each(|rival| rival.outbid = rival.ask.rank == Rank::Thief);
+        let mut request = ClaimRequest { mode, purpose, rank, ttl, waits, ..request };
+        if rank == Rank::Steal {
+            request = request.mode(Mode::Exclusive).stealing();
+            self.queue
+                .iter_mut()
+                .for_each(|rival| rival.outbid = rival.request.rank == Rank::Steal);
         }
-        self.queue.push(arriving(ask));
-        self.queue.sort_by_key(|waiter| (Reverse(waiter.ask.rank), waiter.outbid));
+        self.queue.push(arriving(request));
+        self.queue.sort_by_key(|waiter| (Reverse(waiter.request.rank), waiter.outbid));
         self.look(who);
     }
 
     fn release(&mut self, choice: usize, report: Report) {
         let Some(index) = choice.checked_rem(self.holders.len()) else { return };
-        let Held { ask, holder, stopping, .. } = self.holders.remove(index);
+        let Held { request, holder, stopping, .. } = self.holders.remove(index);
         let ending = report.ending(holder.since);
-        let released =
-            self.bench.by(ask.pid, |change| change.release(Key::Own(&holder), ending, BOOT));
+        let released = self
+            .bench
+            .by(request.pid, |change| change.release(Key::Own(&holder), ending, None, BOOT));
         assert_eq!(released.is_err(), stopping);
         if !stopping {
-            self.work.hear(&ask, holder.fence, report, self.bench.now.wall);
+            self.work.hear(&request, holder.fence, report, self.bench.now.wall);
         }
         self.deliver(false);
     }
@@ -251,7 +253,7 @@ impl Model {
         let now = self.now();
         let Some(held) = pick(self.holders.iter_mut(), choice) else { return };
         let (key, length) = (Key::Own(&held.holder), Some(secs(ttl).into()));
-        let renewed = self.bench.by(held.ask.pid, |change| change.renew(key, length));
+        let renewed = self.bench.by(held.request.pid, |change| change.renew(key, length));
         assert_eq!(renewed.is_err(), held.stopping);
         held.expires = Some(now + ttl as i64 * SECOND);
         self.deliver(false);
@@ -260,8 +262,8 @@ impl Model {
     fn kill(&mut self, who: Who) {
         let now = self.now();
         self.bench.world.dead.insert(who);
-        self.holders.retain(|held| held.ask.pid != who);
-        self.queue.retain(|waiter| waiter.ask.pid != who);
+        self.holders.retain(|held| held.request.pid != who);
+        self.queue.retain(|waiter| waiter.request.pid != who);
         let watchers = self.queue.iter_mut().filter(|waiter| waiter.watches.contains(&who));
         watchers.for_each(|waiter| waiter.wake_by(now));
     }
@@ -275,7 +277,7 @@ impl Model {
     fn settle(&mut self) {
         for _ in 0..10_000 {
             let next =
-                self.awake().filter_map(|waiter| Some((waiter.wakes?, waiter.ask.pid))).min();
+                self.awake().filter_map(|waiter| Some((waiter.wakes?, waiter.request.pid))).min();
             let Some((time, who)) = next else { return };
             self.bench.pass(Duration::from_micros((time - self.now()).max(0) as u64));
             self.look(who);
@@ -294,7 +296,7 @@ impl Model {
 
     fn take(&mut self, step: &Step) {
         let Faults { deaths_and_ttls, freezes } = self.faults;
-        let (now, pid) = (self.now(), |waiter: &Queued| waiter.ask.pid);
+        let (now, pid) = (self.now(), |waiter: &Queued| waiter.request.pid);
         match *step {
             Step::Arrive(arrival) => self.arrive(arrival),
             Step::Release(choice, report) => self.release(choice, report),
@@ -305,7 +307,7 @@ impl Model {
             }
             Step::Cancel(choice) => {
                 let Some(who) = pick(self.awake().map(pid), choice) else { return };
-                self.queue.retain(|waiter| waiter.ask.pid != who);
+                self.queue.retain(|waiter| waiter.request.pid != who);
                 self.bench.leave(who);
                 self.deliver(false);
             }
@@ -338,9 +340,9 @@ impl Model {
         self.patrol();
         self.settle();
         let Some(first) = self.awake().next() else { return };
-        assert!(!self.may_enter(first), "{} sleeps through its turn", first.ask.pid);
+        assert!(!self.may_enter(first), "{} sleeps through its turn", first.request.pid);
         let is_firm = |held: &Held| held.expires.is_none() && !held.stopping;
-        assert!(self.holders.iter().any(is_firm), "{} waits for nobody", first.ask.pid);
+        assert!(self.holders.iter().any(is_firm), "{} waits for nobody", first.request.pid);
     }
 
     /// Ends holder after holder until everyone has been served: first those awake, then the frozen.
@@ -362,9 +364,9 @@ impl Model {
     }
 }
 
-fn arriving(ask: Ask) -> Queued {
+fn arriving(request: ClaimRequest) -> Queued {
     Queued {
-        ask,
+        request,
         called: None,
         outbid: false,
         watches: Vec::new(),

@@ -1,7 +1,7 @@
 //! Who goes next, and who is told.
 
 use super::*;
-use crate::core::Ring::{Later, Now, Soon};
+use crate::core::Wake::{Now, Soon};
 use crate::core::queue::TURN;
 
 /// 1 holds the lease, and 2 to `last` wait for it.
@@ -9,52 +9,50 @@ fn line(last: Who) -> Bench {
     Bench::after((1..=last).map(guard))
 }
 
-fn watched(vigil: &Vigil) -> (Vec<Who>, Vec<Who>) {
-    let holders = vigil.holders.iter().filter_map(Holder::pid).collect();
-    (holders, vigil.waiters.iter().copied().map(who).collect())
+fn watched(plan: &WaitPlan) -> (Vec<Who>, Vec<Who>) {
+    let holders = plan.holders.iter().filter_map(Holder::pid).collect();
+    (holders, plan.waiters.iter().copied().map(who).collect())
 }
 
 #[test]
 fn a_release_rings_the_next_and_alerts_two_more_however_long_the_queue() {
     let mut bench = line(50);
-    assert_eq!(bench.rings(), []);
+    assert_eq!(bench.wakes(), []);
     bench.release(1);
-    assert_eq!(bench.rings(), [(2, Now), (3, Soon), (4, Soon)]);
+    assert_eq!(bench.wakes(), [(2, Now), (3, Soon), (4, Soon)]);
     bench.queues(guard(5));
-    assert_eq!(bench.rings(), [], "nobody is rung twice");
+    assert_eq!(bench.wakes(), [], "nobody is rung twice");
     bench.queues(guard(4));
     bench.grants(guard(2));
-    assert_eq!(bench.rings(), [(4, Soon)], "a lookout that has looked must see the new holder");
+    assert_eq!(bench.wakes(), [(4, Soon)], "a watcher that has looked must see the new holder");
 }
 
 #[test]
-fn a_prompt_hand_over_leaves_asking_who_is_frozen_until_the_next_has_been_rung() {
-    for (delay, asked) in [(TICK, 0), (secs(1), 4)] {
-        let mut bench = line(9);
-        bench.release(1);
-        assert_eq!(Vec::from_iter(bench.effects.unvetted.iter().map(|it| it.pid)), [3, 4]);
-        bench.pass(delay);
+fn a_hand_over_asks_after_the_same_few_however_long_the_queue() {
+    let asked = [9, 900].map(|length| {
+        let mut bench = line(length);
         bench.world.asked = 0;
+        bench.release(1);
         bench.grants(guard(2));
-        assert_eq!(bench.world.asked, asked, "{delay:?}");
-    }
+        bench.world.asked
+    });
+    assert_eq!(asked[0], asked[1]);
 }
 
 #[test]
-fn a_lookout_found_frozen_after_the_grant_is_replaced_all_the_same() {
+fn a_watcher_found_frozen_at_the_grant_is_replaced() {
     let mut bench = line(6);
     bench.release(1);
     bench.world.frozen.insert(3);
     bench.grants(guard(2));
-    bench.by(1, recall);
-    assert_eq!(bench.rings(), [(5, Soon)]);
+    assert_eq!(bench.wakes(), [(5, Soon)]);
 }
 
 #[test]
 fn a_release_rings_every_reader_that_it_lets_in() {
     let mut bench = Bench::after([guard(1), reader(2), reader(3), reader(4), guard(5), reader(6)]);
     bench.release(1);
-    assert_eq!(bench.rings(), [(2, Now), (3, Now), (4, Now), (5, Soon), (6, Soon)]);
+    assert_eq!(bench.wakes(), [(2, Now), (3, Now), (4, Now), (5, Soon), (6, Soon)]);
     bench.grants(reader(4));
     bench.queues(reader(6));
 }
@@ -68,20 +66,18 @@ fn crowd() -> Bench {
 }
 
 #[test]
-fn a_crowd_is_called_at_once_and_comes_a_few_at_a_time() {
+fn a_crowd_is_called_a_few_at_a_time() {
     let mut bench = crowd();
-    let calls = (2..=50).map(|who| (who, if who <= 5 { Now } else { Later }));
-    assert_eq!(bench.rings(), Vec::from_iter(calls.chain([(51, Soon)])));
-    assert_eq!(bench.queues(guard(51)).within, Some(TURN));
-    for who in 2..=46 {
-        bench.world.asked = 0;
+    assert_eq!(bench.wakes(), [(2, Now), (3, Now), (4, Now), (5, Now), (6, Soon), (7, Soon)]);
+    for who in 2..=45 {
         bench.grants(reader(who));
-        assert_eq!(bench.rings(), [(who + 4, Now)]);
+        assert_eq!(bench.wakes(), [(who + 4, Now), (who + 6, Soon)]);
+        bench.world.asked = 0;
         bench.release(who);
-        assert_eq!((bench.rings(), bench.world.asked), (vec![], 1), "nobody walks the queue");
+        assert_eq!(bench.wakes(), []);
+        assert!(bench.world.asked < 10, "nobody walks the queue");
     }
-    bench.grants(reader(47));
-    assert_eq!(bench.rings(), [(51, Soon)]);
+    assert_eq!(bench.queues(guard(51)).within, Some(TURN));
 }
 
 #[test]
@@ -90,7 +86,8 @@ fn nobody_in_a_crowd_has_to_wait_for_those_before_it_and_the_dead_make_way() {
     bench.grants(reader(50));
     bench.world.dead.insert(6);
     bench.grants(reader(2));
-    assert_eq!(bench.rings(), [(7, Now)]);
+    assert_eq!(bench.wakes(), [(7, Now), (8, Soon), (9, Soon)]);
+    bench.world.dead.extend(8..50);
     bench.pass(TURN + TICK);
     [2, 50].into_iter().for_each(|who| bench.release(who));
     bench.grants(guard(51));
@@ -117,21 +114,21 @@ fn an_expired_claim_is_not_evicted_for_room_that_a_dead_holder_has() {
 }
 
 #[test]
-fn a_reader_vets_the_lookouts_itself() {
+fn a_reader_vets_the_watchers_itself() {
     let line = [guard(1), reader(2), guard(3), guard(4), guard(5), guard(6)];
     let mut bench = Bench::after(line);
     bench.release(1);
     bench.world.frozen.extend([3, 4]);
     bench.grants(reader(2));
-    assert_eq!(bench.rings(), [(5, Soon), (6, Soon)]);
+    assert_eq!(bench.wakes(), [(5, Soon), (6, Soon)]);
 }
 
 #[test]
-fn among_many_holders_a_few_are_asked_after_unless_the_answer_decides_a_grant() {
+fn a_grant_finds_all_the_dead_among_many_holders() {
     let mut bench = Bench::after((1..=100).map(reader));
     bench.world.dead.extend(1..=100);
     bench.grants(reader(101));
-    assert_eq!(bench.effects.dead.len(), 16);
+    assert_eq!(bench.effects.dead.len(), 100);
     bench.grants(guard(102).mode(slots(2)).trying());
     assert_eq!(bench.holders(), [101, 102]);
 }
@@ -149,13 +146,13 @@ fn a_dead_holder_among_many_is_found_in_time() {
 }
 
 #[test]
-fn two_lookouts_watch_the_holder_and_the_rest_only_the_waiter_in_front() {
+fn two_watchers_watch_the_holder_and_the_rest_only_the_waiter_in_front() {
     let mut bench = Bench::after([guard(1).ttl(5)]);
     let vigils = [2, 3, 4].map(|who| bench.queues(guard(who)));
     let expected = [(vec![1], vec![]), (vec![1], vec![2]), (vec![], vec![3])];
     assert_eq!(vigils.each_ref().map(watched), expected);
-    assert_eq!(vigils.each_ref().map(|vigil| vigil.within), [Some(secs(5)), Some(secs(5)), None]);
-    assert!(vigils.iter().all(|vigil| !vigil.blind && !vigil.entangled));
+    assert_eq!(vigils.each_ref().map(|plan| plan.within), [Some(secs(5)), Some(secs(5)), None]);
+    assert!(vigils.iter().all(|plan| !plan.blind && !plan.may_deadlock));
 }
 
 #[test]
@@ -163,8 +160,8 @@ fn past_sixteen_holders_only_a_waiter_that_needs_them_all_gone_can_sleep() {
     for (count, mode, blind) in
         [(16, slots(16), false), (17, slots(17), true), (17, Mode::Exclusive, false)]
     {
-        let vigil = Bench::after((1..=count).map(reader)).queues(guard(99).mode(mode));
-        assert_eq!((vigil.holders.len(), vigil.blind), (16, blind), "{count} {mode:?}");
+        let plan = Bench::after((1..=count).map(reader)).queues(guard(99).mode(mode));
+        assert_eq!((plan.holders.len(), plan.blind), (16, blind), "{count} {mode:?}");
     }
 }
 
@@ -190,12 +187,12 @@ fn priority_orders_the_queue_and_evicts_nobody() {
 fn a_waiter_is_told_when_someone_steps_in_front_of_it() {
     let mut bench = line(4);
     bench.refuses(guard(5).priority(1).trying());
-    assert_eq!(bench.rings(), []);
+    assert_eq!(bench.wakes(), []);
     bench.queues(guard(5).priority(1));
-    assert_eq!(bench.rings(), [(2, Soon)]);
+    assert_eq!(bench.wakes(), [(2, Soon)]);
     assert_eq!(watched(&bench.queues(guard(2))).1, [5]);
     bench.queues(guard(5).priority(1));
-    assert_eq!(bench.rings(), []);
+    assert_eq!(bench.wakes(), []);
 }
 
 #[test]
@@ -207,8 +204,8 @@ fn a_waiter_whose_entry_was_lost_returns_to_its_place() {
     });
     bench.record.waiters[0].since = i64::MAX;
     bench.record.waiters.remove(2);
-    assert_eq!(bench.queues(Ask { queued: Some(since[1]), ..guard(3) }).since, since[1]);
-    bench.queues(Ask { queued: Some(since[0]), ..guard(5) });
+    assert_eq!(bench.queues(ClaimRequest { queued: Some(since[1]), ..guard(3) }).since, since[1]);
+    bench.queues(ClaimRequest { queued: Some(since[0]), ..guard(5) });
     assert_eq!(bench.waiters(), [9, 2, 5, 3, 4]);
 }
 
@@ -218,19 +215,19 @@ fn the_dead_are_skipped_and_their_traces_cleared() {
     bench.world.dead.extend([2, 4]);
     bench.release(1);
     assert_eq!(
-        (bench.rings(), bench.waiters()),
-        (vec![(3, Now), (4, Soon), (5, Soon), (6, Soon)], vec![3, 5, 6])
+        (bench.wakes(), bench.waiters()),
+        (vec![(3, Now), (5, Soon), (6, Soon)], vec![3, 5, 6])
     );
     assert_eq!(bench.effects.dead, [token(2), token(4)]);
 }
 
 #[test]
-fn a_dead_lookout_is_replaced_by_exactly_one_other() {
+fn a_dead_watcher_is_replaced_by_exactly_one_other() {
     for (dead, looker) in [(3, 2), (2, 3)] {
         let mut bench = line(6);
         bench.world.dead.insert(dead);
         bench.queues(guard(looker));
-        assert_eq!(bench.rings(), [(4, Soon)], "{dead}");
+        assert_eq!(bench.wakes(), [(4, Soon)], "{dead}");
     }
 }
 
@@ -273,47 +270,44 @@ fn a_row_of_frozen_waiters_costs_one_turn_in_all() {
     let mut bench = line(6);
     bench.world.frozen.extend([2, 3, 4]);
     bench.release(1);
-    assert_eq!(
-        bench.rings(),
-        [(2, Now), (3, Soon), (4, Soon), (3, Now), (4, Now), (5, Soon), (6, Soon)]
-    );
+    assert_eq!(bench.wakes(), [(2, Now), (3, Now), (4, Now), (5, Soon), (6, Soon)]);
     assert_eq!(bench.queues(guard(5)).within, Some(TURN));
     bench.pass(TURN + TICK);
     bench.grants(guard(5));
 }
 
 #[test]
-fn frozen_waiters_are_not_counted_as_lookouts() {
+fn frozen_waiters_are_not_counted_as_watchers() {
     let mut bench = line(5);
     bench.world.frozen.extend([2, 3]);
     assert_eq!(watched(&bench.queues(guard(5))).0, [1]);
-    assert_eq!(bench.rings(), []);
+    assert_eq!(bench.wakes(), []);
     bench.grants(guard(9).stealing());
-    assert_eq!(bench.rings(), [(1, Ring::Evicted), (2, Soon), (3, Soon), (4, Soon), (5, Soon)]);
+    assert_eq!(bench.wakes(), [(1, Wake::Evicted), (2, Soon), (3, Soon), (4, Soon), (5, Soon)]);
 }
 
 #[test]
-fn a_waiter_that_leaves_alerts_the_one_behind_and_is_replaced_as_a_lookout() {
+fn a_waiter_that_leaves_alerts_the_one_behind_and_is_replaced_as_a_watcher() {
     for (leaver, alerted) in [(2, &[3, 4][..]), (3, &[4, 2]), (4, &[5, 2, 3]), (6, &[2, 3])] {
         let mut bench = line(6);
         bench.leave(leaver);
         let expected: Vec<_> = alerted.iter().map(|who| (*who, Soon)).collect();
-        assert_eq!((bench.rings(), bench.record.busy_skips), (expected, 0), "{leaver}");
+        assert_eq!((bench.wakes(), bench.record.busy_skips), (expected, 0), "{leaver}");
     }
 }
 
 #[test]
-fn a_lookout_among_frozen_waiters_is_replaced_when_it_leaves() {
+fn a_watcher_among_frozen_waiters_is_replaced_when_it_leaves() {
     let mut bench = line(7);
     bench.world.frozen.extend([2, 3, 5]);
     bench.release(1);
     bench.leave(4);
-    assert!(bench.rings().contains(&(7, Soon)), "{:?}", bench.rings());
+    assert!(bench.wakes().contains(&(7, Soon)), "{:?}", bench.wakes());
 }
 
 #[test]
 fn a_writer_that_leaves_lets_the_readers_behind_it_in() {
     let mut bench = Bench::after([reader(1), guard(2), reader(3), reader(4)]);
     bench.leave(2);
-    assert!(bench.rings().ends_with(&[(3, Now), (4, Now)]), "{:?}", bench.rings());
+    assert!(bench.wakes().ends_with(&[(3, Now), (4, Now)]), "{:?}", bench.wakes());
 }

@@ -3,19 +3,16 @@
 use std::collections::{HashMap, VecDeque};
 use std::fs::File;
 use std::io;
-use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-use rustix::process::Signal;
-
-use super::Dispatch;
-use super::reader::has_no_reader;
+use super::dispatch::Dispatch;
 use super::template::Template;
 use crate::core::{Secs, format_duration};
 use crate::error::ErrorKind;
-use crate::job::command::Command;
+use crate::job::command::ITEM_VARIABLE;
 use crate::job::supervisor::{Finished, Halt, Supervisor};
 use crate::job::{Exit, Job};
+use crate::os::{self, CommandLine};
 use crate::sweep::{Cycle, Worker};
 
 /// The exit code by which an item fails the whole cycle, as it does for xargs.
@@ -45,13 +42,12 @@ pub(super) struct Commands<'a> {
 impl Commands<'_> {
     /// Fails if nobody reads the commands' standard output, or with `or_errors`, their standard error.
     fn check_readers(&self, or_errors: bool) -> Result<(), Halt> {
-        let [_, output, errors] = self.job.command().streams;
-        if has_no_reader(output.unwrap_or(io::stdout().as_fd()))
-            || (or_errors && has_no_reader(errors.unwrap_or(io::stderr().as_fd())))
+        if os::has_no_reader(self.job.stdout.as_ref(), io::stdout())
+            || (or_errors && os::has_no_reader(self.job.stderr.as_ref(), io::stderr()))
         {
             let lease = self.supervisor.guard.lease();
             lease.explain(format_args!("stopping the sweep: the reader of its output has gone"));
-            return Err(Halt::Told(Signal::PIPE));
+            return Err(Halt::Told(Exit::BROKEN_PIPE));
         }
         Ok(())
     }
@@ -59,15 +55,11 @@ impl Commands<'_> {
     /// Starts one command for `items`, under the id of the first.
     fn start(&mut self, cycle: &mut Cycle<'_, ()>, items: &[usize]) -> Result<(), Halt> {
         let keys: Vec<_> = items.iter().map(|index| cycle.key(*index)).collect();
-        let (words, mut streams) = (self.template.fill(&keys), self.job.command().streams);
-        streams[0] = Some(self.null.as_fd());
-        let item = keys.first().copied().filter(|_| !self.dispatch.is_batch);
-        let command = Command {
-            words: words.iter().map(Vec::as_slice).collect(),
-            streams,
-            item,
-            timeout: self.dispatch.timeout,
-        };
+        let words = self.template.fill(&keys).into_iter().map(os::os_string).collect();
+        let mut command = self.job.command_for(CommandLine::Words(words));
+        (command.streams[0], command.timeout) = (Some(&self.null), self.dispatch.timeout);
+        let item = keys.first().filter(|_| !self.dispatch.is_batch);
+        command.variables.extend(item.map(|item| (ITEM_VARIABLE, os::os_string(item.to_vec()))));
         self.check_readers(false)?;
         cycle.start(items)?;
         self.supervisor.spawn(items[0], &command).inspect_err(|halt| {

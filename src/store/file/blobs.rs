@@ -1,24 +1,21 @@
 //! The files beside the record: the ledger, the history and a sweep's journal.
 
-use std::ffi::{CStr, CString};
 use std::fs::File;
-use std::io::Write as _;
+use std::io::{self, Read, Write as _};
 
-use rustix::fs::{AtFlags, OFlags};
-use rustix::io::Errno;
-
-use super::folder::{Folder, TEMPORARY, name_for};
-use super::record::RECORD;
 use crate::core::{RunEntry, Token};
 use crate::error::Result;
-use crate::store::{Blob, Write, history_lines};
-use crate::sys;
+use crate::os::{self, Folder, Open, RecordFile};
+use crate::store::seam::{Blob, Write, history_lines};
 
-pub(super) const VALUE: &CStr = c"value";
-const LEDGER: &CStr = c"success.json";
-const JOURNAL: &CStr = c"sweep.jsonl";
-const HISTORY: &CStr = c"history.jsonl";
-const OLDER_HISTORY: &CStr = c"history.1.jsonl";
+/// Ends the name of a file that is on its way into place. The name starts with its writer's token.
+pub(super) const TEMPORARY: &str = ".tmp";
+
+pub(super) const VALUE: &str = "value";
+const LEDGER: &str = "success.json";
+const JOURNAL: &str = "sweep.jsonl";
+const HISTORY: &str = "history.jsonl";
+const OLDER_HISTORY: &str = "history.1.jsonl";
 
 /// The size past which the history becomes the older history.
 const HISTORY_BYTES: u64 = 128 << 10;
@@ -30,102 +27,70 @@ const SMALL_BLOB_BYTES: u64 = 4 << 20;
 const JOURNAL_BYTES: u64 = 4 << 30;
 
 pub(super) fn read(folder: &Folder, blob: Blob) -> Result<Vec<u8>> {
-    let (names, limit): (&[&CStr], _) = match blob {
+    let (names, limit): (&[&str], _) = match blob {
         Blob::Ledger => (&[LEDGER], SMALL_BLOB_BYTES),
         Blob::History => (&[OLDER_HISTORY, HISTORY], SMALL_BLOB_BYTES),
-        Blob::Journal if sys::info(folder, JOURNAL).is_ok_and(|it| it.size > JOURNAL_BYTES) => {
+        Blob::Journal if folder.info(JOURNAL)?.is_some_and(|it| it.size > JOURNAL_BYTES) => {
             let fault = "it is over the limit of 4 GiB; remove it, and the cycle begins again";
-            return Err(folder.error("read", JOURNAL, sys::file_error(fault)));
+            return Err(folder.error("read", JOURNAL, os::file_error(fault)));
         }
         Blob::Journal => (&[JOURNAL], JOURNAL_BYTES),
     };
     let mut bytes = Vec::new();
-    names.iter().try_for_each(|name| folder.read(name, limit, &mut bytes))?;
+    names.iter().try_for_each(|name| read_into(folder, name, limit, &mut bytes))?;
     Ok(bytes)
 }
 
-/// The files that a session appends to, kept open between transactions.
-#[derive(Default)]
-pub(super) struct Logs {
-    history: Log,
-    journal: Log,
+/// Appends at most `limit` bytes of a file to `bytes`. A missing file has none.
+pub(super) fn read_into(
+    folder: &Folder,
+    name: &str,
+    limit: u64,
+    bytes: &mut Vec<u8>,
+) -> Result<()> {
+    let Some((file, info)) = folder.file(name, Open::Read)? else { return Ok(()) };
+    let length = info.size.min(limit);
+    let reserved = bytes.try_reserve(length as usize).map_err(io::Error::from);
+    let read = reserved.and_then(|()| file.take(length).read_to_end(bytes));
+    read.map(drop).map_err(|cause| folder.error("read", name, cause))
 }
 
-#[derive(Default)]
-struct Log {
-    file: Option<File>,
-    /// Known while nobody else can have touched the file.
-    size: Option<u64>,
+/// Appends whole lines or nothing, and returns the file with its new size. The record must be locked.
+fn append(folder: &Folder, name: &str, bytes: &[u8]) -> Result<(File, u64)> {
+    let (mut file, info) = folder.writable(name, Open::Append)?;
+    file.write_all(bytes)
+        .inspect_err(|_| _ = file.set_len(info.size))
+        .map_err(|cause| folder.error("write", name, cause))?;
+    Ok((file, info.size + bytes.len() as u64))
 }
 
-impl Log {
-    /// Appends whole lines or nothing, and returns the file's new size. Called under the guard.
-    fn append(
-        &mut self,
-        folder: &Folder,
-        name: &CStr,
-        bytes: &[u8],
-        reopen_past: u64,
-    ) -> Result<u64> {
-        let measure = |file| sys::info(file, c"").ok().filter(|it| it.links > 0).map(|it| it.size);
-        let size = self.size.take().or_else(|| measure(self.file.as_ref()?));
-        let (mut file, size) = match self.file.take().zip(size.filter(|size| *size <= reopen_past))
-        {
-            Some(kept) => kept,
-            None => {
-                let (file, info) = folder.writable(name, OFlags::WRONLY | OFlags::APPEND)?;
-                (file, info.size)
-            }
-        };
-        file.write_all(bytes)
-            .inspect_err(|_| _ = file.set_len(size))
-            .map_err(|cause| folder.error("write", name, cause))?;
-        let size = size + bytes.len() as u64;
-        (self.file, self.size) = (Some(file), Some(size));
-        Ok(size)
-    }
-}
-
-impl Logs {
-    /// Has the next append look at its file first.
-    pub fn doubt(&mut self) {
-        (self.history.size, self.journal.size) = (None, None);
-    }
-
-    /// The history is a convenience, so a failure to write it stops nothing.
-    pub fn add_history(&mut self, folder: &Folder, runs: &[RunEntry]) {
-        let lines = history_lines(runs);
-        // A file that another session has rotated is past the limit, so it is never written again.
-        let size = self.history.append(folder, HISTORY, &lines, HISTORY_BYTES);
-        if size.is_ok_and(|size| size > HISTORY_BYTES) {
-            // With nothing to replace, ext4 does not flush the file first.
-            folder.remove(OLDER_HISTORY);
-            _ = folder.rename(HISTORY, OLDER_HISTORY);
-        }
+/// The history is a convenience, so a failure to write it stops nothing.
+pub(super) fn add_history(folder: &Folder, runs: &[RunEntry]) {
+    let size = append(folder, HISTORY, &history_lines(runs)).map(|(_, size)| size);
+    if size.is_ok_and(|size| size > HISTORY_BYTES) {
+        // With nothing to replace, ext4 does not flush the file first.
+        _ = folder.remove(OLDER_HISTORY);
+        _ = folder.rename(HISTORY, OLDER_HISTORY);
     }
 }
 
 /// Removes the folder. The record goes last: until then it keeps everyone else out.
 fn erase(folder: &Folder) -> Result<()> {
     let mut names = folder.names()?;
-    names.sort_by_key(|name| **name == *RECORD);
-    for name in names {
-        match rustix::fs::unlinkat(folder, &name, AtFlags::empty()) {
-            // A folder in here is not ours.
-            Ok(()) | Err(Errno::NOENT | Errno::ISDIR) => {}
-            Err(errno) => return Err(folder.error("remove", &name, errno)),
-        }
-    }
-    _ = std::fs::remove_dir(&folder.path);
+    names.sort_by_key(|name| name == RecordFile::NAME);
+    names.iter().try_for_each(|name| folder.remove(name))?;
+    _ = std::fs::remove_dir(folder.path());
     Ok(())
 }
 
-/// A transaction's writes on their way to disk. Whatever may be slow happens outside the guard:
-/// contents are synced before it is taken, and renames after it is dropped.
+/// A transaction's writes on their way to disk. Whatever may be slow happens with the record
+/// unlocked: contents are synced before it is locked, and renames afterwards.
 pub(super) struct Batch<'a> {
     writes: &'a [Write<'a>],
     /// A synced temporary file for each write that replaces a file.
-    staged: Vec<CString>,
+    staged: Vec<String>,
+    /// The journal, if what was appended to it is to be synced.
+    appended: Option<File>,
     applied: bool,
     /// It has made a file that was not there, perhaps in a folder that was not either.
     is_first: bool,
@@ -133,10 +98,10 @@ pub(super) struct Batch<'a> {
 
 impl<'a> Batch<'a> {
     pub fn new(writes: &'a [Write<'a>]) -> Self {
-        Self { writes, staged: Vec::new(), applied: false, is_first: false }
+        Self { writes, staged: Vec::new(), appended: None, applied: false, is_first: false }
     }
 
-    fn replacements(&self) -> impl Iterator<Item = (&'static CStr, &'a [u8])> + use<'a> {
+    fn replacements(&self) -> impl Iterator<Item = (&'static str, &'a [u8])> + use<'a> {
         self.writes.iter().filter_map(|write| match write {
             Write::Ledger(bytes) => Some((LEDGER, *bytes)),
             Write::Journal(bytes) => Some((JOURNAL, *bytes)),
@@ -146,9 +111,9 @@ impl<'a> Batch<'a> {
 
     pub fn stage(&mut self, folder: &Folder, token: Token) -> Result<()> {
         for (target, bytes) in self.replacements().skip(self.staged.len()) {
-            let name = name_for(token, &format!(".{}{TEMPORARY}", self.staged.len()));
+            let name = format!("{token}.{}{TEMPORARY}", self.staged.len());
             self.staged.push(name.clone());
-            let (mut file, left_over) = folder.writable(&name, OFlags::WRONLY)?;
+            let (mut file, left_over) = folder.writable(&name, Open::ReadWrite)?;
             let emptied = if left_over.size > 0 { file.set_len(0) } else { Ok(()) };
             emptied
                 .and_then(|()| file.write_all(bytes))
@@ -162,20 +127,19 @@ impl<'a> Batch<'a> {
         self.writes.iter().any(|write| matches!(write, Write::Erase))
     }
 
-    pub fn apply(&mut self, folder: &Folder, logs: &mut Logs) -> Result<()> {
+    pub fn apply(&mut self, folder: &Folder) -> Result<()> {
         self.applied = true;
-        let is_new = |name| sys::info(folder, name).is_err();
+        let is_new = |name| !matches!(folder.info(name), Ok(Some(_)));
         for ((target, _), staged) in self.replacements().zip(&self.staged) {
             self.is_first |= is_new(target);
             folder.rename(staged, target)?;
-            logs.doubt();
         }
         self.staged.clear();
         for write in self.writes {
             match write {
                 Write::Ledger(_) | Write::Journal(_) => {}
-                Write::AppendJournal { bytes, .. } => {
-                    _ = logs.journal.append(folder, JOURNAL, bytes, u64::MAX)?
+                Write::AppendJournal { bytes, sync } => {
+                    self.appended = sync.then_some(append(folder, JOURNAL, bytes)?.0);
                 }
                 Write::Value(draft, _) => {
                     self.is_first |= is_new(VALUE);
@@ -188,18 +152,17 @@ impl<'a> Batch<'a> {
     }
 
     /// Syncs what was applied, and removes what was staged in vain.
-    pub fn finish(&mut self, folder: &Folder, logs: &Logs) -> Result<()> {
-        self.staged.drain(..).for_each(|name| folder.remove(&name));
+    pub fn finish(&mut self, folder: &Folder) -> Result<()> {
+        self.staged.drain(..).for_each(|name| _ = folder.remove(&name));
         if !self.applied {
             return Ok(());
         }
+        if let Some(journal) = self.appended.take() {
+            journal.sync_data().map_err(|cause| folder.error("sync", JOURNAL, cause))?;
+        }
         for write in self.writes {
-            match (write, &logs.journal.file) {
-                (Write::AppendJournal { sync: true, .. }, Some(journal)) => {
-                    journal.sync_data().map_err(|cause| folder.error("sync", JOURNAL, cause))?
-                }
-                (Write::Value(draft, _), _) => draft.sync_folder()?,
-                _ => {}
+            if let Write::Value(draft, _) = write {
+                draft.sync_folder()?;
             }
         }
         if self.is_first || self.replacements().next().is_some() {

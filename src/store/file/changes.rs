@@ -2,16 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
-use super::record::RECORD;
-use super::root::Root;
 use super::{FileStore, SUFFIX};
 use crate::core::Name;
 use crate::error::{Error, Result};
+use crate::os::{Folder, FolderWatch, RecordFile, Source};
 use crate::store::Changes;
-use crate::sys::FolderWatch;
 
 pub(super) struct FolderChanges {
     store: Arc<FileStore>,
@@ -26,18 +23,12 @@ pub(super) struct FolderChanges {
 }
 
 fn failure(store: &FileStore, cause: io::Error) -> Error {
-    let at_limit = matches!(cause.raw_os_error(), Some(libc::ENOSPC | libc::EMFILE));
-    let cause = if at_limit {
-        io::Error::other("too many files are open or watched; see ulimit -n and sysctl fs.inotify")
-    } else {
-        cause
-    };
     Error::file("watch", &store.path, cause)
 }
 
 impl FolderChanges {
     pub fn new(store: Arc<FileStore>, only: Option<Name>) -> Result<Self> {
-        Root::open(&store.path, true)?;
+        Folder::open_store(&store.path, true)?;
         let mut watch = FolderWatch::new().map_err(|cause| failure(&store, cause))?;
         let root = watch.add(&store.path).map_err(|cause| failure(&store, cause))?;
         Ok(Self {
@@ -53,8 +44,8 @@ impl FolderChanges {
 }
 
 impl Changes for FolderChanges {
-    fn fd(&self) -> Option<BorrowedFd<'_>> {
-        self.watch.fd()
+    fn source(&self) -> Option<Source<'_>> {
+        self.watch.source()
     }
 
     fn take(&mut self) -> Result<Vec<Name>> {
@@ -77,7 +68,7 @@ impl Changes for FolderChanges {
                         entries.push(entry);
                     } else if entry.is_empty() {
                         changed.extend(self.folders.remove(&key));
-                    } else if entry.as_bytes() == RECORD.to_bytes() {
+                    } else if entry == RecordFile::NAME {
                         changed.extend(self.folders.get(&key).cloned());
                     }
                 }
@@ -88,7 +79,7 @@ impl Changes for FolderChanges {
         }) {
             match self.watch.add(&self.store.path.join(&folder)) {
                 Ok(key) => _ = self.folders.insert(key, folder.clone()),
-                Err(cause) if cause.raw_os_error() == Some(libc::ENOSPC) => {
+                Err(cause) if cause.kind() == io::ErrorKind::QuotaExceeded => {
                     return Err(failure(&self.store, cause));
                 }
                 // It has gone again, or is not ours to read. Looking at the lease will tell which.

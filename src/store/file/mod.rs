@@ -1,17 +1,14 @@
-//! The store in a local folder: one subfolder for each lease, guarded by `flock`.
+//! The store in a local folder: one subfolder for each lease.
 
 mod blobs;
 mod changes;
 mod floor;
-mod folder;
-mod owner;
-mod participant;
-mod presence;
+mod local;
+mod peers;
 mod record;
-mod root;
 mod session;
 mod survivors;
-mod witness;
+mod transaction;
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -19,12 +16,10 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-pub(super) use root::create_private_folders;
-pub(crate) use root::default_path;
-
 use super::{Backend, Changes, Session};
 use crate::core::{Name, Token};
 use crate::error::{Error, Result};
+use crate::os::Folder;
 
 /// Marks the folders that are ours, in case the store's folder holds other things too.
 const SUFFIX: &str = ".lease";
@@ -60,21 +55,19 @@ impl FileStore {
     /// The lease that a folder belongs to. Only the record knows a name that was too long for it.
     fn name_of(&self, folder: &str) -> Option<Name> {
         Name::unescape(folder.strip_suffix(SUFFIX)?).or_else(|| {
-            let name = record::name_in(&folder::Folder::open(&self.path, folder, false).ok()??)?;
+            let name = record::name_in(&self.open(folder, false).ok()??)?;
             (Self::folder_name(&name) == folder).then_some(name)
         })
     }
 
+    /// Returns `None` if the lease has no folder and `make` is false.
+    fn open(&self, folder: &str, make: bool) -> Result<Option<Folder>> {
+        Folder::open_store(&self.path, make)?.map_or(Ok(None), |it| it.subfolder(folder, make))
+    }
+
     fn folders(&self) -> Result<Vec<String>> {
-        if root::Root::open(&self.path, false)?.is_none() {
-            return Ok(Vec::new());
-        }
-        let entries = self
-            .path
-            .read_dir()
-            .map_err(|cause| Error::file("list the store", &self.path, cause))?;
-        let names = entries.flatten().filter_map(|entry| entry.file_name().into_string().ok());
-        Ok(names.filter(|name| name.ends_with(SUFFIX)).collect())
+        let Some(store) = Folder::open_store(&self.path, false)? else { return Ok(Vec::new()) };
+        Ok(store.names()?.into_iter().filter(|name| name.ends_with(SUFFIX)).collect())
     }
 }
 
@@ -85,6 +78,15 @@ impl Backend for FileStore {
 
     fn location(&self) -> String {
         self.path.display().to_string()
+    }
+
+    /// Its callers are all on this machine.
+    fn admit_local(&self, _: &str, _: &str) -> Result<()> {
+        Ok(())
+    }
+
+    fn new_token(&self) -> Token {
+        Token::new_v4()
     }
 
     fn session(self: Arc<Self>, name: Name, token: Token) -> Box<dyn Session> {

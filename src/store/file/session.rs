@@ -1,266 +1,247 @@
 //! One participant's session with a lease's folder: keeping it open, and locking its record.
 
-use std::ffi::OsStr;
-use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustix::fs::OFlags;
-use rustix::io::Errno;
-
-use super::FileStore;
-use super::blobs::{self, Batch, Logs, VALUE};
-use super::folder::Folder;
-use super::participant::{Locked, Participant};
-use super::presence::{self, Presence};
-use super::record::{self, Backoff, Loaded, RecordFile};
+use super::blobs::{self, Batch, VALUE};
+use super::peers::{self, FolderPeers};
+use super::record::{self, Backoff, Loaded, OpenRecord};
 use super::survivors::Survivors;
-use super::witness::{self, Sight};
-use crate::core::{Effects, Holder, Name, Record, StopStep, Token};
+use super::transaction::{Caller, Committed, Locked};
+use super::{FileStore, local};
+use crate::core::{Holder, Name, Record, Role, Token};
 use crate::error::{Error, Result};
-use crate::store::shelf::read_value;
-use crate::store::{
-    Blob, Body, Doorbell, Plan, Pursuit, Remains, Session, Shelf, Snapshot, Stored, Watch,
-};
-use crate::sys;
+use crate::os::{self, Folder, Inbox, OtherTree, Presence, ValueFolder};
+use crate::store::seam::{Blob, Body, Lifeline, Plan, Session, Snapshot, Watch};
+use crate::store::shelf::{Shelf, Stored, read_value};
 
 pub(super) struct FileSession {
     store: Arc<FileStore>,
-    me: Participant,
-    open: Option<Open>,
-}
-
-struct Open {
-    folder: Folder,
-    record: Option<RecordFile>,
-    logs: Logs,
+    me: Caller,
+    /// The process that it belongs to. A forked child must leave its files alone.
+    pid: u32,
+    /// Each is opened when it is needed, and kept unless descriptors may run short.
+    folder: Option<Folder>,
+    record: Option<OpenRecord>,
 }
 
 impl FileSession {
     pub fn new(store: Arc<FileStore>, name: Name, token: Token) -> Self {
-        Self { store, me: Participant::new(name, token), open: None }
+        Self { store, me: Caller::new(name, token), pid: os::pid(), folder: None, record: None }
     }
 
-    fn connect(&mut self, create: bool) -> Result<Option<(&mut Open, &mut Participant)>> {
-        if self.open.is_none() {
-            let folder =
-                Folder::open(&self.store.path, &FileStore::folder_name(&self.me.name), create)?;
-            self.open = folder.map(|folder| Open { folder, record: None, logs: Logs::default() });
+    fn connect(&mut self, make: bool) -> Result<Option<&Folder>> {
+        if self.folder.is_none() {
+            self.folder = self.store.open(&FileStore::folder_name(&self.me.name), make)?;
         }
-        Ok(self.open.as_mut().map(|open| (open, &mut self.me)))
+        Ok(self.folder.as_ref())
+    }
+
+    fn disconnect(&mut self) {
+        (self.folder, self.record) = (None, None);
     }
 
     /// Reads from the folder. If that finds nothing, a folder kept open may have been removed, and
     /// the one now at its path is tried.
-    fn look<T: Default>(
+    fn read_with<T: Default>(
         &mut self,
         is_nothing: impl Fn(&T) -> bool,
         read: impl Fn(&Folder) -> Result<T>,
     ) -> Result<T> {
-        if let Some(open) = &self.open {
-            let found = read(&open.folder)?;
-            if !is_nothing(&found) || self.me.holding {
+        if let Some(folder) = &self.folder {
+            let found = read(folder)?;
+            if !is_nothing(&found) || self.me.is_holder() {
                 return Ok(found);
             }
-            self.open = None;
+            self.disconnect();
         }
-        self.connect(false)?.map_or_else(|| Ok(T::default()), |(open, _)| read(&open.folder))
+        self.connect(false)?.map_or_else(|| Ok(T::default()), read)
     }
 
-    fn sight(&mut self) -> Option<Sight<'_>> {
-        let (open, me) = self.connect(false).ok()??;
-        Some(Sight::new(&open.folder, &me.name))
-    }
-
-    /// Closes what a sleeper can open again, if this process may run short of descriptors.
+    /// Closes what can be opened again, if this process has many participants.
     fn economise(&mut self) {
-        if !self.me.holding && presence::is_crowded() {
-            self.open = None;
+        if self.me.presence.is_some() && local::is_crowded() {
+            if self.me.is_holder() { self.record = None } else { self.disconnect() }
         }
     }
 
+    /// Locks the record and changes it, starting again whenever that cannot be done at once.
     fn commit(
         &mut self,
         plan: &Plan<'_>,
         batch: &mut Batch<'_>,
         body: &mut Body<'_>,
-    ) -> Result<Effects> {
-        let (mut backoff, mut survivors) = (Backoff::new(plan.patience), Survivors::default());
+    ) -> Result<Committed> {
+        let (mut backoff, mut survivors) = (Backoff::new(plan.lock_wait), Survivors::default());
         loop {
-            let Some((Open { folder, record: slot, logs }, me)) = self.connect(true)? else {
-                continue;
-            };
-            let file =
-                slot.take().map_or_else(|| RecordFile::open(folder), |kept| Ok(Some(kept)))?;
-            let Some(mut file) = file else {
-                (self.open, self.me.holding) = (None, false);
+            self.connect(true)?;
+            let Self { folder: Some(folder), record: slot, me, .. } = self else { continue };
+            if slot.is_none() {
+                *slot = OpenRecord::open(folder)?;
+            }
+            let Some(record) = slot else {
+                // The folder was removed, and the next is made afresh.
+                self.disconnect();
                 continue;
             };
             batch.stage(folder, me.token)?;
-            if !file.try_lock(folder)? {
-                let pause = backoff.next(&file, folder)?;
-                *slot = Some(file);
-                if pause.is_zero() {
-                    std::thread::yield_now();
-                } else {
-                    self.economise();
-                    std::thread::sleep(pause);
+            let mut lock = fd_lock::RwLock::new(record.file.lock_file());
+            let locked = match lock.try_write() {
+                Ok(locked) => locked,
+                Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {
+                    match backoff.next(&record.file, folder)? {
+                        Duration::ZERO => std::thread::yield_now(),
+                        pause => {
+                            self.economise();
+                            std::thread::sleep(pause);
+                        }
+                    }
+                    continue;
                 }
-                continue;
-            }
-            let locked = Locked { folder, file: &mut file, logs, survivors: &mut survivors };
-            let effects = me.change(locked, plan, batch, body);
-            if !me.holding {
+                Err(cause) => return Err(folder.error("lock", os::RecordFile::NAME, cause)),
+            };
+            let files = Locked { folder, record, survivors: &mut survivors };
+            let committed = me.change(files, plan, batch, body);
+            if !me.is_holder() {
                 folder.vacate();
             }
-            file.unlock();
-            *slot = Some(file).filter(|_| !matches!(effects, Ok(None)));
-            if let Some(effects) = effects? {
-                return Ok(effects);
+            drop(locked);
+            if let Some(committed) = committed? {
+                return Ok(committed);
             }
-            survivors.search(|job| Sight::new(folder, &me.name).liveness(job));
+            *slot = None;
+            survivors.search(|job| FolderPeers::new(folder, &me.name).survivor(job).0);
+        }
+    }
+
+    /// Removes its presence, and with it the last sign that it took part.
+    fn vanish(&mut self) {
+        let token = self.me.token;
+        if self.me.presence.take().is_some()
+            && let Ok(Some(folder)) = self.connect(false)
+        {
+            Presence::remove(folder, token);
         }
     }
 }
 
 impl Session for FileSession {
-    fn transact(&mut self, plan: &Plan<'_>, body: &mut Body<'_>) -> Result<()> {
+    fn transact(&mut self, plan: &Plan<'_>, body: &mut Body<'_>) -> Result<Option<String>> {
         let mut batch = Batch::new(plan.writes);
-        let effects = self.commit(plan, &mut batch, body);
-        let Some(Open { folder, logs, record }) = &self.open else { return effects.map(drop) };
+        let committed = self.commit(plan, &mut batch, body);
+        let Some(folder) = &self.folder else { return committed.map(|it| it.repair) };
         // Nobody is woken to a result that is not yet on the disk.
-        let lasting = record.as_ref().filter(|_| effects.as_ref().is_ok_and(|it| it.sync));
-        let synced = batch.finish(folder, logs).and(lasting.map_or(Ok(()), |it| it.sync(folder)));
-        let effects = effects.inspect_err(|_| self.economise())?;
-        if let Some(Open { folder, .. }) = &self.open {
+        let must_last = committed.as_ref().is_ok_and(|it| it.effects.sync);
+        let lasting = self.record.as_ref().filter(|_| must_last);
+        let synced = batch.finish(folder).and(lasting.map_or(Ok(()), |it| it.file.sync(folder)));
+        if let Ok(Committed { effects, .. }) = &committed {
             effects
-                .rings
+                .wakes
                 .iter()
-                .for_each(|(token, ring)| _ = presence::ring(folder, *token, *ring));
-            effects.dead.iter().for_each(|token| presence::remove(folder, *token));
+                .for_each(|(token, wake)| _ = Presence::wake(folder, *token, *wake));
+            effects.dead.iter().for_each(|token| Presence::remove(folder, *token));
         }
-        if self.sight().is_some_and(|mut sight| effects.needs_recall(&mut sight)) {
-            _ = self.transact(&Plan::default(), &mut |change| {
-                change.recall();
-                Ok(())
-            });
+        if self.me.role == Role::Outside {
+            self.vanish();
+        } else if committed.is_err() || self.me.is_holder() {
+            self.economise();
         }
-        synced
+        committed.and_then(|committed| synced.map(|()| committed.repair))
     }
 
-    fn inspect(&mut self, survey: bool) -> Result<Snapshot> {
+    fn snapshot(&mut self, drops_dead: bool) -> Result<Snapshot> {
         let mut tries = 0;
         loop {
-            let bytes = self.look(Vec::is_empty, record::glance)?;
-            let (Some(Open { folder, .. }), me) = (&self.open, &self.me) else {
-                return Ok(Snapshot::new(Record::new(self.me.name.clone()), sys::now(), false));
+            let bytes = self.read_with(Vec::is_empty, record::read_unlocked)?;
+            let (Some(folder), name) = (&self.folder, &self.me.name) else {
+                return Ok(Snapshot::new(Record::new(self.me.name.clone()), os::now(), false));
             };
-            let Loaded { record, source } = record::interpret(&bytes, folder, &me.name)?;
-            let damage = source.damage();
-            let mut snapshot = Snapshot { damage, ..Snapshot::new(*record, sys::now(), true) };
-            let found_dead = survey && snapshot.survey(&mut Sight::new(folder, &me.name));
+            let Loaded { record, damage, .. } = record::interpret(&bytes, folder, name)?;
+            let holders = record.holders.len();
+            let mut snapshot = Snapshot { damage, ..Snapshot::new(*record, os::now(), true) };
+            if !drops_dead {
+                return Ok(snapshot);
+            }
+            snapshot.drop_dead(&mut FolderPeers::new(folder, name));
+            let orphans = snapshot.record.holders.iter().filter(|it| peers::is_orphaned(it));
+            snapshot.orphans = orphans.map(|holder| holder.fence).collect();
             tries += 1;
-            if survey && snapshot.record.unlisted && tries < 10 {
+            if snapshot.record.is_incomplete && tries < 10 {
                 // The first grant of a lease occupies the folder a moment before it is written down.
                 std::thread::sleep(Duration::from_millis(2));
                 continue;
             }
             // A holder that released after the record was read looks just like one that crashed.
-            if !found_dead || tries == 100 || record::glance(folder)? == bytes {
+            let has_dead = snapshot.record.holders.len() < holders || !snapshot.orphans.is_empty();
+            if !has_dead || tries == 100 || record::read_unlocked(folder)? == bytes {
                 return Ok(snapshot);
             }
         }
     }
 
     fn read(&mut self, blob: Blob) -> Result<Vec<u8>> {
-        self.look(Vec::is_empty, |folder| blobs::read(folder, blob))
+        self.read_with(Vec::is_empty, |folder| blobs::read(folder, blob))
     }
 
     fn value(&mut self) -> Result<Option<Stored>> {
-        self.look(Option::is_none, |folder| {
-            let stored = read_value(
-                folder.as_fd(),
-                OsStr::from_bytes(VALUE.to_bytes()),
-                Shelf::IN_STORE,
-                folder.is_shared(),
-            );
-            stored.map_err(|cause| folder.error("read", VALUE, cause))
+        self.read_with(Option::is_none, |folder| {
+            read_value(folder.open_value(VALUE)).map_err(|it| folder.error("read", VALUE, it))
         })
     }
 
     fn shelf(&mut self) -> Result<Shelf> {
         let path = self.store.path.clone();
-        let (Open { folder, .. }, _) =
-            self.connect(true)?.ok_or_else(|| Error::file("open", &path, Errno::NOENT))?;
-        let fd = folder.reopen().map_err(|errno| Error::file("open", &folder.path, errno))?;
-        Shelf::new(
-            fd,
-            folder.path.clone(),
-            OsStr::from_bytes(VALUE.to_bytes()).into(),
-            folder.is_shared(),
-        )
+        let missing = || Error::file("open", &path, io::ErrorKind::NotFound);
+        let folder = self.connect(true)?.ok_or_else(missing)?;
+        Shelf::new(folder.path().into(), VALUE.into(), |name| ValueFolder::of_lease(folder, name))
     }
 
-    fn doorbell(&self) -> Option<&Doorbell> {
-        self.me.presence.as_ref().map(|presence| &presence.doorbell)
+    fn inbox(&self) -> Option<&Inbox> {
+        self.me.presence.as_ref().map(|own| own.presence.inbox())
     }
 
     fn watch(&mut self, holders: &[Holder], waiters: &[Token]) -> Watch {
+        let (name, is_present) = (self.me.name.clone(), self.me.presence.is_some());
         let mut watch = match self.connect(false) {
-            Ok(Some((open, me))) => {
-                Sight::new(&open.folder, &me.name).watch(me.presence.as_ref(), holders, waiters)
-            }
+            Ok(Some(folder)) => FolderPeers::new(folder, &name).watch(is_present, holders, waiters),
             _ => Watch { blind: true, ..Watch::default() },
         };
-        if self.me.presence.is_none() {
+        if !is_present {
             // Only an onlooker cares whether a job that lives on still has its supervisor.
-            watch.wires.extend(holders.iter().filter_map(witness::orphaning));
+            watch.deaths.extend(holders.iter().filter_map(peers::orphaning));
         }
         self.economise();
         watch
     }
 
-    fn pursue(&mut self, holder: &Holder, step: StopStep) -> Pursuit {
-        self.sight().and_then(|sight| sight.pursue(holder, step)).unwrap_or(Pursuit::Hidden)
+    fn processes_of<'a>(&'a mut self, holder: &'a Holder) -> Option<OtherTree<'a>> {
+        let name = self.me.name.clone();
+        peers::tree_of(holder.job()?, self.connect(false).ok()??, &name)
     }
 
-    fn remains(&mut self, holder: &Holder) -> Option<Remains> {
-        self.sight()?.remains(holder.job()?)
+    fn lifeline(&mut self) -> Result<Lifeline> {
+        self.me.has_job = true;
+        let own = self.me.presence.as_ref().zip(self.folder.as_ref());
+        let lent = own.map_or(Ok(Vec::new()), |(own, folder)| own.presence.lend(folder));
+        lent.map(Lifeline::Inherited).map_err(|cause| Error::os("hand the lease to the job", cause))
     }
 
-    fn lend(&mut self) -> Result<Vec<OwnedFd>> {
-        (self.me.spent, self.me.lent) = (true, true);
-        let (Some(open), Some(presence)) = (&self.open, &self.me.presence) else {
-            return Ok(Vec::new());
-        };
-        // Append mode means nothing to a FIFO. It marks this descriptor as the job's.
-        let marked = rustix::fs::fcntl_setfl(&presence.doorbell, OFlags::APPEND | OFlags::NONBLOCK)
-            .map_err(Into::into);
-        let lent = marked.and_then(|()| {
-            [presence.doorbell.as_fd(), open.folder.as_fd()]
-                .iter()
-                .map(|fd| fd.try_clone_to_owned())
-                .collect()
-        });
-        lent.map_err(|cause: std::io::Error| Error::os("hand the lease to the job", cause))
-    }
-
+    /// A daemon that a job left still has its token in its chain, and a copy of its folder.
     fn is_reusable(&self) -> bool {
-        !self.me.spent && !self.me.holding
-    }
-
-    fn take_repair(&mut self) -> Option<String> {
-        self.me.repair.take()
+        !self.me.has_job && self.me.role == Role::Outside
     }
 }
 
 impl Drop for FileSession {
     fn drop(&mut self) {
-        let Some(presence) = self.me.presence.take().filter(Presence::is_ours) else { return };
-        if let Ok(Some((open, _))) = self.connect(false) {
-            open.folder.remove(&presence.name);
-            open.folder.vacate();
+        if self.me.role == Role::Outside || self.pid != os::pid() {
+            return;
+        }
+        self.vanish();
+        if let Ok(Some(folder)) = self.connect(false) {
+            folder.vacate();
+            local::wake_all(folder);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Whether a job lives on once nothing holds its FIFO.
+//! Whether a job lives on once nothing keeps its presence.
 //!
 //! The answer takes a search of every process, which is too slow to make with the record locked. So
 //! a transaction that needs one is called off, and tried again when the search has been made.

@@ -13,7 +13,7 @@ use super::heartbeat::Timeout;
 use super::url::{self, DRIVER_PARAMETERS, Parameters, refuse};
 use super::{passfile, tls};
 use crate::error::Result;
-use crate::store::default_path;
+use crate::os::default_store;
 
 const DEFAULT_HOST: &str = "/var/run/postgresql";
 const DEFAULT_PORT: &str = "5432";
@@ -118,7 +118,7 @@ impl Address {
             .filter(|_| sets_schema(&self.parameters) || self.url.contains("options="));
         let identity = format!("{} {options:?}", self.shown);
         let id = Uuid::new_v5(&Uuid::nil(), identity.as_bytes());
-        Ok(default_path()?.join(format!("spool-{}", id.simple())))
+        Ok(default_store()?.join(format!("spool-{}", id.simple())))
     }
 }
 

@@ -1,7 +1,6 @@
 //! Learning which leases have changed, from the notification that each commit sends.
 
 use std::collections::BTreeSet;
-use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, Mutex};
 
 use tokio::sync::Notify;
@@ -12,21 +11,21 @@ use super::client::Client;
 use super::connection::{Connection, runtime, wait_for};
 use super::fault::Fault;
 use super::statements::{self, CHANGES};
-use crate::core::{Name, Ring};
+use crate::core::{Name, Wake};
 use crate::error::{Error, Result};
-use crate::store::{Changes, Doorbell};
-use crate::sys::lock;
+use crate::os::{Inbox, Source, lock};
+use crate::store::seam::Changes;
 
 /// It has a connection of its own, for as long as it lasts.
 pub(super) struct Subscription {
-    inbox: Arc<Inbox>,
+    listener: Arc<Listener>,
     task: JoinHandle<()>,
 }
 
-struct Inbox {
+struct Listener {
     client: Arc<Client>,
     only: Option<Name>,
-    doorbell: Doorbell,
+    inbox: Inbox,
     /// `None` if any lease may have changed.
     changed: Mutex<Option<BTreeSet<Name>>>,
     /// Why nothing more will be heard.
@@ -36,21 +35,21 @@ struct Inbox {
 
 impl Subscription {
     pub fn new(client: Arc<Client>, only: Option<Name>) -> Result<Self> {
-        let inbox = Arc::new(Inbox {
+        let listener = Arc::new(Listener {
             client,
             only,
-            doorbell: Doorbell::private().map_err(|cause| Error::os("watch the store", cause))?,
+            inbox: Inbox::private().map_err(|cause| Error::os("watch the store", cause))?,
             changed: Mutex::new(None),
             failure: Mutex::new(None),
             disconnected: Notify::new(),
         });
-        let connection = wait_for(Arc::clone(&inbox).subscribe())?;
-        let task = runtime()?.spawn(Arc::clone(&inbox).stay_subscribed(connection));
-        Ok(Self { inbox, task })
+        let connection = wait_for(Arc::clone(&listener).subscribe())?;
+        let task = runtime()?.spawn(Arc::clone(&listener).stay_subscribed(connection));
+        Ok(Self { listener, task })
     }
 }
 
-impl Inbox {
+impl Listener {
     async fn subscribe(self: Arc<Self>) -> Result<Connection> {
         let (client, listen) = (&self.client, Arc::new(statements::listen_for_changes()));
         let attempt = || async {
@@ -73,12 +72,12 @@ impl Inbox {
                 Ok(new) => connection = new,
                 Err(error) => {
                     *lock(&self.failure) = Some(error);
-                    return self.doorbell.ring(Ring::Now);
+                    return self.inbox.wake(Wake::Now);
                 }
             }
             // What changed while there was no connection went unannounced.
             *lock(&self.changed) = None;
-            self.doorbell.ring(Ring::Now);
+            self.inbox.wake(Wake::Now);
         }
     }
 
@@ -87,19 +86,19 @@ impl Inbox {
         let name = Name::new(note.payload()).ok().filter(|_| note.channel() == CHANGES);
         if let Some(name) = name.filter(|name| self.only.as_ref().is_none_or(|only| only == name)) {
             lock(&self.changed).as_mut().map(|changed| changed.insert(name));
-            self.doorbell.ring(Ring::Now);
+            self.inbox.wake(Wake::Now);
         }
     }
 }
 
 impl Changes for Subscription {
-    fn fd(&self) -> Option<BorrowedFd<'_>> {
-        Some(self.inbox.doorbell.as_fd())
+    fn source(&self) -> Option<Source<'_>> {
+        Some(self.listener.inbox.source())
     }
 
     fn take(&mut self) -> Result<Vec<Name>> {
-        let Inbox { client, only, doorbell, changed, failure, .. } = &*self.inbox;
-        doorbell.answer();
+        let Listener { client, only, inbox, changed, failure, .. } = &*self.listener;
+        inbox.take();
         lock(failure).take().map_or(Ok(()), Err)?;
         let changed = lock(changed).replace(BTreeSet::new());
         match (changed, only) {

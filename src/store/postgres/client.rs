@@ -19,7 +19,7 @@ use super::schema::{self, Welcome};
 use super::statements::Statement;
 use crate::core::Token;
 use crate::error::Result;
-use crate::sys;
+use crate::os;
 
 /// How long a host has to take a connection, unless the URL says, and how long a process keeps
 /// trying a store that it has never reached.
@@ -70,7 +70,7 @@ impl Client {
             address,
             key: key_of(Uuid::new_v4()),
             wake: Arc::default(),
-            pid: sys::pid(),
+            pid: os::pid(),
             participants: Mutex::default(),
             slot: None.into(),
             welcome: None.into(),
@@ -80,7 +80,7 @@ impl Client {
     }
 
     pub fn is_ours(&self) -> bool {
-        self.pid == sys::pid()
+        self.pid == os::pid()
     }
 
     pub fn new_token(&self) -> Token {
@@ -88,11 +88,11 @@ impl Client {
     }
 
     pub fn participants(&self) -> MutexGuard<'_, Participants> {
-        sys::lock(&self.participants)
+        os::lock(&self.participants)
     }
 
     pub fn welcome(&self) -> Option<Welcome> {
-        *sys::lock(&self.welcome)
+        *os::lock(&self.welcome)
     }
 
     pub fn is_crowded(&self) -> bool {
@@ -229,7 +229,7 @@ impl Client {
                 let is_first = self.welcome().is_none();
                 let welcome =
                     schema::greet(&connection.driver, &self.address, self.key, is_first).await?;
-                *sys::lock(&self.welcome) = Some(welcome);
+                *os::lock(&self.welcome) = Some(welcome);
                 Ok((connection, answer.await.ok().flatten().filter(|_| !welcome.was_set_up)))
             };
             let limit = servers[host].config.get_connect_timeout().unwrap_or(&CONNECT_TIME);

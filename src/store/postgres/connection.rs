@@ -10,7 +10,7 @@ use tokio_postgres::{AsyncMessage, Notification};
 use super::address::Server;
 use super::fault::Fault;
 use crate::error::{Error, ErrorKind, Result};
-use crate::sys;
+use crate::os;
 
 /// How long a connection that is no longer wanted has to say goodbye.
 const GOODBYE: Duration = Duration::from_secs(1);
@@ -57,8 +57,8 @@ impl Connection {
 /// The runtime of the connections' thread, which starts at first use, and again in a forked child.
 pub(super) fn runtime() -> Result<Handle> {
     static RUNTIME: Mutex<Vec<(u32, Handle)>> = Mutex::new(Vec::new());
-    let mut started = sys::lock(&RUNTIME);
-    if let Some((_, handle)) = started.last().filter(|(pid, _)| *pid == sys::pid()) {
+    let mut started = os::lock(&RUNTIME);
+    if let Some((_, handle)) = started.last().filter(|(pid, _)| *pid == os::pid()) {
         return Ok(handle.clone());
     }
     let failed = |cause| Error::os("start a thread for the store", cause);
@@ -66,7 +66,7 @@ pub(super) fn runtime() -> Result<Handle> {
     let handle = runtime.handle().clone();
     let thread = std::thread::Builder::new().name("tenure-postgres".into());
     thread.spawn(move || runtime.block_on(std::future::pending::<()>())).map_err(failed)?;
-    started.push((sys::pid(), handle.clone()));
+    started.push((os::pid(), handle.clone()));
     Ok(handle)
 }
 

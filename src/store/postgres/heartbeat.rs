@@ -11,9 +11,9 @@ use super::participants::{Participant, Role};
 use super::row::Row;
 use super::statements;
 use super::url::refuse;
-use crate::core::{Holder, Name, Ring, Token, parse_duration};
+use crate::core::{Holder, Name, Token, Wake, parse_duration};
 use crate::error::Result;
-use crate::store::{HeartbeatFollower, Lapse};
+use crate::os::{HeartbeatFollower, Lapse};
 
 /// `lease_timeout`: how long after a holder's last heartbeat others may take its lease. Every other
 /// time of a claim is a fixed part of it.
@@ -92,20 +92,20 @@ impl Claim {
 
     /// Takes in the answer to a heartbeat, and returns what the holder must be told. The ring that
     /// should have told it may have found no connection.
-    fn confirm(&mut self, row: Row, name: &Name) -> Option<Ring> {
+    fn confirm(&mut self, row: Row, name: &Name) -> Option<Wake> {
         let own = self.holder.as_ref().filter(|_| !self.has_lapsed())?;
         let (record, _) = row.record(name).ok()?;
         let ring = match record.holders.into_iter().find(|holder| holder.fence == own.fence) {
             Some(listed) => {
                 let is_news = listed.stop().is_some() || listed.ttl != own.ttl;
                 self.holder = Some(listed);
-                is_news.then_some(Ring::Now)
+                is_news.then_some(Wake::Now)
             }
             // The heartbeats keep others out until the holder has restored its claim.
-            None if record.unlisted => Some(Ring::Now),
+            None if record.is_incomplete => Some(Wake::Now),
             None => {
                 self.holder = None;
-                return Some(Ring::Evicted);
+                return Some(Wake::Evicted);
             }
         };
         self.last = self.last.max(row.sent);
@@ -142,9 +142,9 @@ async fn step(client: &Arc<Client>) -> Option<Instant> {
     let (mut claims, mut oldest) = (Vec::new(), None::<Instant>);
     let (is_behind, is_listening, is_polling) = {
         let mut participants = client.participants();
-        for (who, Participant { doorbell, role }) in &participants.all {
+        for (who, Participant { inbox, role }) in &participants.all {
             match role {
-                Role::Holding(claim) if claim.has_lapsed() => doorbell.ring(Ring::Evicted),
+                Role::Holding(claim) if claim.has_lapsed() => inbox.wake(Wake::Evicted),
                 Role::Holding(claim) if claim.holder.is_some() => {
                     claims.push(who.clone());
                     oldest = oldest.into_iter().chain([claim.last]).min();
@@ -176,13 +176,12 @@ async fn beat(client: &Arc<Client>, claims: Vec<(Token, Name)>) -> bool {
     let Ok(rows) = client.try_once(&statement, timeout.try_time()).await else { return false };
     let (mut participants, mut is_well) = (client.participants(), true);
     for (who, row) in claims.iter().zip(rows) {
-        let Some(Participant { doorbell, role: Role::Holding(claim) }) =
-            participants.all.get_mut(who)
+        let Some(Participant { inbox, role: Role::Holding(claim) }) = participants.all.get_mut(who)
         else {
             continue;
         };
         let sent = row.sent;
-        claim.confirm(row, &who.1).into_iter().for_each(|ring| doorbell.ring(ring));
+        claim.confirm(row, &who.1).into_iter().for_each(|ring| inbox.wake(ring));
         is_well &= claim.last >= sent;
     }
     is_well

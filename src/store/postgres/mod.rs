@@ -23,14 +23,13 @@ mod url;
 
 use std::ffi::OsStr;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use self::address::Address;
 use self::client::Client;
 use super::{Backend, Changes, Session};
 use crate::core::{Name, Token};
-use crate::error::Result;
-use crate::sys::lock;
+use crate::error::{Error, Result};
+use crate::os::lock;
 
 pub(super) struct PostgresStore {
     address: Arc<Address>,
@@ -63,8 +62,10 @@ impl Backend for PostgresStore {
         self.address.shown.clone()
     }
 
-    fn lease_timeout(&self) -> Option<Duration> {
-        Some(self.address.timeout.get())
+    fn admit_local(&self, what: &str, instead: &str) -> Result<()> {
+        Err(Error::invalid(format_args!(
+            "{what} is on one host, but this store is shared between hosts; {instead}, or use a local store for this lease"
+        )))
     }
 
     fn new_token(&self) -> Token {

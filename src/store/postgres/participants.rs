@@ -1,12 +1,12 @@
-//! This process's holders and waiters, and the ringing of their doorbells.
+//! This process's holders and waiters, and the ringing of their inboxes.
 
 use std::collections::BTreeMap;
 
 use super::client::key_of;
 use super::heartbeat::Claim;
 use super::schema;
-use crate::core::{Name, Ring, Token};
-use crate::store::Doorbell;
+use crate::core::{Name, Token, Wake};
+use crate::os::Inbox;
 
 #[derive(Default)]
 pub(super) struct Participants {
@@ -18,7 +18,7 @@ pub(super) struct Participants {
 }
 
 pub(super) struct Participant {
-    pub doorbell: Doorbell,
+    pub inbox: Inbox,
     pub role: Role,
 }
 
@@ -39,24 +39,24 @@ impl Participant {
 }
 
 /// The channel and payload that ring a participant.
-pub(super) fn notification(token: Token, name: &Name, ring: Ring) -> (String, String) {
-    let payload = format!("{}{token}{}", char::from(Doorbell::byte_of(ring)), name.as_str());
+pub(super) fn notification(token: Token, name: &Name, ring: Wake) -> (String, String) {
+    let payload = format!("{}{token}{}", char::from(ring.to_byte()), name.as_str());
     (schema::channel(key_of(token)), payload)
 }
 
-fn parse(payload: &str) -> Option<((Token, Name), Ring)> {
+fn parse(payload: &str) -> Option<((Token, Name), Wake)> {
     let (token, name) = payload.get(1..)?.split_at_checked(36)?;
-    Some(((token.parse().ok()?, Name::new(name).ok()?), Doorbell::ring_of(payload.bytes().next()?)))
+    Some(((token.parse().ok()?, Name::new(name).ok()?), Wake::from_byte(payload.bytes().next()?)))
 }
 
 impl Participants {
     pub fn deliver(&mut self, payload: &str) {
         let Some((who, ring)) = parse(payload) else { return };
         match self.all.get(&who) {
-            Some(Participant { role: Role::Holding(_), .. }) if ring < Ring::Now => {
+            Some(Participant { role: Role::Holding(_), .. }) if ring < Wake::Now => {
                 self.is_behind = true
             }
-            Some(participant) => participant.doorbell.ring(ring),
+            Some(participant) => participant.inbox.wake(ring),
             None => {}
         }
     }
@@ -65,7 +65,7 @@ impl Participants {
     pub fn ring_listeners(&mut self) {
         for participant in self.all.values() {
             match participant.role {
-                Role::Outside | Role::Listening => participant.doorbell.ring(Ring::Soon),
+                Role::Outside | Role::Listening => participant.inbox.wake(Wake::Soon),
                 Role::Holding(_) => self.is_behind = true,
                 Role::Polling => {}
             }

@@ -11,7 +11,7 @@ pub(super) fn look_up(path: &Path, wanted: [&str; 4]) -> Result<Option<Vec<u8>>,
         return Ok(None);
     };
     let unused = |why: &dyn std::fmt::Display| format!("{} is not used: {why}", path.display());
-    if !crate::sys::is_private(&metadata) {
+    if !crate::os::is_private(&metadata) {
         return Err(unused(&"others have access to it, so give it mode 0600"));
     }
     let contents = std::fs::read(path).map_err(|cause| unused(&cause))?;

@@ -9,7 +9,7 @@ use uuid::Uuid;
 use super::client::key_of;
 use super::heartbeat::Timeout;
 use crate::core::{
-    Heartbeat, Holder, Liveness, Name, Now, Record, Secs, Token, Unreadable, Waiter, Witness,
+    Heartbeat, Holder, Liveness, Name, Now, Peers, Record, Secs, Token, Unreadable, Waiter,
 };
 use crate::error::{Error, Result};
 
@@ -61,16 +61,26 @@ impl Row {
         match Record::parse(self.text.as_bytes()) {
             _ if self.text.is_empty() => Ok((fresh(), None)),
             Ok(record) => Ok((Record { name: name.clone(), ..record }, None)),
-            Err(Unreadable::Damaged(why)) => Ok((Record { unlisted: true, ..fresh() }, Some(why))),
+            Err(Unreadable::Damaged(why)) => {
+                Ok((Record { is_incomplete: true, ..fresh() }, Some(why)))
+            }
             Err(Unreadable::Newer(version)) => {
                 Err(Error::newer_format(format_args!("the record of {name}"), version))
             }
         }
     }
 
-    /// [`Row::record`], and a witness as of `now`.
+    /// A holder whose heartbeat has been deleted gets a whole timeout to send another.
+    fn heartbeat_of(&self, holder: &Holder, now: Now) -> Option<Heartbeat> {
+        let last = self.heartbeats.get(&holder.token()?).map(|(last, _)| *last);
+        let timeout = holder.lease_timeout.map_or(Timeout::DEFAULT, Secs::get);
+        last.or(holder.heartbeat.is_none().then_some(Heartbeat { received: now.steady, timeout }))
+    }
+
+    /// [`Row::record`] with its holders' heartbeats, and who is alive at `now`.
     pub fn view(&self, name: &Name, now: Now) -> Result<(Record, Option<String>, Evidence<'_>)> {
-        let (record, damage) = self.record(name)?;
+        let (mut record, damage) = self.record(name)?;
+        record.set_heartbeats(|holder| self.heartbeat_of(holder, now).map(Some));
         let repaired = damage.as_ref().map(|_| now.steady.micros).or(self.repaired);
         Ok((record, damage, Evidence { row: self, now, repaired }))
     }
@@ -83,20 +93,10 @@ pub(super) struct Evidence<'a> {
     repaired: Option<i64>,
 }
 
-impl Witness for Evidence<'_> {
+impl Peers for Evidence<'_> {
     /// A dropped connection is not a dead job. The core goes by the heartbeat.
     fn holder(&mut self, _: &Holder) -> Liveness {
         Liveness::Unknown
-    }
-
-    /// A holder whose heartbeat has been deleted gets a whole timeout to send another.
-    fn heartbeat(&mut self, holder: &Holder) -> Option<Heartbeat> {
-        let last = self.row.heartbeats.get(&holder.token()?).map(|(last, _)| *last);
-        let timeout = holder.lease_timeout.map_or(Timeout::DEFAULT, Secs::get);
-        last.or(holder
-            .heartbeat
-            .is_none()
-            .then_some(Heartbeat { received: self.now.steady, timeout }))
     }
 
     fn waiter(&mut self, waiter: &Waiter) -> Liveness {
@@ -110,17 +110,13 @@ impl Witness for Evidence<'_> {
         self.row.heartbeats.get(&waiter.id).is_some_and(|(last, _)| !last.has_expired(&self.now))
     }
 
-    /// Any write may make the holder's release take another round trip.
-    fn are_rings_cheap(&self) -> bool {
-        true
-    }
-
     fn is_frozen(&mut self, _: &Waiter) -> bool {
         false
     }
 
-    fn is_orphaned(&mut self, _: &Holder) -> bool {
-        false
+    /// Nothing but a claim's own heartbeat keeps it, and an evicted holder is told at the next.
+    fn may_restore(&mut self) -> bool {
+        true
     }
 
     /// A holder under version 0.1.0 has its heartbeat only in the record, so it gets time to restore it.

@@ -1,6 +1,5 @@
 //! One participant's session with a lease on the server.
 
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -13,12 +12,14 @@ use super::participants::{Participant, Role};
 use super::row::server_time;
 use super::statements;
 use super::transaction::{Committed, Transaction};
-use crate::core::{Change, Holder, Key, Loss, Name, Ring, StopStep, Token};
+use crate::core::{Change, Holder, Key, Loss, Name, Token, Wake};
 use crate::error::{Error, ErrorKind, Result};
-use crate::store::{
-    Backend, Blob, Body, Doorbell, FileStore, HeartbeatFollower, PATROL, Patience, Plan, Pursuit,
-    Session, Shelf, Snapshot, Stored, Watch, Write,
+use crate::os::{Inbox, OtherTree};
+use crate::store::file::FileStore;
+use crate::store::seam::{
+    Backend, Blob, Body, Lifeline, LockWait, Plan, RECHECK, Session, Snapshot, Watch, Write,
 };
+use crate::store::shelf::{Shelf, Stored};
 
 /// How many waiters at the front of a queue keep a connection.
 const LISTENERS: usize = 8;
@@ -31,19 +32,18 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
 /// How late such a waiter may be before it counts as dead.
 const LATENESS: Duration = Duration::from_secs(5);
 
-/// Nothing tells of a waiter's death here, so a lookout with one before it looks this often.
+/// Nothing tells of a waiter's death here, so a watcher with one before it looks this often.
 const LOOKOUT_PAUSE: Duration = Duration::from_secs(1);
 
 pub(super) struct PostgresSession {
     client: Arc<Client>,
-    /// Its key among the client's participants, which it is one of once it has a doorbell.
+    /// Its key among the client's participants, which it is one of once it has an inbox.
     who: (Token, Name),
-    doorbell: Option<Doorbell>,
-    /// The task that will ring the doorbell when it is time to look.
+    inbox: Option<Inbox>,
+    /// The task that will ring the inbox when it is time to look.
     alarm: Option<JoinHandle<()>>,
     /// The ledger that came with the last inspection, for a read that follows at once.
     ledger: Option<Vec<u8>>,
-    repair: Option<String>,
     /// A result has had its long wait, and the next does not get another.
     has_waited: bool,
 }
@@ -51,15 +51,7 @@ pub(super) struct PostgresSession {
 impl PostgresSession {
     pub fn new(client: Arc<Client>, name: Name, token: Token) -> Self {
         let who = (token, name);
-        Self {
-            client,
-            who,
-            doorbell: None,
-            alarm: None,
-            ledger: None,
-            repair: None,
-            has_waited: false,
-        }
+        Self { client, who, inbox: None, alarm: None, ledger: None, has_waited: false }
     }
 
     fn as_participant<T>(&self, act: impl FnOnce(&mut Participant) -> T) -> Option<T> {
@@ -75,14 +67,13 @@ impl PostgresSession {
         self.client.wake.notify_one();
     }
 
-    fn attend(&mut self) -> Result<()> {
-        if self.doorbell.is_none() {
+    fn join(&mut self) -> Result<()> {
+        if self.inbox.is_none() {
             heartbeat::start(&self.client)?;
-            let doorbell =
-                Doorbell::private().map_err(|cause| Error::os("wait for the lease", cause))?;
-            let participant = Participant { doorbell: doorbell.clone(), role: Role::Outside };
+            let inbox = Inbox::private().map_err(|cause| Error::os("wait for the lease", cause))?;
+            let participant = Participant { inbox: inbox.clone(), role: Role::Outside };
             self.client.participants().all.insert(self.who.clone(), participant);
-            self.doorbell = Some(doorbell);
+            self.inbox = Some(inbox);
         }
         Ok(())
     }
@@ -127,9 +118,7 @@ impl PostgresSession {
         // Writing it again outdates any takeover that has been decided on and not yet sent.
         if committed.began.elapsed() > timeout.get() / 4 {
             committed = self.commit(&[], None, &mut |change: &mut Change<'_>| {
-                change.find(Key::Own(&holder)).map_err(|_| self.silenced())?;
-                change.effects.holding = Some(true);
-                Ok(())
+                change.confirm(Key::Own(&holder)).map_err(|_| self.silenced())
             })?;
         }
         let mut claim = Claim::new(holder, timeout, committed.began);
@@ -143,7 +132,7 @@ impl PostgresSession {
         let is_polling = place >= LISTENERS || self.client.is_crowded();
         let was_polling =
             self.as_participant(|own| matches!(own.role, Role::Polling)) == Some(true);
-        let pause = (PAUSE_PER_PLACE * place as u32).clamp(SHORTEST_PAUSE, PATROL);
+        let pause = (PAUSE_PER_PLACE * place as u32).clamp(SHORTEST_PAUSE, RECHECK);
         if is_polling || was_polling {
             let timeout = is_polling.then_some(pause + LATENESS);
             self.client.ask(statements::waiter_heartbeat(&self.who.1, self.who.0, timeout))?;
@@ -153,10 +142,10 @@ impl PostgresSession {
     }
 
     fn ring_after(&mut self, pause: Duration) -> Result<()> {
-        if let (Some(doorbell), None) = (self.doorbell.clone(), &self.alarm) {
+        if let (Some(inbox), None) = (self.inbox.clone(), &self.alarm) {
             self.alarm = Some(runtime()?.spawn(async move {
                 tokio::time::sleep(pause).await;
-                doorbell.ring(Ring::Now);
+                inbox.wake(Wake::Now);
             }));
         }
         Ok(())
@@ -164,44 +153,44 @@ impl PostgresSession {
 }
 
 impl Session for PostgresSession {
-    fn transact(&mut self, plan: &Plan<'_>, body: &mut Body<'_>) -> Result<()> {
+    fn transact(&mut self, plan: &Plan<'_>, body: &mut Body<'_>) -> Result<Option<String>> {
+        if plan.lock_wait == LockWait::Brief {
+            return Err(Error::new(ErrorKind::Stalled, "the server takes time to answer"));
+        }
         self.ledger = None;
         self.alarm.take().inspect(|alarm| alarm.abort());
-        if plan.attend {
-            self.attend()?;
+        if plan.joins {
+            self.join()?;
         }
         // A result is worth offering even after a lapse, and the record says whether it is too late.
         let is_result =
-            plan.patience == Patience::Endless && !std::mem::replace(&mut self.has_waited, true);
+            plan.lock_wait == LockWait::Endless && !std::mem::replace(&mut self.has_waited, true);
         let mut committed = match is_result {
             true => self.commit(plan.writes, None, body)?,
             false => self.until_lapse(|lapse| self.commit(plan.writes, lapse, body))?,
         };
-        if let Some(damage) = committed.damage.take() {
-            self.repair = Some(format!("{damage}; the old one is kept in the column 'damaged'"));
-        }
+        let kept = |damage| format!("{damage}; the old one is kept in the column 'damaged'");
+        let repair = committed.damage.take().map(kept);
         for write in plan.writes.iter().filter(|_| committed.effects.may_write) {
             if let Write::Value(draft, _) = write {
                 draft.discard();
             }
         }
         let mut waiters = committed.record.waiters.iter();
-        match (committed.effects.holding, self.own_holder(&committed)) {
-            (Some(true), Some(holder)) => return self.hold(holder, committed),
-            (Some(_), _) => self.set_role(Role::Outside),
-            (None, Some(holder)) => {
+        let place = waiters.position(|waiter| waiter.id == self.who.0);
+        match (committed.effects.holding(), self.own_holder(&committed), place) {
+            (Some(true), Some(holder), _) => self.hold(holder, committed)?,
+            (_, None, Some(place)) => self.wait_at(place)?,
+            (Some(_), ..) => self.set_role(Role::Outside),
+            (None, Some(holder), _) => {
                 self.as_holder(|claim| (claim.holder, claim.row) = (Some(holder), committed.row));
             }
-            (None, None) => {
-                if let Some(place) = waiters.position(|waiter| waiter.id == self.who.0) {
-                    return self.wait_at(place);
-                }
-            }
+            (None, None, None) => {}
         }
-        Ok(())
+        Ok(repair)
     }
 
-    fn inspect(&mut self, survey: bool) -> Result<Snapshot> {
+    fn snapshot(&mut self, drops_dead: bool) -> Result<Snapshot> {
         let (client, name) = (&self.client, &self.who.1);
         let (row, ledger) = self.until_lapse(|lapse| {
             client.ask_until(lapse.unwrap_or(client.deadline()), statements::row_and_ledger(name))
@@ -209,8 +198,8 @@ impl Session for PostgresSession {
         let now = server_time(row.clock);
         let (record, damage, mut evidence) = row.view(name, now)?;
         let mut snapshot = Snapshot { damage, ..Snapshot::new(record, now, row.version.is_some()) };
-        if survey {
-            snapshot.survey(&mut evidence);
+        if drops_dead {
+            snapshot.drop_dead(&mut evidence);
         }
         self.ledger = Some(ledger);
         Ok(snapshot)
@@ -230,12 +219,12 @@ impl Session for PostgresSession {
         Arc::new(FileStore::new(&self.client.address.spool()?)?).session(name, token).shelf()
     }
 
-    fn doorbell(&self) -> Option<&Doorbell> {
-        self.doorbell.as_ref()
+    fn inbox(&self) -> Option<&Inbox> {
+        self.inbox.as_ref()
     }
 
     fn watch(&mut self, holders: &[Holder], waiters: &[Token]) -> Watch {
-        let blind = match self.doorbell {
+        let blind = match self.inbox {
             _ if waiters.is_empty() => false,
             Some(_) => !holders.is_empty() && self.ring_after(LOOKOUT_PAUSE).is_err(),
             None => true,
@@ -244,31 +233,30 @@ impl Session for PostgresSession {
     }
 
     /// Only the job's own host can stop it, and does so at the order or when its heartbeat lapses.
-    fn pursue(&mut self, _: &Holder, _: StopStep) -> Pursuit {
-        Pursuit::Hidden
+    fn processes_of<'a>(&'a mut self, _: &'a Holder) -> Option<OtherTree<'a>> {
+        None
     }
 
-    fn lend(&mut self) -> Result<Vec<OwnedFd>> {
-        Ok(Vec::new())
+    fn lifeline(&mut self) -> Result<Lifeline> {
+        let (client, who) = (Arc::clone(&self.client), self.who.clone());
+        Ok(Lifeline::Heartbeats(Box::new(move |follower| {
+            let mut participants = client.participants();
+            let claim = participants.all.get_mut(&who).and_then(Participant::claim);
+            if let Some(claim) = claim {
+                claim.follow(follower);
+            }
+        })))
     }
 
-    fn follow_heartbeat(&mut self, follower: HeartbeatFollower) {
-        self.as_holder(|claim| claim.follow(follower));
-    }
-
-    /// A ring for one claim may arrive late, so no later claim takes over its doorbell.
+    /// A ring for one claim may arrive late, so no later claim takes over its inbox.
     fn is_reusable(&self) -> bool {
-        self.doorbell.is_none()
-    }
-
-    fn take_repair(&mut self) -> Option<String> {
-        self.repair.take()
+        self.inbox.is_none()
     }
 }
 
 impl Drop for PostgresSession {
     fn drop(&mut self) {
-        if self.doorbell.is_some() && self.client.is_ours() {
+        if self.inbox.is_some() && self.client.is_ours() {
             self.alarm.iter().for_each(JoinHandle::abort);
             self.client.participants().all.remove(&self.who);
             self.client.wake.notify_one();

@@ -144,7 +144,11 @@ pub(super) fn blob(name: &Name, blob: Blob) -> Statement<Vec<u8>> {
 pub(super) fn value(name: &Name) -> Statement<Option<Stored>> {
     fn stored(columns: &Columns) -> Parsed<Stored> {
         let obtained = Timestamp::from_nanosecond(columns.try_get::<_, i64>(1)?.into());
-        Ok(Stored { bytes: columns.try_get(0)?, obtained: obtained.unwrap_or_default() })
+        Ok(Stored {
+            bytes: columns.try_get(0)?,
+            obtained: obtained.unwrap_or_default(),
+            is_dated_by_file: false,
+        })
     }
     let sql =
         "SELECT value, value_obtained FROM tenure_leases WHERE name = $1 AND value IS NOT NULL";

@@ -10,9 +10,9 @@ use super::fault::Fault;
 use super::participants::notification;
 use super::row::{Row, micros, server_time};
 use super::statements::{self, CHANGES, Outcome, Update};
-use crate::core::{Change, Effects, Heartbeat, Holder, Name, Record, Ring, Token};
+use crate::core::{Change, Effects, Heartbeat, Holder, Name, Record, Token, Wake};
 use crate::error::{Error, ErrorKind, Result};
-use crate::store::{Blob, Body, Write, history_lines};
+use crate::store::seam::{Blob, Body, Write, history_lines};
 
 /// How old a decision may be, beyond the time that messages take, when the server carries it out.
 /// A renewal that was held up by an outage must not count from before it.
@@ -146,28 +146,23 @@ impl Transaction<'_> {
         let age = if is_guess { row.received.elapsed().mul_f64(0.999) } else { Duration::ZERO };
         let now = server_time(row.clock.saturating_add(micros(age)));
         let (mut record, damage, mut evidence) = row.view(self.name, now)?;
-        let mut change = Change::new(&mut record, now, &mut evidence, self.me);
+        let mut change = Change::new(&mut record, now, &mut evidence, self.me)
+            .with_heartbeats(self.client.address.timeout.get().into());
         body(&mut change)?;
-        // The row tells of every waiter already, so there is nothing to gain by putting this off.
-        if change.effects.needs_recall(change.witness) {
-            change.recall();
-        }
-        let effects = change.effects;
-        let granted = (effects.holding == Some(true)).then_some(self.me);
+        let effects = change.into_effects();
+        let granted = (effects.holding() == Some(true)).then_some(self.me);
         // Version 0.1.0 would take a holder for dead once a heartbeat in the record grew old. One
         // with none it leaves alone.
-        for holder in &mut record.holders {
-            let has_own_row = |token| token == self.me || row.heartbeats.contains_key(&token);
-            if holder.token().is_some_and(has_own_row) {
-                holder.heartbeat = None;
-            }
-        }
+        let has_own_row = |token| token == self.me || row.heartbeats.contains_key(&token);
+        record.set_heartbeats(|holder| holder.token().is_some_and(has_own_row).then_some(None));
+        // A notification costs less than the write by which a waiter would say that it has heard one.
+        record.forget_alerts();
         let mut bytes = Vec::new();
         record.write(&mut bytes)?;
         let writes = if effects.may_write { self.writes } else { &[] };
         let is_same = bytes == row.text.as_bytes()
             && writes.is_empty()
-            && effects.rings.is_empty()
+            && effects.wakes.is_empty()
             && granted.is_none();
         let update = (!is_same).then(|| {
             let delay = MAX_DELAY + 2 * row.round_trip() + began.elapsed();
@@ -210,7 +205,7 @@ impl Transaction<'_> {
         let tells_holders = !record.waiters.is_empty() && record.holders.len() <= TOLD_HOLDERS;
         let holders = record.holders.iter().filter(|_| tells_holders).filter_map(Holder::token);
         let told = holders.filter(|token| *token != self.me && row.heartbeats.contains_key(token));
-        let rings = effects.rings.iter().copied().chain(told.map(|token| (token, Ring::Later)));
+        let rings = effects.wakes.iter().copied().chain(told.map(|token| (token, Wake::Soon)));
         let rings = rings.map(|(token, ring)| notification(token, self.name, ring));
         rings.chain([(CHANGES.to_owned(), self.name.as_str().to_owned())]).collect()
     }
@@ -219,8 +214,8 @@ impl Transaction<'_> {
 /// Those whose heartbeats are of no more use. While holders may be missing from the record, their
 /// heartbeats are all that shows them.
 fn gone(row: &Row, record: &Record, effects: &Effects, me: Token) -> Vec<Token> {
-    if record.unlisted {
-        return Vec::from_iter((effects.holding == Some(false)).then_some(me));
+    if record.is_incomplete {
+        return Vec::from_iter((effects.holding() == Some(false)).then_some(me));
     }
     let holders = record.holders.iter().filter_map(Holder::token);
     let listed: BTreeSet<_> =

@@ -10,7 +10,7 @@ use super::Shelf;
 use super::stored::{MAX_VALUE_BYTES, Stored, read_open};
 use super::user_file::overwrite;
 use crate::error::{Error, ErrorKind, Result};
-use crate::sys;
+use crate::os;
 
 /// A file that a new value is written into.
 pub(crate) struct Draft<'a> {
@@ -90,7 +90,7 @@ impl Draft<'_> {
         let target = in_place.clone().unwrap_or_else(|| self.shelf.path.join(name));
         let present = match in_place {
             Some(_) => Shelf::read_file(&target)?,
-            None => folder.read(name).map_err(|cause| Error::file("read", &target, cause))?,
+            None => self.shelf.read(name).map_err(|cause| Error::file("read", &target, cause))?,
         };
         if !self.follows(present.as_ref()) {
             let message = format!(
@@ -134,10 +134,10 @@ impl Draft<'_> {
         }
         let is_copy = |name: &&OsString| {
             let Ok(Some(Stored { bytes, .. })) = &contents else { return false };
-            shelf.folder.read(name).is_ok_and(|kept| kept.is_some_and(|kept| kept.bytes == *bytes))
+            shelf.read(name).is_ok_and(|kept| kept.is_some_and(|kept| kept.bytes == *bytes))
         };
         let fresh = || {
-            shelf.sibling("", &format!(".kept-{}", sys::now().wall.strftime("%Y%m%dT%H%M%S%.6fZ")))
+            shelf.sibling("", &format!(".kept-{}", os::now().wall.strftime("%Y%m%dT%H%M%S%.6fZ")))
         };
         let name = shelf
             .list(&shelf.sibling("", ".kept-"))

@@ -25,7 +25,7 @@ impl Shelf {
     /// `None` if the note is of other bytes.
     pub fn first_seen(&self, value: &Stored) -> Option<Timestamp> {
         let name = self.sibling("", ".seen");
-        let note = self.folder.read(&name).ok()??;
+        let note = self.read(&name).ok()??;
         str::from_utf8(&note.bytes).ok()?.strip_prefix(&hash(value))?.trim().parse().ok()
     }
 }

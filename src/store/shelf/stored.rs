@@ -5,9 +5,8 @@ use std::io;
 
 use jiff::Timestamp;
 
-use super::unix::read_start;
 use crate::core::without_bom;
-use crate::sys;
+use crate::os;
 
 /// The size of the largest value that can be stored: 16 MiB.
 pub const MAX_VALUE_BYTES: u64 = 16 << 20;
@@ -16,6 +15,8 @@ pub const MAX_VALUE_BYTES: u64 = 16 << 20;
 pub(crate) struct Stored {
     pub bytes: Vec<u8>,
     pub obtained: Timestamp,
+    /// `obtained` is the time of a file, which `touch` or a copy can move.
+    pub is_dated_by_file: bool,
 }
 
 impl Stored {
@@ -32,24 +33,29 @@ impl Stored {
     }
 }
 
+/// A file that is missing holds no value.
+pub fn read_value(opened: io::Result<Option<File>>) -> io::Result<Option<Stored>> {
+    opened?.map_or(Ok(None), |file| read_open(&file))
+}
+
 /// A blank file holds no value.
 pub(super) fn read_open(file: &File) -> io::Result<Option<Stored>> {
     let metadata = file.metadata()?;
     check(&metadata)?;
     // One byte more shows whether a write in place has made the file longer since it was measured.
     let mut bytes = vec![0; metadata.len() as usize + 1];
-    let length = read_start(file, &mut bytes)?;
+    let length = os::read_start(file, &mut bytes)?;
     if length == bytes.len() && file.metadata()?.len() > metadata.len() {
         return read_open(file);
     }
     bytes.truncate(length);
-    let stored = Stored { bytes, obtained: sys::modified(&metadata) };
+    let stored = Stored { bytes, obtained: os::modified(&metadata), is_dated_by_file: true };
     Ok(Some(stored).filter(|stored| !stored.text().trim_ascii().is_empty()))
 }
 
 fn check(metadata: &Metadata) -> io::Result<()> {
     if !metadata.is_file() {
-        Err(sys::file_error("it is not a regular file"))
+        Err(os::file_error("it is not a regular file"))
     } else if metadata.len() > MAX_VALUE_BYTES {
         Err(io::Error::new(
             io::ErrorKind::FileTooLarge,

@@ -6,34 +6,33 @@ use std::path::{Path, PathBuf};
 
 use uuid::Uuid;
 
-use super::unix::{self, can_create_in, can_rename_over, is_shared, open_to_write};
-use super::{Shelf, Stored};
+use super::{Shelf, Stored, read_value};
 use crate::error::{Error, Result};
-use crate::store::file::create_private_folders;
-use crate::sys;
+use crate::os::{self, ValueFolder, can_create_in, can_rename_over, is_shared, open_to_write};
 
 impl Shelf {
     /// Reads a file that the caller chose.
     pub fn read_file(file: &Path) -> Result<Option<Stored>> {
-        unix::read_path(file).map_err(|cause| Error::file("read", file, cause))
+        read_value(os::open_value(file)).map_err(|cause| Error::file("read", file, cause))
     }
 
     /// Syncs a file that someone else wrote, and the folder that it may have been renamed in.
     pub fn sync_file(file: &Path) -> Result<()> {
-        let sync = |path: &Path| File::open(path)?.sync_all();
-        file.canonicalize()
-            .and_then(|file| file.ancestors().take(2).try_for_each(sync))
-            .map_err(|cause| Error::file("sync", file, cause))
+        let sync = |file: PathBuf| {
+            File::open(&file)?.sync_all()?;
+            file.parent().map_or(Ok(()), os::sync_folder)
+        };
+        file.canonicalize().and_then(sync).map_err(|cause| Error::file("sync", file, cause))
     }
 
     /// The folder and the name that `file` leads to, though no file need be there. The folder is
     /// made if it is missing.
     pub fn locate(file: &Path) -> Result<(PathBuf, PathBuf)> {
         let failed = |cause| Error::file("keep a value in", file, cause);
-        let target = sys::follow_symlinks(file).map_err(failed)?;
+        let target = os::follow_symlinks(file).map_err(failed)?;
         let parts = target.parent().zip(target.file_name());
         let (folder, name) = parts.ok_or_else(|| failed(io::ErrorKind::IsADirectory.into()))?;
-        create_private_folders(folder).map_err(failed)?;
+        os::create_private_folders(folder).map_err(failed)?;
         Ok((folder.into(), name.into()))
     }
 
@@ -54,9 +53,7 @@ impl Shelf {
             })?
         };
         let shelf = if takes_drafts {
-            let opened =
-                File::open(&folder).map_err(|cause| Error::file("open", &folder, cause))?;
-            Self::new(opened.into(), folder, name.into(), false)?
+            Self::new(folder.clone(), name.into(), |name| ValueFolder::open(&folder, name))?
         } else {
             in_store()?.for_file(file)
         };
@@ -74,7 +71,7 @@ impl Shelf {
 /// Writes `bytes` into the file itself, and syncs it. The caller keeps a synced copy until then.
 pub(super) fn overwrite(target: &Path, bytes: &[u8]) -> io::Result<()> {
     let mut file = open_to_write(target)?;
-    sys::reserve(&file, bytes.len() as u64)?;
+    os::reserve(&file, bytes.len() as u64)?;
     // One write covers all of the old value, so that no reader finds its tail after the new one.
     let mut padded = bytes.to_vec();
     padded.resize(bytes.len().max(file.metadata()?.len() as usize), b'\n');

@@ -156,7 +156,7 @@ fn a_value_of_another_type_is_named_and_neither_shown_nor_overwritten() {
     let text = || lease.refresh(|_| true, |_| Ok::<_, ()>("SECRET".to_owned())).unwrap();
     text();
     let shown = format!("{:?}", lease.refresh(|_| true, rotate).unwrap_err());
-    assert!(shown.contains("BadValue") && shown.contains("tenure forget"), "{shown}");
+    assert!(shown.contains("BadValue") && shown.contains("mend or remove it"), "{shown}");
     assert!(!shown.contains(&text()), "{shown}");
 }
 

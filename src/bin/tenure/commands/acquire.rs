@@ -41,7 +41,7 @@ pub struct Acquire {
 }
 
 impl Acquire {
-    pub fn run(&self) -> Result<u8> {
+    pub fn run(&self) -> Result<u32> {
         let (lease, id) = (self.common.store.lease(&self.name)?, self.id.as_deref());
         if self.ttl.is_none() && self.pid.is_none() {
             bail!(

@@ -16,7 +16,7 @@ pub struct Forget {
 }
 
 impl Forget {
-    pub fn run(&self) -> anyhow::Result<u8> {
+    pub fn run(&self) -> anyhow::Result<u32> {
         self.common.store.lease(&self.name)?.forget()?;
         Ok(0)
     }

@@ -18,7 +18,7 @@ pub struct Completions {
 }
 
 impl Completions {
-    pub fn run(&self, mut definition: Command) -> Result<u8> {
+    pub fn run(&self, mut definition: Command) -> Result<u32> {
         let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut definition, "tenure", &mut script);
         output::show(script).map(|_| 0)
@@ -34,7 +34,7 @@ pub struct Man {
 }
 
 impl Man {
-    pub fn run(&self, definition: Command) -> Result<u8> {
+    pub fn run(&self, definition: Command) -> Result<u32> {
         let pages = manual::pages(definition);
         let Some(folder) = &self.folder else { return output::show(&pages[0].roff).map(|_| 0) };
         let write = |page: &manual::Page| fs::write(folder.join(&page.file), &page.roff);

@@ -26,7 +26,7 @@ pub struct History {
 }
 
 impl History {
-    pub fn run(&self) -> anyhow::Result<u8> {
+    pub fn run(&self) -> anyhow::Result<u32> {
         let runs = self.store.lease(&self.name)?.history()?;
         output::show(match &runs[..] {
             _ if self.json => output::json(&runs)?,

@@ -50,7 +50,7 @@ pub struct Refresh {
 }
 
 impl Refresh {
-    pub fn run(&self) -> Result<u8> {
+    pub fn run(&self) -> Result<u32> {
         let lease = self.common.store.lease(&self.name)?;
         let request = self.job.apply_to(self.waiting.request(&lease));
         let refresh = request

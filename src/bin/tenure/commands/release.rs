@@ -19,7 +19,7 @@ pub struct Release {
     claim: Claim,
     /// Record how the work ended: 0 is a success [default: no result, shown as 'released']
     #[arg(long, value_name = "N", value_parser = exit_code, allow_negative_numbers = true)]
-    exit_code: Option<u8>,
+    exit_code: Option<u32>,
     /// Stop and evict whoever holds it
     #[arg(long, conflicts_with_all = ["id", "fence", "exit_code"])]
     force: bool,
@@ -28,7 +28,7 @@ pub struct Release {
 }
 
 impl Release {
-    pub fn run(&self) -> Result<u8> {
+    pub fn run(&self) -> Result<u32> {
         let lease = self.common.store.lease(&self.name)?;
         match self.claim.on(&lease, || None)? {
             Some(claim) => self.exit_code.map_or_else(|| claim.release(), |it| claim.finish(it))?,

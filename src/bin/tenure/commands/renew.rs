@@ -28,7 +28,7 @@ pub struct Renew {
 }
 
 impl Renew {
-    pub fn run(&self) -> Result<u8> {
+    pub fn run(&self) -> Result<u32> {
         let outside = "outside the job that holds it, renewing takes the lease's NAME and --id ID";
         let own_name = env::var_os("TENURE_NAME");
         let name = self.name.as_ref().or(own_name.as_ref()).context(outside)?;

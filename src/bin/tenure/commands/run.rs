@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
+use tenure::command_support::{is_in_lock_folder, user_shell};
 use tenure::job::{Exit, Job};
 use tenure::{Request, Task};
 
@@ -72,7 +73,7 @@ pub struct TaskOptions<const WAIT: u64> {
 
 impl<const WAIT: u64> TaskOptions<WAIT> {
     /// `into_task` is [`Request::task`] or [`Request::once`].
-    pub fn run(&self, into_task: fn(Request) -> Task) -> Result<u8> {
+    pub fn run(&self, into_task: fn(Request) -> Task) -> Result<u32> {
         let lease = self.common.store.lease(&self.name)?;
         if self.flock.is_none() && is_lock_file(Path::new(&self.name)) {
             bail!(
@@ -88,7 +89,9 @@ impl<const WAIT: u64> TaskOptions<WAIT> {
             .apply_if(self.schedule.force, Task::force)
             .apply(self.job.retry_after, Task::retry_after);
         let job = match &self.script {
-            Some(script) => self.job.build_for(&[shell(), "-c".into(), script.clone()]),
+            Some(script) => {
+                self.job.build_for(&[&user_shell()[..], std::slice::from_ref(script)].concat())
+            }
             None => self.job.build(),
         };
         let job = job.apply(&self.unless, Job::unless).apply(&self.output, Job::output);
@@ -96,15 +99,8 @@ impl<const WAIT: u64> TaskOptions<WAIT> {
     }
 }
 
-/// The user's own shell, as flock(1) has it.
-fn shell() -> OsString {
-    std::env::var_os("SHELL").filter(|shell| !shell.is_empty()).unwrap_or("/bin/sh".into())
-}
-
 /// Whether someone who gives this name most likely means the file, as flock(1) would.
 fn is_lock_file(name: &Path) -> bool {
-    let is_in = |folder: &str| name.starts_with(folder);
     name.is_absolute()
-        && (name.as_os_str().as_encoded_bytes().ends_with(b".lock")
-            || ["/var/lock", "/run/lock", "/var/run/lock"].into_iter().any(is_in))
+        && (name.as_os_str().as_encoded_bytes().ends_with(b".lock") || is_in_lock_folder(name))
 }

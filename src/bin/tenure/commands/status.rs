@@ -40,7 +40,7 @@ pub struct Status {
 }
 
 impl Status {
-    pub fn run(&self) -> Result<u8> {
+    pub fn run(&self) -> Result<u32> {
         let (store, mut statuses, mut unreadable) = (self.store.open()?, Vec::new(), Vec::new());
         match &self.name {
             Some(name) if self.failed => return self.failed_items(&self.store.lease(name)?),
@@ -81,7 +81,7 @@ impl Status {
         }
     }
 
-    fn failed_items(&self, lease: &Lease) -> Result<u8> {
+    fn failed_items(&self, lease: &Lease) -> Result<u32> {
         let items = lease.failed_items()?;
         let end = if self.null { 0 } else { b'\n' };
         let text = |key| String::from_utf8_lossy(key);

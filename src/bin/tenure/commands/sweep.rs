@@ -79,7 +79,7 @@ pub struct Sweep {
 }
 
 impl Sweep {
-    pub fn run(&self) -> Result<u8> {
+    pub fn run(&self) -> Result<u32> {
         let (lease, items) = (self.common.store.lease(&self.name)?, self.items()?);
         let request = self.job.apply_to(self.waiting.request(&lease));
         let sweep = request

@@ -21,7 +21,7 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub fn run(&self) -> anyhow::Result<u8> {
+    pub fn run(&self) -> anyhow::Result<u32> {
         let watch = match &self.name {
             Some(name) => self.store.lease(name)?.watch()?,
             None => self.store.open()?.watch()?,

@@ -63,7 +63,7 @@ pub struct Common {
     /// Exit with N in place of 75
     #[arg(short = 'E', long, alias = "conflict-exit-code")]
     #[arg(value_name = "N", value_parser = exit_code, allow_negative_numbers = true)]
-    busy_exit: Option<u8>,
+    busy_exit: Option<u32>,
 }
 
 impl Common {

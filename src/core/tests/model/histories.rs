@@ -14,7 +14,7 @@ fn steps(readers: usize) -> impl Strategy<Value = Vec<Step>> {
     let rank = prop_oneof![
         8 => Just(Rank::default()),
         4 => (-1..3).prop_map(Rank::Priority),
-        1 => Just(Rank::Thief),
+        1 => Just(Rank::Steal),
     ];
     let ttl = proptest::option::weighted(0.25, 1..8_u64);
     let purpose = select(&[Purpose::Plain, Purpose::Plain, Purpose::Scheduled, Purpose::Also][..]);

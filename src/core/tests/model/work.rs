@@ -74,8 +74,8 @@ pub(super) struct Work {
 
 impl Work {
     /// Notes the report of a holder that still had the lease. Those who lost it or died add nothing.
-    pub fn hear(&mut self, ask: &Ask, fence: u64, report: Report, now: Timestamp) {
-        match (ask.purpose, ask.mode) {
+    pub fn hear(&mut self, request: &ClaimRequest, fence: u64, report: Report, now: Timestamp) {
+        match (request.purpose, request.mode) {
             (Purpose::Also, _) | (Purpose::Plain, Mode::Shared) => return,
             (Purpose::Plain, _) => {}
             (Purpose::Scheduled, _) => self.scheduled.hear(fence, report, now),

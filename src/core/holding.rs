@@ -1,0 +1,227 @@
+//! What a holder does with its claim: renewing it, saving under it and releasing it.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use uuid::Uuid;
+
+use super::change::{Change, Role, Wake};
+use super::claim::Obstacle;
+use super::holder::{Holder, Process, Purpose, Token};
+use super::loss::Loss;
+use super::room::Room;
+use super::run::{Ending, Outcome, Progress, Success};
+use super::time::Secs;
+
+/// Picks out a claim.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Key<'a> {
+    /// The caller's own copy of its claim, from which a lost record is restored.
+    Own(&'a Holder),
+    /// The same, once the caller has been told that it is evicted.
+    Evicted(&'a Holder),
+    Id {
+        id: &'a str,
+        fence: Option<u64>,
+    },
+}
+
+/// What the record says of something that a holder saves beside it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Note {
+    Sweep(Progress),
+    /// When a new value was obtained.
+    Value(Timestamp),
+    /// The claim was given up because the rest of its request was turned away.
+    TurnedAway,
+}
+
+impl Change<'_> {
+    /// Finds a claim, whether or not it is under orders to stop.
+    ///
+    /// The caller's own claim is put back into a record that was lost. The supervisor of one that is
+    /// named by its id is woken to do the same.
+    pub(super) fn find(&mut self, key: Key<'_>) -> Result<usize, Loss> {
+        if let Key::Id { .. } = key {
+            self.reap();
+        }
+        let matches = |holder: &Holder| match key {
+            Key::Own(own) | Key::Evicted(own) => {
+                holder.fence == own.fence && holder.token() == own.token()
+            }
+            Key::Id { id, fence } => {
+                holder.kind.id() == id.trim() && fence.is_none_or(|fence| fence == holder.fence)
+            }
+        };
+        let holders = &mut self.record.holders;
+        if let Some(index) = holders.iter().position(matches) {
+            return Ok(index);
+        }
+        let room = Room::holding(holders.iter().map(|holder| holder.mode));
+        match key {
+            _ if !self.record.is_incomplete => Err(Loss::Gone),
+            Key::Own(own) if room.admits(own.mode) && self.peers.may_restore() => {
+                self.record.fence = self.record.fence.max(own.fence);
+                // Someone else may have renewed it since the copy was made.
+                holders.push(Holder { renewed: Some(self.now.steady), ..own.clone() });
+                self.has_news = true;
+                Ok(holders.len() - 1)
+            }
+            Key::Id { id, .. } => {
+                self.effects.wakes.extend(id.parse::<Token>().map(|token| (token, Wake::Now)));
+                Err(Loss::Gone)
+            }
+            _ => Err(Loss::Gone),
+        }
+    }
+
+    /// The fence check: finds a claim that may still act.
+    pub fn verify(&mut self, key: Key<'_>) -> Result<&Holder, Loss> {
+        self.verified(key).map(|holder| &*holder)
+    }
+
+    /// Lets the store make the writes that come with this change, if the claim may still act.
+    pub fn save(&mut self, key: Key<'_>, note: Option<Note>) -> Result<(), Loss> {
+        self.verify(key)?;
+        self.allow_writes(note);
+        Ok(())
+    }
+
+    fn allow_writes(&mut self, note: Option<Note>) {
+        match note {
+            Some(Note::Sweep(progress)) => self.record.sweep = Some(progress),
+            Some(Note::Value(obtained)) => self.record.value_obtained = Some(obtained),
+            Some(Note::TurnedAway) => self.count_refusal(),
+            None => {}
+        }
+        self.effects.may_write = true;
+    }
+
+    /// Has the store take a claim for newly granted, even one that is under orders to stop.
+    #[allow(dead_code, reason = "a build may have no store that needs it")]
+    pub fn confirm(&mut self, key: Key<'_>) -> Result<(), Loss> {
+        self.find(key)?;
+        self.effects.role = Some(Role::Holder { is_sole_guard: false });
+        Ok(())
+    }
+
+    fn verified(&mut self, key: Key<'_>) -> Result<&mut Holder, Loss> {
+        let index = self.find(key)?;
+        let holder = &mut self.record.holders[index];
+        holder.stop().map_or(Ok(holder), |stop| Err(stop.reason))
+    }
+
+    /// Restarts a claim's TTL, with a new length if one is given.
+    pub fn renew(&mut self, key: Key<'_>, ttl: Option<Secs>) -> Result<Holder, Loss> {
+        let now = self.now;
+        let holder = self.verified(key)?;
+        // Whoever sleeps until the old deadline finds a later one by itself, but not an earlier one.
+        let news = holder.is_expired(&now) || ttl.is_some_and(|ttl| Some(ttl) != holder.ttl);
+        (holder.renewed, holder.ttl) = (Some(now.steady), ttl.or(holder.ttl));
+        let holder = holder.clone();
+        if news {
+            // After a reboot a TTL starts again, so only its length needs to last.
+            self.effects.sync = holder.token().is_none();
+            let index = self.find(key)?;
+            self.wake_holder(index, Wake::Now);
+            self.has_news = true;
+            self.call_next();
+        }
+        Ok(holder)
+    }
+
+    /// Turns a provisional claim into a full one, now that its request has all that it asked for. A
+    /// job's supervisor gives the processes that are `spared` by now.
+    pub fn begin(
+        &mut self,
+        key: Key<'_>,
+        ttl: Option<Secs>,
+        waited: Duration,
+        spared: &[Process],
+    ) -> Result<Holder, Loss> {
+        let wall = self.now.wall;
+        let holder = self.verified(key)?;
+        if let Some(job) = holder.job_mut() {
+            job.spared = spared.into();
+        }
+        (holder.provisional, holder.ttl, holder.since, holder.waited) =
+            (false, None, wall, waited.into());
+        self.record.busy_skips = 0;
+        self.renew(key, ttl)
+    }
+
+    /// Ends a claim, and lets the store make the writes that come with this change. One that is under
+    /// orders to stop is ended without them, and is told why. `boot` is that of the caller's machine.
+    pub fn release(
+        &mut self,
+        key: Key<'_>,
+        ending: Ending,
+        note: Option<Note>,
+        boot: Uuid,
+    ) -> Result<(), Loss> {
+        self.effects.role = Some(Role::Outside);
+        self.reap();
+        let released = self.find(key).and_then(|index| self.end(index, ending, boot));
+        self.call_next();
+        released.map(|()| self.allow_writes(note))
+    }
+
+    fn end(&mut self, index: usize, ending: Ending, boot: Uuid) -> Result<(), Loss> {
+        let holder = self.record.holders[index].clone();
+        let loss = holder.stop().map(|stop| stop.reason);
+        self.effects.sync = holder.token().is_none();
+        let (result, began) = match ending {
+            Ending::Unused | Ending::Fresh => (None, holder.since),
+            _ if holder.purpose == Purpose::Also => (Some((Outcome::Released, None)), holder.since),
+            Ending::Ran { outcome, exit_code } => (Some((outcome, exit_code)), holder.since),
+            Ending::Completed { outcome, began, exit_code } => (Some((outcome, exit_code)), began),
+        };
+        let result =
+            result.map(|(outcome, exit_code)| (loss.map_or(outcome, Outcome::from), exit_code));
+        if result.is_some_and(|(outcome, _)| outcome.is_success()) {
+            let success = Some(Success { started: began, fence: holder.fence, boot });
+            self.record.count(&holder, |results| {
+                results.last_success = Success::later(results.last_success, success)
+            });
+        } else if ending == Ending::Fresh && loss.is_none() {
+            let now = Some(self.now.wall);
+            self.record.count(&holder, |results| results.last_fresh = now);
+        }
+        self.remove_holder(index, result);
+        loss.map_or(Ok(()), Err)
+    }
+
+    /// A supervisor's look at its own claim, which orders the stop once the TTL has run out. Returns
+    /// the claim as it was before the caller took on the sending of TERM.
+    pub fn supervise(&mut self, key: Key<'_>, commands: &[Process]) -> Result<Holder, Loss> {
+        let (index, now) = (self.find(key)?, self.now);
+        let fence = self.record.holders[index].fence;
+        if let Some(job) = self.record.holders[index].job_mut() {
+            commands.clone_into(&mut job.commands);
+        }
+        self.order_stop(Loss::Expired, |holder| {
+            holder.fence == fence && holder.job().is_some() && holder.is_expired(&now)
+        });
+        let holder = self.record.holders[index].clone();
+        self.take_on_term(fence, &[]);
+        if self.has_news {
+            self.call_next();
+        }
+        Ok(holder)
+    }
+
+    /// Lets the store erase the lease, unless someone holds it or waits for it.
+    pub fn forget(&mut self) -> Result<(), Obstacle> {
+        self.drop_dead();
+        let (record, now) = (&*self.record, &self.now);
+        let is_at_work = |holder: &Holder| holder.token().is_some() || !holder.is_expired(now);
+        if record.is_incomplete
+            || record.holders.iter().any(is_at_work)
+            || !record.waiters.is_empty()
+        {
+            return Err(self.obstacle(record.waiters.len()));
+        }
+        self.effects.may_write = true;
+        Ok(())
+    }
+}

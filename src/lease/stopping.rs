@@ -1,0 +1,126 @@
+//! A contender's part in stopping a job: it does what a frozen or dead supervisor cannot.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use super::handle::Lease;
+use super::timing::SOON;
+use crate::core::{Change, Holder, Now, Process, StopStep};
+use crate::os::{DeathWatch, Left, Order, Stop, Tree};
+use crate::store::Session;
+
+/// How long our own KILL gets to work before we give up on a job.
+const OWN_KILL_TIME: Duration = Duration::from_secs(1);
+
+/// The most survivors of a job that are watched at once.
+const WATCHED_SURVIVORS: usize = 8;
+
+/// Jobs are known by their fences.
+#[derive(Default)]
+pub(super) struct Stopping {
+    stops: BTreeMap<u64, Stop>,
+    /// To be written down at the next look.
+    findings: Vec<(u64, Finding)>,
+    /// The jobs whose TERM this contender has taken on and has yet to send.
+    owed_term: BTreeSet<u64>,
+    /// Those that its TERM did not reach, which it leaves to others.
+    unreachable: BTreeSet<u64>,
+    first_kill: Option<Instant>,
+}
+
+enum Finding {
+    /// TERM is due to these. Only the contender that first writes this down sends it.
+    NeedsTerm(Vec<Process>),
+    Unreachable,
+    Gone,
+}
+
+/// How to sleep until the next step of a stop.
+#[derive(Default)]
+pub(super) struct Next {
+    pub deaths: Vec<DeathWatch>,
+    pub within: Duration,
+    /// What is left of a job that has outlived KILL.
+    pub hopeless: Option<String>,
+}
+
+impl Stopping {
+    /// Returns the jobs whose TERM it has taken on, for [`Stopping::committed`].
+    pub fn write_down(&self, change: &mut Change<'_>) -> Vec<Holder> {
+        let mut terms = Vec::new();
+        for (fence, finding) in &self.findings {
+            match finding {
+                Finding::NeedsTerm(found) => terms.extend(change.take_on_term(*fence, found)),
+                Finding::Unreachable => change.give_back_term(*fence),
+                Finding::Gone => change.note_stopped(*fence),
+            }
+        }
+        terms
+    }
+
+    pub fn committed(&mut self, terms: &[Holder], now: &Now) {
+        self.findings.clear();
+        for job in terms {
+            self.owed_term.insert(job.fence);
+            self.stops.insert(job.fence, Stop::new(job.grace_left(now), false));
+        }
+    }
+
+    /// Takes the step that is due in stopping `job`.
+    pub fn advance(
+        &mut self,
+        lease: &Lease,
+        session: &mut dyn Session,
+        job: &Holder,
+        now: &Now,
+    ) -> Next {
+        let (step, until_next) = job.stop_step(now).unwrap_or((StopStep::Defer, None));
+        let within = until_next.map_or(OWN_KILL_TIME, |left| left + Duration::from_micros(1));
+        let mut next = Next { within, ..Next::default() };
+        if step == StopStep::Defer {
+            return next;
+        }
+        let (fence, mut tree) = (job.fence, session.processes_of(job));
+        let asks_for_term = step == StopStep::Terminate && !self.unreachable.contains(&fence);
+        let (left, sent) = match &mut tree {
+            None => (Left::Unknown, None),
+            Some(tree) if asks_for_term => (tree.survey(), None),
+            Some(tree) => {
+                let stop =
+                    self.stops.entry(fence).or_insert_with(|| Stop::new(job.grace_left(now), true));
+                let step = stop.advance(tree);
+                let until = step.next.map(|it| it.saturating_duration_since(Instant::now()));
+                next.within = until.map_or(within, |until| until.min(within));
+                (step.left, step.sent)
+            }
+        };
+        let survivors = tree.as_ref().map_or(&[][..], |tree| tree.processes());
+        self.findings.extend(match left {
+            Left::Nothing => Some((fence, Finding::Gone)),
+            Left::Some if asks_for_term => Some((fence, Finding::NeedsTerm(survivors.into()))),
+            _ => None,
+        });
+        if self.owed_term.remove(&fence) && sent.is_none() {
+            self.unreachable.insert(fence);
+            self.findings.push((fence, Finding::Unreachable));
+        }
+        if let Some(order @ (Order::Terminate | Order::Kill)) = sent {
+            let signal = if order == Order::Kill { "KILL" } else { "TERM" };
+            lease.explain(format_args!("sent {signal} to the job of {}", job.describe(now)));
+        }
+        let watched = survivors.iter().take(WATCHED_SURVIVORS);
+        next.deaths.extend(watched.filter_map(|survivor| DeathWatch::of_process(*survivor)));
+        if !self.findings.is_empty() {
+            next.within = Duration::ZERO;
+        } else if left == Left::Unknown {
+            next.within = next.within.min(SOON);
+        }
+        let killed_for = matches!(step, StopStep::Kill | StopStep::GiveUp)
+            .then(|| self.first_kill.get_or_insert_with(Instant::now).elapsed());
+        if step == StopStep::GiveUp && killed_for >= Some(OWN_KILL_TIME) && left != Left::Nothing {
+            let survivor = survivors.first().map(|first| format!("pid {} survives", first.pid));
+            next.hopeless = survivor.or(Some("it cannot be reached from here".into()));
+        }
+        next
+    }
+}

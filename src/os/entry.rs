@@ -1,0 +1,46 @@
+//! The entry point of the `tenure` command, which is compiled into that and not into the library.
+//!
+//! It bypasses Rust's runtime, which would ignore SIGPIPE and open closed standard streams before we
+//! could see what the job ought to inherit.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{OsString, c_char, c_int};
+
+// SAFETY: the crate is `no_main`, so this is the only symbol of that name.
+#[unsafe(no_mangle)]
+extern "C" fn main(count: c_int, words: *const *const c_char) -> c_int {
+    // SAFETY: nothing has been allocated yet. Only a job on PostgreSQL forks and then allocates.
+    #[cfg(all(target_env = "musl", feature = "postgres"))]
+    unsafe {
+        dlmalloc::enable_alloc_after_fork();
+    }
+    tenure::job::prepare_process();
+    // SAFETY: these are what the C runtime passed.
+    crate::usage::run(unsafe { arguments(count, words) }).cast_signed()
+}
+
+/// With musl, `std::env::args_os` is empty unless Rust's runtime has run.
+///
+/// # Safety
+///
+/// `words` must point to `count` C strings.
+#[cfg(unix)]
+unsafe fn arguments(count: c_int, words: *const *const c_char) -> Vec<OsString> {
+    use std::os::unix::ffi::OsStringExt;
+    // SAFETY: the caller vouches for the pointers.
+    let word = |index| unsafe { std::ffi::CStr::from_ptr(*words.add(index)) };
+    let indexes = 0..usize::try_from(count).unwrap_or(0);
+    indexes.map(|index| OsString::from_vec(word(index).to_bytes().into())).collect()
+}
+
+/// musl's allocator maps and unmaps pages so often that it would undo what musl saves at start-up.
+#[cfg(target_env = "musl")]
+#[global_allocator]
+static ALLOCATOR: dlmalloc::GlobalDlmalloc = dlmalloc::GlobalDlmalloc;
+
+// A plain build would load libgcc_s at every start, for a tenth of a run's cost, to get an unwinder
+// that only a backtrace uses. With one supplied here, the linker leaves that library out.
+#[cfg(all(target_os = "linux", target_env = "gnu", not(target_feature = "crt-static")))]
+#[link(name = "gcc_eh", kind = "static", modifiers = "-bundle,+whole-archive")]
+unsafe extern "C" {}

@@ -1,0 +1,53 @@
+//! Facts about files, in the form that they have on every system.
+
+use std::fs::Metadata;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+
+/// As many symlinks as Linux follows in one path.
+const MAX_LINKS: usize = 40;
+
+/// Tells one file from every other that exists at the same time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct FileId {
+    pub(super) device: u64,
+    pub(super) inode: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct FileInfo {
+    pub id: FileId,
+    /// How many names it has. An open file that has been deleted has none.
+    pub links: u64,
+    pub size: u64,
+}
+
+/// What a file is opened for.
+#[derive(Clone, Copy)]
+pub(crate) enum Open {
+    Read,
+    ReadWrite,
+    Append,
+}
+
+pub(crate) fn modified(metadata: &Metadata) -> Timestamp {
+    metadata.modified().ok().and_then(|time| time.try_into().ok()).unwrap_or_default()
+}
+
+/// An error for a file that opened, but is not what it should be.
+pub(crate) fn file_error(fault: &str) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, fault)
+}
+
+/// The absolute path that a write to `path` would go to, whether or not a file is there yet.
+pub(crate) fn follow_symlinks(path: &Path) -> io::Result<PathBuf> {
+    let mut target = std::path::absolute(path)?;
+    for _ in 0..MAX_LINKS {
+        let Ok(link) = target.read_link() else { break };
+        target.pop();
+        target.push(link);
+    }
+    Ok(target)
+}

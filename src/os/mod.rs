@@ -1,0 +1,53 @@
+//! The one door to the operating system: folders, waiting, signals and process trees.
+//!
+//! Nothing outside this module names a system call, a descriptor, a signal or a user, and all
+//! `unsafe` code is in it. `.ci/check-layers` sees to that. Each back end provides the names that are
+//! listed below, and the files beside this one are shared by all.
+
+#![allow(unsafe_code)]
+
+#[cfg_attr(unix, path = "unix/mod.rs")]
+#[cfg_attr(windows, path = "windows/mod.rs")]
+mod backend;
+
+mod exit;
+mod files;
+mod launch;
+mod machine;
+mod mutex;
+mod stop;
+
+// What the command needs, and a library user does not.
+pub use backend::{Stream, is_in_lock_folder, user_shell};
+// A store's folders.
+pub(crate) use backend::{Folder, FolderWatch, RecordFile, default_store};
+// Files that the user chose, and values.
+#[cfg(feature = "postgres")]
+pub(crate) use backend::is_private;
+pub(crate) use backend::{
+    LockFile, ValueFolder, can_create_in, can_rename_over, create_private_folders, is_at,
+    is_shared, memory_file, open_stand_in, open_to_write, open_value, read_start, remedy, reserve,
+    sync_folder, temporary_like, write_all_at,
+};
+// Sleeping, and being woken.
+#[cfg(feature = "tokio")]
+pub(crate) use backend::wait_async;
+pub(crate) use backend::{DeathWatch, Inbox, Presence, Probe, Source, wait};
+// Starting and supervising a job.
+pub(crate) use backend::{
+    Environment, Lent, NULL_DEVICE, OwnTree, Parent, Watchdog, descendants, has_no_reader,
+    os_string, prepare_process, requests_to_end,
+};
+// Other processes.
+pub(crate) use backend::{OtherTree, is_frozen, is_gone, is_running, process, program_of};
+pub use exit::Exit;
+pub(crate) use files::{FileId, Open, file_error, follow_symlinks, modified};
+#[cfg(feature = "postgres")]
+pub(crate) use launch::Lapse;
+pub(crate) use launch::{
+    CHAIN_VARIABLE, Child, CommandLine, HeartbeatFollower, Heartbeats, Interrupt, InterruptKind,
+    Launch, SpawnError,
+};
+pub(crate) use machine::{boot, host, machine, now, pid, place, process_at, program, zone};
+pub(crate) use mutex::lock;
+pub(crate) use stop::{Left, Order, Remains, Stop, Tree};

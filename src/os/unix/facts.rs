@@ -1,0 +1,77 @@
+//! Clocks, well-known paths and the spelling of text.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::unix::ffi::OsStringExt;
+use std::path::Path;
+use std::time::Duration;
+
+use super::platform;
+
+/// Somewhere that a command's output can go: a file, a pipe or a terminal.
+pub type Stream = std::os::fd::OwnedFd;
+
+pub(crate) const NULL_DEVICE: &str = "/dev/null";
+
+/// The program and the option by which this user's own shell runs a line.
+pub fn user_shell() -> [OsString; 2] {
+    let shell = std::env::var_os("SHELL").filter(|shell| !shell.is_empty());
+    [shell.unwrap_or("/bin/sh".into()), "-c".into()]
+}
+
+/// Whether `path` is in the folder where programs keep their lock files.
+pub fn is_in_lock_folder(path: &Path) -> bool {
+    ["/var/lock", "/run/lock", "/var/run/lock"].into_iter().any(|folder| path.starts_with(folder))
+}
+
+/// Bytes from a list of items, or from [`std::ffi::OsStr::as_encoded_bytes`], as an argument.
+pub(crate) fn os_string(bytes: Vec<u8>) -> OsString {
+    OsString::from_vec(bytes)
+}
+
+/// A clock that never steps, and that stops while the machine is suspended.
+pub(in crate::os) fn steady_micros() -> i64 {
+    micros_on(platform::STEADY_CLOCK)
+}
+
+/// The time since the boot, suspensions included.
+pub(in crate::os) fn uptime() -> Duration {
+    Duration::from_micros(micros_on(platform::UPTIME_CLOCK).unsigned_abs())
+}
+
+#[allow(clippy::unnecessary_cast, reason = "these fields differ in type between platforms")]
+fn micros_on(clock: libc::clockid_t) -> i64 {
+    // SAFETY: all zeros is a valid `timespec`, and the pointer to it is valid.
+    let time = unsafe {
+        let mut time: libc::timespec = std::mem::zeroed();
+        libc::clock_gettime(clock, &mut time);
+        time
+    };
+    time.tv_sec as i64 * 1_000_000 + time.tv_nsec as i64 / 1000
+}
+
+/// The system's time zone, in the TZif format.
+pub(in crate::os) fn zone_rules() -> Option<Vec<u8>> {
+    std::fs::read("/etc/localtime").ok()
+}
+
+pub(in crate::os) fn host() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+/// What a user can do about `cause`, as a clause to end a message with.
+pub(crate) fn remedy(cause: &io::Error) -> &'static str {
+    match cause.raw_os_error() {
+        Some(libc::EACCES | libc::EPERM) => {
+            "; check its owner and permissions, or use another path"
+        }
+        Some(libc::ENOSPC | libc::EDQUOT) => "; free some space there and try again",
+        Some(libc::EROFS) => "; use a path on a writable filesystem",
+        Some(libc::EMFILE) => "; raise the limit on open files (ulimit -n)",
+        Some(libc::ELOOP) => "; symlinks inside a store are not followed, so remove it",
+        Some(libc::ENOTDIR) => {
+            "; a file or symlink is where a folder should be, so move it or use another path"
+        }
+        _ => "",
+    }
+}

@@ -1,0 +1,149 @@
+//! Linux's files and filesystems.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+
+use rustix::fs::{AtFlags, FallocateFlags, FileType, MemfdFlags, Mode, StatxFlags, inotify};
+use rustix::io::Errno;
+
+use crate::os::backend::stat::from_stat;
+use crate::os::backend::wait::Source;
+use crate::os::files::{FileId, FileInfo};
+
+/// Whether `poll` on a FIFO's write end reports that its last reader has gone.
+pub(crate) const SEES_FIFO_CLOSE: bool = true;
+
+/// Looks at `name` in a folder without following a symlink, or at `fd` itself if `name` is empty.
+pub(crate) fn info(fd: impl AsFd, name: &str) -> Result<(FileInfo, FileType), Errno> {
+    // Asking for a file's times makes its next write journal a new, finer timestamp.
+    let wanted = StatxFlags::TYPE | StatxFlags::INO | StatxFlags::NLINK | StatxFlags::SIZE;
+    let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::EMPTY_PATH;
+    let stat = match rustix::fs::statx(&fd, name, flags, wanted) {
+        Err(Errno::NOSYS) => return rustix::fs::statat(fd, name, flags).map(from_stat),
+        stat => stat?,
+    };
+    let device = rustix::fs::makedev(stat.stx_dev_major, stat.stx_dev_minor);
+    let id = FileId { device, inode: stat.stx_ino };
+    let info = FileInfo { id, links: stat.stx_nlink.into(), size: stat.stx_size };
+    Ok((info, FileType::from_raw_mode(stat.stx_mode.into())))
+}
+
+pub(crate) fn make_fifo(folder: BorrowedFd<'_>, _path: &Path, name: &OsStr) -> Result<(), Errno> {
+    rustix::fs::mkfifoat(folder, name, Mode::RUSR | Mode::WUSR)
+}
+
+/// Sets room aside for `file` to grow to `size`, where the filesystem can.
+pub(crate) fn reserve(file: &File, size: u64) -> io::Result<()> {
+    match rustix::fs::fallocate(file, FallocateFlags::KEEP_SIZE, 0, size) {
+        Err(Errno::OPNOTSUPP | Errno::NOSYS | Errno::INVAL) => Ok(()),
+        other => Ok(other?),
+    }
+}
+
+/// A file with no name, that needs no room on a disk.
+pub(crate) fn memory_file() -> io::Result<File> {
+    Ok(rustix::fs::memfd_create(c"tenure", MemfdFlags::CLOEXEC)?.into())
+}
+
+/// The kind of filesystem that `folder` is on, unless every view of it is known to share its locks
+/// and FIFOs. The numbers are from statfs(2) and the table of coreutils' `stat`.
+pub(crate) fn shared_filesystem(folder: impl AsFd) -> io::Result<Option<String>> {
+    const LOCAL: [u32; 17] = [
+        0xEF53,      // ext2, ext3 and ext4
+        0x5846_5342, // XFS
+        0x9123_683E, // Btrfs
+        0x0102_1994, // tmpfs
+        0x794C_7630, // overlayfs
+        0x2FC1_2FC1, // ZFS
+        0xF2F5_2010, // F2FS
+        0xCA45_1A4E, // bcachefs
+        0x8584_58F6, // ramfs
+        0xF15F,      // eCryptfs
+        0x3153_464A, // JFS
+        0x5265_4973, // ReiserFS
+        0x3434,      // NILFS
+        0x2405_1905, // UBIFS
+        0x72B6,      // JFFS2
+        0x7371_7368, // SquashFS
+        0xE0F5_E1E2, // EROFS
+    ];
+    // FUSE has one number for all its kinds. `fuseblk` is FUSE on a disk of this machine.
+    const LOCAL_BY_NAME: [&str; 2] = ["fuse.fuse-overlayfs", "fuseblk"];
+
+    let number = rustix::fs::fstatfs(&folder)?.f_type as u32;
+    if LOCAL.contains(&number) {
+        return Ok(None);
+    }
+    let device = info(&folder, "")?.0.id.device;
+    let device = format!("{}:{}", rustix::fs::major(device), rustix::fs::minor(device));
+    let mounts = fs::read("/proc/self/mountinfo").unwrap_or_default();
+    let mounts = String::from_utf8_lossy(&mounts);
+    let mount = mounts.lines().find(|mount| mount.split(' ').nth(2) == Some(&device));
+    Ok(match mount.and_then(|mount| mount.split_once(" - ")?.1.split(' ').next()) {
+        Some(name) => (!LOCAL_BY_NAME.contains(&name)).then(|| name.to_owned()),
+        None => Some(format!("type {number:#x}")),
+    })
+}
+
+fn explain_limit(errno: Errno) -> io::Error {
+    let limit = "too many files are open or watched; see ulimit -n and sysctl fs.inotify";
+    match errno {
+        Errno::NOSPC | Errno::MFILE => io::Error::new(io::ErrorKind::QuotaExceeded, limit),
+        _ => errno.into(),
+    }
+}
+
+/// Reports which of some folders have had their contents changed.
+pub(crate) struct FolderWatch {
+    inotify: OwnedFd,
+}
+
+impl FolderWatch {
+    pub fn new() -> io::Result<Self> {
+        let flags = inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK;
+        Ok(Self { inotify: inotify::init(flags).map_err(explain_limit)? })
+    }
+
+    /// Returns the key that changes to `folder` are reported under. At the system's limit on watches,
+    /// the error is [`io::ErrorKind::QuotaExceeded`].
+    pub fn add(&mut self, folder: &Path) -> io::Result<i32> {
+        use inotify::WatchFlags as On;
+        let events =
+            On::MODIFY | On::CREATE | On::DELETE | On::MOVED_TO | On::DELETE_SELF | On::ONLYDIR;
+        inotify::add_watch(&self.inotify, folder, events).map_err(explain_limit)
+    }
+
+    /// Ready when there are changes to take. Without one, the caller must look on a timer.
+    pub fn source(&self) -> Option<Source<'_>> {
+        Some(Source(self.inotify.as_fd()))
+    }
+
+    /// Each changed folder's key with the name of the entry, or `None` if anything may have changed.
+    pub fn take(&mut self) -> Option<Vec<(i32, String)>> {
+        let mut buffer = [MaybeUninit::uninit(); 8192];
+        let mut reader = inotify::Reader::new(&self.inotify, &mut buffer);
+        let mut changes = Some(Vec::new());
+        while let Ok(event) = reader.next() {
+            if event.events().contains(inotify::ReadFlags::QUEUE_OVERFLOW) {
+                changes = None;
+            } else if let Some(changes) = &mut changes {
+                changes.push((
+                    event.wd(),
+                    event.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+                ));
+            }
+        }
+        changes
+    }
+}
+
+/// Whether it is a mount point, immutable or append-only.
+pub(crate) fn is_fixed_in_place(file: &Path) -> bool {
+    use rustix::fs::{StatxAttributes as Is, StatxFlags, statx};
+    statx(rustix::fs::CWD, file, AtFlags::empty(), StatxFlags::empty())
+        .is_ok_and(|it| it.stx_attributes.intersects(Is::MOUNT_ROOT | Is::IMMUTABLE | Is::APPEND))
+}

@@ -1,0 +1,7 @@
+//! Linux.
+
+mod files;
+mod processes;
+
+pub(crate) use files::*;
+pub(crate) use processes::*;

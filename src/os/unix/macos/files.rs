@@ -1,0 +1,93 @@
+//! macOS's files and filesystems.
+
+use std::ffi::{CStr, CString, OsStr};
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::ffi::OsStringExt;
+use std::path::Path;
+
+use rustix::fs::{AtFlags, FileType};
+use rustix::io::Errno;
+
+use crate::os::backend::stat::from_stat;
+use crate::os::backend::wait::Source;
+use crate::os::files::FileInfo;
+
+pub(crate) const SEES_FIFO_CLOSE: bool = false;
+
+/// Looks at `name` in a folder without following a symlink, or at `fd` itself if `name` is empty.
+pub(crate) fn info(fd: impl AsFd, name: &str) -> Result<(FileInfo, FileType), Errno> {
+    let stat = if name.is_empty() {
+        rustix::fs::fstat(fd)
+    } else {
+        rustix::fs::statat(fd, name, AtFlags::SYMLINK_NOFOLLOW)
+    };
+    stat.map(from_stat)
+}
+
+/// By path, because `mkfifoat` came only with macOS 13.
+pub(crate) fn make_fifo(_folder: BorrowedFd<'_>, path: &Path, name: &OsStr) -> Result<(), Errno> {
+    let path = path.join(name).into_os_string().into_vec();
+    let path = CString::new(path).map_err(|_| Errno::INVAL)?;
+    // SAFETY: `path` is a C string.
+    match unsafe { libc::mkfifo(path.as_ptr(), 0o600) } {
+        0 => Ok(()),
+        _ => Err(Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)),
+    }
+}
+
+/// Sets room aside for `file` to grow to `size`, where the filesystem can.
+pub(crate) fn reserve(file: &File, size: u64) -> io::Result<()> {
+    let mut request = libc::fstore_t {
+        fst_flags: libc::F_ALLOCATEALL,
+        fst_posmode: libc::F_PEOFPOSMODE,
+        fst_offset: 0,
+        fst_length: size.try_into().unwrap_or(i64::MAX),
+        fst_bytesalloc: 0,
+    };
+    // SAFETY: F_PREALLOCATE takes a pointer to this structure.
+    let failed = unsafe { libc::fcntl(file.as_raw_fd(), libc::F_PREALLOCATE, &mut request) } == -1;
+    let error = io::Error::last_os_error();
+    if failed && error.raw_os_error() != Some(libc::ENOTSUP) { Err(error) } else { Ok(()) }
+}
+
+/// A file with no name.
+pub(crate) fn memory_file() -> io::Result<File> {
+    tempfile::tempfile()
+}
+
+/// The kind of filesystem that `folder` is on, unless it is known to be local. FUSE and a virtual
+/// machine's shared folders may claim to be, so this goes by name.
+pub(crate) fn shared_filesystem(folder: impl AsFd) -> io::Result<Option<String>> {
+    let name = rustix::fs::fstatfs(folder)?.f_fstypename.map(|letter| letter as u8);
+    let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy();
+    Ok((!["apfs", "hfs", "tmpfs", "zfs"].contains(&&*name)).then(|| name.into_owned()))
+}
+
+/// Has the caller look at every folder on a timer: kqueue does not report writes inside a folder.
+pub(crate) struct FolderWatch;
+
+impl FolderWatch {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self)
+    }
+
+    pub fn add(&mut self, folder: &Path) -> io::Result<i32> {
+        folder.metadata().map(|_| 0)
+    }
+
+    pub fn source(&self) -> Option<Source<'_>> {
+        None
+    }
+
+    pub fn take(&mut self) -> Option<Vec<(i32, String)>> {
+        None
+    }
+}
+
+/// Whether it is a mount point, immutable or append-only.
+pub(crate) fn is_fixed_in_place(file: &Path) -> bool {
+    let fixed = libc::UF_IMMUTABLE | libc::SF_IMMUTABLE | libc::UF_APPEND | libc::SF_APPEND;
+    rustix::fs::stat(file).is_ok_and(|it| it.st_flags & fixed != 0)
+}

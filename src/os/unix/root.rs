@@ -1,0 +1,142 @@
+//! The store's own folder: where it is, whether it is safe to use, and who shares it.
+
+use std::fs::{DirBuilder, File, Metadata};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Gid, Mode, OFlags, Uid};
+use rustix::io::Errno;
+use rustix::process::{getegid, geteuid, getgroups};
+
+use super::access::Access;
+use super::platform;
+use crate::error::{Error, Result};
+
+/// The environment variable by which a user vouches for a filesystem.
+const ASSUME_LOCAL: &str = "TENURE_ASSUME_LOCAL";
+
+const SET_GROUP: u32 = 0o2000;
+const GROUP_WRITE: u32 = 0o020;
+const WORLD_WRITE: u32 = 0o002;
+
+/// `XDG_*` and `TMPDIR` are ignored, because cron and a login shell must find the same store.
+pub(crate) fn default_store() -> Result<PathBuf> {
+    if geteuid().is_root() {
+        return Ok("/var/lib/tenure".into());
+    }
+    let home = std::env::home_dir().filter(|home| home.is_absolute());
+    home.map(|home| home.join(".local/state/tenure")).ok_or_else(|| {
+        Error::invalid("this user has no home folder to keep a store in; set TENURE_STORE")
+    })
+}
+
+pub(crate) fn create_private_folders(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+/// Makes a folder and those above it. They are private, unless they are made in a setgid folder
+/// that one of our groups can write to, as a volume that containers share is.
+fn create_store(path: &Path) -> io::Result<()> {
+    let (Some(above), Some(name)) = (path.parent(), path.file_name()) else { return Ok(()) };
+    if !above.try_exists()? {
+        create_store(above)?;
+    }
+    let parent = above.metadata()?;
+    let group = Gid::from_raw(parent.gid());
+    let is_shared = parent.mode() & (SET_GROUP | GROUP_WRITE) == SET_GROUP | GROUP_WRITE;
+    if !is_shared || !(geteuid().is_root() || is_ours(group)) {
+        return create_private_folders(path);
+    }
+    match Access::Group(group).create_folder(File::open(above)?.as_fd(), name) {
+        Ok(_) | Err(Errno::EXIST) => Ok(()),
+        Err(errno) => Err(errno.into()),
+    }
+}
+
+fn is_ours(group: Gid) -> bool {
+    getegid() == group || getgroups().is_ok_and(|groups| groups.contains(&group))
+}
+
+pub(super) struct Root {
+    pub fd: OwnedFd,
+    pub access: Access,
+}
+
+impl Root {
+    /// Returns `None` if there is no such folder and `create` is false.
+    pub fn open(path: &Path, create: bool) -> Result<Option<Self>> {
+        let open = || rustix::fs::open(path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty());
+        let opened = match open() {
+            Err(Errno::NOENT) if !create => return Ok(None),
+            Err(Errno::NOENT) => {
+                refuse_squatters(path)?;
+                create_store(path).map_err(|cause| Error::file("create the store", path, cause))?;
+                open()
+            }
+            opened => opened,
+        };
+        let failed = |errno| Error::file("open the store", path, errno);
+        let fd = opened.map_err(failed)?;
+        let stat = rustix::fs::fstat(&fd).map_err(failed)?;
+        refuse_squatters(path)?;
+        let mode = Mode::from_raw_mode(stat.st_mode);
+        if mode.contains(Mode::WOTH) {
+            return Err(Error::invalid(format_args!(
+                "any user can write to the store {}; use a new folder inside it, or share it by group (chmod 2770)",
+                path.display()
+            )));
+        }
+        let kind =
+            platform::shared_filesystem(&fd).map_err(|it| Error::file("examine", path, it))?;
+        if let Some(kind) =
+            kind.filter(|_| std::env::var_os(ASSUME_LOCAL).is_none_or(|it| it != "1"))
+        {
+            return Err(Error::invalid(format_args!(
+                "the store {} is on a filesystem that is not known to be local ({kind}), where two could hold \
+                 a lease at once; use a local folder or a postgres:// URL, or set {ASSUME_LOCAL}=1 if every \
+                 caller reaches it through this one mount",
+                path.display()
+            )));
+        }
+        let (user, group) = (Uid::from_raw(stat.st_uid), Gid::from_raw(stat.st_gid));
+        let access = match () {
+            () if mode.contains(Mode::WGRP) => Access::Group(group),
+            () if !user.is_root() && geteuid().is_root() => Access::OnBehalf(user, group),
+            () => Access::Private,
+        };
+        Ok(Some(Self { fd, access }))
+    }
+}
+
+/// Refuses a path through something that another user made in a folder where anyone can, unless
+/// they have shared it with a group of ours.
+fn refuse_squatters(store: &Path) -> Result<()> {
+    let me = geteuid().as_raw();
+    let is_shared_with_us = |entry: &Metadata| {
+        entry.is_dir()
+            && entry.mode() & (GROUP_WRITE | WORLD_WRITE) == GROUP_WRITE
+            && is_ours(Gid::from_raw(entry.gid()))
+    };
+    for (path, parent) in store.ancestors().zip(store.ancestors().skip(1)) {
+        let Ok(entry) = path.symlink_metadata() else { continue };
+        if entry.is_symlink()
+            && let Ok(target) = path.canonicalize()
+        {
+            refuse_squatters(&target)?;
+        }
+        if ![0, me].contains(&entry.uid())
+            && parent.metadata().is_ok_and(|parent| parent.mode() & WORLD_WRITE != 0)
+            && !is_shared_with_us(&entry)
+        {
+            return Err(Error::invalid(format_args!(
+                "the store {} is not safe: user {} made {} in a folder that anyone can write to; use another path",
+                store.display(),
+                entry.uid(),
+                path.display()
+            )));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,93 @@
+//! Files that the user chose: what can be done to them, and replacing them.
+
+use std::fs::{File, Metadata, Permissions};
+use std::io;
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, fchown};
+use std::path::Path;
+
+use rustix::fs::{Access, AtFlags, CWD, Mode, OFlags};
+use tempfile::NamedTempFile;
+
+use super::access::OPEN;
+use super::platform::is_fixed_in_place;
+use crate::os::files::file_error;
+
+/// A new file in `folder` with the owner and mode of `old`, or else those of any new file.
+pub(crate) fn temporary_like(
+    old: Option<&Metadata>,
+    folder: &Path,
+    prefix: &str,
+) -> io::Result<NamedTempFile> {
+    let mode = Permissions::from_mode(if old.is_some() { 0o600 } else { 0o666 });
+    let new = tempfile::Builder::new().prefix(prefix).permissions(mode).tempfile_in(folder)?;
+    if let Some(old) = old {
+        let made = new.as_file().metadata()?;
+        if (made.uid(), made.gid()) != (old.uid(), old.gid()) {
+            fchown(new.as_file(), Some(old.uid()), Some(old.gid()))
+                .map_err(|_| file_error("this user cannot keep its owner and group"))?;
+        }
+        new.as_file().set_permissions(old.permissions())?;
+    }
+    Ok(new)
+}
+
+/// Makes the names in a folder outlast a power cut.
+pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
+    File::open(folder)?.sync_all()
+}
+
+pub(crate) fn write_all_at(file: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
+    file.write_all_at(bytes, offset)
+}
+
+/// It leaves the file's position alone, which a command that is writing shares.
+pub(crate) fn read_start(file: &File, bytes: &mut [u8]) -> io::Result<usize> {
+    file.read_at(bytes, 0)
+}
+
+pub(crate) fn open_to_write(target: &Path) -> io::Result<File> {
+    Ok(rustix::fs::open(target, OPEN | OFlags::WRONLY, Mode::empty())?.into())
+}
+
+pub(crate) fn can_create_in(folder: &Path) -> bool {
+    rustix::fs::accessat(CWD, folder, Access::WRITE_OK | Access::EXEC_OK, AtFlags::EACCESS).is_ok()
+}
+
+pub(crate) fn can_rename_over(target: &Path, file: &Metadata, folder: &Path) -> bool {
+    // In a sticky folder, such as /tmp, only the owner of the file or of the folder may.
+    let is_sticky = |folder: Metadata| folder.mode() & 0o1000 != 0 && is_anothers(&folder);
+    let is_protected = is_anothers(file) && folder.metadata().is_ok_and(is_sticky);
+    !is_protected && !is_fixed_in_place(target)
+}
+
+/// Whether a new, private file in its place would cut off another user or a hard link.
+pub(crate) fn is_shared(file: &Metadata) -> bool {
+    let is_for_its_group = file.mode() & 0o067 == 0o060;
+    is_anothers(file) || is_for_its_group || file.nlink() > 1
+}
+
+/// Root acts for any owner.
+fn is_anothers(file: &Metadata) -> bool {
+    let user = rustix::process::geteuid();
+    !user.is_root() && file.uid() != user.as_raw()
+}
+
+/// Whether only its owner has access to it.
+#[cfg(feature = "postgres")]
+pub(crate) fn is_private(file: &Metadata) -> bool {
+    file.mode() & 0o077 == 0
+}
+
+/// Whether `path` leads to the file that is open.
+pub(crate) fn is_at(file: &File, path: &Path) -> bool {
+    let both = file.metadata().ok().zip(path.metadata().ok());
+    both.is_some_and(|(ours, now)| (ours.dev(), ours.ino()) == (now.dev(), now.ino()))
+}
+
+/// Opens a file that serves only to be locked, without following a symlink.
+pub(crate) fn open_stand_in(path: &Path, create: bool) -> io::Result<File> {
+    let open = |flags| rustix::fs::open(path, OPEN | flags, Mode::from_raw_mode(0o644));
+    // Without CREATE first, which fails on another user's file in /tmp.
+    let opened = open(OFlags::empty());
+    Ok(if create { opened.or_else(|_| open(OFlags::CREATE)) } else { opened }?.into())
+}

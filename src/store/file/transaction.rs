@@ -1,0 +1,183 @@
+//! The one function that changes a record in a folder, and what its caller knows of itself.
+
+use super::blobs::{self, Batch, TEMPORARY};
+use super::floor;
+use super::local::LocalPresence;
+use super::peers::FolderPeers;
+use super::record::{Loaded, OpenRecord};
+use super::survivors::Survivors;
+use crate::core::{Change, Effects, Name, Record, Role, Token, Wake};
+use crate::error::Result;
+use crate::os::{self, Folder, Presence, Probe, RecordFile};
+use crate::store::seam::{Blob, Body, Plan};
+
+/// The participant whose session this is.
+pub(super) struct Caller {
+    pub name: Name,
+    pub token: Token,
+    pub role: Role,
+    pub presence: Option<LocalPresence>,
+    /// A job works under its claim, which therefore ends only once that job is gone.
+    pub has_job: bool,
+    /// The fence of its claim.
+    fence: u64,
+    /// Whether it was still a holder in the record that was lost, if that can be told.
+    was_listed: Option<bool>,
+}
+
+/// The files of a transaction in progress.
+pub(super) struct Locked<'a> {
+    pub folder: &'a Folder,
+    pub record: &'a mut OpenRecord,
+    pub survivors: &'a mut Survivors,
+}
+
+pub(super) struct Committed {
+    pub effects: Effects,
+    /// Why a damaged record was set aside.
+    pub repair: Option<String>,
+}
+
+impl Caller {
+    pub fn new(name: Name, token: Token) -> Self {
+        let role = Role::Outside;
+        Self { name, token, role, presence: None, has_job: false, fence: 0, was_listed: None }
+    }
+
+    pub fn is_holder(&self) -> bool {
+        matches!(self.role, Role::Holder { .. })
+    }
+
+    /// Read, decide, write. Returns `None`, with nothing written, if the file is no longer the
+    /// record or a search for survivors is wanted.
+    pub fn change(
+        &mut self,
+        Locked { folder, record: open, survivors }: Locked<'_>,
+        plan: &Plan<'_>,
+        batch: &mut Batch<'_>,
+        body: &mut Body<'_>,
+    ) -> Result<Option<Committed>> {
+        let Some(size) = open.file.size_if_current(folder)? else {
+            if self.is_holder() && self.was_listed.is_none() && !self.is_reachable(folder) {
+                self.was_listed = Some(open.lists(self.token, folder, &self.name));
+            }
+            return Ok(None);
+        };
+        let Loaded { mut record, is_fresh, damage } = open.load(size, folder, &self.name)?;
+        if is_fresh {
+            record.start_above(floor::read(folder)?);
+        }
+        _ = folder.take_doubt();
+        let may_restore = record.is_incomplete && self.is_sure_of_claim(folder);
+        let mut peers =
+            FolderPeers { folder, name: &self.name, survivors: Some(survivors), may_restore };
+        let mut change = Change::new(&mut record, os::now(), &mut peers, self.token);
+        let decided = body(&mut change);
+        let effects = change.into_effects();
+        if survivors.is_search_wanted() {
+            return Ok(None);
+        }
+        decided.map_err(|refusal| folder.take_doubt().err().unwrap_or(refusal))?;
+        let is_granted = effects.holding() == Some(true);
+        if plan.joins && !is_granted {
+            folder.take_doubt()?;
+        }
+
+        // If the record is deleted after a check made with the folder occupied, whoever starts afresh
+        // grants nothing. So neither a grant nor a late swap can make a second holder.
+        let mut is_alone = false;
+        if open.prepare(&record)? || is_granted || self.is_holder() {
+            is_alone = folder.occupy()?;
+            if !self.is_holder() && open.file.size_if_current(folder)?.is_none() {
+                return Ok(None);
+            }
+        }
+        let needs_presence = match effects.role {
+            Some(Role::Holder { is_sole_guard }) => !(is_sole_guard && is_alone),
+            Some(Role::Waiter) => true,
+            Some(Role::Outside) => false,
+            None => plan.listens && self.presence.is_none() && record.is_held_by(self.token),
+        };
+        if needs_presence && !self.is_reachable(folder) {
+            self.appear(folder, &record)?;
+        }
+
+        let erases = effects.may_write && batch.erases();
+        if erases {
+            floor::raise(folder, record.fence)?;
+        }
+        if effects.may_write {
+            batch.apply(folder)?;
+        }
+        let repair = damage.filter(|_| !erases).map(|fault| match open.set_aside(folder) {
+            Some(path) => format!("{fault}; the old one is kept as {path}"),
+            None => fault,
+        });
+        if is_granted {
+            self.fence = record.fence;
+        }
+        if !erases {
+            if !effects.finished.is_empty() {
+                blobs::add_history(folder, &effects.finished);
+            }
+            open.commit(record, folder)?;
+        }
+        (self.role, self.was_listed) = (effects.role.unwrap_or(self.role), None);
+        Ok(Some(Committed { effects, repair }))
+    }
+
+    /// Whether others can wake it.
+    fn is_reachable(&self, folder: &Folder) -> bool {
+        self.presence.as_ref().is_some_and(|own| own.presence.is_in(folder))
+    }
+
+    /// Whether it is certain that the claim stood when the record was lost. A holder that others can
+    /// wake would have been told of an eviction. One that they cannot needs the word of the old
+    /// record, or if it never had a presence, that of the history.
+    fn is_sure_of_claim(&self, folder: &Folder) -> bool {
+        let inbox = self.presence.as_ref().map(|own| own.presence.inbox());
+        // The message is put back, since the holder itself has yet to hear it.
+        let heard = inbox.and_then(|inbox| inbox.take().inspect(|wake| inbox.wake(*wake)));
+        let is_not_in_history = || {
+            let (history, ended) = (blobs::read(folder, Blob::History), self.fence.to_string());
+            history.is_ok_and(|it| !String::from_utf8_lossy(&it).contains(&ended))
+        };
+        let would_know = || match inbox {
+            Some(_) => self.has_job || self.is_reachable(folder),
+            None => is_not_in_history(),
+        };
+        self.is_holder()
+            && heard != Some(Wake::Evicted)
+            && (self.has_job || self.was_listed.unwrap_or_else(would_know))
+    }
+
+    fn appear(&mut self, folder: &Folder, record: &Record) -> Result<()> {
+        self.presence = None;
+        let is_waiter = !record.is_held_by(self.token);
+        // Tidying costs more as the queue grows, so it gets rarer. The clock is the dice.
+        let odds = record.waiters.len() as u64 + u64::from(!is_waiter);
+        if os::now().steady.micros.unsigned_abs().is_multiple_of(odds) {
+            tidy(folder, record);
+        }
+        self.presence = Some(LocalPresence::create(folder, self.token)?);
+        Ok(())
+    }
+}
+
+/// Removes what killed processes left that no record names. The record must be locked.
+fn tidy(folder: &Folder, record: &Record) {
+    for name in folder.names().unwrap_or_default() {
+        let owner = |suffix| name.strip_suffix(suffix)?.split('.').next()?.parse::<Token>().ok();
+        let is_stray = match (owner(Presence::SUFFIX), owner(TEMPORARY)) {
+            (Some(token), _) => {
+                !record.is_held_by(token)
+                    && matches!(Presence::probe(folder, token), Probe::Dead | Probe::Missing)
+            }
+            (_, Some(token)) => !record.is_held_by(token),
+            _ => name == RecordFile::SPARE && record.holders.len() + record.waiters.len() <= 1,
+        };
+        if is_stray {
+            _ = folder.remove(&name);
+        }
+    }
+}
