@@ -6,8 +6,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::runtime::{Builder, Runtime};
 
+use super::start::Wait;
 use super::typed::{Typed, unless_rejected};
-use super::{Freshness, Judge, Refresh, RefreshError, Start, Turn, Wait};
+use super::{Freshness, Judge, Refresh, RefreshError, Start, Turn};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::{Guard, Lease};
 

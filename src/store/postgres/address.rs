@@ -9,7 +9,7 @@ use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
 use uuid::Uuid;
 
-use super::heartbeat::Timeout;
+use super::timeout::Timeout;
 use super::url::{self, DRIVER_PARAMETERS, Parameters, refuse};
 use super::{passfile, tls};
 use crate::error::Result;

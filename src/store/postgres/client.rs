@@ -15,7 +15,7 @@ use super::address::Address;
 use super::connection::{Connection, wait_for};
 use super::fault::Fault;
 use super::participants::Participants;
-use super::schema::{self, Welcome};
+use super::schema::{self, Welcome, key_of};
 use super::statements::Statement;
 use crate::core::Token;
 use crate::error::Result;
@@ -34,7 +34,7 @@ const LINGER: Duration = Duration::from_millis(50);
 
 pub(super) struct Client {
     pub address: Arc<Address>,
-    /// The first half of each of its tokens, which tells others whom to ring and whether it is there.
+    /// The first half of each of its tokens, which tells others whom to wake and whether it is there.
     pub key: u64,
     /// Has the background task look at the participants and the connection again.
     pub wake: Arc<Notify>,
@@ -46,17 +46,13 @@ pub(super) struct Client {
     welcome: Mutex<Option<Welcome>>,
     /// The host to try first.
     host: AtomicUsize,
-    /// A connection has been lost, and rings may have been lost with it.
+    /// A connection has been lost, and wakes may have been lost with it.
     was_cut_off: AtomicBool,
 }
 
 struct Open {
     connection: Arc<Connection>,
     last_used: Instant,
-}
-
-pub(super) fn key_of(token: Token) -> u64 {
-    token.as_u64_pair().0
 }
 
 /// A random part of `most`, so that those who failed together do not try again together.
@@ -176,7 +172,7 @@ impl Client {
                 let connection = Arc::new(connection);
                 *slot = Some(Open { connection: connection.clone(), last_used: Instant::now() });
                 if self.was_cut_off.swap(false, Relaxed) {
-                    self.participants().ring_listeners();
+                    self.participants().wake_listeners();
                 }
                 if let Some(answer) = answer {
                     self.wake.notify_one();

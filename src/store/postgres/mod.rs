@@ -7,6 +7,7 @@
 
 mod address;
 mod changes;
+mod claim;
 mod client;
 mod connection;
 mod fault;
@@ -17,6 +18,7 @@ mod row;
 mod schema;
 mod session;
 mod statements;
+mod timeout;
 mod tls;
 mod transaction;
 mod url;

@@ -1,10 +1,9 @@
-//! This process's holders and waiters, and the ringing of their inboxes.
+//! This process's holders and waiters, and waking them.
 
 use std::collections::BTreeMap;
 
-use super::client::key_of;
-use super::heartbeat::Claim;
-use super::schema;
+use super::claim::Claim;
+use super::schema::{self, key_of};
 use crate::core::{Name, Token, Wake};
 use crate::os::Inbox;
 
@@ -25,7 +24,7 @@ pub(super) struct Participant {
 pub(super) enum Role {
     /// Neither in the queue nor holding.
     Outside,
-    /// Near the front of the queue, where it needs a connection to be rung on.
+    /// Near the front of the queue, where it needs a connection to be woken on.
     Listening,
     /// Further back, where it connects only to look.
     Polling,
@@ -38,9 +37,9 @@ impl Participant {
     }
 }
 
-/// The channel and payload that ring a participant.
-pub(super) fn notification(token: Token, name: &Name, ring: Wake) -> (String, String) {
-    let payload = format!("{}{token}{}", char::from(ring.to_byte()), name.as_str());
+/// The channel and payload that wake a participant.
+pub(super) fn notification(token: Token, name: &Name, wake: Wake) -> (String, String) {
+    let payload = format!("{}{token}{}", char::from(wake.to_byte()), name.as_str());
     (schema::channel(key_of(token)), payload)
 }
 
@@ -51,18 +50,18 @@ fn parse(payload: &str) -> Option<((Token, Name), Wake)> {
 
 impl Participants {
     pub fn deliver(&mut self, payload: &str) {
-        let Some((who, ring)) = parse(payload) else { return };
+        let Some((who, wake)) = parse(payload) else { return };
         match self.all.get(&who) {
-            Some(Participant { role: Role::Holding(_), .. }) if ring < Wake::Now => {
+            Some(Participant { role: Role::Holding(_), .. }) if wake < Wake::Now => {
                 self.is_behind = true
             }
-            Some(participant) => participant.inbox.wake(ring),
+            Some(participant) => participant.inbox.wake(wake),
             None => {}
         }
     }
 
-    /// Has everyone look who may have missed a ring.
-    pub fn ring_listeners(&mut self) {
+    /// Has everyone look who may have missed a wake-up.
+    pub fn wake_listeners(&mut self) {
         for participant in self.all.values() {
             match participant.role {
                 Role::Outside | Role::Listening => participant.inbox.wake(Wake::Soon),

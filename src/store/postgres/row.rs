@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use uuid::Uuid;
 
-use super::client::key_of;
-use super::heartbeat::Timeout;
+use super::schema::key_of;
+use super::timeout::Timeout;
 use crate::core::{
     Heartbeat, Holder, Liveness, Name, Now, Peers, Record, Secs, Token, Unreadable, Waiter,
 };

@@ -6,6 +6,7 @@ use tokio_postgres::{Client, SimpleQueryMessage};
 use super::address::Address;
 use super::fault::Fault;
 use crate::core::FORMAT_VERSION;
+use crate::core::Token;
 use crate::error::Error;
 
 /// The first half of the key of our advisory locks. It spells "tenu".
@@ -81,7 +82,7 @@ pub(super) struct Welcome {
     pub was_set_up: bool,
 }
 
-/// The channel on which the participants of the client `key` are rung.
+/// The channel on which the participants of the client `key` are woken.
 pub(super) fn channel(key: u64) -> String {
     format!("tenure_{key:x}")
 }
@@ -210,4 +211,9 @@ async fn create(client: &Client, address: &Address) -> Result<(), Fault> {
     }
     let version = format!("INSERT INTO tenure_schema VALUES ({FORMAT_VERSION})");
     Ok(client.batch_execute(&format!("{CREATE} {version}; {MIGRATE}; COMMIT")).await?)
+}
+
+/// The key of the client that a participant belongs to.
+pub(super) fn key_of(token: Token) -> u64 {
+    token.as_u64_pair().0
 }

@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 
 use tokio::task::JoinHandle;
 
+use super::claim::Claim;
 use super::client::Client;
 use super::connection::runtime;
-use super::heartbeat::{self, Claim};
+use super::heartbeat;
 use super::participants::{Participant, Role};
 use super::row::server_time;
 use super::statements;
@@ -33,14 +34,14 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
 const LATENESS: Duration = Duration::from_secs(5);
 
 /// Nothing tells of a waiter's death here, so a watcher with one before it looks this often.
-const LOOKOUT_PAUSE: Duration = Duration::from_secs(1);
+const WATCHER_PAUSE: Duration = Duration::from_secs(1);
 
 pub(super) struct PostgresSession {
     client: Arc<Client>,
     /// Its key among the client's participants, which it is one of once it has an inbox.
     who: (Token, Name),
     inbox: Option<Inbox>,
-    /// The task that will ring the inbox when it is time to look.
+    /// The task that will wake the inbox when it is time to look.
     alarm: Option<JoinHandle<()>>,
     /// The ledger that came with the last inspection, for a read that follows at once.
     ledger: Option<Vec<u8>>,
@@ -138,10 +139,10 @@ impl PostgresSession {
             self.client.ask(statements::waiter_heartbeat(&self.who.1, self.who.0, timeout))?;
         }
         self.set_role(if is_polling { Role::Polling } else { Role::Listening });
-        if is_polling { self.ring_after(pause) } else { Ok(()) }
+        if is_polling { self.wake_after(pause) } else { Ok(()) }
     }
 
-    fn ring_after(&mut self, pause: Duration) -> Result<()> {
+    fn wake_after(&mut self, pause: Duration) -> Result<()> {
         if let (Some(inbox), None) = (self.inbox.clone(), &self.alarm) {
             self.alarm = Some(runtime()?.spawn(async move {
                 tokio::time::sleep(pause).await;
@@ -226,7 +227,7 @@ impl Session for PostgresSession {
     fn watch(&mut self, holders: &[Holder], waiters: &[Token]) -> Watch {
         let blind = match self.inbox {
             _ if waiters.is_empty() => false,
-            Some(_) => !holders.is_empty() && self.ring_after(LOOKOUT_PAUSE).is_err(),
+            Some(_) => !holders.is_empty() && self.wake_after(WATCHER_PAUSE).is_err(),
             None => true,
         };
         Watch { blind, ..Watch::default() }
@@ -248,7 +249,7 @@ impl Session for PostgresSession {
         })))
     }
 
-    /// A ring for one claim may arrive late, so no later claim takes over its inbox.
+    /// A wake-up for one claim may arrive late, so no later claim takes over its inbox.
     fn is_reusable(&self) -> bool {
         self.inbox.is_none()
     }

@@ -205,9 +205,9 @@ impl Transaction<'_> {
         let tells_holders = !record.waiters.is_empty() && record.holders.len() <= TOLD_HOLDERS;
         let holders = record.holders.iter().filter(|_| tells_holders).filter_map(Holder::token);
         let told = holders.filter(|token| *token != self.me && row.heartbeats.contains_key(token));
-        let rings = effects.wakes.iter().copied().chain(told.map(|token| (token, Wake::Soon)));
-        let rings = rings.map(|(token, ring)| notification(token, self.name, ring));
-        rings.chain([(CHANGES.to_owned(), self.name.as_str().to_owned())]).collect()
+        let wakes = effects.wakes.iter().copied().chain(told.map(|token| (token, Wake::Soon)));
+        let wakes = wakes.map(|(token, wake)| notification(token, self.name, wake));
+        wakes.chain([(CHANGES.to_owned(), self.name.as_str().to_owned())]).collect()
     }
 }
 

@@ -1,0 +1,76 @@
+//! Getting from a call to a usable value, or to the caller's turn to refresh it.
+
+use super::file_lock::FileLock;
+use super::judge::Judge;
+use super::turn::{Found, Turn};
+use super::value::Refresh;
+use crate::error::Result;
+use crate::lease::Guard;
+use crate::once::{Entry, Precheck};
+use crate::store::{Shelf, Stored};
+
+/// How a call goes on once it has looked at the value.
+pub(crate) enum Start<V> {
+    Usable(V),
+    Turn(Box<Turn>),
+}
+
+impl Refresh {
+    /// Returns a usable value, or else waits for the caller's turn to refresh it.
+    pub(crate) fn start<J: Judge>(&self, judge: &mut J) -> Result<Start<J::Value>> {
+        loop {
+            if let Some(value) = self.look_first(judge)? {
+                return Ok(Start::Usable(value));
+            }
+            let mut wait = Wait::new(self, judge)?;
+            let entry = wait.precheck.clone().enter(|guard: Option<&Guard>| wait.look(guard))?;
+            if let Some(start) = wait.finish(entry) {
+                return Ok(start);
+            }
+        }
+    }
+}
+
+/// One wait for the lease and the file's lock, with the second look that follows it.
+pub(super) struct Wait<'a, J> {
+    refresh: &'a Refresh,
+    judge: &'a mut J,
+    pub precheck: Precheck,
+    lock: Option<FileLock>,
+    due: Option<(Option<Stored>, Shelf)>,
+}
+
+impl<'a, J: Judge> Wait<'a, J> {
+    pub fn new(refresh: &'a Refresh, judge: &'a mut J) -> Result<Self> {
+        let mut precheck = refresh.precheck.clone();
+        let file = refresh.file.as_deref().filter(|_| precheck.request.flock.is_none());
+        let lock = file.map(FileLock::choose).transpose()?;
+        if let Some(lock) = &lock {
+            precheck.request = precheck.request.flock(lock.path());
+        }
+        Ok(Self { refresh, judge, precheck, lock, due: None })
+    }
+
+    /// Settles the wait with a usable value, or with none if it must be made again.
+    pub fn look(&mut self, guard: Option<&Guard>) -> Result<Option<Option<J::Value>>> {
+        let Some(guard) = guard else { return Ok(None) };
+        Ok(match self.refresh.look_again(self.judge, guard, self.lock.as_ref())? {
+            Found::Usable(value) => Some(Some(value)),
+            Found::Replaced => Some(None),
+            Found::Due(old, shelf) => {
+                self.due = Some((old, shelf));
+                None
+            }
+        })
+    }
+
+    pub fn finish(self, entry: Entry<Option<J::Value>>) -> Option<Start<J::Value>> {
+        match entry {
+            Entry::Done(value) => value.map(Start::Usable),
+            Entry::Turn(guard) => {
+                let ((old, shelf), refresh) = (self.due?, self.refresh.clone());
+                Some(Start::Turn(Turn { refresh, guard, old, shelf, _lock: self.lock }.into()))
+            }
+        }
+    }
+}

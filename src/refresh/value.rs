@@ -1,0 +1,160 @@
+//! A refreshed value: where it is kept, and reading it without the lease.
+
+use std::fmt::Display;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::fault::Fault;
+use super::judge::Judge;
+use crate::error::{Error, ErrorKind, Result};
+use crate::lease::{self, Guard, Lease, Request};
+use crate::once::Precheck;
+use crate::os;
+use crate::store::{Shelf, Stored};
+
+/// A value that is refreshed under a lease, made by [`Request::refresh`].
+///
+/// A usable value is returned without taking the lease. Otherwise the caller takes it and looks
+/// again, so it is never handed a stale copy and a token that works once is spent once. A new value
+/// is saved whole, synced and with mode 0600 before it is returned. A failure leaves the old value
+/// as it was, and those who waited for that attempt get [`LeaderFailed`](ErrorKind::LeaderFailed).
+#[derive(Clone, Debug)]
+#[must_use = "a refresh does nothing until a value is asked of it"]
+pub struct Refresh {
+    pub(crate) precheck: Precheck,
+    pub(super) file: Option<PathBuf>,
+}
+
+impl Request {
+    /// A value kept under this lease.
+    pub fn refresh(self) -> Refresh {
+        Refresh { precheck: Precheck::new(self, true), file: None }
+    }
+}
+
+impl Refresh {
+    /// Keeps the value in `file`, which a login tool may also write, and not in the store.
+    ///
+    /// All who refresh one file take turns, whatever their lease, store or user, through a `flock` on
+    /// it. A file that is a mount point, is in a read-only folder, or is shared with another user or
+    /// a hard link is written in place, and keeps its owner and mode.
+    ///
+    /// A [`Request::flock`] takes the place of the lock on `file`, so all must then name the same one.
+    pub fn file(self, file: impl Into<PathBuf>) -> Self {
+        Self { file: Some(file.into()), ..self }
+    }
+
+    /// Fails with [`BackingOff`](ErrorKind::BackingOff) rather than refresh within `pause` of an
+    /// attempt that failed.
+    pub fn retry_after(mut self, pause: Duration) -> Self {
+        self.precheck.retry_after = Some(pause);
+        self
+    }
+
+    pub(super) fn lease(&self) -> &Lease {
+        self.precheck.lease()
+    }
+
+    pub(super) fn look_first<J: Judge>(&self, judge: &mut J) -> Result<Option<J::Value>> {
+        if self.file.is_some() {
+            self.lease()
+                .store()
+                .admit_local("a value in a file of your choosing", "keep the value in the store")?;
+        }
+        self.precheck.request.check_exclusive("a refresh")?;
+        self.precheck.request.check()?;
+        // What cannot be read may be a login tool's write in progress, so it gets a second look.
+        let stored = self.read_with_age(judge)?;
+        let usable = stored.and_then(|stored| judge.usable(&stored, self.file.is_none()).ok()?);
+        Ok(usable.inspect(|_| self.lease().explain(format_args!("the stored value is usable"))))
+    }
+
+    /// After `failure`, the stored value if it works: the old one, or one that was saved meanwhile.
+    pub(crate) fn fall_back<J: Judge>(
+        &self,
+        judge: &mut J,
+        failure: &dyn Display,
+    ) -> Option<J::Value> {
+        let stored = self.read_with_age(judge).ok()??;
+        let value = judge.usable(&stored, false).ok()?.or_else(|| judge.unexpired(&stored))?;
+        self.lease().warn(format_args!("{failure}; using the stored value, which has not expired"));
+        Some(value)
+    }
+
+    /// [`Refresh::fall_back`], unless the caller must hear of `error` whatever is stored.
+    pub(crate) fn fall_back_after<J: Judge>(
+        &self,
+        judge: &mut J,
+        error: &Error,
+    ) -> Option<J::Value> {
+        match error.kind() {
+            ErrorKind::Invalid | ErrorKind::Cancelled | ErrorKind::Deadlock => None,
+            // Another read would only wait for the server again.
+            ErrorKind::Io if error.io_error().is_none() => None,
+            // A usable value may be the one that could not be synced.
+            ErrorKind::Io if self.look_first(judge).is_ok_and(|usable| usable.is_some()) => None,
+            _ => self.fall_back(judge, error),
+        }
+    }
+
+    pub(super) fn read(&self, guard: Option<&Guard>) -> Result<Option<Stored>> {
+        match &self.file {
+            Some(file) => Shelf::read_file(file),
+            None => lease::read(self.lease(), guard, |reader| reader.value()),
+        }
+    }
+
+    pub(super) fn read_with_age(&self, judge: &impl Judge) -> Result<Option<Stored>> {
+        let mut stored = self.read(None)?;
+        if let Some(stored) = &mut stored {
+            stored.obtained = self.age_starts(judge, None, stored);
+        }
+        Ok(stored)
+    }
+
+    /// The earlier of the value's own time and when its bytes were first seen.
+    pub(super) fn age_starts(
+        &self,
+        judge: &impl Judge,
+        guard: Option<&Guard>,
+        stored: &Stored,
+    ) -> Timestamp {
+        let Some(notes) = judge.goes_by_age(stored).then(|| self.notes(guard, stored)).flatten()
+        else {
+            return stored.obtained;
+        };
+        let noted = notes.first_seen(stored);
+        let earliest = noted.map_or(stored.obtained, |noted| noted.min(stored.obtained));
+        // Only a holder moves the note back: a refresh that gave the same bytes may have just set it.
+        if noted.is_none() || (guard.is_some() && noted != Some(earliest)) {
+            notes.set_first_seen(stored, earliest.min(os::now().wall));
+        }
+        earliest
+    }
+
+    /// Where the store notes when the value was first seen.
+    pub(super) fn notes(&self, guard: Option<&Guard>, value: &Stored) -> Option<Shelf> {
+        let shelf = || lease::read(self.lease(), guard, |reader| reader.shelf());
+        let shelf = value.is_dated_by_file.then(shelf)?.ok()?;
+        Some(self.file.iter().fold(shelf, |shelf, file| shelf.for_file(file)))
+    }
+
+    /// The error for a stored value that `fault` describes.
+    pub(crate) fn unreadable(&self, fault: Fault) -> Error {
+        let what = self.file.as_ref().map_or_else(
+            || format!("the value of {}", self.lease().key()),
+            |file| file.display().to_string(),
+        );
+        fault.into_error(what, "")
+    }
+
+    pub(crate) fn warn_of_expired_arrival(&self) {
+        self.lease().warn(format_args!(
+            "the new value of {} has expired already, so the next call will refresh it again; \
+             check its expiry and this machine's clock",
+            self.lease().key()
+        ));
+    }
+}
