@@ -1,11 +1,11 @@
-//! The command that runs under a lease, and when it is due.
+//! The command that runs under a lease.
 
 use std::ffi::OsString;
 use std::time::Duration;
 
 use clap::{Args, ValueHint};
 use tenure::job::Job;
-use tenure::{Every, Request, parse_duration};
+use tenure::{Request, parse_duration};
 
 use super::values::Apply;
 
@@ -47,17 +47,4 @@ impl JobOptions {
         let mut words = command.iter().cloned();
         Job::new(words.next().unwrap_or_default()).args(words).apply(self.grace, Job::grace)
     }
-}
-
-#[derive(Args)]
-#[group(skip)]
-#[command(next_help_heading = "When to run")]
-pub struct Schedule {
-    /// Run only if due: hourly, daily, weekly, monthly, boot, or a duration since the last success
-    /// began
-    #[arg(long, value_name = "P")]
-    pub every: Option<Every>,
-    /// Run now, due or not; a success counts for the schedule
-    #[arg(long)]
-    pub force: bool,
 }

@@ -5,10 +5,12 @@
 
 mod job;
 mod request;
+mod schedule;
 mod store;
 mod values;
 
-pub use job::{JobOptions, Schedule, job_usage};
+pub use job::{JobOptions, job_usage};
 pub use request::{Claim, NO_WAIT, Sharing, TEN_MINUTES, Waiting};
+pub use schedule::Schedule;
 pub use store::{Common, StoreOptions};
 pub use values::{Apply, NAME_HELP, count, exit_code, hide};

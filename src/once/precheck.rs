@@ -1,0 +1,94 @@
+//! The way in to every recipe: look, take the lease, look again.
+
+use std::time::Duration;
+
+use crate::core::{Outcome, backoff, format_duration};
+use crate::error::{Error, ErrorKind, Result};
+use crate::lease::{Guard, Lease, Request};
+
+/// The way in to every recipe.
+#[derive(Clone, Debug)]
+pub(crate) struct Precheck {
+    pub request: Request,
+    pub retry_after: Option<Duration>,
+    /// A caller that waited while the work failed takes that failure for its own.
+    pub shares_failure: bool,
+    /// The work is done now, whatever its schedule and its last run say.
+    pub force: bool,
+}
+
+pub(crate) enum Entry<T> {
+    /// A look found the work done.
+    Done(T),
+    /// The work is the caller's to do.
+    Turn(Guard),
+}
+
+/// Sees whether the work is done. It is given the guard on the second look.
+pub(crate) trait Look<T>: FnMut(Option<&Guard>) -> Result<Option<T>> {}
+
+impl<T, F: FnMut(Option<&Guard>) -> Result<Option<T>>> Look<T> for F {}
+
+impl Precheck {
+    pub fn new(request: Request, shares_failure: bool) -> Self {
+        Self { request, retry_after: None, shares_failure, force: false }
+    }
+
+    pub fn lease(&self) -> &Lease {
+        &self.request.lease
+    }
+
+    pub fn enter<T>(&self, mut look: impl Look<T>) -> Result<Entry<T>> {
+        match self.look_first(&mut look)? {
+            Some(done) => Ok(Entry::Done(done)),
+            None => self.look_again(self.request.clone().acquire()?, look),
+        }
+    }
+
+    #[cfg(feature = "tokio")]
+    pub async fn enter_async<T>(&self, mut look: impl Look<T>) -> Result<Entry<T>> {
+        if let Some(done) = Lease::off_executor(|| self.look_first(&mut look))? {
+            return Ok(Entry::Done(done));
+        }
+        let guard = self.request.clone().acquire_async().await?;
+        Lease::off_executor(|| self.look_again(guard, look))
+    }
+
+    fn look_first<T>(&self, look: &mut impl Look<T>) -> Result<Option<T>> {
+        self.request.check()?;
+        look(None)
+    }
+
+    fn look_again<T>(&self, guard: Guard, mut look: impl Look<T>) -> Result<Entry<T>> {
+        let guard = guard.expecting_an_ending();
+        let settled = look(Some(&guard)).transpose().or_else(|| self.refusal(&guard).map(Err));
+        let Some(settled) = settled else { return Ok(Entry::Turn(guard)) };
+        guard.withdraw();
+        settled.map(Entry::Done)
+    }
+
+    /// Why the last run's failure keeps this caller from trying.
+    fn refusal(&self, guard: &Guard) -> Option<Error> {
+        let (claim, name) = (guard.background(), self.lease().key());
+        let last = claim.last_job.as_ref().filter(|_| !self.force)?;
+        let code =
+            || last.exit_code.map_or(String::new(), |code| format!(" with exit code {code}"));
+        if self.shares_failure && claim.waited_for(last.fence) && last.outcome == Outcome::Failed {
+            let message = format!(
+                "the run of {name} that this call waited for failed{}; a new call will try again",
+                code()
+            );
+            return Some(Error::new(
+                ErrorKind::LeaderFailed { exit_code: last.exit_code },
+                message,
+            ));
+        }
+        let left = format_duration(backoff(last, self.retry_after?, guard.holder().since)?);
+        let message = format!(
+            "not retrying {name} for another {left}: its last run ended as {}{}",
+            last.outcome,
+            code()
+        );
+        Some(Error::new(ErrorKind::BackingOff, message))
+    }
+}
