@@ -102,3 +102,13 @@ fn callers_with_and_without_a_boot_id_do_not_restart_each_others_ttl() {
         sandbox.shell(&script).finish().exits(0);
     }
 }
+
+#[test]
+fn a_caller_whose_clock_is_shifted_by_a_time_namespace_ends_no_ttl_early() {
+    let (sandbox, shifted) = (Sandbox::new(), "unshare -T -f --monotonic 7200");
+    if sandbox.shell(&format!("{shifted} true")).finish().code() != 0 {
+        return eprintln!("skipped: there are no time namespaces here");
+    }
+    sandbox.run("acquire l --ttl 1h").exits(0);
+    sandbox.shell(&format!("{shifted} tenure run l -- true")).finish().exits(75);
+}

@@ -29,9 +29,10 @@ pub(crate) fn os_string(bytes: Vec<u8>) -> OsString {
     OsString::from_vec(bytes)
 }
 
-/// A clock that never steps, and that stops while the machine is suspended.
+/// A clock that never steps, that stops while the machine is suspended, and that reads the same in
+/// every container.
 pub(in crate::os) fn steady_micros() -> i64 {
-    micros_on(platform::STEADY_CLOCK)
+    micros_on(platform::STEADY_CLOCK) - platform::steady_offset()
 }
 
 /// The time since the boot, suspensions included.

@@ -7,7 +7,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 use rustix::fs::{Mode, OFlags};
@@ -85,7 +85,29 @@ pub(crate) fn own_identity() -> Option<(u64, u64)> {
     let start =
         Stat::parse(line)?.number(22).filter(|_| shown.parse() == Ok(std::process::id()))?;
     let link = fs::read_link("/proc/self/ns/pid").ok()?;
-    Some((link.to_str()?.strip_prefix("pid:[")?.strip_suffix(']')?.parse().ok()?, start))
+    let namespace: u64 = link.to_str()?.strip_prefix("pid:[")?.strip_suffix(']')?.parse().ok()?;
+    // Start times are shown on the reader's own boot clock, so those of another cannot be compared.
+    Some((namespace.wrapping_add_signed(clock_offsets()[1] << 12), start))
+}
+
+/// How far this process's time namespace has moved [`STEADY_CLOCK`], in microseconds.
+pub(crate) fn steady_offset() -> i64 {
+    clock_offsets()[0]
+}
+
+/// Those of the steady clock and of the boot clock, as time_namespaces(7) lists them.
+fn clock_offsets() -> [i64; 2] {
+    static OFFSETS: OnceLock<Option<[i64; 2]>> = OnceLock::new();
+    let read = || {
+        let mut buffer = [0; 128];
+        let text = str::from_utf8(read_small("/proc/self/timens_offsets", &mut buffer)?).ok()?;
+        let mut lines = text.lines().map(|line| {
+            let mut numbers = line.split_whitespace().skip(1).map(str::parse::<i64>);
+            Some(numbers.next()?.ok()? * 1_000_000 + numbers.next()?.ok()? / 1000)
+        });
+        Some([lines.next()??, lines.next()??])
+    };
+    OFFSETS.get_or_init(read).unwrap_or_default()
 }
 
 pub(crate) fn pids() -> io::Result<Vec<u32>> {

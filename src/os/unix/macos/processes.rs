@@ -42,6 +42,11 @@ pub(crate) fn boot() -> Option<Uuid> {
         .then(|| Uuid::try_parse_ascii(CStr::from_bytes_until_nul(&text).ok()?.to_bytes()).ok())?
 }
 
+/// Every process reads the same clocks.
+pub(crate) fn steady_offset() -> i64 {
+    0
+}
+
 /// There is one pid namespace.
 pub(crate) fn own_identity() -> Option<(u64, u64)> {
     Some((0, examine(std::process::id()).ok()??.process.start))
