@@ -5,23 +5,17 @@ use std::time::Instant;
 use tokio::runtime::{Handle, RuntimeFlavor};
 
 use super::acquisition::Acquisition;
+use super::chain::ThreadClaims;
 use super::stall::Stall;
+use super::workers::off_workers;
 use super::{Guard, Lease, Request};
-use crate::core::Loss;
-use crate::error::{Error, ErrorKind, Result};
+use crate::core::{Loss, Outcome};
+use crate::error::{Error, Result, RunError};
 use crate::os::{self, Inbox, Source};
 use crate::store::{LockWait, RECHECK};
 
 async fn sleep_on(sources: Vec<Source<'_>>, until: Option<Instant>) -> Result<()> {
     os::wait_async(&sources, until).await.map_err(|cause| Error::os("wait for the lease", cause))
-}
-
-/// Runs a step that may block, while other tasks go on. It runs to its end even if this is dropped.
-async fn on_a_thread<T: Send + 'static>(step: impl FnOnce() -> T + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(step).await.map_err(|error| match error.try_into_panic() {
-        Ok(panic) => std::panic::resume_unwind(panic),
-        Err(_) => Error::new(ErrorKind::Cancelled, "the runtime has shut down"),
-    })
 }
 
 impl Lease {
@@ -61,7 +55,7 @@ impl Request {
             let mut advanced = acquisition.advance(LockWait::Brief);
             if advanced.is_ok() && acquisition.stall.is_some() {
                 let step = move || (acquisition.advance(LockWait::Short), acquisition);
-                (advanced, acquisition) = on_a_thread(step).await?;
+                (advanced, acquisition) = off_workers(step).await?;
             }
             if let Some(guard) = advanced? {
                 return Ok(guard);
@@ -72,9 +66,33 @@ impl Request {
             }
         }
     }
+
+    /// [`Request::run`] for a tokio task. If the future is dropped while `work` runs, the run is
+    /// recorded as `crashed`.
+    pub async fn run_async<T, E>(
+        self,
+        work: impl AsyncFnOnce(&Guard) -> Result<T, E>,
+    ) -> Result<T, RunError<E>> {
+        let guard = self.acquire_async().await?.expecting_an_ending();
+        let result = ThreadClaims::during_async(&guard, work(&guard)).await;
+        guard.conclude_async(result, |guard| guard.end(Outcome::Succeeded.into())).await
+    }
 }
 
 impl Guard {
+    /// [`Guard::conclude`] for a tokio task.
+    pub(crate) async fn conclude_async<T, E>(
+        self,
+        result: Result<T, E>,
+        succeed: impl FnOnce(&Self) -> Result<()> + Send + 'static,
+    ) -> Result<T, RunError<E>> {
+        let has_succeeded = result.is_ok();
+        let ended = off_workers(move || if has_succeeded { succeed(&self) } else { self.fail() });
+        let ended = ended.await.flatten();
+        let value = result.map_err(RunError::Work)?;
+        Ok(ended.map(|()| value)?)
+    }
+
     /// Resolves when the lease is lost. It is [`Guard::wait_lost`] for a tokio task.
     pub async fn lost(&self) -> Result<Loss> {
         loop {

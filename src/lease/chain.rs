@@ -26,8 +26,11 @@ fn inherited() -> &'static [String] {
 
 /// Those of the jobs that this process is part of, then those of the closures that it is inside.
 pub(super) fn current() -> Vec<ClaimRef> {
-    let held = HELD_HERE.with_borrow(|held| held.clone());
-    inherited().iter().filter_map(|word| ClaimRef::parse(word)).chain(held).collect()
+    inherited().iter().filter_map(|word| ClaimRef::parse(word)).chain(held_here()).collect()
+}
+
+pub(super) fn held_here() -> Vec<ClaimRef> {
+    HELD_HERE.with_borrow(Vec::clone)
 }
 
 /// A guard's claims, tied to the thread that runs a closure under it.
@@ -35,15 +38,27 @@ pub(crate) struct ThreadClaims(usize);
 
 impl ThreadClaims {
     pub fn of(guard: &Guard) -> Self {
+        Self::enter(&guard.claim_refs())
+    }
+
+    pub(super) fn enter(claims: &[ClaimRef]) -> Self {
         HELD_HERE.with_borrow_mut(|held| {
             let depth = held.len();
-            held.extend(guard.claim_refs());
+            held.extend_from_slice(claims);
             Self(depth)
         })
     }
 
     pub fn during<T>(self, work: impl FnOnce() -> T) -> T {
         work()
+    }
+
+    /// Ties `guard`'s claims to whichever thread polls `work`, for as long as it does.
+    #[cfg(feature = "tokio")]
+    pub async fn during_async<T>(guard: &Guard, work: impl Future<Output = T>) -> T {
+        let (claims, mut work) = (guard.claim_refs(), std::pin::pin!(work));
+        std::future::poll_fn(|context| Self::enter(&claims).during(|| work.as_mut().poll(context)))
+            .await
     }
 
     /// The value of the chain's environment variable for a job that this thread starts. It begins

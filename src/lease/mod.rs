@@ -24,6 +24,8 @@ mod store;
 mod supervised;
 mod timing;
 mod watch;
+#[cfg(feature = "tokio")]
+mod workers;
 
 pub use cancel::Cancel;
 pub(crate) use chain::ThreadClaims;
@@ -39,3 +41,5 @@ pub(crate) use request::Supervision;
 pub use store::Store;
 pub(crate) use supervised::{Lifelines, StopOrder};
 pub use watch::{Event, EventKind, Watch};
+#[cfg(feature = "tokio")]
+pub(crate) use workers::off_workers;

@@ -20,7 +20,12 @@ pub(crate) fn is_due(lease: &Lease, reader: &mut Reader<'_>, every: Every) -> Re
     Ok(is_due_by(lease, &ledger, now, every))
 }
 
-pub(super) fn is_due_by(lease: &Lease, ledger: &Ledger, now: jiff::Timestamp, every: Every) -> bool {
+pub(super) fn is_due_by(
+    lease: &Lease,
+    ledger: &Ledger,
+    now: jiff::Timestamp,
+    every: Every,
+) -> bool {
     let due = every.is_due(ledger, now, os::machine(), os::zone);
     match ledger.last {
         Some(last) => lease.explain(format_args!(

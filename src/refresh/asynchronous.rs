@@ -9,8 +9,8 @@ use tokio::runtime::{Builder, Runtime};
 use super::start::Wait;
 use super::typed::{Typed, unless_rejected};
 use super::{Freshness, Judge, Refresh, RefreshError, Start, Turn};
-use crate::error::{Error, ErrorKind, Result};
-use crate::lease::{Guard, Lease};
+use crate::error::{Error, Result};
+use crate::lease::{Guard, Lease, off_workers};
 
 impl Refresh {
     /// [`Refresh::get`] for a tokio task.
@@ -87,15 +87,7 @@ impl Turn {
     {
         let runtime = own_runtime().inspect_err(|_| self.guard.withdraw())?;
         let rotation = move || self.rotate(|old| runtime.block_on(async { rotate(old).await }));
-        match tokio::task::spawn_blocking(rotation).await.map_err(|error| error.try_into_panic()) {
-            Ok(rotated) => rotated,
-            Err(Ok(panic)) => std::panic::resume_unwind(panic),
-            Err(Err(_)) => Err(Error::new(
-                ErrorKind::Cancelled,
-                "the runtime shut down before the refresh began",
-            )
-            .into()),
-        }
+        off_workers(rotation).await?
     }
 }
 

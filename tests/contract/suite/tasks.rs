@@ -88,3 +88,16 @@ async fn every_task_that_waits_on_a_guard_hears_of_its_loss() {
         assert_eq!(served(listener).await.unwrap(), Loss::Stolen);
     }
 }
+
+#[tokio::test]
+async fn a_wait_for_ones_own_lease_is_a_deadlock_but_a_neighbours_wait_is_not() {
+    let sandbox = Sandbox::new();
+    let lease = sandbox.lease("l");
+    let run = lease.request().run_async(async |_| {
+        let neighbour = enqueue(&lease, lease.request()).await;
+        assert_eq!(refusal(lease.acquire_async().await), ErrorKind::Deadlock);
+        Ok::<_, ()>(neighbour)
+    });
+    let next = served(run.await.unwrap()).await.unwrap();
+    assert_eq!(next.previous().unwrap().outcome, tenure::Outcome::Succeeded);
+}
