@@ -35,9 +35,11 @@
 //! | Feature | Gives |
 //! |---|---|
 //! | `cli` (default) | The `tenure` command. A library user turns it off with `default-features = false`. |
+//! | `cron` | Cron expressions as an [`Every`]. `cli` turns it on. |
 //! | `tokio` | `acquire_async`, `Guard::lost`, `Refresh::get_async` and `Refresh::replace_async`. |
 //! | `postgres` | Stores at `postgres://` URLs, shared between hosts. |
 
+mod calendar;
 mod core;
 mod error;
 #[cfg(any(test, fuzzing))]
@@ -55,13 +57,13 @@ mod sweep;
 pub use jiff::Timestamp;
 
 pub use self::core::{
-    Action, Decision, Every, Loss, Mode, Outcome, Progress, SweepState, decide, format_duration,
-    parse_duration, printable,
+    Action, Cron, Decision, Disabled, Every, Loss, Mode, Outcome, Progress, SweepState, decide,
+    format_duration, parse_duration, printable,
 };
 pub use error::{Error, ErrorKind, Result, RunError};
 pub use lease::{
-    Cancel, Detached, Event, EventKind, Guard, HolderInfo, Lease, Orphan, Receipt, Request, Run,
-    State, Status, Store, WaiterInfo, Watch,
+    Cancel, Delay, Detached, Event, EventKind, Guard, HolderInfo, Lease, Orphan, Problem, Receipt,
+    Request, Run, ScheduleInfo, State, Status, Store, WaiterInfo, Watch,
 };
 pub use notice::{Notice, NoticeKind};
 pub use once::Task;

@@ -17,6 +17,8 @@ pub struct Notice<'a> {
 pub enum NoticeKind {
     /// A decision, and the reason for it.
     Decision,
+    /// Work was not due, and this is until when.
+    NotDue,
     /// A request has waited for a second, and this is for whom.
     Waiting,
     /// Something went wrong that did not fail the call, such as a damaged record being set aside.

@@ -132,7 +132,7 @@ impl<'a> Change<'a> {
         self.effects
     }
 
-    /// Drops dead holders, and repairs timestamps that would otherwise never expire.
+    /// Drops dead holders and a disable that is over, and repairs timestamps that would otherwise never expire.
     pub(super) fn reap(&mut self) {
         let mut index = 0;
         while let Some(holder) = self.record.holders.get_mut(index) {
@@ -147,6 +147,9 @@ impl<'a> Change<'a> {
                 index += 1;
             }
         }
+        let wall = self.now.wall;
+        let is_over = |it: &mut super::Disabled| it.until.is_some_and(|until| until <= wall);
+        self.has_news |= self.record.disabled.take_if(is_over).is_some();
         if self.record.is_incomplete && !self.peers.anyone_at_work() {
             self.record.is_incomplete = false;
             self.has_news = true;

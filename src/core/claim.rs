@@ -9,7 +9,7 @@ use super::record::MAX_PARTICIPANTS;
 use super::room::Room;
 use super::{
     Change, ClaimRef, Decision, Holder, HolderKind, Loss, Mode, Name, Outcome, Purpose, Queued,
-    Rank, RunEntry, Secs, Token, Waiter,
+    Rank, RunEntry, Secs, Terms, Token, Waiter,
 };
 
 /// The TTL of a claim whose request still waits for something else, so that a frozen waiter does
@@ -40,6 +40,10 @@ pub(crate) struct ClaimRequest {
     pub host: Option<String>,
     pub program: Option<String>,
     pub label: Option<String>,
+    /// How the lease's work is being called for, if this request is for that.
+    pub terms: Option<Terms>,
+    /// It steals only to give the lease up again, which a disable allows.
+    pub only_evicts: bool,
 }
 
 #[derive(Debug)]
@@ -93,6 +97,10 @@ impl Change<'_> {
     /// Grants the request, queues it or turns it away. Asking again is how a waiter looks.
     pub fn claim(&mut self, request: &ClaimRequest) -> Answer {
         self.reap();
+        // Waiters with different terms would otherwise undo each other's at every look.
+        if let Some(terms) = request.terms.as_ref().filter(|_| request.queued.is_none()) {
+            self.keep_terms(terms);
+        }
         if let Some(answer) = self.own_claim(request).and_then(|own| self.claim_again(own, request))
         {
             return answer;
@@ -102,6 +110,10 @@ impl Change<'_> {
         };
         if request.rank == Rank::Steal && self.record.holders.iter().any(is_own_job) {
             return Answer::OwnJob;
+        }
+        if request.rank == Rank::Steal && self.record.disabled.is_some() && !request.only_evicts {
+            self.leave(true);
+            return Answer::Busy(self.obstacle(0));
         }
         let is_new = self.place_of(self.me).is_none();
         let Some(place) = self.enqueue(request) else { return Answer::Full };
@@ -122,7 +134,8 @@ impl Change<'_> {
         };
         let now = self.now;
         self.order_stop(Loss::Expired, |holder| holder.job().is_some() && holder.is_expired(&now));
-        if request.waits || (is_first && self.stops_would_admit(request.mode)) {
+        let is_barred = self.record.disabled.is_some() && !request.only_evicts;
+        if request.waits || (is_first && !is_barred && self.stops_would_admit(request.mode)) {
             if is_new {
                 // The waiter behind must watch this one, or nobody would notice its death.
                 self.alert(place + 1);
@@ -270,6 +283,7 @@ impl Change<'_> {
             kind: request.kind.clone(),
             fence: self.record.next_fence(self.now.wall),
             mode: request.mode,
+            slot: matches!(request.mode, Mode::Slots(_)).then(|| self.free_slot()),
             purpose: request.purpose,
             since: self.now.wall,
             waited: request.waited.into(),
@@ -290,6 +304,12 @@ impl Change<'_> {
         self.has_news = true;
         self.call_next();
         self.granted(holder, false)
+    }
+
+    fn free_slot(&self) -> u32 {
+        let mut taken: Vec<_> = self.record.holders.iter().filter_map(|it| it.slot).collect();
+        taken.sort_unstable();
+        taken.into_iter().fold(0, |free, slot| free + u32::from(slot == free))
     }
 
     fn granted(&mut self, holder: Holder, proceeded: bool) -> Answer {
@@ -338,6 +358,7 @@ impl Change<'_> {
                 .iter()
                 .filter_map(|holder| holder.next_deadline(now))
                 .chain(turns)
+                .chain(record.disabled.as_ref().and_then(|it| it.left(now.wall)))
                 .min();
         }
         plan
@@ -345,6 +366,9 @@ impl Change<'_> {
 
     /// Who keeps the lease from a caller with `ahead` waiters before it.
     pub(super) fn obstacle(&self, ahead: usize) -> Obstacle {
+        if let Some(disabled) = &self.record.disabled {
+            return Obstacle(disabled.describe(self.now.wall).to_string());
+        }
         let holders = &self.record.holders;
         let named: Vec<_> = holders
             .iter()

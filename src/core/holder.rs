@@ -77,6 +77,9 @@ pub(crate) struct Holder {
     pub fence: u64,
     #[serde(default, skip_serializing_if = "is_default")]
     pub mode: Mode,
+    /// With [`Mode::Slots`], the lowest number that no other holder had. It is stored in the label.
+    #[serde(skip)]
+    pub slot: Option<u32>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub purpose: Purpose,
     pub since: Timestamp,

@@ -131,7 +131,8 @@ impl Change<'_> {
     }
 
     /// Turns a provisional claim into a full one, now that its request has all that it asked for. A
-    /// job's supervisor gives the processes that are `spared` by now.
+    /// job's supervisor gives the processes that are `spared` by now. If the lease has been disabled
+    /// meanwhile, the request must start again.
     pub fn begin(
         &mut self,
         key: Key<'_>,
@@ -139,6 +140,9 @@ impl Change<'_> {
         waited: Duration,
         spared: &[Process],
     ) -> Result<Holder, Loss> {
+        if self.record.disabled.is_some() {
+            return Err(Loss::Gone);
+        }
         let wall = self.now.wall;
         let holder = self.verified(key)?;
         if let Some(job) = holder.job_mut() {
@@ -179,10 +183,8 @@ impl Change<'_> {
         let result =
             result.map(|(outcome, exit_code)| (loss.map_or(outcome, Outcome::from), exit_code));
         if result.is_some_and(|(outcome, _)| outcome.is_success()) {
-            let success = Some(Success { started: began, fence: holder.fence, boot });
-            self.record.count(&holder, |results| {
-                results.last_success = Success::later(results.last_success, success)
-            });
+            let (success, now) = (Success { started: began, fence: holder.fence, boot }, self.now);
+            self.record.count(&holder, |results| results.add_success(success, now.wall));
         } else if ending == Ending::Fresh && loss.is_none() {
             let now = Some(self.now.wall);
             self.record.count(&holder, |results| results.last_fresh = now);
@@ -210,14 +212,12 @@ impl Change<'_> {
         Ok(holder)
     }
 
-    /// Lets the store erase the lease, unless someone holds it or waits for it.
+    /// Lets the store erase the lease, unless someone holds it or waits for it, or it is disabled.
     pub fn forget(&mut self) -> Result<(), Obstacle> {
         self.drop_dead();
         let (record, now) = (&*self.record, &self.now);
         let is_at_work = |holder: &Holder| holder.token().is_some() || !holder.is_expired(now);
-        if record.is_incomplete
-            || record.holders.iter().any(is_at_work)
-            || !record.waiters.is_empty()
+        if record.is_closed() || record.holders.iter().any(is_at_work) || !record.waiters.is_empty()
         {
             return Err(self.obstacle(record.waiters.len()));
         }

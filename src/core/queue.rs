@@ -59,7 +59,9 @@ impl Change<'_> {
                 waiter.turn = Some(now.steady);
             }
             if !waiter.is_passed_over(&now) {
-                let has_room = !self.record.is_incomplete && room.admits(waiter.mode);
+                // A thief is still here only if it will evict the holders and take nothing.
+                let is_barred = self.record.disabled.is_some() && waiter.rank != Rank::Steal;
+                let has_room = !self.record.is_incomplete && !is_barred && room.admits(waiter.mode);
                 if !has_room || is_goal(waiter) {
                     return (place, has_room);
                 }

@@ -1,12 +1,14 @@
 //! The record of one lease, and its JSON form.
 
+use std::borrow::Cow;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::holder::is_default;
 use super::{
-    FORMAT_VERSION, Heartbeat, Holder, Ledger, Name, Progress, Purpose, Queued, Results, RunEntry,
-    Success, Unreadable,
+    Disabled, FORMAT_VERSION, Heartbeat, Holder, Ledger, Name, Progress, Purpose, Queued, Results,
+    RunEntry, Success, SweepState, Terms, Unreadable, stored_holders,
 };
 
 pub(crate) const MAX_RECORD_BYTES: usize = 16 << 20;
@@ -24,7 +26,14 @@ pub(crate) struct Record {
     /// The last fence granted.
     pub fence: u64,
     /// In the order granted. Their number never exceeds the capacity of any of their modes.
+    #[serde(with = "stored_holders")]
     pub holders: Vec<Holder>,
+    /// It is stored among the holders.
+    #[serde(skip)]
+    pub disabled: Option<Disabled>,
+    /// How its work was last called for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub terms: Option<Terms>,
     /// An earlier record was lost while someone was at work, so `holders` may be incomplete.
     #[serde(rename = "unlisted", default, skip_serializing_if = "is_default")]
     pub is_incomplete: bool,
@@ -59,6 +68,8 @@ impl Record {
             name,
             fence: 0,
             holders: Vec::new(),
+            disabled: None,
+            terms: None,
             is_incomplete: false,
             busy_skips: 0,
             runs: 0,
@@ -74,6 +85,28 @@ impl Record {
     /// Whether nobody holds the lease, listed or not.
     pub fn is_vacant(&self) -> bool {
         self.holders.is_empty() && !self.is_incomplete
+    }
+
+    /// Whether nobody new may come in, however much room there is.
+    pub(super) fn is_closed(&self) -> bool {
+        self.is_incomplete || self.disabled.is_some()
+    }
+
+    /// Whether removing the lease would lose a schedule, a key, unfinished work or a disable.
+    #[allow(dead_code, reason = "nothing removes idle leases yet")]
+    pub fn remembers_something(&self, ledger: &Ledger) -> bool {
+        self.disabled.is_some()
+            || self.kept_terms(ledger).is_some_and(Terms::is_scheduled)
+            || self.scheduled.is_some()
+            || ledger.last.is_some()
+            || ledger.unfinished.is_some()
+            || self.sweep.is_some_and(|sweep| sweep.state != SweepState::Completed)
+    }
+
+    /// The terms that the work was last called on, by a caller with a schedule if there has been one.
+    pub fn kept_terms<'a>(&'a self, ledger: &'a Ledger) -> Option<&'a Terms> {
+        let own = self.terms.as_ref();
+        own.filter(|terms| terms.is_scheduled()).or(ledger.terms.as_ref()).or(own)
     }
 
     /// Whether the participant `token` is a holder.
@@ -105,7 +138,8 @@ impl Record {
                 MAX_RECORD_BYTES >> 20
             )));
         }
-        let record = Unreadable::check(bytes.trim_ascii_end(), |record: &Self| record.version)?;
+        let mut record = Unreadable::check(bytes.trim_ascii_end(), |record: &Self| record.version)?;
+        record.disabled = stored_holders::take_disable(&mut record.holders);
         if record.fence >= FENCE_LIMIT - 1 {
             return Err(Unreadable::Damaged("its fence is out of range".into()));
         }
@@ -119,8 +153,12 @@ impl Record {
     /// Replaces the contents of `bytes` with this record.
     pub fn write(&self, bytes: &mut Vec<u8>) -> crate::Result<()> {
         bytes.clear();
+        let mut stored = Cow::Borrowed(self);
+        if let Some(disabled) = &self.disabled {
+            stored.to_mut().holders.push(stored_holders::claim_for(disabled));
+        }
         // Writing to a vector cannot fail, and neither can any field's serializer.
-        _ = serde_json::to_writer(&mut *bytes, self);
+        _ = serde_json::to_writer(&mut *bytes, &stored);
         bytes.push(b'\n');
         if bytes.len() > MAX_RECORD_BYTES {
             let (name, limit) = (&self.name, MAX_RECORD_BYTES >> 20);
@@ -131,9 +169,9 @@ impl Record {
         Ok(())
     }
 
-    /// Whether a claim would outlast a power cut, because no process keeps it.
+    /// Whether a claim or a disable would outlast a power cut, because no process keeps it.
     pub fn has_detached(&self) -> bool {
-        self.holders.iter().any(|holder| holder.token().is_none())
+        self.disabled.is_some() || self.holders.iter().any(|holder| holder.token().is_none())
     }
 
     /// Has a new record's fences start above those of any lease that the store has forgotten.
@@ -165,13 +203,18 @@ impl Record {
         }
     }
 
+    pub(super) fn has_synced_schedule(&self, ledger: &Ledger) -> bool {
+        // Release 0.1.0 put every sweep in the ledger, with a schedule or without.
+        ledger.last.is_some() && self.sweep.is_none()
+    }
+
     /// The results that a health check goes by.
     pub fn counted(&self, ledger: &Ledger) -> Results {
-        // Release 0.1.0 put every sweep in the ledger, with a schedule or without.
-        let synced_schedule = ledger.last.is_some() && self.sweep.is_none();
         let mut results = match &self.scheduled {
             Some(scheduled) => scheduled.clone(),
-            None if synced_schedule => Results { last_success: None, ..self.jobs.clone() },
+            None if self.has_synced_schedule(ledger) => {
+                Results { last_success: None, ..self.jobs.clone() }
+            }
             None => self.jobs.clone(),
         };
         results.last_success = Success::later(results.last_success, ledger.last);

@@ -4,10 +4,13 @@
 //! beside another count for nothing. Once a lease has had a scheduled run, other jobs stop counting
 //! too, so that a restore run by hand cannot hide a backup that fails.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Holder, Mode, Purpose, RunEntry, Success};
+use super::holder::is_default;
+use super::{Holder, Mode, Purpose, RunEntry, Secs, Success};
 
 /// How one kind of work has gone.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -19,6 +22,18 @@ pub(crate) struct Results {
     /// When an `unless` test last found nothing to do.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_fresh: Option<Timestamp>,
+    /// How long a success takes. It rises at once, and falls by at most a quarter for each run.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub usual_duration: Secs,
+}
+
+impl Results {
+    pub(super) fn add_success(&mut self, success: Success, finished: Timestamp) {
+        self.last_success = Success::later(self.last_success, Some(success));
+        let took: Duration =
+            finished.duration_since(success.started).try_into().unwrap_or_default();
+        self.usual_duration = took.max(self.usual_duration.get() * 3 / 4).into();
+    }
 }
 
 impl Holder {

@@ -1,24 +1,23 @@
 //! When work is due.
 
 use std::fmt::{self, Display};
-use std::str::FromStr;
 use std::time::Duration;
 
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Span, Timestamp, ToSpan, ZonedDateTime};
-use serde::{Deserialize, Serialize};
-use uuid::Uuid;
 
-use super::{
-    FORMAT_VERSION, Outcome, RunEntry, Success, UNKNOWN_BOOT, format_duration, parse_duration,
-};
-use crate::error::Error;
+use super::{Cron, Ledger, Machine, Outcome, RunEntry, format_duration, parse_duration};
 
 /// The most by which a run may come early, so that a scheduler's jitter skips no period.
 const MAX_SLACK: Duration = Duration::from_secs(30);
 
-/// How many boots a [`Ledger`] remembers, which is how many hosts can share [`Every::Boot`].
-const MAX_BOOTS: usize = 1000;
+/// Hands the core the times that depend on where a schedule is kept. It is asked only when they
+/// are needed, because finding a time zone is slow.
+pub(crate) trait Calendar {
+    fn zone(&self) -> TimeZone;
+    /// The first of an expression's times that is later than `after`.
+    fn next_time(&self, cron: &Cron, after: Timestamp) -> Option<Timestamp>;
+}
 
 /// How often work is due, counted from the start of the last *successful* run.
 ///
@@ -46,73 +45,148 @@ pub enum Every {
     Month,
     /// Once since this machine's kernel started.
     Boot,
+    /// Once one of a cron expression's times has passed, however many have. It is made by parsing,
+    /// with the `cron` feature.
+    Cron(Cron),
 }
 
-const WORDS: [(&str, Every); 5] = [
+const WORDS: [(&str, Every); 6] = [
     ("hourly", Every::Hour),
     ("daily", Every::Day),
     ("weekly", Every::Week),
     ("monthly", Every::Month),
     ("boot", Every::Boot),
+    ("@reboot", Every::Boot),
 ];
-
-impl FromStr for Every {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self, Error> {
-        let word = WORDS.iter().find(|(word, _)| word.eq_ignore_ascii_case(text.trim()));
-        word.map(|(_, every)| *every).or_else(|| parse_duration(text).ok().map(Self::Interval)).ok_or_else(|| {
-            Error::invalid(format_args!(
-                "{text:?} is not a period; use hourly, daily, weekly, monthly, boot or a duration like 6h"
-            ))
-        })
-    }
-}
 
 impl Display for Every {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Interval(period) => f.write_str(&format_duration(*period)),
-            _ => WORDS
-                .iter()
-                .filter(|(_, every)| every == self)
-                .try_for_each(|(word, _)| f.write_str(word)),
+            Self::Cron(cron) => cron.fmt(f),
+            _ => f.write_str(WORDS.iter().find(|(_, it)| it == self).map_or("", |(word, _)| word)),
         }
     }
 }
 
+/// When work is due.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Due {
+    Now,
+    At(Timestamp),
+    /// Time alone will not make it due.
+    Never,
+}
+
+fn slack(period: Duration) -> Duration {
+    (period / 20).min(MAX_SLACK)
+}
+
+/// The time from one moment to another, or zero if that is earlier.
+pub(super) fn span(from: Timestamp, to: Timestamp) -> Duration {
+    to.duration_since(from).try_into().unwrap_or_default()
+}
+
 impl Every {
-    /// Whether work is due at `now` on `machine`. `zone` is called only for
-    /// calendar periods, because finding the time zone is slow.
+    /// Reads a word or a duration.
+    pub(crate) fn plain(text: &str) -> Option<Self> {
+        let word = WORDS.iter().find(|(word, _)| word.eq_ignore_ascii_case(text.trim()));
+        word.map(|(_, every)| *every).or_else(|| parse_duration(text).ok().map(Self::Interval))
+    }
+
+    /// Whether it goes by the local clock.
+    pub(crate) fn is_local(self) -> bool {
+        !matches!(self, Self::Interval(_) | Self::Boot)
+    }
+
+    /// Whether work is due at `now` on `machine`.
+    #[cfg(test)]
     pub(crate) fn is_due(
         self,
         ledger: &Ledger,
         now: Timestamp,
         machine: Machine<'_>,
-        zone: impl FnOnce() -> TimeZone,
+        calendar: &dyn Calendar,
     ) -> bool {
-        let Some(last) = ledger.last else { return true };
+        self.due(ledger, now, machine, calendar) == Due::Now
+    }
+
+    /// When work is due, as seen at `now` on `machine`.
+    pub(crate) fn due(
+        self,
+        ledger: &Ledger,
+        now: Timestamp,
+        machine: Machine<'_>,
+        calendar: &dyn Calendar,
+    ) -> Due {
+        let Some(last) = ledger.last_called() else { return Due::Now };
+        if self == Self::Boot {
+            return if ledger.has_seen_boot_of(machine, now) { Due::Never } else { Due::Now };
+        }
+        let is_misdated = last > now && self.period(now, calendar) < Some(span(now, last));
+        match self.next_after(last, calendar) {
+            _ if is_misdated => Due::Now,
+            Some(next) if next <= now => Due::Now,
+            Some(next) => Due::At(next),
+            None => Due::Never,
+        }
+    }
+
+    /// When work falls due after a success at `last`.
+    pub(super) fn next_after(self, last: Timestamp, calendar: &dyn Calendar) -> Option<Timestamp> {
         match self {
-            Self::Boot => !ledger.has_seen_boot_of(machine, now),
-            Self::Interval(period) => {
-                let elapsed = now.duration_since(last.started);
-                let slack = (period / 20).min(MAX_SLACK);
-                if elapsed.is_negative() {
-                    elapsed.unsigned_abs() > period
-                } else {
-                    elapsed.unsigned_abs() >= period - slack
-                }
-            }
+            Self::Interval(period) => last.checked_add(period - slack(period)).ok(),
+            Self::Cron(cron) => calendar.next_time(&cron, last),
             _ => {
-                let counted = self.calendar_window(&now.to_zoned_datetime(zone()));
-                !counted.is_some_and(|(start, end)| (start..=end).contains(&last.started))
+                let zone = calendar.zone();
+                let start = self.period_start(&last.to_zoned_datetime(zone.clone()))?;
+                let later = start.to_zoned_datetime(zone).checked_add(self.length()?).ok()?;
+                self.period_start(&later)
             }
         }
     }
 
-    /// From the start of the present period to one period after `now`.
-    fn calendar_window(self, now: &ZonedDateTime) -> Option<(Timestamp, Timestamp)> {
-        let (first_day, length): (_, Span) = match self {
+    /// The length of the period that follows `from`. For a cron expression, it is the time between
+    /// the next two of its times.
+    pub(super) fn period(self, from: Timestamp, calendar: &dyn Calendar) -> Option<Duration> {
+        match self {
+            Self::Interval(period) => Some(period),
+            Self::Cron(cron) => {
+                let next = calendar.next_time(&cron, from)?;
+                Some(span(next, calendar.next_time(&cron, next)?))
+            }
+            _ => {
+                let length = self.length()?;
+                let end = from.to_zoned_datetime(calendar.zone()).checked_add(length).ok()?;
+                Some(span(from, end.timestamp()))
+            }
+        }
+    }
+
+    /// Whether a run that began at `since` has taken a whole period by `now`.
+    pub(crate) fn is_overrun(
+        self,
+        since: Timestamp,
+        now: Timestamp,
+        calendar: &dyn Calendar,
+    ) -> bool {
+        let period = self.period(since, calendar).filter(|period| !period.is_zero());
+        period.is_some_and(|period| span(since, now) >= period - slack(period))
+    }
+
+    fn length(self) -> Option<Span> {
+        match self {
+            Self::Hour => Some(1.hour()),
+            Self::Day => Some(1.day()),
+            Self::Week => Some(1.week()),
+            Self::Month => Some(1.month()),
+            Self::Interval(_) | Self::Boot | Self::Cron(_) => None,
+        }
+    }
+
+    /// The start of the calendar period that `now` is in.
+    fn period_start(self, now: &ZonedDateTime) -> Option<Timestamp> {
+        let first_day = match self {
             Self::Hour => {
                 // By elapsed time, so that an hour which the clock repeats is a period of its own.
                 let into_hour = i64::from(now.minute()) * 60 + i64::from(now.second());
@@ -120,84 +194,16 @@ impl Every {
                 let start = now.timestamp().checked_sub(into_hour).ok()?;
                 // A clock that moves by half an hour enters the new hour at half past.
                 let moved = now.time_zone().following(start).next().map(|it| it.timestamp());
-                let start = moved.filter(|moved| *moved <= now.timestamp()).unwrap_or(start);
-                return Some((start, now.timestamp().checked_add(1.hour()).ok()?));
+                return Some(moved.filter(|moved| *moved <= now.timestamp()).unwrap_or(start));
             }
-            Self::Day => (now.date(), 1.day()),
-            Self::Week => (
-                now.date().checked_sub(now.weekday().to_monday_zero_offset().days()).ok()?,
-                1.week(),
-            ),
-            Self::Month => (now.date().first_of_month(), 1.month()),
-            Self::Interval(_) | Self::Boot => return None,
+            Self::Day => now.date(),
+            Self::Week => {
+                now.date().checked_sub(now.weekday().to_monday_zero_offset().days()).ok()?
+            }
+            Self::Month => now.date().first_of_month(),
+            Self::Interval(_) | Self::Boot | Self::Cron(_) => return None,
         };
-        let start = first_day.to_zoned_datetime(now.time_zone().clone()).ok()?;
-        Some((start.timestamp(), now.checked_add(length).ok()?.timestamp()))
-    }
-}
-
-impl Success {
-    pub fn later(one: Option<Self>, other: Option<Self>) -> Option<Self> {
-        one.into_iter().chain(other).max_by_key(|success| success.fence)
-    }
-}
-
-/// The machine that asks whether work is due.
-#[derive(Clone, Copy)]
-pub(crate) struct Machine<'a> {
-    pub host: &'a str,
-    pub boot: Uuid,
-    pub uptime: Duration,
-}
-
-/// What must be known of the work after a power cut. It is synced, and kept apart from the record.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Ledger {
-    pub version: u64,
-    /// The last scheduled success.
-    pub last: Option<Success>,
-    /// The machine that it ran on.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub host: Option<String>,
-    /// The fence of a run that began and did not succeed, whose leftovers may pass for the work.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub unfinished: Option<u64>,
-    /// The boots that have seen a success, oldest first.
-    pub boots: Vec<Uuid>,
-}
-
-impl Default for Ledger {
-    fn default() -> Self {
-        Self {
-            version: FORMAT_VERSION,
-            last: None,
-            host: None,
-            unfinished: None,
-            boots: Vec::new(),
-        }
-    }
-}
-
-impl Ledger {
-    pub fn add(&mut self, success: Success) {
-        self.last = Success::later(self.last, Some(success));
-        self.boots.retain(|boot| *boot != success.boot);
-        self.boots.push(success.boot);
-        self.boots.drain(..self.boots.len().saturating_sub(MAX_BOOTS));
-    }
-
-    /// Goes by the boot's id, or where one of the two is not known, by when the machine started.
-    fn has_seen_boot_of(&self, machine: Machine<'_>, now: Timestamp) -> bool {
-        let is_since_boot = |last: Success| {
-            [last.boot, machine.boot].contains(&UNKNOWN_BOOT)
-                && self.host.as_ref().is_none_or(|host| host == machine.host)
-                && now
-                    .duration_since(last.started)
-                    .try_into()
-                    .is_ok_and(|age: Duration| age <= machine.uptime)
-        };
-        (machine.boot != UNKNOWN_BOOT && self.boots.contains(&machine.boot))
-            || self.last.is_some_and(is_since_boot)
+        Some(first_day.to_zoned_datetime(now.time_zone().clone()).ok()?.timestamp())
     }
 }
 

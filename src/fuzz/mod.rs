@@ -34,11 +34,9 @@ pub fn check(bytes: &[u8]) {
 fn ledger(bytes: &[u8]) {
     let Ok(ledger) = Unreadable::check(bytes, |ledger: &Ledger| ledger.version) else { return };
     for every in [Every::Boot, Every::Hour, Every::Month, Every::Interval(Secs::MAX)] {
-        let is_due =
-            every.is_due(&ledger, Timestamp::UNIX_EPOCH, Machine::in_boot(Uuid::nil()), || {
-                TimeZone::UTC
-            });
-        assert!(is_due || ledger.last.is_some());
+        let machine = Machine::in_boot(Uuid::nil());
+        let due = every.due(&ledger, Timestamp::UNIX_EPOCH, machine, &TimeZone::UTC);
+        assert!(due == crate::core::Due::Now || ledger.last.is_some());
     }
 }
 

@@ -25,6 +25,8 @@ impl ClaimRequest {
             host: None,
             program: None,
             label: None,
+            terms: None,
+            only_evicts: false,
         }
     }
 }

@@ -12,6 +12,8 @@ use crate::os::{self, CHAIN_VARIABLE, CommandLine, Environment};
 
 pub(super) const ITEM_VARIABLE: &str = "TENURE_ITEM";
 
+const SLOT_VARIABLE: &str = "TENURE_SLOT";
+
 pub(super) struct Command<'a> {
     pub line: CommandLine,
     /// Replacements for standard input, output and error.
@@ -86,9 +88,13 @@ pub(super) fn environment(guard: &Guard, has_items: bool) -> Environment {
     ];
     let is_replaced = |name: &OsStr| {
         name == CHAIN_VARIABLE
+            || name == SLOT_VARIABLE
             || (has_items && name == ITEM_VARIABLE)
             || own.iter().any(|(own, _)| name == *own)
     };
     let inherited = std::env::vars_os().filter(|(name, _)| !is_replaced(name));
-    Environment::new(inherited.chain(own.iter().map(|(name, it)| (name.into(), it.clone()))))
+    let slot = guard.slot().map(|slot| (SLOT_VARIABLE, slot.to_string().into()));
+    Environment::new(
+        inherited.chain(own.iter().chain(&slot).map(|(name, it)| (name.into(), it.clone()))),
+    )
 }

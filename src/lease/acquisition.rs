@@ -257,7 +257,7 @@ impl Acquisition {
         let mut wanted = request.for_core(participant.token, participant.pid);
         wanted.provisional = true;
         if name != request.lease.key() {
-            wanted.purpose = Purpose::Also;
+            (wanted.purpose, wanted.terms) = (Purpose::Also, None);
         }
         wanted.also = self.names.iter().filter(|other| *other != name).cloned().collect();
         wanted.under.extend(self.claims.iter().map(Claim::to_ref));

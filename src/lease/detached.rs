@@ -132,14 +132,16 @@ impl Lease {
         if record.is_vacant() {
             return Ok(());
         }
-        self.request().steal().acquire()?.end(Ending::Unused)
+        let mut request = self.request().steal();
+        request.only_evicts = true;
+        request.acquire()?.end(Ending::Unused)
     }
 
     /// Deletes all that the store has under this name: history, successes, value and sweep.
     ///
     /// # Errors
     ///
-    /// [`Busy`](ErrorKind::Busy) while the lease is held or waited for.
+    /// [`Busy`](ErrorKind::Busy) while the lease is held, waited for or disabled.
     pub fn forget(&self) -> Result<()> {
         let forget = |change: &mut Change<'_>| {
             change.forget().map_err(|who| {

@@ -84,6 +84,12 @@ impl Guard {
         self.fence
     }
 
+    /// With [`Request::slots`](crate::Request::slots), the lowest number from 0 that no other holder
+    /// had at the grant. Use it to pick a GPU or a port.
+    pub fn slot(&self) -> Option<u32> {
+        self.claims().main.holder.slot
+    }
+
     /// The holder's id in the lease's status. Later guards from the same [`Lease`] may have it too.
     pub fn id(&self) -> String {
         self.claims().main.holder.kind.id().into_owned()

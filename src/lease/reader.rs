@@ -39,6 +39,19 @@ impl Reader<'_> {
         }
     }
 
+    /// The ledger that goes with `snapshot`, with any scheduled success that only its record has.
+    pub fn successes(&mut self, snapshot: &Snapshot) -> Result<Ledger> {
+        let mut ledger = if snapshot.exists { self.ledger()? } else { Ledger::default() };
+        let recorded = snapshot.record.scheduled.as_ref().and_then(|results| results.last_success);
+        recorded.into_iter().for_each(|success| ledger.add(success));
+        Ok(ledger)
+    }
+
+    /// The record without those who have died.
+    pub fn living(&mut self) -> Result<Snapshot> {
+        self.session.snapshot(true)
+    }
+
     /// Skips damaged lines. A run is there twice if its release was cut short, and the later one counts.
     pub fn history(&mut self) -> Result<Vec<RunEntry>> {
         let (bytes, mut seen) = (self.session.read(Blob::History)?, BTreeSet::new());

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
-use super::Orphan;
-use crate::core::{Mode, Outcome, Progress, RunEntry};
+use super::{Delay, Orphan, Problem, ScheduleInfo};
+use crate::core::{Disabled, Mode, Outcome, Progress, RunEntry};
 
 /// A lease at one moment.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -36,6 +36,21 @@ pub struct Status {
     /// When a later success started, which does not count because it had no schedule.
     #[serde(skip)]
     pub unscheduled_success: Option<Timestamp>,
+    /// The schedule that its work was last called on.
+    pub schedule: Option<ScheduleInfo>,
+    /// The earliest time at which a call would run, going by the schedule, a backoff and a disable.
+    /// It is in the past if one would run now. There is none if nothing sets one, or if time alone
+    /// will not bring it.
+    #[serde(serialize_with = "maybe_time")]
+    pub next_due: Option<Timestamp>,
+    /// What keeps a call from running now, besides holders and a disable.
+    #[serde(skip)]
+    pub delays: Vec<Delay>,
+    /// The order that keeps callers off, if there is one.
+    #[serde(serialize_with = "disabled")]
+    pub disabled: Option<Disabled>,
+    /// It is empty if all is well.
+    pub problems: Vec<Problem>,
     /// Callers turned away since the last grant.
     pub busy_skips: u64,
     /// The present or last cycle, if the lease has been swept.
@@ -98,6 +113,9 @@ pub struct HolderInfo {
     /// How it shares the lease.
     #[serde(flatten, serialize_with = "mode")]
     pub mode: Mode,
+    /// Its [number](crate::Guard::slot), if it holds a slot.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slot: Option<u32>,
     /// The fence of its grant.
     pub fence: u64,
     /// When it was granted.
@@ -218,6 +236,19 @@ fn maybe_time<S: Serializer>(maybe: &Option<Timestamp>, output: S) -> Result<S::
         Some(known) => time(known, output),
         None => output.serialize_none(),
     }
+}
+
+fn disabled<S: Serializer>(disabled: &Option<Disabled>, output: S) -> Result<S::Ok, S::Error> {
+    #[derive(Serialize)]
+    struct Fields {
+        #[serde(serialize_with = "time")]
+        since: Timestamp,
+        #[serde(serialize_with = "maybe_time")]
+        until: Option<Timestamp>,
+        reason: Option<String>,
+    }
+    let fields = |Disabled { since, until, reason }| Fields { since, until, reason };
+    disabled.clone().map(fields).serialize(output)
 }
 
 fn seconds<S: Serializer>(duration: &Duration, output: S) -> Result<S::Ok, S::Error> {

@@ -8,7 +8,7 @@ use super::cancel::Cancel;
 use super::guard::{Guard, check_ttl};
 use super::handle::Lease;
 use crate::core::{
-    ClaimRef, ClaimRequest, HolderKind, Job, Mode, Name, Owner, Purpose, Rank, Token,
+    ClaimRef, ClaimRequest, HolderKind, Job, Mode, Name, Owner, Purpose, Rank, Terms, Token,
 };
 use crate::error::{Error, Result};
 use crate::os;
@@ -50,6 +50,8 @@ pub struct Request {
     pub(super) under: Vec<ClaimRef>,
     pub(super) owner: Option<u32>,
     pub(super) holder: Kind,
+    pub(crate) terms: Option<Terms>,
+    pub(super) only_evicts: bool,
 }
 
 /// What a request does about present holders.
@@ -100,6 +102,8 @@ impl Request {
             under: Vec::new(),
             owner: None,
             holder: Kind::Guard,
+            terms: None,
+            only_evicts: false,
         }
     }
 
@@ -256,6 +260,8 @@ impl Request {
             host: Some(os::host().to_owned()),
             program,
             label: self.label.clone(),
+            terms: self.terms.clone(),
+            only_evicts: self.only_evicts,
         }
     }
 }

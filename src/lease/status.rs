@@ -4,10 +4,13 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::handle::Lease;
 use super::orphans::orphans_of;
+use super::outlook::{Delay, Problem, ScheduleInfo};
 use super::reader::Reader;
 use super::report::{HolderInfo, Run, State, Status, WaiterInfo};
-use crate::core::{Holder, Ledger, Now, Queued, Rank, RunEntry, Success};
+use crate::calendar::Local;
+use crate::core::{Holder, Now, Outlook, Queued, Rank, RunEntry, Success};
 use crate::error::Result;
+use crate::os;
 use crate::store::Snapshot;
 
 impl Lease {
@@ -26,6 +29,12 @@ impl Lease {
             let snapshot = reader.session.snapshot(true)?;
             status_of(reader, &snapshot)
         })
+    }
+
+    /// Whether the store has anything under this name. It has not before the first use, or after
+    /// [`Lease::forget`].
+    pub fn exists(&self) -> Result<bool> {
+        self.read(|reader| Ok(reader.record()?.exists))
     }
 
     /// Recent runs, newest last. The store keeps several hundred.
@@ -66,7 +75,23 @@ pub(super) fn status_of(reader: &mut Reader<'_>, snapshot: &Snapshot) -> Result<
     };
     let states =
         record.holders.iter().map(state_of).chain(record.is_incomplete.then_some(State::Held));
-    let ledger = if snapshot.exists { reader.ledger()? } else { Ledger::default() };
+    let ledger = reader.successes(snapshot)?;
+    let terms = record.kept_terms(&ledger);
+    let outlook = Outlook {
+        record,
+        ledger: &ledger,
+        every: terms.and_then(|terms| terms.every.as_ref()?.parse().ok()),
+        now: now.wall,
+        machine: os::machine(),
+        calendar: &Local::of(terms),
+    };
+    let problems = [
+        outlook.failure().map(|(outcome, exit_code)| Problem::Failed { outcome, exit_code }),
+        outlook.overdue_since().map(|since| Problem::Overdue { since }),
+        record.holders.iter().any(|holder| holder.is_expired(now)).then_some(Problem::Expired),
+        (!orphans.is_empty()).then_some(Problem::Orphaned),
+        snapshot.damage.is_some().then_some(Problem::Damaged),
+    ];
     let counted = record.counted(&ledger);
     let latest = Success::later(counted.last_success, record.jobs.last_success);
     let mut describe = |holder: &Holder| HolderInfo {
@@ -90,6 +115,11 @@ pub(super) fn status_of(reader: &mut Reader<'_>, snapshot: &Snapshot) -> Result<
                 counted.last_success.is_none_or(|counted| counted.fence < latest.fence)
             })
             .map(|success| success.started),
+        schedule: terms.and_then(ScheduleInfo::of),
+        next_due: outlook.next_due(),
+        delays: Delay::all(&outlook),
+        disabled: record.disabled.clone(),
+        problems: problems.into_iter().flatten().collect(),
         busy_skips: record.busy_skips,
         sweep: record.sweep,
         value_obtained: record.value_obtained,
@@ -107,6 +137,7 @@ fn holder_info(holder: &Holder, now: &Now) -> HolderInfo {
         id: holder.kind.id().into_owned(),
         pid: holder.pid(),
         mode: holder.mode,
+        slot: holder.slot,
         fence: holder.fence,
         since: holder.since,
         expires: expires(),

@@ -174,6 +174,7 @@ impl Watch {
         let deadlines =
             record.holders.iter().filter_map(|holder| holder.next_deadline(&snapshot.now));
         let deadline = deadlines
+            .chain(record.disabled.as_ref().and_then(|it| it.left(snapshot.now.wall)))
             .chain(is_blind.then_some(SOON))
             .min()
             .map(|left| Instant::now() + left + Duration::from_millis(1));
@@ -205,6 +206,8 @@ impl Seen {
             last_success: None,
             last_fresh: None,
             unscheduled_success: None,
+            schedule: None,
+            disabled: None,
             busy_skips: 0,
             sweep: None,
             value_obtained: None,
@@ -246,6 +249,7 @@ impl Seen {
                     id,
                     pid,
                     mode,
+                    slot: None,
                     fence,
                     since,
                     expires: None,
@@ -286,6 +290,8 @@ impl Seen {
                 status.last_fresh,
                 status.busy_skips,
                 status.damage.clone(),
+                status.disabled.clone(),
+                status.schedule.clone(),
             )
         };
         let kind = match () {

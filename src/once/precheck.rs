@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use crate::core::{Outcome, backoff, format_duration};
+use super::schedule::Schedule;
+use crate::core::{Mode, Outcome, Purpose, backoff, format_duration};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::{Guard, Lease, Request};
 
@@ -10,11 +11,9 @@ use crate::lease::{Guard, Lease, Request};
 #[derive(Clone, Debug)]
 pub(crate) struct Precheck {
     pub request: Request,
-    pub retry_after: Option<Duration>,
+    pub schedule: Schedule,
     /// A caller that waited while the work failed takes that failure for its own.
     pub shares_failure: bool,
-    /// The work is done now, whatever its schedule and its last run say.
-    pub force: bool,
 }
 
 pub(crate) enum Entry<T> {
@@ -31,7 +30,7 @@ impl<T, F: FnMut(Option<&Guard>) -> Result<Option<T>>> Look<T> for F {}
 
 impl Precheck {
     pub fn new(request: Request, shares_failure: bool) -> Self {
-        Self { request, retry_after: None, shares_failure, force: false }
+        Self { request, schedule: Schedule::default(), shares_failure }
     }
 
     pub fn lease(&self) -> &Lease {
@@ -39,10 +38,16 @@ impl Precheck {
     }
 
     pub fn enter<T>(&self, mut look: impl Look<T>) -> Result<Entry<T>> {
-        match self.look_first(&mut look)? {
-            Some(done) => Ok(Entry::Done(done)),
-            None => self.look_again(self.request.clone().acquire()?, look),
+        if let Some(done) = self.look_first(&mut look)? {
+            return Ok(Entry::Done(done));
         }
+        if let Some(naps) = self.splay() {
+            naps.for_each(std::thread::sleep);
+            if let Some(done) = look(None)? {
+                return Ok(Entry::Done(done));
+            }
+        }
+        self.look_again(self.scheduled_request().acquire()?, look)
     }
 
     #[cfg(feature = "tokio")]
@@ -50,13 +55,41 @@ impl Precheck {
         if let Some(done) = Lease::off_executor(|| self.look_first(&mut look))? {
             return Ok(Entry::Done(done));
         }
-        let guard = self.request.clone().acquire_async().await?;
+        if let Some(naps) = self.splay() {
+            for nap in naps {
+                tokio::time::sleep(nap).await;
+            }
+            if let Some(done) = Lease::off_executor(|| look(None))? {
+                return Ok(Entry::Done(done));
+            }
+        }
+        let guard = self.scheduled_request().acquire_async().await?;
         Lease::off_executor(|| self.look_again(guard, look))
     }
 
     fn look_first<T>(&self, look: &mut impl Look<T>) -> Result<Option<T>> {
         self.request.check()?;
+        self.schedule.check()?;
         look(None)
+    }
+
+    /// The sleeps that a splay asks for, if any. Someone else may do the work during them.
+    fn splay(&self) -> Option<impl Iterator<Item = Duration> + use<>> {
+        let delay = Some(self.schedule.delay(self.lease().key())).filter(|it| !it.is_zero())?;
+        self.lease().explain(format_args!("waiting {} for the splay", format_duration(delay)));
+        Some(self.request.naps(delay))
+    }
+
+    fn scheduled_request(&self) -> Request {
+        let mut request = self.request.clone();
+        if self.schedule.is_set() {
+            request.purpose = Purpose::Scheduled;
+        }
+        // A reader says nothing of how the lease's work is called for.
+        if self.schedule.is_set() || request.mode != Mode::Shared {
+            request.terms = Some(self.schedule.terms());
+        }
+        request
     }
 
     fn look_again<T>(&self, guard: Guard, mut look: impl Look<T>) -> Result<Entry<T>> {
@@ -70,7 +103,7 @@ impl Precheck {
     /// Why the last run's failure keeps this caller from trying.
     fn refusal(&self, guard: &Guard) -> Option<Error> {
         let (claim, name) = (guard.background(), self.lease().key());
-        let last = claim.last_job.as_ref().filter(|_| !self.force)?;
+        let last = claim.last_job.as_ref().filter(|_| !self.schedule.force)?;
         let code =
             || last.exit_code.map_or(String::new(), |code| format!(" with exit code {code}"));
         if self.shares_failure && claim.waited_for(last.fence) && last.outcome == Outcome::Failed {
@@ -83,7 +116,8 @@ impl Precheck {
                 message,
             ));
         }
-        let left = format_duration(backoff(last, self.retry_after?, guard.holder().since)?);
+        let left =
+            format_duration(backoff(last, self.schedule.retry_after?, guard.holder().since)?);
         let message = format!(
             "not retrying {name} for another {left}: its last run ended as {}{}",
             last.outcome,

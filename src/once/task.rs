@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::due::{edited_ledger, is_due_by, ledger_with, successes};
 use super::precheck::{Entry, Precheck};
-use crate::core::{Ending, Every, Outcome, Purpose};
+use super::schedule::{Standing, edited_ledger};
+use crate::core::{Ending, Every, Outcome, WorkId};
 use crate::error::{Error, ErrorKind, Result, RunError};
 use crate::lease::{self, Guard, Lease, Request, ThreadClaims};
 use crate::store::Write;
@@ -35,7 +35,6 @@ pub(crate) enum Tested<T> {
 #[must_use = "a task does nothing until it is run"]
 pub struct Task {
     pub(crate) precheck: Precheck,
-    every: Option<Every>,
     /// Its run marks the work as unfinished until it succeeds.
     marks: bool,
 }
@@ -43,14 +42,14 @@ pub struct Task {
 impl Request {
     /// Work that runs whenever it is called, until [`Task::every`] or a test says otherwise.
     pub fn task(self) -> Task {
-        Task { precheck: Precheck::new(self, false), every: None, marks: false }
+        Task { precheck: Precheck::new(self, false), marks: false }
     }
 
     /// Work that one of many callers does for them all. With no schedule and no test, it is due once
     /// a boot. If it fails, those who waited for it get [`LeaderFailed`](ErrorKind::LeaderFailed)
     /// rather than repeat it one by one. If its holder dies, the next takes over.
     pub fn once(self) -> Task {
-        Task { precheck: Precheck::new(self, true), every: None, marks: false }
+        Task { precheck: Precheck::new(self, true), marks: false }
     }
 }
 
@@ -84,20 +83,45 @@ impl Lease {
 impl Task {
     /// Runs only if due. Only the success of work that has a schedule satisfies one, and it is synced
     /// before it is reported.
-    pub fn every(self, every: Every) -> Self {
-        Self { every: Some(every), ..self }
+    pub fn every(mut self, every: Every) -> Self {
+        self.precheck.schedule.every = Some(every);
+        self
     }
 
-    /// Runs now, whatever the schedule, the test and [`Task::retry_after`] say. A success counts.
+    /// Runs only if `key` differs from that of the last success, or if [`Task::every`] says so. Only
+    /// a salted hash is stored. A blank key is [`Invalid`](ErrorKind::Invalid).
+    ///
+    /// ```
+    /// # let folder = tempfile::tempdir()?;
+    /// # let lease = tenure::Store::open(folder.path())?.lease("schema")?;
+    /// let migrate = |version| lease.request().once().key(version).run(|_| Ok::<_, std::io::Error>(()));
+    /// assert!(migrate("v1")?.is_some());
+    /// assert!(migrate("v1")?.is_none());
+    /// assert!(migrate("v2")?.is_some());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn key(mut self, key: impl AsRef<[u8]>) -> Self {
+        self.precheck.schedule.key = Some(WorkId(key.as_ref().to_vec()));
+        self
+    }
+
+    /// Puts work that is due off by up to `splay`, without holding the lease. The delay is fixed
+    /// for a host and a lease's name, and does not count against the request's timeout.
+    pub fn splay(mut self, splay: Duration) -> Self {
+        self.precheck.schedule.splay = splay.into();
+        self
+    }
+
+    /// Runs now, whatever the schedule, the splay, the test and [`Task::retry_after`] say. A success counts.
     pub fn force(mut self) -> Self {
-        self.precheck.force = true;
+        self.precheck.schedule.force = true;
         self
     }
 
     /// Fails with [`BackingOff`](ErrorKind::BackingOff) within `pause` of a run that failed, was
     /// killed or expired.
     pub fn retry_after(mut self, pause: Duration) -> Self {
-        self.precheck.retry_after = Some(pause);
+        self.precheck.schedule.retry_after = Some(pause);
         self
     }
 
@@ -145,14 +169,16 @@ impl Task {
         done: T,
         mut test: Option<impl FnOnce(&Guard) -> Result<Tested<T>>>,
     ) -> Result<Entry<T>> {
-        if self.precheck.shares_failure {
-            self.precheck.request.check_exclusive("work that is done once")?;
-            self.every = self.every.or(test.is_none().then_some(Every::Boot));
+        let Precheck { request, schedule, shares_failure } = &mut self.precheck;
+        if *shares_failure {
+            request.check_exclusive("work that is done once")?;
+            if !schedule.is_set() && test.is_none() {
+                schedule.every = Some(Every::Boot);
+            }
         }
-        if self.every.is_some() {
-            self.precheck.request.purpose = Purpose::Scheduled;
-        }
-        self.marks = test.is_some() || self.precheck.force;
+        // These callers go on to use what the work made, so an older success does not serve them.
+        schedule.redoes_unfinished = test.is_some() || *shares_failure;
+        self.marks = test.is_some() || schedule.force || schedule.key.is_some();
         let entry =
             self.precheck.enter(|guard: Option<&Guard>| self.look(guard, &done, &mut test))?;
         if let (Entry::Turn(guard), true) = (&entry, self.marks) {
@@ -168,18 +194,15 @@ impl Task {
         done: &T,
         test: &mut Option<impl FnOnce(&Guard) -> Result<Tested<T>>>,
     ) -> Result<Option<T>> {
-        let lease = self.precheck.lease();
-        if self.precheck.force || (self.every.is_none() && (guard.is_none() || test.is_none())) {
+        let (lease, schedule) = (self.precheck.lease(), &self.precheck.schedule);
+        if schedule.force || (!schedule.is_set() && (guard.is_none() || test.is_none())) {
             return Ok(None);
         }
-        let (ledger, now) = lease::read(lease, guard, successes)?;
-        // These callers go on to use what the work made, so an older success does not serve them.
-        let unfinished =
-            ledger.unfinished.filter(|_| test.is_some() || self.precheck.shares_failure);
-        if unfinished.is_none() && self.every.is_some_and(|it| !is_due_by(lease, &ledger, now, it))
-        {
+        let standing = lease::read(lease, guard, Standing::read)?;
+        if !schedule.is_due(lease, guard, &standing, || Ok(false))? {
             return Ok(Some(done.clone()));
         }
+        let unfinished = standing.ledger.unfinished;
         let Some((guard, test)) = guard.and_then(|guard| Some((guard, test.take()?))) else {
             return Ok(None);
         };
@@ -209,7 +232,8 @@ impl Task {
 
     pub(crate) fn succeed(&self, guard: &Guard, exit_code: Option<u32>) -> Result<()> {
         let ending = Ending::Ran { outcome: Outcome::Succeeded, exit_code };
-        match (self.every.is_some() || self.marks).then(|| ledger_with(guard, None)) {
+        let schedule = &self.precheck.schedule;
+        match (schedule.is_set() || self.marks).then(|| schedule.ledger_with(guard, None)) {
             None => guard.end(ending),
             Some(Ok(ledger)) => guard.end_with(ending, &[Write::Ledger(&ledger)], None),
             Some(Err(error)) => guard.end(ending).and(Err(error)),

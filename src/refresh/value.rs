@@ -49,7 +49,7 @@ impl Refresh {
     /// Fails with [`BackingOff`](ErrorKind::BackingOff) rather than refresh within `pause` of an
     /// attempt that failed.
     pub fn retry_after(mut self, pause: Duration) -> Self {
-        self.precheck.retry_after = Some(pause);
+        self.precheck.schedule.retry_after = Some(pause);
         self
     }
 

@@ -13,7 +13,6 @@ use super::{ItemList, Observer, Settings};
 use crate::core::{Ending, Note, Outcome, Progress, Secs, SweepState};
 use crate::error::{Error, Result};
 use crate::lease::Guard;
-use crate::once::ledger_with;
 use crate::store::Write;
 
 /// How many times running an item may take the cycle down before it counts as failed.
@@ -203,7 +202,8 @@ impl<'a, R: Serialize + DeserializeOwned> Cycle<'a, R> {
             }
         }
         let began = Some(self.header.began);
-        let ledger = self.settings.every.map(|_| ledger_with(self.guard, began)).transpose()?;
+        let schedule = Some(&self.settings.schedule).filter(|schedule| schedule.is_set());
+        let ledger = schedule.map(|it| it.ledger_with(self.guard, began)).transpose()?;
         // The success goes first: a crash between the two leaves a cycle with nothing left to do.
         let success = ledger.as_deref().map(Write::Ledger);
         let writes: Vec<_> = success.into_iter().chain([Write::Journal(&self.pending)]).collect();

@@ -11,8 +11,7 @@ use serde::de::{DeserializeOwned, IgnoredAny, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use uuid::Uuid;
 
-use super::digest::Digest;
-use crate::core::{FORMAT_VERSION, Name, Unreadable};
+use crate::core::{Digest, FORMAT_VERSION, Name, Unreadable};
 use crate::error::{Error, Result};
 
 /// The last line of a cycle in which too many items failed.
@@ -29,6 +28,9 @@ pub(super) struct Header {
     /// What is being done to the items, if the sweep has said.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub work: Option<Digest>,
+    /// The key that the cycle began under.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<Digest>,
     /// The cycle has failed before, and its failed items are being tried again.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub retrying: bool,
@@ -37,11 +39,11 @@ pub(super) struct Header {
 impl Header {
     pub fn new(began: Timestamp, boot: Uuid, work: Option<Digest>) -> Self {
         let (version, boot) = (FORMAT_VERSION, Some(boot));
-        Self { version, began, completed: false, boot, work, retrying: false }
+        Self { version, began, completed: false, boot, work, key: None, retrying: false }
     }
 
     pub fn completed(self) -> Self {
-        Self { completed: true, boot: None, work: None, retrying: false, ..self }
+        Self { completed: true, boot: None, work: None, key: None, retrying: false, ..self }
     }
 
     pub fn to_line(self) -> Vec<u8> {

@@ -4,7 +4,6 @@ mod allowance;
 mod chunks;
 mod closures;
 mod cycle;
-mod digest;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod items;
@@ -17,16 +16,16 @@ use std::fmt::{self, Display};
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
+pub(crate) use crate::core::WorkId;
 pub use allowance::AllowedFailures;
 pub(crate) use cycle::{Cycle, Worker};
-pub(crate) use digest::WorkId;
 pub use items::{ItemList, Separator};
 pub use report::{FailedItem, Report};
 
-use crate::core::{Every, Progress, Purpose};
+use crate::core::{Every, Progress};
 use crate::error::{Error, Hint, Result};
-use crate::lease::{self, Guard, Lease, Reader, Request};
-use crate::once::{Entry, Precheck, is_due};
+use crate::lease::{self, Guard, Lease, Request};
+use crate::once::{Entry, Precheck, Schedule, Standing};
 
 type Observer<'a> = dyn FnMut(&Progress) + 'a;
 
@@ -63,8 +62,8 @@ pub(crate) struct Settings {
     pub chunk: NonZeroUsize,
     pause: Duration,
     budget: Option<Duration>,
-    every: Option<Every>,
-    force: bool,
+    /// A copy of the precheck's, made when the sweep is run.
+    schedule: Schedule,
     resume: Resume,
     allow_empty: bool,
     allowed_failures: AllowedFailures,
@@ -103,8 +102,7 @@ impl Request {
             chunk: DEFAULT_CHUNK,
             pause: Duration::ZERO,
             budget: None,
-            every: None,
-            force: false,
+            schedule: Schedule::default(),
             resume: Resume::SameWork,
             allow_empty: false,
             allowed_failures: AllowedFailures::default(),
@@ -144,21 +142,33 @@ impl<'a, I> Sweep<'a, I> {
     /// unfinished cycle is always due. After a cycle has failed, calls in the period in which it began
     /// do only the items that have not succeeded, and a later period has a whole new cycle.
     pub fn every(mut self, every: Every) -> Self {
-        self.settings.every = Some(every);
-        self.precheck.request.purpose = Purpose::Scheduled;
+        self.precheck.schedule.every = Some(every);
+        self
+    }
+
+    /// Begins a cycle only if `key` differs from that of the last completed one, as in
+    /// [`Task::key`](crate::Task::key). A cycle that began under another key is not resumed.
+    pub fn key(mut self, key: impl AsRef<[u8]>) -> Self {
+        self.precheck.schedule.key = Some(WorkId(key.as_ref().to_vec()));
+        self
+    }
+
+    /// Puts a cycle that is due off by up to `splay`, as in [`Task::splay`](crate::Task::splay).
+    pub fn splay(mut self, splay: Duration) -> Self {
+        self.precheck.schedule.splay = splay.into();
         self
     }
 
     /// Runs now, whatever the schedule and [`Sweep::retry_after`] say. A completed cycle counts,
     /// and a failed one is done again whole.
     pub fn force(mut self) -> Self {
-        (self.precheck.force, self.settings.force) = (true, true);
+        self.precheck.schedule.force = true;
         self
     }
 
     /// Fails with [`BackingOff`](crate::ErrorKind::BackingOff) within `pause` of a call that failed.
     pub fn retry_after(mut self, pause: Duration) -> Self {
-        self.precheck.retry_after = Some(pause);
+        self.precheck.schedule.retry_after = Some(pause);
         self
     }
 
@@ -215,10 +225,8 @@ impl<'a, I> Sweep<'a, I> {
         E: From<Error>,
     {
         self.check()?;
-        let look = |guard: Option<&Guard>| {
-            Ok((!lease::read(self.precheck.lease(), guard, |reader| self.is_due(reader))?)
-                .then_some(()))
-        };
+        self.settings.schedule = self.precheck.schedule.clone();
+        let look = |guard: Option<&Guard>| Ok((!self.is_due(guard)?).then_some(()));
         let Entry::Turn(guard) = self.precheck.enter(look)? else { return Ok(None) };
         let mut observer = |progress: &Progress| (self.observer)(progress);
         let cycle = Cycle::open(&guard, &self.settings, &self.keys, &mut observer)
@@ -238,17 +246,15 @@ impl<'a, I> Sweep<'a, I> {
         self.precheck.request.check_exclusive("a sweep")
     }
 
-    fn is_due(&self, reader: &mut Reader<'_>) -> Result<bool> {
-        let (lease, Some(every)) =
-            (self.precheck.lease(), self.settings.every.filter(|_| !self.precheck.force))
-        else {
+    fn is_due(&self, guard: Option<&Guard>) -> Result<bool> {
+        let (lease, schedule) = (self.precheck.lease(), &self.precheck.schedule);
+        if schedule.force || !schedule.is_set() {
             return Ok(true);
-        };
-        let is_unfinished = |reader: &mut Reader<'_>| {
-            Ok(journal::header(&reader.journal()?, lease.key())?
-                .is_some_and(|header| !header.completed))
-        };
-        if is_due(lease, reader, every)? { Ok(true) } else { is_unfinished(reader) }
+        }
+        schedule.is_due(lease, guard, &lease::read(lease, guard, Standing::read)?, || {
+            let journal = lease::read(lease, guard, |reader| reader.journal())?;
+            Ok(journal::header(&journal, lease.key())?.is_some_and(|header| !header.completed))
+        })
     }
 }
 

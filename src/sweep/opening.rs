@@ -3,11 +3,10 @@
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 
-use super::digest::Digest;
 use super::journal::{self, Header};
 use super::tally::Tally;
 use super::{ItemList, Resume, Settings};
-use crate::core::{Every, Ledger, Success};
+use crate::core::Digest;
 use crate::error::{Error, Hint, Result};
 use crate::lease::Lease;
 use crate::os;
@@ -46,17 +45,22 @@ impl Call<'_> {
     fn begin<R: DeserializeOwned>(&self) -> Opening<R> {
         self.lease.explain(format_args!("beginning a cycle"));
         let work = self.settings.work.as_ref().map(Digest::new);
-        let header = Header::new(self.now, os::boot(), work);
+        let key = self.settings.schedule.key.as_ref().map(Digest::new);
+        let header = Header { key, ..Header::new(self.now, os::boot(), work) };
         Opening { header, tally: Tally::new(self.keys), replacement: Some(header.to_line()) }
     }
 
     fn resume<R: DeserializeOwned>(&self, saved: Header, journal: &[u8]) -> Result<Opening<R>> {
-        let Settings { every, force, resume, ref work, .. } = *self.settings;
-        let is_later = |every| is_in_later_period(every, &saved, self.now);
+        let Settings { ref schedule, resume, ref work, .. } = *self.settings;
+        if !schedule.accepts_key(saved.key) {
+            return Ok(self.begin());
+        }
+        let boot = saved.boot.unwrap_or_else(os::boot);
+        let is_later = || schedule.is_later_period(self.lease, saved.began, boot, self.now);
         let has_failed = journal::ends_in_failure(journal);
         let mut header = Header { retrying: saved.retrying || has_failed, ..saved };
         // A retry only makes up the period in which its cycle began.
-        if header.retrying && (force || every.is_none_or(is_later)) {
+        if header.retrying && (schedule.force || !schedule.is_set() || is_later()) {
             return Ok(self.begin());
         }
         let successes = has_failed.then(|| journal::only_successes(header, journal));
@@ -66,7 +70,7 @@ impl Call<'_> {
         let new_work = work.as_ref().filter(|work| !saved.work.is_some_and(|it| it.matches(work)));
         if new_work.is_some() && saved.work.is_some() && resume == Resume::SameWork {
             // A new period may bring new arguments, such as a date, with nobody there to be asked.
-            if tally.progress.done == 0 || every.is_some_and(is_later) {
+            if tally.progress.done == 0 || is_later() {
                 return Ok(self.begin());
             }
             return Err(Error::invalid(format_args!(
@@ -84,12 +88,4 @@ impl Call<'_> {
         let replacement = (!is_usable).then(|| journal::with_header(header, journal));
         Ok(Opening { header, tally, replacement })
     }
-}
-
-/// Whether work would be due again at `now`, had the cycle of `header` succeeded.
-fn is_in_later_period(every: Every, header: &Header, now: Timestamp) -> bool {
-    let mut ledger = Ledger::default();
-    let boot = header.boot.unwrap_or_else(os::boot);
-    ledger.add(Success { started: header.began, fence: 0, boot });
-    every.is_due(&ledger, now, os::machine(), os::zone)
 }

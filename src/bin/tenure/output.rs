@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use anyhow::{Context, Result};
 use serde::Serialize;
-use tenure::printable;
+use tenure::{Lease, printable};
 
 use crate::bar;
 
@@ -15,6 +15,11 @@ const CANNOT_WRITE: &str = "cannot write to standard output";
 pub fn say(message: impl Display) {
     let line = format!("tenure: {}\n", printable(&message.to_string()));
     bar::aside(|| _ = io::stderr().write_all(line.as_bytes()));
+}
+
+/// For a name that the store has nothing under, which may be a slip in the name or in the store.
+pub fn never_used(lease: &Lease) -> String {
+    format!("'{}' has never been used in {}", lease.name(), lease.store().location())
 }
 
 /// Prints a result that the caller must get.

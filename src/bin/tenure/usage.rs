@@ -7,7 +7,7 @@ use clap::{CommandFactory, Parser};
 use tenure::Request;
 
 use crate::commands::{
-    acquire, forget, generate, history, refresh, release, renew, run, status, sweep, watch,
+    acquire, disable, forget, generate, history, refresh, release, renew, run, status, sweep, watch,
 };
 use crate::exit::{self, ERROR, WhenBusy};
 use crate::options::JobOptions;
@@ -24,7 +24,7 @@ Examples:
 Exit codes:
   N         the job's own, with death by signal S as 128+S
   0         also: nothing was due
-  75        busy, the wait timed out, or the lease is no longer yours
+  75        busy or disabled, the wait timed out, or the lease is no longer yours
   123       a sweep completed and some items failed
   124       the job was stopped at its --ttl
   125       an error of tenure itself, bad usage and deadlock included
@@ -58,6 +58,10 @@ enum Subcommand {
     Renew(renew::Renew),
     /// Give up a lease that 'acquire' took, or evict its holders
     Release(release::Release),
+    /// Keep new callers from a lease, as for maintenance
+    Disable(disable::Disable),
+    /// Let callers have a disabled lease again
+    Enable(disable::Enable),
     /// Show who holds what, and why a job did not run
     Status(status::Status),
     /// List a lease's recent runs, newest last
@@ -82,6 +86,8 @@ impl Subcommand {
             Self::Acquire(it) => (it.run(), it.common.when_busy()),
             Self::Renew(it) => (it.run(), it.common.when_busy()),
             Self::Release(it) => (it.run(), it.common.when_busy()),
+            Self::Disable(it) => (it.run(), it.store.when_busy()),
+            Self::Enable(it) => (it.run(), it.store.when_busy()),
             Self::Status(it) => (it.run(), it.store.when_busy()),
             Self::History(it) => (it.run(), it.store.when_busy()),
             Self::Watch(it) => (it.run(), it.store.when_busy()),

@@ -1,8 +1,10 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use uuid::Uuid;
 
 use super::*;
-use crate::core::{Mode, Secs};
+use crate::core::ledger::MAX_BOOTS;
+use crate::core::{Mode, Secs, Success, UNKNOWN_BOOT};
 
 // POSIX rules, which need no time zone database.
 const UTC: &str = "UTC0";
@@ -17,6 +19,19 @@ const LORD_HOWE: &str = "<+1030>-10:30<+11>-11,M10.1.0,M4.1.0";
 const BOOT: Uuid = Uuid::from_u128(1);
 const NOON: &str = "2027-01-15T12:00Z";
 const CALENDAR: [Every; 4] = [Every::Hour, Every::Day, Every::Week, Every::Month];
+
+/// For schedules that must not spend time on finding a zone.
+struct NoCalendar;
+
+impl Calendar for NoCalendar {
+    fn zone(&self) -> TimeZone {
+        unreachable!()
+    }
+
+    fn next_time(&self, _: &Cron, _: Timestamp) -> Option<Timestamp> {
+        unreachable!()
+    }
+}
 
 fn at(text: &str) -> Timestamp {
     text.parse().unwrap()
@@ -33,7 +48,7 @@ fn ledger(started: Timestamp) -> Ledger {
 }
 
 fn is_due(every: Every, zone: &str, last: Timestamp, now: Timestamp) -> bool {
-    every.is_due(&ledger(last), now, Machine::in_boot(BOOT), || TimeZone::posix(zone).unwrap())
+    every.is_due(&ledger(last), now, Machine::in_boot(BOOT), &TimeZone::posix(zone).unwrap())
 }
 
 /// Asserts that after a success at `last`, work falls due at `next` and not a moment sooner.
@@ -49,7 +64,7 @@ fn falls_due(every: Every, zone: &str, last: &str, next: &str) {
 fn work_that_never_succeeded_is_due() {
     for every in CALENDAR.into_iter().chain([Every::Boot, Every::Interval(Duration::MAX)]) {
         assert!(
-            every.is_due(&Ledger::default(), at(NOON), Machine::in_boot(BOOT), || TimeZone::UTC),
+            every.is_due(&Ledger::default(), at(NOON), Machine::in_boot(BOOT), &TimeZone::UTC),
             "{every}"
         );
     }
@@ -58,12 +73,7 @@ fn work_that_never_succeeded_is_due() {
 #[test]
 fn only_calendar_periods_look_for_the_time_zone() {
     for every in [Every::Boot, Every::Interval(seconds(60))] {
-        assert!(!every.is_due(
-            &ledger(at(NOON)),
-            at(NOON),
-            Machine::in_boot(BOOT),
-            || unreachable!()
-        ));
+        assert!(!every.is_due(&ledger(at(NOON)), at(NOON), Machine::in_boot(BOOT), &NoCalendar));
     }
 }
 
@@ -180,12 +190,12 @@ fn a_clock_step_of_a_year_blocks_no_schedule() {
         for stepped in [at("2026-01-15T12:00Z"), at("2028-01-15T12:00Z")] {
             let mut ledger = ledger(at(NOON));
             assert!(
-                every.is_due(&ledger, stepped, Machine::in_boot(BOOT), || TimeZone::UTC),
+                every.is_due(&ledger, stepped, Machine::in_boot(BOOT), &TimeZone::UTC),
                 "{every}"
             );
             ledger.add(Success { started: stepped, fence: 2, boot: BOOT });
             assert!(
-                !every.is_due(&ledger, stepped, Machine::in_boot(BOOT), || TimeZone::UTC),
+                !every.is_due(&ledger, stepped, Machine::in_boot(BOOT), &TimeZone::UTC),
                 "{every}"
             );
         }
@@ -204,7 +214,7 @@ fn a_clock_at_the_end_of_its_range_makes_work_due() {
 fn boot_work_is_due_once_in_each_boot_whatever_the_clock_says() {
     let (mut ledger, other) = (ledger(at(NOON)), Uuid::from_u128(2));
     let is_due = |ledger: &Ledger, boot| {
-        Every::Boot.is_due(ledger, Timestamp::UNIX_EPOCH, Machine::in_boot(boot), || TimeZone::UTC)
+        Every::Boot.is_due(ledger, Timestamp::UNIX_EPOCH, Machine::in_boot(boot), &TimeZone::UTC)
     };
     assert!(!is_due(&ledger, BOOT) && is_due(&ledger, other));
     ledger.add(Success { started: at(NOON), fence: 2, boot: other });
@@ -218,7 +228,7 @@ fn without_a_boot_id_work_is_due_once_since_this_host_started() {
         let is_due = |host: &str, age: i64| {
             let mut ledger = Ledger { host: Some(host.into()), ..Ledger::default() };
             ledger.add(Success { started: at(NOON) - age.seconds(), fence: 1, boot: theirs });
-            Every::Boot.is_due(&ledger, at(NOON), Machine::in_boot(ours), || TimeZone::UTC)
+            Every::Boot.is_due(&ledger, at(NOON), Machine::in_boot(ours), &TimeZone::UTC)
         };
         assert!(!is_due("here", 3600));
         assert!(is_due("here", 3601) && is_due("here", -1) && is_due("there", 1));

@@ -11,7 +11,7 @@ fn an_hour_begins_on_the_hour_whatever_the_minute_and_second() {
             &Ledger { last, ..Ledger::default() },
             now,
             Machine::in_boot(BOOT),
-            || jiff::tz::TimeZone::UTC,
+            &jiff::tz::TimeZone::UTC,
         )
     });
     assert_eq!(due, [true, false]);

@@ -3,8 +3,10 @@
 use std::ffi::OsString;
 
 use crate::options::{Common, NAME_HELP};
+use crate::output;
 
-const EXAMPLE: &str = "Example (exits 75 while it is held or waited for):\n  tenure forget cache";
+const EXAMPLE: &str =
+    "Example (exits 75 while it is held, waited for or disabled):\n  tenure forget cache";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLE)]
@@ -17,7 +19,12 @@ pub struct Forget {
 
 impl Forget {
     pub fn run(&self) -> anyhow::Result<u32> {
-        self.common.store.lease(&self.name)?.forget()?;
+        let lease = self.common.store.lease(&self.name)?;
+        if lease.exists()? {
+            lease.forget()?;
+        } else if !self.common.store.quiet {
+            output::say(output::never_used(&lease));
+        }
         Ok(0)
     }
 }

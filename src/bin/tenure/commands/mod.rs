@@ -1,6 +1,7 @@
 //! One module for each subcommand, with a struct of its options and a `run` that gives its exit code.
 
 pub mod acquire;
+pub mod disable;
 pub mod forget;
 pub mod generate;
 pub mod history;

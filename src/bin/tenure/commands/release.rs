@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use anyhow::{Result, bail};
 
 use crate::options::{Claim, Common, NAME_HELP, exit_code};
+use crate::output;
 
 const EXAMPLES: &str = r#"Examples:
   tenure release deploy --id "$id" --exit-code $?
@@ -32,7 +33,9 @@ impl Release {
         let lease = self.common.store.lease(&self.name)?;
         match self.claim.on(&lease, || None)? {
             Some(claim) => self.exit_code.map_or_else(|| claim.release(), |it| claim.finish(it))?,
-            None if self.force => lease.force_release()?,
+            None if self.force && lease.exists()? => lease.force_release()?,
+            None if self.force && self.common.store.quiet => {}
+            None if self.force => output::say(output::never_used(&lease)),
             None => bail!("say whose claim to release with --id ID, or evict anyone with --force"),
         }
         Ok(0)

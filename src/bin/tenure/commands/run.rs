@@ -16,12 +16,13 @@ use crate::options::{
 const RUN_EXAMPLE: &str = "Example (for cron: no overlap, once a day, never hangs):
   tenure run backup --every daily --ttl 2h -- ./backup.sh
 
-The job gets TENURE_STORE, TENURE_NAME, TENURE_CLAIM, TENURE_FENCE and TENURE_PREVIOUS.";
+The job gets TENURE_STORE, TENURE_NAME, TENURE_CLAIM, TENURE_FENCE and TENURE_PREVIOUS, and with \
+--slots a number from 0 in TENURE_SLOT.";
 
 const ONCE_EXAMPLE: &str = "Example (20 callers, 1 run):
   tenure once cache --unless 'test -s cache.db' -- ./prewarm.sh
 
-With neither --every nor --unless, the work is due once a boot. Exit 0 means that it is complete, \
+With none of --every, --key and --unless, the work is due once a boot. Exit 0 means that it is complete, \
 whoever did it.";
 
 #[derive(clap::Args)]
@@ -86,6 +87,8 @@ impl<const WAIT: u64> TaskOptions<WAIT> {
         let request = request.apply(&self.also, Request::also).apply(&self.flock, Request::flock);
         let task = into_task(request)
             .apply(self.schedule.every, Task::every)
+            .apply(self.schedule.key(), Task::key)
+            .apply(self.schedule.splay, Task::splay)
             .apply_if(self.schedule.force, Task::force)
             .apply(self.job.retry_after, Task::retry_after);
         let job = match &self.script {

@@ -88,6 +88,8 @@ impl Sweep {
             .apply(self.pause, tenure::Sweep::pause)
             .apply(self.budget, tenure::Sweep::budget)
             .apply(self.schedule.every, tenure::Sweep::every)
+            .apply(self.schedule.key(), tenure::Sweep::key)
+            .apply(self.schedule.splay, tenure::Sweep::splay)
             .apply(self.job.retry_after, tenure::Sweep::retry_after)
             .apply(self.allow_failures, tenure::Sweep::allow_failures)
             .apply_if(self.restart, tenure::Sweep::restart)

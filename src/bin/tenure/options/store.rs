@@ -1,6 +1,7 @@
 //! Where leases are kept, and how much is said about them.
 
 use std::ffi::OsStr;
+use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -34,6 +35,7 @@ impl StoreOptions {
         let least = match (self.verbose, self.quiet) {
             (true, _) => NoticeKind::Decision,
             (_, true) => NoticeKind::Warning,
+            _ if std::io::stderr().is_terminal() => NoticeKind::NotDue,
             _ => NoticeKind::Waiting,
         };
         Ok(store.observe(move |notice| {

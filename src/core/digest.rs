@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-/// What a sweep does to its items. It may hold a secret, so it is neither stored nor shown.
+/// Names some work, or one version of it. It may hold a secret, so it is neither stored nor shown.
 #[derive(Clone)]
 pub(crate) struct WorkId(pub Vec<u8>);
 
@@ -17,7 +17,7 @@ impl fmt::Debug for WorkId {
 
 /// A salted hash of a [`WorkId`].
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Digest {
+pub(crate) struct Digest {
     salt: Uuid,
     hash: Uuid,
 }

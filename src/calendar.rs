@@ -1,0 +1,108 @@
+//! Reading schedules, and working out their times in a time zone for the core.
+
+use std::cell::OnceCell;
+use std::str::FromStr;
+
+use jiff::Timestamp;
+use jiff::tz::{Offset, TimeZone};
+
+use crate::core::{Calendar, Cron, Every, Terms};
+use crate::error::Error;
+use crate::os;
+
+impl FromStr for Every {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        if let Some(every) = Self::plain(text) {
+            return Ok(every);
+        }
+        if !text.contains(['*', '@']) && text.split_whitespace().count() < 5 {
+            return Err(Error::invalid(format_args!(
+                "{text:?} is not a period; use hourly, daily, weekly, monthly, boot, \
+                 a duration like 6h or a quoted cron expression like '30 3 * * *'"
+            )));
+        }
+        let checked = Cron::new(text).and_then(|cron| {
+            next_time(&cron, Timestamp::UNIX_EPOCH, &TimeZone::UTC).map(|_| Self::Cron(cron))
+        });
+        checked.map_err(|fault| {
+            Error::invalid(format_args!("{text:?} cannot be used as a cron expression: {fault}"))
+        })
+    }
+}
+
+/// An error is a clause that says what is wrong with the expression.
+#[cfg(feature = "cron")]
+fn next_time(cron: &Cron, after: Timestamp, zone: &TimeZone) -> Result<Timestamp, String> {
+    use croner::parser::{CronParser, FixedTimeRule};
+
+    let either_day_is_starred = match cron.as_str().split(' ').collect::<Vec<_>>()[..] {
+        [_, _, day, _, weekday] => day.starts_with('*') || weekday.starts_with('*'),
+        [word] if word.starts_with('@') => false,
+        _ => return Err("give five fields: minute, hour, day, month and weekday".into()),
+    };
+    // Both settings are as in Vixie cron, which most systems run.
+    let parser = CronParser::builder()
+        .dom_and_dow(either_day_is_starred)
+        .fixed_time_rule(FixedTimeRule::NoWildcard);
+    let times = parser.build().parse(cron.as_str()).map_err(|fault| match cron.as_str() {
+        word if word.starts_with('@') => {
+            "use @hourly, @daily, @weekly, @monthly, @yearly or @reboot".into()
+        }
+        _ => fault.to_string(),
+    })?;
+    let next = times.find_next_occurrence(&after.to_zoned_datetime(zone.clone()), false);
+    next.map(|next| next.timestamp()).map_err(|_| "its time never comes".into())
+}
+
+#[cfg(not(feature = "cron"))]
+fn next_time(_: &Cron, _: Timestamp, _: &TimeZone) -> Result<Timestamp, String> {
+    Err("this build of tenure lacks the \"cron\" feature".into())
+}
+
+impl Calendar for TimeZone {
+    fn zone(&self) -> TimeZone {
+        self.clone()
+    }
+
+    fn next_time(&self, cron: &Cron, after: Timestamp) -> Option<Timestamp> {
+        next_time(cron, after, self).ok()
+    }
+}
+
+/// A calendar whose time zone is found when it is first needed. The default is this process's.
+#[derive(Default)]
+pub(crate) struct Local<'a> {
+    terms: Option<&'a Terms>,
+    zone: OnceCell<TimeZone>,
+}
+
+impl<'a> Local<'a> {
+    /// The calendar of whoever gave `terms`, who may be in another zone than this process.
+    pub fn of(terms: Option<&'a Terms>) -> Self {
+        Self { terms, zone: OnceCell::new() }
+    }
+
+    fn find_zone(&self) -> TimeZone {
+        let Some(Terms { zone, utc_offset: Some(offset), since, .. }) = self.terms else {
+            return os::zone();
+        };
+        let offset = Offset::from_seconds(*offset).unwrap_or(Offset::UTC);
+        let named = zone.as_deref().and_then(|name| {
+            TimeZone::posix(name).or_else(|_| TimeZone::get(name.trim_start_matches(':'))).ok()
+        });
+        let likely = named.unwrap_or_else(os::zone);
+        if likely.to_offset(*since) == offset { likely } else { TimeZone::fixed(offset) }
+    }
+}
+
+impl Calendar for Local<'_> {
+    fn zone(&self) -> TimeZone {
+        self.zone.get_or_init(|| self.find_zone()).clone()
+    }
+
+    fn next_time(&self, cron: &Cron, after: Timestamp) -> Option<Timestamp> {
+        self.zone().next_time(cron, after)
+    }
+}

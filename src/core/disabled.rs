@@ -1,0 +1,44 @@
+//! An order that keeps new callers from a lease.
+
+use std::fmt::{self, Display};
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::format_duration;
+
+/// Why, and for how long, a lease is [disabled](crate::Lease::disable).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Disabled {
+    /// When it was disabled.
+    pub since: Timestamp,
+    /// When that ends by itself, if it does.
+    pub until: Option<Timestamp>,
+    /// What callers are told.
+    pub reason: Option<String>,
+}
+
+impl Disabled {
+    /// How long it has left, if it ends by itself. That is zero once it has.
+    pub(crate) fn left(&self, now: Timestamp) -> Option<Duration> {
+        self.until.map(|until| until.duration_since(now).try_into().unwrap_or_default())
+    }
+
+    /// Says so in words that follow "it is", as things stand at `now`.
+    pub fn describe(&self, now: Timestamp) -> impl Display {
+        Description(self, now)
+    }
+}
+
+struct Description<'a>(&'a Disabled, Timestamp);
+
+impl Display for Description<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0.left(self.1) {
+            Some(left) => write!(f, "disabled for another {}", format_duration(left))?,
+            None => f.write_str("disabled until further notice")?,
+        }
+        self.0.reason.iter().try_for_each(|reason| write!(f, ": {reason}"))
+    }
+}
