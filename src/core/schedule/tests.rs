@@ -314,9 +314,9 @@ fn a_period_reads_back_from_how_it_is_shown() {
 
 #[test]
 fn an_unknown_period_is_refused_with_the_choices() {
-    for text in ["", "yearly", "-1h", "0 3 * * *"] {
+    for text in ["", "yearly", "-1h"] {
         let error = text.parse::<Every>().unwrap_err().to_string();
-        assert!(error.contains("use hourly, daily, weekly, monthly, boot or a"), "{error}");
+        assert!(error.contains("use hourly, daily, weekly, monthly, boot, a"), "{error}");
     }
 }
 
