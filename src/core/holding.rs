@@ -30,8 +30,8 @@ pub(crate) enum Key<'a> {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Note {
     Sweep(Progress),
-    /// When a new value was obtained.
-    Value(Timestamp),
+    /// When a new value was obtained, and when it expires if that is known.
+    Value(Timestamp, Option<Timestamp>),
     /// The claim was given up because the rest of its request was turned away.
     TurnedAway,
 }
@@ -90,7 +90,9 @@ impl Change<'_> {
     fn allow_writes(&mut self, note: Option<Note>) {
         match note {
             Some(Note::Sweep(progress)) => self.record.sweep = Some(progress),
-            Some(Note::Value(obtained)) => self.record.value_obtained = Some(obtained),
+            Some(Note::Value(obtained, expires)) => {
+                (self.record.value_obtained, self.record.value_expires) = (Some(obtained), expires)
+            }
             Some(Note::TurnedAway) => self.count_refusal(),
             None => {}
         }

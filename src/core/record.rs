@@ -56,6 +56,8 @@ pub(crate) struct Record {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub value_obtained: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub value_expires: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sweep: Option<Progress>,
     /// In the order that they will be served.
     pub waiters: Vec<Queued>,
@@ -77,6 +79,7 @@ impl Record {
             scheduled: None,
             last_hold: None,
             value_obtained: None,
+            value_expires: None,
             sweep: None,
             waiters: Vec::new(),
         }

@@ -186,7 +186,8 @@ fn adopt(turn: &Turn, credential: &Credential, draft: &mut Draft<'_>) -> Result<
         .map_err(|fault| turn.account_for(refused(fault), draft, Some(&new)))?;
     // What cannot be used may be a server's error and no token at all, so the old one is kept too.
     let spare = old.filter(|_| wanted.is_err()).and_then(|old| turn.shelf.keep(&old.bytes));
-    turn.save(draft, &new, Some(0)).map_err(|error| turn.account_for(error, draft, Some(&new)))?;
+    turn.save(draft, &new, credential.expiry_time(&new), Some(0))
+        .map_err(|error| turn.account_for(error, draft, Some(&new)))?;
     if credential.arrived_expired(&new) {
         turn.refresh.warn_of_expired_arrival();
     }

@@ -58,6 +58,9 @@ pub struct Status {
     /// When the value last saved by a refresh was obtained.
     #[serde(serialize_with = "maybe_time")]
     pub value_obtained: Option<Timestamp>,
+    /// When it expires, if it was read as a [`Credential`](crate::Credential).
+    #[serde(serialize_with = "maybe_time")]
+    pub value_expires: Option<Timestamp>,
     /// What is wrong with the record, if it is damaged. The next claim sets it aside.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub damage: Option<String>,

@@ -123,6 +123,7 @@ pub(super) fn status_of(reader: &mut Reader<'_>, snapshot: &Snapshot) -> Result<
         busy_skips: record.busy_skips,
         sweep: record.sweep,
         value_obtained: record.value_obtained,
+        value_expires: record.value_expires,
         damage: snapshot.damage.clone(),
         read_at: now.wall,
     })

@@ -92,6 +92,11 @@ impl Credential {
         Err(Fault::hinting(Hint::NoExpiry, fault))
     }
 
+    pub(crate) fn expiry_time(&self, stored: &Stored) -> Option<jiff::Timestamp> {
+        let expiry = self.expiry(stored.text(), Fields::parse(stored.text()).as_ref()).ok()?;
+        expiry.at.or_else(|| stored.obtained.checked_add(expiry.lifetime?).ok())
+    }
+
     /// Whether a value was past its expiry when it was obtained.
     pub(crate) fn arrived_expired(&self, new: &Stored) -> bool {
         self.expiry(new.text(), Fields::parse(new.text()).as_ref()).is_ok_and(|expiry| {
@@ -197,6 +202,10 @@ impl Judge for &Credential {
 
     fn unexpired(&mut self, stored: &Stored) -> Option<Vec<u8>> {
         self.serve(stored, false, Freshness::Expiring).ok()?.filter(|_| self.rejected.is_none())
+    }
+
+    fn expires_at(&self, stored: &Stored) -> Option<jiff::Timestamp> {
+        self.expiry_time(stored)
     }
 
     fn goes_by_age(&self, stored: &Stored) -> bool {

@@ -14,6 +14,11 @@ pub(crate) trait Judge {
     /// The value if it still works, though it may be due for a refresh.
     fn unexpired(&mut self, stored: &Stored) -> Option<Self::Value>;
 
+    /// When it expires, if that can be told.
+    fn expires_at(&self, _stored: &Stored) -> Option<jiff::Timestamp> {
+        None
+    }
+
     /// Whether its expiry counts from `stored.obtained`.
     fn goes_by_age(&self, _stored: &Stored) -> bool {
         false

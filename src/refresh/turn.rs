@@ -121,7 +121,8 @@ impl Refresh {
                 draft.detach(guard.fence(), old, &new);
                 draft.seal()?;
                 self.restart_age(guard, &new);
-                guard.save(&[Write::Value(&draft, &new)], Some(Note::Value(new.obtained)))?;
+                let note = Note::Value(new.obtained, judge.expires_at(&new));
+                guard.save(&[Write::Value(&draft, &new)], Some(note))?;
                 self.lease().explain(format_args!(
                     "adopted the value that an interrupted refresh had obtained"
                 ));
@@ -147,7 +148,13 @@ impl Turn {
     }
 
     /// Makes `new`, which `draft` holds, the value, and releases the lease in the same step.
-    pub fn save(&self, draft: &mut Draft<'_>, new: &Stored, exit_code: Option<u32>) -> Result<()> {
+    pub fn save(
+        &self,
+        draft: &mut Draft<'_>,
+        new: &Stored,
+        expires: Option<jiff::Timestamp>,
+        exit_code: Option<u32>,
+    ) -> Result<()> {
         let Self { refresh, guard, old, .. } = self;
         let ending = Ending::Ran { outcome: Outcome::Succeeded, exit_code };
         let written = refresh.file.as_ref().and_then(|file| {
@@ -160,7 +167,7 @@ impl Turn {
                 Shelf::sync_file(file)?;
                 draft.discard();
                 refresh.restart_age(guard, &present);
-                return guard.end_with(ending, &[], Some(Note::Value(present.obtained)));
+                return guard.end_with(ending, &[], Some(Note::Value(present.obtained, expires)));
             }
             // The file was only touched, so the new value still succeeds it.
             Some((_, present)) if old.as_ref().is_some_and(|old| is_same(&present, old)) => {
@@ -170,7 +177,11 @@ impl Turn {
         }
         draft.seal()?;
         refresh.restart_age(guard, new);
-        guard.end_with(ending, &[Write::Value(draft, new)], Some(Note::Value(new.obtained)))
+        guard.end_with(
+            ending,
+            &[Write::Value(draft, new)],
+            Some(Note::Value(new.obtained, expires)),
+        )
     }
 
     /// Adds to `error` where the new value is, after keeping it safe if it did not become the value.

@@ -207,7 +207,7 @@ impl Turn {
             let written = draft.file().write_all(&new.bytes).and_then(|()| draft.file().metadata());
             new.obtained =
                 os::modified(&written.map_err(|cause| Error::file("write", &draft.path(), cause))?);
-            self.save(draft, &new, None)
+            self.save(draft, &new, None, None)
         };
         save().map_err(|error| self.account_for(error, draft, Some(&new)))
     }

@@ -13,6 +13,7 @@ mod exit;
 mod manual;
 mod misuse;
 mod options;
+mod outlook;
 mod output;
 mod prometheus;
 mod summary;

@@ -2,11 +2,21 @@
 
 use std::fmt::Write;
 
-use tenure::{State, Status, Timestamp};
+use tenure::{Problem, State, Status, Timestamp};
 
 type Gauge = (&'static str, &'static str, fn(&Status) -> Option<f64>);
 
-const GAUGES: [Gauge; 13] = [
+const GAUGES: [Gauge; 17] = [
+    ("overdue", "Whether scheduled work is later than its margin allows.", |it| {
+        Some(f64::from(it.problems.iter().any(|it| matches!(it, Problem::Overdue { .. }))))
+    }),
+    ("disabled", "Whether the lease is disabled.", |it| Some(f64::from(it.disabled.is_some()))),
+    ("next_due_timestamp_seconds", "The earliest time at which a call would run.", |it| {
+        it.next_due.map(seconds)
+    }),
+    ("value_expiry_timestamp_seconds", "When the value last saved by a refresh expires.", |it| {
+        it.value_expires.map(seconds)
+    }),
     ("holders", "How many hold the lease.", |it| Some(it.holders.len() as f64)),
     ("waiters", "How many wait for the lease.", |it| Some(it.waiters.len() as f64)),
     ("busy_skips", "Callers turned away since the last grant.", |it| Some(it.busy_skips as f64)),
@@ -48,13 +58,14 @@ fn seconds(time: Timestamp) -> f64 {
     time.as_millisecond() as f64 / 1000.0
 }
 
-/// A name has no control characters, so these two are all that need escaping.
-fn label(name: &str) -> String {
-    format!("lease=\"{}\"", name.replace('\\', r"\\").replace('"', "\\\""))
+/// The three characters that a label's value must have escaped.
+fn escaped(text: &str) -> String {
+    text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n")
 }
 
 /// `unreadable` names the leases that have no status.
-pub fn render(statuses: &[Status], unreadable: &[String]) -> String {
+pub fn render(statuses: &[Status], unreadable: &[String], store: &str) -> String {
+    let label = |name: &str| format!("lease=\"{}\",store=\"{}\"", escaped(name), escaped(store));
     let mut text = String::new();
     let mut family = |name: &str, help: &str, samples: Vec<(String, f64)>| {
         if !samples.is_empty() {
@@ -83,6 +94,12 @@ pub fn render(statuses: &[Status], unreadable: &[String]) -> String {
                 .collect(),
         );
     }
+    let healthy = statuses.iter().map(|it| (label(&it.name), f64::from(it.problems.is_empty())));
+    family(
+        "healthy",
+        "Whether the lease passes 'tenure status --check'.",
+        healthy.chain(unreadable.iter().map(|name| (label(name), 0.0))).collect(),
+    );
     let damaged =
         statuses.iter().map(|status| (label(&status.name), f64::from(status.damage.is_some())));
     family(

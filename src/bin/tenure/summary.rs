@@ -1,10 +1,11 @@
 //! What `tenure status` shows to people.
 
-use tenure::{HolderInfo, Mode, Progress, State, Status, Timestamp, printable};
+use tenure::{HolderInfo, Mode, Problem, Progress, State, Status, Timestamp, printable};
 
+use crate::outlook;
 use crate::table::{self, Cell, Tone, age, relative};
 
-/// How much of a label the table shows, so that one long label does not push every row off the screen.
+/// How much of a label the table shows.
 const LABEL_WIDTH: usize = 24;
 
 fn state(status: &Status) -> Cell {
@@ -12,6 +13,7 @@ fn state(status: &Status) -> Cell {
         _ if status.damage.is_some() => {
             Cell::new(format_args!("{} (damaged)", status.state.as_str()), Tone::Bad)
         }
+        State::Free if status.disabled.is_some() => Cell::new("disabled", Tone::Notable),
         State::Free => Cell::plain("free"),
         State::Held => Cell::new("held", Tone::Notable),
         state => Cell::new(state.as_str(), Tone::Bad),
@@ -62,45 +64,55 @@ fn sweep(Progress { state, total, done, failed, .. }: Progress) -> String {
     format!("{state} {done}/{total}, {failed} failed")
 }
 
+/// What only some leases have to show, for lines under their rows.
+fn notes(status: &Status) -> impl Iterator<Item = String> {
+    let now = status.read_at;
+    let counted = |count: u64, what: &str| (count > 0).then(|| format!("{count} {what}"));
+    let held = status.holders.first().map(|first| {
+        let others = counted(status.holders.len() as u64 - 1, "more");
+        let others = others.map_or(String::new(), |others| format!(" and {others}"));
+        format!("held by {}{others}", holder(first, now, LABEL_WIDTH))
+    });
+    let crowd = [
+        held,
+        counted(status.waiters.len() as u64, "waiting"),
+        counted(status.busy_skips, "turned away"),
+    ];
+    [
+        Some(crowd.into_iter().flatten().collect::<Vec<_>>().join(", "))
+            .filter(|it| !it.is_empty()),
+        status.disabled.as_ref().map(|disabled| disabled.describe(now).to_string()),
+        status.sweep.map(|progress| format!("sweep {}", sweep(progress))),
+        status.value_expires.map(|time| format!("its value {}", expiry(time, now))),
+    ]
+    .into_iter()
+    .flatten()
+}
+
+fn expiry(time: Timestamp, now: Timestamp) -> String {
+    format!("{} {}", if time > now { "expires" } else { "expired" }, relative(time, now))
+}
+
 /// A row for each lease. `unreadable` names those that have no status.
 pub fn overview(statuses: &[Status], unreadable: &[String], store: &str) -> String {
     let footer = format!("store: {}\n", printable(store));
     if statuses.is_empty() && unreadable.is_empty() {
         return format!("no leases\n{footer}");
     }
-    let mut rows = vec![table::headings(&[
-        "NAME",
-        "STATE",
-        "HOLDER",
-        "WAITING",
-        "SKIPS",
-        "LAST RUN",
-        "LAST SUCCESS",
-    ])];
-    if statuses.iter().any(|status| status.sweep.is_some()) {
-        rows[0].extend(table::headings(&["SWEEP"]));
-    }
+    let mut rows = vec![table::headings(&["NAME", "STATE", "LAST RUN", "LAST SUCCESS", "DUE"])];
     for status in statuses {
-        let others = if let more @ 2.. = status.holders.len() {
-            format!(" and {} more", more - 1)
-        } else {
-            String::new()
-        };
+        let is_overdue = status.problems.iter().any(|it| matches!(it, Problem::Overdue { .. }));
         rows.push(vec![
             Cell::plain(&status.name),
             state(status),
-            Cell::maybe(
-                status
-                    .holders
-                    .first()
-                    .map(|first| holder(first, status.read_at, LABEL_WIDTH) + &others),
-            ),
-            Cell::plain(status.waiters.len()),
-            Cell::plain(status.busy_skips),
             last_run(status),
             Cell::maybe(status.last_success.map(|time| relative(time, status.read_at))),
-            Cell::plain(status.sweep.map(sweep).unwrap_or_default()),
+            match is_overdue {
+                true => Cell::new("overdue", Tone::Bad),
+                false => Cell::maybe(outlook::next_due(status)),
+            },
         ]);
+        rows.extend(notes(status).map(|note| vec![Cell::plain(note)]));
     }
     rows.extend(
         unreadable.iter().map(|name| vec![Cell::plain(name), Cell::new("unreadable", Tone::Bad)]),
@@ -113,19 +125,24 @@ pub fn in_full(status: &Status, store: &str) -> String {
     let now = status.read_at;
     let moment = |time: Timestamp| format!("{} ({time:.0})", relative(time, now));
     let mut rows = vec![("name", Cell::plain(&status.name)), ("state", state(status))];
+    for problem in &status.problems {
+        let text = format_args!("it {}", outlook::problem(*problem, status));
+        rows.push(("problem", Cell::new(text, Tone::Bad)));
+    }
+    rows.extend(
+        status.schedule.as_ref().map(|it| ("schedule", Cell::plain(outlook::schedule(it)))),
+    );
+    let due_later = status.next_due.filter(|time| *time > now).map(moment);
+    rows.extend(due_later.or(outlook::next_due(status)).map(|due| ("next due", Cell::plain(due))));
+    for reason in outlook::hindrances(status) {
+        rows.push(("will not run", Cell::new(reason, Tone::Notable)));
+    }
     for it in &status.holders {
-        let expiry = it.expires.map_or("no TTL".into(), |time| {
-            format!("{} {}", if time > now { "expires" } else { "expired" }, relative(time, now))
-        });
+        let expiry = it.expires.map_or("no TTL".into(), |time| expiry(time, now));
         let host = it.host.as_ref().map_or(String::new(), |host| format!(", on {host}"));
-        rows.push((
-            "holder",
-            Cell::plain(format_args!(
-                "{}, {}, {expiry}{host}",
-                holder(it, now, usize::MAX),
-                mode(it.mode)
-            )),
-        ));
+        let slot = it.slot.map_or(String::new(), |slot| format!(" (number {slot})"));
+        rows.push(("holder", Cell::plain(holder(it, now, usize::MAX))));
+        rows.push(("", Cell::plain(format_args!("{}{slot}, {expiry}{host}", mode(it.mode)))));
         // A detached holder has been named by its id already.
         let id = it.pid.map_or(String::new(), |_| format!("id {}, ", it.id));
         rows.push(("", Cell::plain(format_args!("{id}fence {}", it.fence))));
@@ -151,6 +168,7 @@ pub fn in_full(status: &Status, store: &str) -> String {
     rows.push(("last success", Cell::plain(status.last_success.map_or("never".into(), moment))));
     rows.extend(status.last_fresh.map(|time| ("found fresh", Cell::plain(moment(time)))));
     rows.extend(status.value_obtained.map(|time| ("value obtained", Cell::plain(moment(time)))));
+    rows.extend(status.value_expires.map(|time| ("value expires", Cell::plain(moment(time)))));
     rows.extend(status.sweep.map(|progress| ("sweep", Cell::plain(sweep(progress)))));
     rows.push(("store", Cell::plain(store)));
     table::render(

@@ -342,3 +342,6 @@ proptest! {
         }
     }
 }
+
+#[cfg(feature = "cron")]
+mod cron;

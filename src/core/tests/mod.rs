@@ -6,6 +6,7 @@ mod forms;
 mod holding;
 mod hours;
 mod model;
+mod outlook;
 mod queue;
 
 use std::collections::BTreeSet;

@@ -97,3 +97,18 @@ fn force_runs_a_job_that_is_not_due_and_counts() {
     let status = sandbox.status("l");
     assert_eq!(status["last_success"], status["last_run"]["started"]);
 }
+
+#[test]
+fn each_holder_of_a_slot_gets_the_lowest_free_number() {
+    let sandbox = Sandbox::new();
+    let request = sandbox.lease("gpu").request().slots(4.try_into().unwrap());
+    let [first, second, third] =
+        ["", "mine [slot 1]", "x"].map(|label| request.clone().label(label).acquire().unwrap());
+    assert_eq!([&first, &second, &third].map(|guard| guard.slot()), [0, 1, 2].map(Some));
+    assert_eq!(sandbox.status("gpu")["holders"][1]["label"], "mine [slot 1]");
+    let number = |words| sandbox.job(words, "echo n$TENURE_SLOT").env("TENURE_SLOT", "9").finish();
+    number("run gpu --slots 4").exits(0).prints("n3\n");
+    drop(second);
+    number("run gpu --slots 4").exits(0).prints("n1\n");
+    number("run other").exits(0).prints("n\n");
+}

@@ -7,7 +7,7 @@ use crate::support::{Sandbox, Spawn, has_tool};
 /// Fills a store so that every metric has a sample.
 fn fill(sandbox: &Sandbox) -> Guard {
     sandbox.run("run good -- true").exits(0);
-    sandbox.job("run bad", "exit 3").finish().exits(3);
+    sandbox.job("run bad --every daily", "exit 3").finish().exits(3);
     sandbox.write("items", "a\nb\n");
     sandbox.run("sweep list --items items -- test a =").exits(123);
     sandbox.lease(r#"say "hi" \ é"#).acquire().unwrap()
@@ -18,11 +18,19 @@ fn metrics_give_each_lease_its_state_and_last_run() {
     let sandbox = Sandbox::new();
     let _guard = fill(&sandbox);
     let metrics = sandbox.run("status --prometheus").exits(0).stdout;
+    let store = format!(",store=\"{}\"", sandbox.open().location().replace('\\', r"\\"));
+    assert!(
+        metrics.lines().all(|line| line.starts_with('#') || line.contains(&store)),
+        "{metrics}"
+    );
+    let metrics = metrics.replace(&store, "");
     let good = sandbox.lease("good").status().unwrap().last_success.unwrap();
     for sample in [
         r#"tenure_state{lease="say \"hi\" \\ é",state="held"} 1"#,
         r#"tenure_state{lease="good",state="held"} 0"#,
         r#"tenure_last_run_succeeded{lease="good"} 1"#,
+        r#"tenure_healthy{lease="good"} 1"#,
+        r#"tenure_healthy{lease="bad"} 0"#,
         r#"tenure_last_run_exit_code{lease="bad"} 3"#,
         r#"tenure_last_success_timestamp_seconds{lease="bad"} 0"#,
         r#"tenure_sweep_items_failed{lease="list"} 1"#,

@@ -2,8 +2,11 @@
 
 mod counting;
 mod detached;
+mod disable;
 mod guard;
+mod health;
 mod input;
+mod keys;
 mod leftovers;
 mod metrics;
 mod once;

@@ -106,3 +106,39 @@ fn a_task_keeps_its_closures_error_and_then_backs_off() {
     assert_eq!(task.clone().run(|_| Ok::<_, ()>(2)).unwrap(), Some(2));
     assert_eq!(task.run(|_| Ok::<_, ()>(3)).unwrap(), None);
 }
+
+#[test]
+fn a_splay_holds_no_lease_and_is_the_same_for_each_call() {
+    let sandbox = Sandbox::new();
+    let call =
+        |name| sandbox.tenure(&format!("run {name} -v --every 1h --splay 5000w -- true")).start();
+    let sleepers = ["l", "l", "other"].map(call);
+    let delays = sleepers.each_ref().map(|sleeper| {
+        wait_until("the splay", || sleeper.stderr().contains("for the splay"));
+        sleeper.stderr().split("waiting").nth(1).unwrap().to_owned()
+    });
+    assert!(delays[0] == delays[1] && delays[0] != delays[2], "{delays:?}");
+    sandbox.run("run l --every 1h --splay 5000w --force -- echo ran").exits(0).prints("ran\n");
+    sandbox.run("run l --every 1h --splay 5000w -- echo ran").exits(0).prints("");
+}
+
+#[test]
+fn a_period_counts_from_the_call_and_not_from_the_end_of_its_splay() {
+    let sandbox = Sandbox::new();
+    sandbox.run("run l --every 1h --splay 200ms -- true").exits(0);
+    let status = sandbox.lease("l").status().unwrap();
+    let unsplayed = status.last_success.unwrap() + Duration::from_secs(3570);
+    let early = unsplayed.duration_since(status.next_due.unwrap());
+    assert!(early.is_positive() && early.as_millis() < 200, "{early:?}");
+}
+
+#[test]
+fn cancelling_ends_a_splay() {
+    let sandbox = Sandbox::new();
+    let cancel = tenure::Cancel::new();
+    let task = sandbox.lease("l").request().cancel_on(&cancel).task().splay(Duration::MAX);
+    let sleeper = std::thread::spawn(|| task.run(|_| Ok::<_, ()>(())));
+    cancel.cancel();
+    let ended = sleeper.join().unwrap();
+    assert!(matches!(ended, Err(RunError::Lease(error)) if error.kind() == ErrorKind::Cancelled));
+}

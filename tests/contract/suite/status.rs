@@ -61,13 +61,44 @@ fn status_says_why_a_job_did_not_run() {
     }
 
     let table = sandbox.run("status").exits(0).stdout;
-    let [heading, row] = [0, 1].map(|line| cells(table.lines().nth(line).unwrap()));
-    assert_eq!(
-        heading,
-        ["NAME", "STATE", "HOLDER", "WAITING", "SKIPS", "LAST RUN", "LAST SUCCESS"]
-    );
-    assert_eq!([row[0], row[1], row[3], row[4], row[6]], ["backup", "held", "1", "1", "-"]);
-    assert!(row[5].starts_with("failed (exit 2) ") && row[5].ends_with(" ago"), "{table}");
+    let [heading, row, note] = [0, 1, 2].map(|line| cells(table.lines().nth(line).unwrap()));
+    assert_eq!(heading, ["NAME", "STATE", "LAST RUN", "LAST SUCCESS", "DUE"]);
+    assert_eq!([row[0], row[1], row[3], row[4]], ["backup", "held", "-", "-"]);
+    assert!(row[2].starts_with("failed (exit 2) ") && row[2].ends_with(" ago"), "{table}");
+    assert!(note[0].starts_with("held by minish (pid "), "{table}");
+    assert!(note[0].ends_with(", 1 waiting, 1 turned away"), "{table}");
+    assert!(full.contains("it is busy"), "{full}");
+}
+
+#[test]
+fn status_and_history_fit_80_columns_and_split_no_word() {
+    let sandbox = Sandbox::new();
+    let (name, label) =
+        ("nightly/backup-of-the-customer-database", "several plain words ".repeat(9));
+    let call = || sandbox.tenure(&format!("run {name} --every daily --retry-after 1h --label"));
+    call().args([&label, "--", MINISH, "-c", "exit 123"]).finish().exits(123);
+    sandbox.run("run short --every 1h -- true").exits(0);
+    let _guard = sandbox.lease(name).request().label(&label).acquire().unwrap();
+    sandbox.lease(name).disable(None, Some(&label)).unwrap();
+    for words in ["status".into(), format!("status {name}"), format!("history {name}")] {
+        let shown = sandbox.tenure(&words).env("COLUMNS", "80").finish().exits(0).stdout;
+        let store = sandbox.open().location();
+        assert!(shown.lines().all(|it| it.len() <= 80 || it.ends_with(&store)), "{shown}");
+        assert!(shown.matches("several").count() >= 9, "{shown}");
+        assert!(words.starts_with("history") || shown.contains(name), "{shown}");
+    }
+}
+
+#[test]
+fn forgetting_or_evicting_a_name_never_used_says_so() {
+    let sandbox = Sandbox::new();
+    for words in ["forget job", "release job --force", "enable job"] {
+        sandbox.run(words).exits(0).says("'job' has never been used");
+    }
+    sandbox.run("run job -- true").exits(0);
+    for words in ["release job --force", "forget job"] {
+        assert_eq!(sandbox.run(words).exits(0).stderr, "");
+    }
 }
 
 #[test]
@@ -79,6 +110,7 @@ fn the_table_lines_up_wide_characters_and_cuts_a_long_label() {
     let table = sandbox.run("status").exits(0).stdout;
     let starts: Vec<_> = table
         .lines()
+        .filter(|line| !line.starts_with(' '))
         .take(3)
         .map(|line| line.split_at(line.find("held").or(line.find("STATE")).unwrap()).0)
         .collect();

@@ -10,8 +10,12 @@ use crate::options::{NAME_HELP, StoreOptions, hide};
 use crate::output;
 use crate::table::{self, Cell, Tone};
 
-/// The width of the longest run's bar, in columns.
-const BAR_WIDTH: f64 = 20.0;
+/// The longest run's bar takes the room that the line has to spare, within these widths.
+const WIDEST_BAR: usize = 20;
+const NARROWEST_BAR: usize = 4;
+
+/// The bars come after the durations.
+const BAR_COLUMN: usize = 4;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  tenure history backup", mut_args = hide(&["quiet", "verbose"]))]
@@ -39,27 +43,35 @@ impl History {
 
 fn render(runs: &[Run]) -> String {
     let zone = TimeZone::system();
-    let longest = runs.iter().map(|run| run.duration).max().filter(|_| table::is_terminal());
-    let mut rows = vec![table::headings(&["STARTED", "OUTCOME", "WAIT", "DURATION"])];
-    rows[0].extend(
-        longest.map(|_| Cell::plain("")).into_iter().chain(table::headings(&["PROGRAM", "LABEL"])),
-    );
+    let has_labels = runs.iter().any(|run| run.label.is_some());
+    let mut rows = vec![table::headings(&["STARTED", "OUTCOME", "WAIT", "DURATION", "PROGRAM"])];
+    rows[0].extend(has_labels.then(|| Cell::new("LABEL", Tone::Heading)));
     for run in runs {
-        let tone = Tone::of(run.outcome);
         let mut row = vec![
             Cell::plain(run.started.to_zoned_datetime(zone.clone()).strftime("%Y-%m-%d %H:%M:%S")),
-            Cell::new(table::outcome(run), tone),
+            Cell::new(table::outcome(run), Tone::of(run.outcome)),
             Cell::plain(format_duration(run.wait)),
             Cell::plain(format_duration(run.duration)),
+            Cell::maybe(run.program.as_ref()),
         ];
-        row.extend(longest.map(|longest| Cell::new(bar(run.duration, longest), tone)));
-        row.extend([Cell::maybe(run.program.as_ref()), Cell::maybe(run.label.as_ref())]);
+        row.extend(has_labels.then(|| Cell::maybe(run.label.as_ref())));
         rows.push(row);
+    }
+    let width = table::room_beside(&rows).min(WIDEST_BAR);
+    if table::is_terminal() && width >= NARROWEST_BAR {
+        let longest = runs.iter().map(|run| run.duration).max().unwrap_or_default();
+        let bars = runs
+            .iter()
+            .map(|run| Cell::new(bar(run.duration, longest, width), Tone::of(run.outcome)));
+        for (row, cell) in rows.iter_mut().zip([Cell::plain("")].into_iter().chain(bars)) {
+            row.insert(BAR_COLUMN, cell);
+        }
     }
     table::render(&rows)
 }
 
-fn bar(duration: Duration, longest: Duration) -> String {
-    let eighths = ((duration.div_duration_f64(longest) * BAR_WIDTH * 8.0).round() as usize).max(1);
+fn bar(duration: Duration, longest: Duration, width: usize) -> String {
+    let eighths =
+        ((duration.div_duration_f64(longest) * width as f64 * 8.0).round() as usize).max(1);
     "█".repeat(eighths / 8) + ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"][eighths % 8]
 }

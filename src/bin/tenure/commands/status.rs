@@ -8,10 +8,11 @@ use tenure::{Lease, format_duration, parse_duration};
 
 use crate::options::{StoreOptions, hide};
 use crate::table::{self, Cell, Tone, relative};
-use crate::{exit, output, prometheus, summary};
+use crate::{exit, outlook, output, prometheus, summary};
 
 const EXAMPLES: &str = "Examples:
   tenure status
+  tenure status --check -q
   tenure status backup --max-age 26h
   tenure status urls --failed | tenure sweep retry -- curl -fsS {}";
 
@@ -26,11 +27,15 @@ pub struct Status {
     /// Print metrics in node_exporter's text format
     #[arg(long, conflicts_with = "json")]
     prometheus: bool,
+    /// Exit 1, saying why, if a scheduled job has failed or is overdue, or a lease is expired or
+    /// orphaned; with -q, print only that
+    #[arg(long)]
+    check: bool,
     /// Exit 1 unless the last success is this recent; with -q, print only what is not
     #[arg(long, value_name = "D", value_parser = parse_duration, allow_negative_numbers = true)]
     max_age: Option<Duration>,
     /// List the items that failed in the last sweep, to be fed back in
-    #[arg(long, requires = "name", conflicts_with_all = ["prometheus", "max_age"])]
+    #[arg(long, requires = "name", conflicts_with_all = ["prometheus", "max_age", "check"])]
     failed: bool,
     /// End each failed item with NUL
     #[arg(short = '0', long, requires = "failed", conflicts_with = "json")]
@@ -58,10 +63,10 @@ impl Status {
             }
         }
         output::show(match statuses.first().filter(|_| self.name.is_some()) {
-            _ if self.prometheus => prometheus::render(&statuses, &unreadable),
+            _ if self.prometheus => prometheus::render(&statuses, &unreadable, &store.location()),
             Some(status) if self.json => output::json(status)?,
             None if self.json => output::json(&statuses)?,
-            _ if self.store.quiet && self.max_age.is_some() => String::new(),
+            _ if self.store.quiet && (self.check || self.max_age.is_some()) => String::new(),
             Some(status) => summary::in_full(status, &store.location()),
             None => summary::overview(&statuses, &unreadable, &store.location()),
         })?;
@@ -72,13 +77,35 @@ impl Status {
                 "the record of '{name}' is damaged: {damage}; the next claim sets it aside"
             ));
         }
+        let is_well = !self.check || self.is_well(&statuses)?;
         match self.max_age {
             Some(max_age) if !is_healthy(&statuses, max_age) => Ok(1),
+            _ if !is_well => Ok(1),
             // The metrics report an unreadable lease, and a failure would keep them all from being published.
-            None if self.prometheus => Ok(0),
+            None if self.prometheus && !self.check => Ok(0),
             _ if unreadable.is_empty() => Ok(0),
             _ => Ok(exit::ERROR),
         }
+    }
+
+    /// Names each problem. A check of a name that was never used is one, since it could never fail.
+    fn is_well(&self, statuses: &[tenure::Status]) -> Result<bool> {
+        if let Some(lease) = self.name.as_ref().map(|name| self.store.lease(name)).transpose()?
+            && !lease.exists()?
+        {
+            output::say(output::never_used(&lease));
+            return Ok(false);
+        }
+        for status in statuses {
+            for problem in &status.problems {
+                output::say(format_args!(
+                    "'{}' {}",
+                    status.name,
+                    outlook::problem(*problem, status)
+                ));
+            }
+        }
+        Ok(statuses.iter().all(|status| status.problems.is_empty()))
     }
 
     fn failed_items(&self, lease: &Lease) -> Result<u32> {

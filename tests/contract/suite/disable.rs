@@ -1,0 +1,103 @@
+//! `tenure disable` and `tenure enable`.
+
+use std::time::Duration;
+
+use tenure::{ErrorKind, EventKind};
+
+use crate::support::{Sandbox, Spawn, wait_until};
+
+#[test]
+fn every_kind_of_caller_is_told_the_reason_until_it_is_enabled() {
+    let sandbox = Sandbox::new();
+    sandbox.write("items", "a\n");
+    sandbox.run("disable l --reason repairs").exits(0).says("never been used");
+    for call in [
+        "run l -- true",
+        "run l --force --every daily -- true",
+        "run l --shared -- true",
+        "run l --steal -- true",
+        "run other --also l -- true",
+        "once l --wait=10ms -- true",
+        "sweep l --items items -- true",
+        "acquire l --ttl 1m --id disabled",
+        "forget l",
+    ] {
+        sandbox.run(call).exits(75).says("disabled until further notice: repairs");
+    }
+    let status = sandbox.status("l");
+    assert_eq!(status["disabled"]["reason"], "repairs");
+    assert!(status["next_due"].is_null() && status["last_run"].is_null(), "{status}");
+    assert_eq!(sandbox.run("enable l").exits(0).stderr, "");
+    sandbox.run("enable l").exits(0).says("was not disabled");
+    sandbox.run("run l -- true").exits(0);
+}
+
+#[test]
+fn a_running_job_goes_on_and_the_queue_waits_for_enable() {
+    let sandbox = Sandbox::new();
+    let gate = sandbox.gate("gate");
+    let running = sandbox.hold("run l", &gate);
+    let waiter = sandbox.job("run l --wait", "[ -e enabled ]").start();
+    sandbox.wait_for_waiters("l", 1);
+    sandbox.run("disable l").exits(0);
+    sandbox.run("run l --steal -- true").exits(75);
+    gate.open();
+    running.finish().exits(0);
+    wait_until("the waiter to be told", || waiter.stderr().contains("waiting for"));
+    assert_eq!(sandbox.lease("l").status().unwrap().waiters.len(), 1);
+    sandbox.write("enabled", "");
+    sandbox.run("enable l").exits(0);
+    waiter.finish().exits(0);
+}
+
+#[test]
+fn a_request_that_has_gathered_the_lease_does_not_begin_once_it_is_disabled() {
+    let sandbox = Sandbox::new();
+    let other = sandbox.lease("b").acquire().unwrap();
+    let waiter = sandbox.job("run a --also b --wait", "[ -e enabled ]").start();
+    sandbox.wait_for_waiters("b", 1);
+    sandbox.run("disable a").exits(0);
+    drop(other);
+    sandbox.wait_for_waiters("a", 1);
+    sandbox.write("enabled", "");
+    sandbox.run("enable a").exits(0);
+    waiter.finish().exits(0);
+}
+
+#[test]
+fn a_disable_ends_by_itself_and_lets_the_waiter_in() {
+    let sandbox = Sandbox::new();
+    sandbox.run("disable l --for 1h").exits(0);
+    let status = sandbox.status("l");
+    assert!(status["next_due"].is_string() && status["next_due"] == status["disabled"]["until"]);
+    let waiter = sandbox.tenure("run l --wait=20s -- true").start();
+    sandbox.wait_for_waiters("l", 1);
+    sandbox.run("disable l --for 300ms").exits(0);
+    waiter.finish().exits(0);
+    assert!(sandbox.status("l")["disabled"].is_null());
+}
+
+#[test]
+fn release_by_force_stops_the_job_and_leaves_the_lease_disabled() {
+    let sandbox = Sandbox::new();
+    let running = sandbox.hold("run l", &sandbox.gate("gate"));
+    sandbox.run("disable l").exits(0);
+    sandbox.run("release l --force").exits(0);
+    running.finish().exits(75);
+    sandbox.run("run l -- true").exits(75).says("disabled");
+}
+
+#[test]
+fn a_watch_hears_of_a_disable_and_bad_ones_are_refused() {
+    let sandbox = Sandbox::new();
+    let lease = sandbox.lease("l");
+    for bad in
+        [lease.disable(Some(Duration::ZERO), None), lease.disable(None, Some(&"x".repeat(1025)))]
+    {
+        assert_eq!(bad.unwrap_err().kind(), ErrorKind::Invalid);
+    }
+    let mut watch = lease.watch().unwrap().skip(1);
+    lease.disable(Some(Duration::MAX), None).unwrap();
+    let event = watch.next().unwrap().unwrap();
+    assert!(event.kind == EventKind::Changed && event.status.disabled.is_some());
+}
