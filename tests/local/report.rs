@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::support::{Sandbox, Spawn, has_tool};
+use crate::support::{Blow, Sandbox, Spawn, has_tool};
 
 /// What a shell command shows on a terminal.
 #[cfg(target_os = "linux")]
@@ -62,6 +62,30 @@ fn history_draws_durations_as_bars_on_a_terminal_only() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn on_a_terminal_a_call_that_is_not_due_says_until_when() {
+    if !has_tool("script") {
+        return;
+    }
+    let sandbox = Sandbox::new();
+    let call =
+        |options| on_terminal(&sandbox, &format!("tenure run job --every 1h {options} -- true"));
+    assert_eq!(call(""), "");
+    assert!(call("").contains("'job' is not due until 2"));
+    assert_eq!(call("-q"), "");
+}
+
+#[test]
+fn check_names_an_orphaned_job() {
+    let sandbox = Sandbox::new();
+    let supervisor = sandbox.hold("run job", &sandbox.gate("gate"));
+    sandbox.run("status --check").exits(0);
+    supervisor.strike(Blow::Kill);
+    supervisor.finish();
+    sandbox.run("status --check").exits(1).says("'job' is orphaned");
+}
+
+#[test]
 fn one_damaged_lease_hides_no_other() {
     let sandbox = Sandbox::new();
     for name in ["damaged", "newer", "sound"] {
@@ -90,7 +114,9 @@ fn one_damaged_lease_hides_no_other() {
     assert_eq!(sandbox.run("status --json").exits(125).json()[1]["name"], "sound");
     let metrics = sandbox.run("status --prometheus").exits(0).stdout;
     for (name, value) in [("damaged", 1), ("newer", 1), ("file", 1), ("sound", 0)] {
-        assert!(metrics.contains(&format!("tenure_unreadable{{lease=\"{name}\"}} {value}")));
+        let labels = format!("{{lease=\"{name}\",store=\"{}\"}}", sandbox.open().location());
+        assert!(metrics.contains(&format!("tenure_unreadable{labels} {value}")));
+        assert!(metrics.contains(&format!("tenure_healthy{labels} {}", 1 - value)));
     }
     sandbox.run("run damaged -- true").exits(0);
     sandbox.run("status --prometheus --max-age 1h").exits(125);
