@@ -2,9 +2,11 @@
 
 use std::fs::File;
 use std::hint::black_box;
+use std::path::Path;
 use std::process::Stdio;
 
 use serde::{Deserialize, Serialize};
+use tenure::{Lease, Store};
 
 use crate::bench::{Bench, each, race, row};
 
@@ -30,19 +32,31 @@ pub fn run(bench: &Bench) {
     let (lease, file) = (bench.lease("a"), bench.path("lock"));
     let mut python = bench.command("@python3 -c");
     python.args([FILELOCK, "1000"]).envs(std::env::vars_os()).stdout(Stdio::piped());
-    let [ours, fd_lock, filelock, fresh] = race(21, |index| match index {
-        0 => each(CALLS, || lease.acquire().unwrap().release().unwrap()),
-        1 => each(CALLS, || {
-            let file =
-                File::options().write(true).create(true).truncate(false).open(&file).unwrap();
-            drop(fd_lock::RwLock::new(file).write().unwrap());
-        }),
+    let lock_file = |path: &Path| {
+        let file = File::options().write(true).create(true).truncate(false).open(path).unwrap();
+        drop(fd_lock::RwLock::new(file).write().unwrap());
+    };
+    let take = |lease: &Lease| lease.acquire().unwrap().release().unwrap();
+    let store = bench.path("store");
+    let [kept, fd_lock, filelock, opened] = race(21, |index| match index {
+        0 => each(CALLS, || take(&lease)),
+        1 => each(CALLS, || lock_file(&file)),
         2 => String::from_utf8(python.output().unwrap().stdout).unwrap().trim().parse().unwrap(),
-        _ => each(CALLS / 10, || bench.lease("b").acquire().unwrap().release().unwrap()),
+        _ => each(CALLS / 10, || take(&Store::open(&store).unwrap().lease("b").unwrap())),
     });
-    row("Acquire + release, handle kept", ours, "open + `fd-lock` + close", fd_lock, Some(4.0));
-    row("Acquire + release, handle kept", ours, "Python `filelock`", filelock, Some(0.125));
-    row("Acquire + release, new handle", fresh, "Python `filelock`", filelock, None);
+    let peer = "open + `fd-lock` + close";
+    row("Acquire + release, handle kept", kept, peer, fd_lock, Some(5.0));
+    row("Acquire + release, handle kept", kept, "Python `filelock`", filelock, None);
+    row("Open the store, acquire and release", opened, peer, fd_lock, Some(10.0));
+
+    let mut names = (0..).map(|number| format!("new-{number}"));
+    let [ours, fd_lock] = race(21, |index| {
+        each(CALLS / 20, || match (index, names.next().unwrap()) {
+            (0, name) => take(&Store::open(&store).unwrap().lease(&name).unwrap()),
+            (_, name) => lock_file(&bench.path(&name)),
+        })
+    });
+    row("The same on a name never used", ours, "the same on a new file", fd_lock, Some(3.0));
 
     for (size, label, calls) in [(100, "small", CALLS), (1 << 19, "1 MB", 20)] {
         let lease = bench.lease(&size.to_string());
