@@ -102,6 +102,12 @@ pub fn run(bench: &Bench) {
             wrapper.drain(bench, holder, count);
             (cpu_of_children() - before) / count as f64
         });
-        row(&format!("CPU for each of 2,000 waiters, {mode}"), many, "each of 125", few, Some(limit));
+        row(
+            &format!("CPU for each of 2,000 waiters, {mode}"),
+            many,
+            "each of 125",
+            few,
+            Some(limit),
+        );
     }
 }

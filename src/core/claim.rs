@@ -153,8 +153,14 @@ impl Change<'_> {
     /// try had gone through, and no detached id can pass for an attached claim.
     fn own_claim(&self, request: &ClaimRequest) -> Option<usize> {
         let detached = matches!(request.kind, HolderKind::Detached { .. });
+        // The death of a second owner must not end the claim of one that lives.
+        let has_another_owner = |holder: &Holder| {
+            matches!(request.kind, HolderKind::Detached { owner: Some(owner), .. }
+                if holder.owner().is_some_and(|present| present != owner))
+        };
         self.record.holders.iter().position(|holder| {
             holder.token().is_none() == detached
+                && !has_another_owner(holder)
                 && holder.decide(&request.kind.id(), &self.now) == Decision::Mine
         })
     }

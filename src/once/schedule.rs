@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use crate::calendar::Local;
 use crate::core::{
-    Calendar, Digest, Due, Every, Ledger, Name, Purpose, Secs, Success, Terms, WorkId,
+    Calendar, Digest, Due, Every, Ledger, Mode, Name, Purpose, Secs, Success, Terms, WorkId,
     format_duration,
 };
 use crate::error::{Error, Result};
@@ -185,7 +185,8 @@ impl Schedule {
     pub fn ledger_with(&self, guard: &Guard, began: Option<Timestamp>) -> Result<Vec<u8>> {
         let holder = guard.holder();
         edited_ledger(guard, |ledger| {
-            ledger.unfinished = None;
+            // A reader has not done the work, whatever else it did.
+            ledger.unfinished.take_if(|_| holder.mode != Mode::Shared);
             if self.is_set() {
                 let started = began.unwrap_or(holder.since);
                 // This is the later one, even if a lost record and a wrong clock say otherwise.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::precheck::{Entry, Precheck};
 use super::schedule::{Standing, edited_ledger};
-use crate::core::{Ending, Every, Outcome, WorkId};
+use crate::core::{Ending, Every, Mode, Outcome, WorkId};
 use crate::error::{Error, ErrorKind, Result, RunError};
 use crate::lease::{self, Guard, Lease, Request, ThreadClaims};
 use crate::store::Write;
@@ -178,7 +178,8 @@ impl Task {
         }
         // These callers go on to use what the work made, so an older success does not serve them.
         schedule.redoes_unfinished = test.is_some() || *shares_failure;
-        self.marks = test.is_some() || schedule.force || schedule.key.is_some();
+        let may_leave_half = test.is_some() || schedule.force || schedule.key.is_some();
+        self.marks = may_leave_half && request.mode != Mode::Shared;
         let entry =
             self.precheck.enter(|guard: Option<&Guard>| self.look(guard, &done, &mut test))?;
         if let (Entry::Turn(guard), true) = (&entry, self.marks) {

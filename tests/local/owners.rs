@@ -41,3 +41,12 @@ fn a_process_that_is_not_there_owns_nothing() {
     let guard = sandbox.lease("l").request().owner(std::process::id()).acquire();
     assert_eq!(refusal(guard), ErrorKind::Invalid);
 }
+
+#[test]
+fn another_live_process_is_a_rival_even_under_the_same_id() {
+    let sandbox = Sandbox::new();
+    let own = format!("acquire l --id job --pid {}", std::process::id());
+    sandbox.run(&own).exits(0);
+    sandbox.shell("tenure acquire l --id job --pid $$").finish().exits(75);
+    sandbox.run(&own).exits(0);
+}

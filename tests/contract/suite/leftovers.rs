@@ -95,3 +95,13 @@ fn only_a_run_with_a_test_marks_its_work_as_unfinished() {
     sandbox.run("run l -- false").exits(1);
     prewarm(&sandbox, "once l", "exit 4").finish().exits(0);
 }
+
+#[test]
+fn no_reader_clears_the_mark_of_unfinished_work() {
+    for reader in ["--every hourly", "--force"] {
+        let sandbox = Sandbox::new();
+        prewarm(&sandbox, "once l", "echo half >cache; exit 3").finish().exits(3);
+        sandbox.job(&format!("run l --shared {reader}"), "cat cache").finish().exits(0);
+        prewarm(&sandbox, "once l", WHOLE).finish().exits(125).says("did not finish");
+    }
+}
