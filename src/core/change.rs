@@ -175,6 +175,7 @@ impl<'a> Change<'a> {
         }
         if let Some((outcome, exit_code)) = result.filter(|_| !holder.provisional) {
             let run = RunEntry::of(holder.clone(), outcome, exit_code, self.now.wall);
+            self.track_reports(&holder, outcome, exit_code);
             self.record.runs = self.record.runs.wrapping_add(1);
             if holder.does_the_work() && outcome != Outcome::Released {
                 self.record.count(&holder, |results| results.last_run = Some(run.clone()));

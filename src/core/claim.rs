@@ -122,7 +122,7 @@ impl Change<'_> {
                 self.leave(true);
                 return Answer::Superseded;
             }
-            Rank::Steal => self.order_stop(Loss::Stolen, |_| true),
+            Rank::Steal => self.order_stop(Loss::Stolen, |holder| !holder.is_in_hook()),
             Rank::Priority(_) => {}
         }
         let (place, is_first) = match self.standing() {
@@ -264,8 +264,11 @@ impl Change<'_> {
 
     fn stops_would_admit(&self, mode: Mode) -> bool {
         let holders = &self.record.holders;
+        let steals =
+            self.place_of(self.me).is_some_and(|it| self.record.waiters[it].rank == Rank::Steal);
         let staying = holders
             .iter()
+            .filter(|holder| !(steals && holder.is_in_hook()))
             .filter(|holder| holder.stop().is_none() && !holder.is_expired(&self.now));
         let called = self.record.waiters.iter().take_while(|waiter| waiter.id != self.me);
         let called =

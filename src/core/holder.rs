@@ -154,6 +154,9 @@ pub(crate) struct Job {
     pub commands: Vec<Process>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stop: Option<Stop>,
+    /// Its work is over, and its hook has a short TTL in which no thief stops it.
+    #[serde(rename = "in_hook", default, skip_serializing_if = "is_default")]
+    pub is_in_hook: bool,
 }
 
 /// The process whose death ends a detached claim.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::holder::is_default;
 use super::{
     Disabled, FORMAT_VERSION, Heartbeat, Holder, Ledger, Name, Progress, Purpose, Queued, Results,
-    RunEntry, Success, SweepState, Terms, Unreadable, stored_holders,
+    RunEntry, Success, SweepState, Terms, Unreadable, Unreported, stored_holders,
 };
 
 pub(crate) const MAX_RECORD_BYTES: usize = 16 << 20;
@@ -59,6 +59,9 @@ pub(crate) struct Record {
     pub value_expires: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sweep: Option<Progress>,
+    /// Runs that the next job's failure hook is to be told of.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unreported: Vec<Unreported>,
     /// In the order that they will be served.
     pub waiters: Vec<Queued>,
 }
@@ -81,6 +84,7 @@ impl Record {
             value_obtained: None,
             value_expires: None,
             sweep: None,
+            unreported: Vec::new(),
             waiters: Vec::new(),
         }
     }

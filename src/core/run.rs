@@ -174,6 +174,15 @@ impl RunEntry {
     }
 }
 
+/// A job whose own supervisor could not say how it ended. The next job's hook is told.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Unreported {
+    pub fence: u64,
+    pub outcome: Outcome,
+    /// The last fence that had been granted when it ended.
+    pub ended_after: u64,
+}
+
 /// The last successful run.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Success {

@@ -14,6 +14,9 @@ pub(super) const ITEM_VARIABLE: &str = "TENURE_ITEM";
 
 const SLOT_VARIABLE: &str = "TENURE_SLOT";
 
+/// What a hook is told. A job that a hook starts must not inherit these.
+pub(super) const HOOK_VARIABLES: [&str; 3] = ["TENURE_OUTCOME", "TENURE_EXIT_CODE", "TENURE_LOG"];
+
 pub(super) struct Command<'a> {
     pub line: CommandLine,
     /// Replacements for standard input, output and error.
@@ -90,6 +93,7 @@ pub(super) fn environment(guard: &Guard, has_items: bool) -> Environment {
         name == CHAIN_VARIABLE
             || name == SLOT_VARIABLE
             || (has_items && name == ITEM_VARIABLE)
+            || HOOK_VARIABLES.iter().any(|it| name == *it)
             || own.iter().any(|(own, _)| name == *own)
     };
     let inherited = std::env::vars_os().filter(|(name, _)| !is_replaced(name));

@@ -20,6 +20,8 @@
 //! ```
 
 mod command;
+mod hooks;
+mod log;
 mod output;
 mod refresh;
 mod run;
@@ -36,6 +38,7 @@ pub use sweep::{Dispatch, Swept};
 
 pub use crate::os::{Exit, Stream};
 
+use crate::core::Retries;
 use crate::lease::{Request, Supervision};
 use crate::os;
 
@@ -55,6 +58,11 @@ pub struct Job {
     output: Option<PathBuf>,
     stdout: Option<File>,
     stderr: Option<File>,
+    has_log: bool,
+    ok_exit: Vec<u32>,
+    retries: Retries,
+    on_success: Option<OsString>,
+    on_failure: Option<OsString>,
 }
 
 impl Job {
@@ -67,6 +75,11 @@ impl Job {
             output: None,
             stdout: None,
             stderr: None,
+            has_log: false,
+            ok_exit: Vec::new(),
+            retries: Retries::default(),
+            on_success: None,
+            on_failure: None,
         }
     }
 
@@ -101,6 +114,52 @@ impl Job {
     /// Where the command's standard error goes, in place of this process's.
     pub fn stderr(self, to: impl Into<Stream>) -> Self {
         Self { stderr: Some(to.into().into()), ..self }
+    }
+
+    /// Keeps both streams, in order, for [`Lease::logs`](crate::Lease::logs), and prints them on
+    /// standard error only if the job fails. Of a long output, the start and the end are kept. What
+    /// goes to [`Job::output`] is not logged.
+    pub fn log(self) -> Self {
+        Self { has_log: true, ..self }
+    }
+
+    /// Counts these exit codes as 0. The history keeps the real one.
+    pub fn ok_exit(mut self, codes: impl IntoIterator<Item = u32>) -> Self {
+        self.ok_exit.extend(codes);
+        self
+    }
+
+    /// Tries a command that fails up to `count` more times. All the tries are one run, under one TTL.
+    pub fn retries(self, count: u32) -> Self {
+        Self { retries: Retries { count, ..self.retries }, ..self }
+    }
+
+    /// The pause before the first retry, which doubles for each next. The default is one second.
+    pub fn retry_delay(self, delay: Duration) -> Self {
+        Self { retries: Retries { delay, ..self.retries }, ..self }
+    }
+
+    /// A shell command to run after a success, under the lease and for at most a minute. It gets
+    /// `TENURE_OUTCOME`, `TENURE_EXIT_CODE` and `TENURE_LOG`. Its failure is only a
+    /// [`Warning`](crate::NoticeKind::Warning).
+    pub fn on_success(self, hook: impl Into<OsString>) -> Self {
+        Self { on_success: Some(hook.into()), ..self }
+    }
+
+    /// As [`Job::on_success`], for a run that fails or is stopped. If the run before this one crashed,
+    /// the hook runs for that first, once.
+    pub fn on_failure(self, hook: impl Into<OsString>) -> Self {
+        Self { on_failure: Some(hook.into()), ..self }
+    }
+
+    /// Whether a command that ended so has succeeded.
+    fn is_ok(&self, exit: Exit) -> bool {
+        matches!(exit, Exit::Code(code) if code == 0 || self.ok_exit.contains(&code))
+    }
+
+    /// Whether a hook or another try may follow its command.
+    fn has_sequel(&self) -> bool {
+        self.retries.count > 0 || self.on_success.is_some() || self.on_failure.is_some()
     }
 
     fn name(&self) -> String {

@@ -68,8 +68,14 @@ impl Job {
     ///
     /// # Errors
     ///
-    /// Those of [`Job::run`], and [`BadValue`](ErrorKind::BadValue).
+    /// Those of [`Job::run`], [`BadValue`](ErrorKind::BadValue), and
+    /// [`Invalid`](ErrorKind::Invalid) if the job has a log, a hook, retries or [`Job::ok_exit`].
     pub fn refresh(&self, mut refresh: Refresh, mut credential: &Credential) -> Result<Refreshed> {
+        if self.has_log || self.has_sequel() || !self.ok_exit.is_empty() {
+            // Its output is a secret, and a token that is sent twice may be revoked.
+            let fault = "a refresh takes no log, hooks, retries or other exit codes of success";
+            return Err(Error::invalid(fault));
+        }
         self.enlist(&mut refresh.precheck.request);
         let (rotated, was_told) = match refresh.start(&mut credential) {
             Ok(Start::Usable(value)) => return Ok(Refreshed::Value(value)),

@@ -1,12 +1,16 @@
 //! A job that is one command.
 
 use std::ffi::OsStr;
+use std::fs::File;
+use std::io::Write;
+use std::time::Instant;
 
 use super::command::null_device;
+use super::log::RunLog;
 use super::output::Output;
 use super::supervisor::{Halt, Style, Supervisor, stopped};
 use super::{Exit, Job};
-use crate::core::{Ending, Loss, Outcome};
+use crate::core::{Ending, Loss, Outcome, format_duration};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::Guard;
 use crate::once::{Entry, Task, Tested};
@@ -36,33 +40,75 @@ impl Job {
             Entry::Done(exit) => return Ok(exit),
             Entry::Turn(guard) => guard,
         };
-        let prepare = || {
-            let output = self.output.as_deref().map(Output::begin).transpose()?;
-            Ok((output, Supervisor::new(self, &guard, Style::Direct)?))
-        };
-        let (output, mut supervisor) = prepare().inspect_err(|_: &Error| guard.withdraw())?;
-        let mut command = self.command();
-        command.streams[1] = output.as_ref().map(Output::file).or(command.streams[1]);
-        let mut ran = supervisor.run(&command);
-        let has_succeeded = matches!(ran, Ok(Exit::Code(0))) && supervisor.may_go_on().is_ok();
-        if let Some(output) = output.filter(|_| has_succeeded) {
-            ran = output.install(|| guard.check()).map_err(Halt::from).and(ran);
+        let output = self.output.as_deref().map(Output::begin).transpose();
+        let mut output = output.inspect_err(|_| guard.withdraw())?;
+        let mut log = self.begin_log(&guard);
+        let mut supervisor = Supervisor::with_log(self, &guard, Style::Direct, log.as_ref())
+            .inspect_err(|_| guard.withdraw())?;
+        let mut ran = supervisor.report_crashes(self).and_then(|()| {
+            self.try_command(&mut supervisor, &mut output, log.as_ref().and_then(RunLog::input))
+        });
+        let own_code = ran.as_ref().ok().map(|exit| exit.code());
+        if ran.as_ref().is_ok_and(|exit| self.is_ok(*exit)) && supervisor.may_go_on().is_ok() {
+            let installed = output.map_or(Ok(()), |output| output.install(|| guard.check()));
+            ran = installed.map(|()| Exit::Code(0)).map_err(Halt::from);
         }
-        let exit = supervisor.conclude(ran, |_| task.succeed(&guard, Some(0)))?;
+        if let Ending::Ran { outcome, exit_code } = supervisor.ending(&ran) {
+            supervisor.wrap_up(self, log.as_mut(), outcome, exit_code.and(own_code).or(exit_code));
+        }
+        let exit = supervisor.conclude(ran, |_| task.succeed(&guard, own_code))?;
         // To those who share the work or read its output, 0 means that it is complete.
         let promises_work = task.precheck.shares_failure || self.output.is_some();
         let unfinished = supervisor.told.filter(|_| promises_work && exit == Exit::Code(0));
         Ok(Some(unfinished.unwrap_or(exit)))
     }
 
+    /// Runs the command until it succeeds or has no retries left.
+    fn try_command(
+        &self,
+        supervisor: &mut Supervisor<'_>,
+        output: &mut Option<Output>,
+        log: Option<&File>,
+    ) -> Result<Exit, Halt> {
+        let mut failures = 0_u32;
+        loop {
+            let mut command = self.command();
+            command.streams[1] = output.as_ref().map(Output::file).or(log).or(command.streams[1]);
+            command.streams[2] = log.or(command.streams[2]);
+            let exit = supervisor.run(&command)?;
+            failures = failures.saturating_add(1);
+            let may_retry = !self.is_ok(exit) && supervisor.may_go_on().is_ok();
+            let Some(pause) = self.retries.pause_after(failures).filter(|_| may_retry) else {
+                return Ok(exit);
+            };
+            let (lease, wait) = (supervisor.guard.lease(), format_duration(pause));
+            let news = format!("try {failures} {exit}; trying again in {wait}");
+            match log {
+                Some(mut log) => _ = log.write_all(format!("[tenure: {news}]\n").as_bytes()),
+                None => lease.warn(format_args!("{news}")),
+            }
+            supervisor.next(Some(Instant::now() + pause));
+            // The run ends as its last try did, unless it is told to stop.
+            match supervisor.may_go_on() {
+                Err(Halt::Failed(_)) => return Ok(exit),
+                go_on => go_on?,
+            }
+            // A new file, since something that the last try left may still write to the old one.
+            *output = self.output.as_deref().map(Output::begin).transpose()?;
+        }
+    }
+
     fn test(&self, test: &OsStr, guard: &Guard) -> Result<Tested<Option<Exit>>> {
         let (null, mut supervisor) = (null_device()?, Supervisor::new(self, guard, Style::Direct)?);
         let mut command = self.command_for(CommandLine::Script(test.into()));
         command.streams[..2].fill(Some(&null));
-        let ran = supervisor.run(&command);
+        let ran = supervisor.report_crashes(self).and_then(|()| supervisor.run(&command));
         if let (Ok(Exit::Code(code)), Ok(())) = (&ran, supervisor.may_go_on()) {
             supervisor.step_aside();
             return Ok(if *code == 0 { Tested::Passed } else { Tested::Failed });
+        }
+        if let Ending::Ran { outcome, exit_code } = supervisor.ending(&ran) {
+            supervisor.wrap_up(self, None, outcome, exit_code);
         }
         let exit = supervisor.conclude(ran, |_| Ok(()))?;
         Ok(Tested::Interrupted(Some(supervisor.told.unwrap_or(exit))))
@@ -70,6 +116,14 @@ impl Job {
 }
 
 impl Supervisor<'_> {
+    /// How to record what a command came to, if the lease has not been lost.
+    pub(super) fn ending(&self, ran: &Result<Exit, Halt>) -> Ending {
+        match ran {
+            Ok(exit) | Err(Halt::Told(exit)) => ending_of(*exit, self.told.is_some()),
+            Err(Halt::Failed(error)) => ending_after(error),
+        }
+    }
+
     /// Ends the claim as the command's fate requires, through `succeed` if it succeeded.
     pub(super) fn conclude(
         &self,

@@ -1,5 +1,6 @@
 //! The one loop that watches a job's commands, its interrupts and its claim.
 
+mod apart;
 mod interrupts;
 
 use std::time::{Duration, Instant};
@@ -7,6 +8,7 @@ use std::time::{Duration, Instant};
 pub(super) use self::interrupts::Style;
 use super::Job;
 use super::command::{Command, environment};
+use super::log::RunLog;
 use crate::core::{Loss, Process};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::{Guard, Lifelines, StopOrder, ThreadClaims};
@@ -69,15 +71,28 @@ pub(super) struct Supervisor<'a> {
     /// Why the lease is no longer the job's.
     pub lost: Option<Loss>,
     watchdog: Option<Watchdog>,
+    /// More commands may follow the first.
+    has_sequel: bool,
     parent: Parent,
     _claims: ThreadClaims,
 }
 
 impl<'a> Supervisor<'a> {
     pub fn new(job: &Job, guard: &'a Guard, style: Style) -> Result<Self> {
+        Self::with_log(job, guard, style, None)
+    }
+
+    /// For a job whose `log` has been begun.
+    pub fn with_log(
+        job: &Job,
+        guard: &'a Guard,
+        style: Style,
+        log: Option<&RunLog<'_>>,
+    ) -> Result<Self> {
         let claims = ThreadClaims::of(guard);
         let mark = guard.claim_refs()[0].to_string();
         let mut spared = guard.holder().job().map(|job| job.spared.clone()).unwrap_or_default();
+        spared.extend(log.and_then(RunLog::process));
         let Lifelines { mut lent, heartbeats } = guard.lifelines()?;
         let mut watchdog = None;
         if !heartbeats.is_empty() {
@@ -107,6 +122,7 @@ impl<'a> Supervisor<'a> {
             told: None,
             lost: None,
             watchdog,
+            has_sequel: style == Style::Items || job.has_sequel(),
             parent,
             _claims: claims,
         })
@@ -171,9 +187,13 @@ impl<'a> Supervisor<'a> {
     /// Runs one command to its end.
     pub fn run(&mut self, command: &Command<'_>) -> Result<Exit, Halt> {
         self.spawn(0, command)?;
+        Ok(self.next_finished().exit)
+    }
+
+    fn next_finished(&mut self) -> Finished {
         loop {
             if let Some(finished) = self.next(None) {
-                return Ok(finished.exit);
+                return finished;
             }
         }
     }
@@ -202,7 +222,10 @@ impl<'a> Supervisor<'a> {
                 if let (Some(exit), None, None) = (command.exit, stopping_it, stopping) {
                     let Running { id, timed_out, .. } = self.running.remove(index);
                     // What the job has left behind is not the watchdog's to stop.
-                    self.watchdog.take_if(|_| self.style != Style::Items);
+                    self.watchdog.take_if(|_| !self.has_sequel);
+                    // The stop was only of what a killed command left, and another may follow.
+                    let is_halted = self.told.is_some() || self.lost.is_some();
+                    self.stop.take_if(|_| self.style == Style::Direct && !is_halted);
                     return Some(Finished { id, exit, timed_out });
                 }
                 wakes.extend([stopping_it, command.deadline.filter(|_| command.exit.is_none())]);

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::handle::Lease;
 use crate::core::{Ledger, Name, RunEntry, Unreadable};
 use crate::error::{Error, Result};
-use crate::store::{Blob, Session, Shelf, Snapshot, Stored};
+use crate::store::{Blob, Logs, Session, Shelf, Snapshot, Stored};
 
 /// All that a recipe may read.
 pub(crate) struct Reader<'a> {
@@ -69,6 +69,11 @@ impl Reader<'_> {
 
     pub fn value(&mut self) -> Result<Option<Stored>> {
         self.session.value()
+    }
+
+    /// The output that runs have kept. With `make`, they are ready to be written to.
+    pub fn logs(&mut self, make: bool) -> Result<Logs> {
+        self.session.logs(make)
     }
 
     /// Where a new value is drafted.

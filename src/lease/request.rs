@@ -240,6 +240,7 @@ impl Request {
                     spared: Vec::new(),
                     commands: Vec::new(),
                     stop: None,
+                    is_in_hook: false,
                 };
                 (HolderKind::Job(job), Some(program.clone()))
             }

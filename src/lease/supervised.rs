@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::claim::Claim;
 use super::guard::Guard;
 use super::participant::Participant;
-use crate::core::{Key, Loss, Now, Outcome, Process};
+use crate::core::{Key, Loss, Now, Outcome, Process, Unreported};
 use crate::error::{Error, ErrorKind, Result};
 use crate::os::{self, Heartbeats, Lent};
 use crate::store::{Lifeline, LockWait, Plan};
@@ -43,6 +43,21 @@ impl Guard {
             }
         }
         Ok(all)
+    }
+
+    /// The earlier runs that no hook has been told of. Nobody else will get them.
+    pub(crate) fn take_unreported(&self) -> Result<Vec<Unreported>> {
+        self.claims().main.act(&Plan::default(), |change, key| change.take_unreported(key))
+    }
+
+    /// Keeps the lease for a hook, for at most `limit`. Returns why the job was to stop, if it was.
+    pub(crate) fn begin_hook(&self, limit: Duration) -> Result<Option<Loss>> {
+        self.claims().iter().try_fold(None, |first, claim| {
+            let (holder, stop) =
+                claim.act(&Plan::default(), |change, key| change.begin_hook(key, limit.into()))?;
+            claim.holder = holder;
+            Ok(first.or(stop))
+        })
     }
 
     /// Tells the record which `commands` are running. Returns how soon to look again, if at all.

@@ -10,6 +10,7 @@
 #[cfg_attr(windows, path = "windows/mod.rs")]
 mod backend;
 
+mod capture;
 mod exit;
 mod files;
 mod launch;
@@ -35,11 +36,12 @@ pub(crate) use backend::wait_async;
 pub(crate) use backend::{DeathWatch, Inbox, Presence, Probe, Source, wait};
 // Starting and supervising a job.
 pub(crate) use backend::{
-    Environment, Lent, NULL_DEVICE, OwnTree, Parent, Watchdog, descendants, has_no_reader,
+    Copier, Environment, Lent, NULL_DEVICE, OwnTree, Parent, Watchdog, descendants, has_no_reader,
     os_string, prepare_process, requests_to_end,
 };
 // Other processes.
 pub(crate) use backend::{OtherTree, is_frozen, is_gone, is_running, process, program_of};
+pub(crate) use capture::{Capture, Piece};
 pub use exit::Exit;
 pub(crate) use files::{FileId, Open, file_error, follow_symlinks, modified};
 #[cfg(feature = "postgres")]

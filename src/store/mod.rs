@@ -5,6 +5,7 @@
 //! [`Backend`] and [`Session`], and name it in [`open`].
 
 mod file;
+mod logs;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod seam;
@@ -13,6 +14,7 @@ mod shelf;
 use std::path::Path;
 use std::sync::Arc;
 
+pub(crate) use logs::{Archive, LogName, Logs};
 pub(crate) use seam::*;
 pub use shelf::MAX_VALUE_BYTES;
 pub(crate) use shelf::{Draft, Shelf, Stored};

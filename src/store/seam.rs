@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::logs::Logs;
 use super::shelf::{Draft, Shelf, Stored};
 use crate::core::{Change, Holder, Name, Now, Peers, Record, RunEntry, Token};
 use crate::error::Result;
@@ -47,6 +48,9 @@ pub(crate) trait Session: Send {
 
     /// Where a new value is drafted, and kept if it is not adopted.
     fn shelf(&mut self) -> Result<Shelf>;
+
+    /// The output that its runs have kept. With `make`, they are ready to be written to.
+    fn logs(&mut self, make: bool) -> Result<Logs>;
 
     /// Where others wake it. A waiter and a job have one, and so has any holder that
     /// [listens](Plan::listens).

@@ -7,7 +7,8 @@ use clap::{CommandFactory, Parser};
 use tenure::Request;
 
 use crate::commands::{
-    acquire, disable, forget, generate, history, refresh, release, renew, run, status, sweep, watch,
+    acquire, disable, forget, generate, history, log, refresh, release, renew, run, status, sweep,
+    watch,
 };
 use crate::exit::{self, ERROR, WhenBusy};
 use crate::options::JobOptions;
@@ -66,9 +67,11 @@ enum Subcommand {
     Status(status::Status),
     /// List a lease's recent runs, newest last
     History(history::History),
+    /// Print the output that a job kept with --log
+    Log(log::Log),
     /// Print the present state, then a line of JSON for each change
     Watch(watch::Watch),
-    /// Delete a lease's history, successes, value and sweep
+    /// Delete a lease's history, logs, successes, value and sweep
     Forget(forget::Forget),
     /// Print a shell's completion script
     Completions(generate::Completions),
@@ -90,6 +93,7 @@ impl Subcommand {
             Self::Enable(it) => (it.run(), it.store.when_busy()),
             Self::Status(it) => (it.run(), it.store.when_busy()),
             Self::History(it) => (it.run(), it.store.when_busy()),
+            Self::Log(it) => (it.run(), it.store.when_busy()),
             Self::Watch(it) => (it.run(), it.store.when_busy()),
             Self::Forget(it) => (it.run(), it.common.when_busy()),
             Self::Completions(it) => (it.run(Self::command()), WhenBusy::default()),

@@ -51,7 +51,8 @@ fn guard(who: Who) -> ClaimRequest {
 /// A request for a job with 10 seconds of grace.
 fn job(who: Who) -> ClaimRequest {
     let (id, grace, spared, commands) = (token(who), secs(10).into(), Vec::new(), Vec::new());
-    let job = Job { id, pid: who, grace, place: None, spared, commands, stop: None };
+    let job =
+        Job { id, pid: who, grace, place: None, spared, commands, stop: None, is_in_hook: false };
     ClaimRequest { kind: HolderKind::Job(job), ..guard(who) }
 }
 

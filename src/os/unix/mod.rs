@@ -8,6 +8,7 @@ mod platform;
 compile_error!("tenure runs on Linux, macOS and Windows");
 
 mod access;
+mod copier;
 mod facts;
 mod folder;
 mod fork;
@@ -33,6 +34,7 @@ mod value_folder;
 mod wait;
 mod watchdog;
 
+pub(crate) use copier::Copier;
 pub(crate) use facts::{NULL_DEVICE, os_string, remedy};
 pub use facts::{Stream, is_in_lock_folder, user_shell};
 pub(super) use facts::{host, steady_micros, uptime, zone_rules};

@@ -13,6 +13,7 @@ use super::{FileStore, local};
 use crate::core::{Holder, Name, Record, Role, Token};
 use crate::error::{Error, Result};
 use crate::os::{self, Folder, Inbox, OtherTree, Presence, ValueFolder};
+use crate::store::logs::Logs;
 use crate::store::seam::{Blob, Body, Lifeline, Plan, Session, Snapshot, Watch};
 use crate::store::shelf::{Shelf, Stored, read_value};
 
@@ -195,6 +196,11 @@ impl Session for FileSession {
         let missing = || Error::file("open", &path, io::ErrorKind::NotFound);
         let folder = self.connect(true)?.ok_or_else(missing)?;
         Shelf::new(folder.path().into(), VALUE.into(), |name| ValueFolder::of_lease(folder, name))
+    }
+
+    fn logs(&mut self, make: bool) -> Result<Logs> {
+        let folder = self.store.open(&FileStore::folder_name(&self.me.name), make)?;
+        Ok(Logs { folder, archive: None })
     }
 
     fn inbox(&self) -> Option<&Inbox> {

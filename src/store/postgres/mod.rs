@@ -6,6 +6,7 @@
 //! is known by its connection, or far back in the queue by a heartbeat too.
 
 mod address;
+mod archive;
 mod changes;
 mod claim;
 mod client;

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use tokio::task::JoinHandle;
 
+use super::archive::ServerArchive;
 use super::claim::Claim;
 use super::client::Client;
 use super::connection::runtime;
@@ -17,6 +18,7 @@ use crate::core::{Change, Holder, Key, Loss, Name, Token, Wake};
 use crate::error::{Error, ErrorKind, Result};
 use crate::os::{Inbox, OtherTree};
 use crate::store::file::FileStore;
+use crate::store::logs::Logs;
 use crate::store::seam::{
     Backend, Blob, Body, Lifeline, LockWait, Plan, RECHECK, Session, Snapshot, Watch, Write,
 };
@@ -218,6 +220,16 @@ impl Session for PostgresSession {
     fn shelf(&mut self) -> Result<Shelf> {
         let (token, name) = self.who.clone();
         Arc::new(FileStore::new(&self.client.address.spool()?)?).session(name, token).shelf()
+    }
+
+    fn logs(&mut self, make: bool) -> Result<Logs> {
+        let (token, lease) = self.who.clone();
+        let spool = self.client.address.spool().and_then(|path| FileStore::new(&path));
+        let local = spool.and_then(|it| Arc::new(it).session(lease.clone(), token).logs(make));
+        // A reader can do without this machine's files.
+        let folder = if make { local?.folder } else { local.ok().and_then(|it| it.folder) };
+        let archive = ServerArchive { client: Arc::clone(&self.client), lease };
+        Ok(Logs { folder, archive: Some(Arc::new(archive)) })
     }
 
     fn inbox(&self) -> Option<&Inbox> {

@@ -40,21 +40,21 @@ pub(super) struct Statement<T> {
 }
 
 impl<T> Statement<T> {
-    fn new(sql: impl Into<String>, parse: fn(&[Columns], Instant) -> Parsed<T>) -> Self {
+    pub fn new(sql: impl Into<String>, parse: fn(&[Columns], Instant) -> Parsed<T>) -> Self {
         Self { sql: sql.into(), parameters: Vec::new(), is_read_only: true, parse }
     }
 
-    fn writing(self) -> Self {
+    pub fn writing(self) -> Self {
         Self { is_read_only: false, ..self }
     }
 
     /// Adds the next parameter.
-    fn with(mut self, kind: Type, value: impl ToSql + Send + Sync + 'static) -> Self {
+    pub fn with(mut self, kind: Type, value: impl ToSql + Send + Sync + 'static) -> Self {
         self.parameters.push((Box::new(value), kind));
         self
     }
 
-    fn with_name(self, name: &Name) -> Self {
+    pub fn with_name(self, name: &Name) -> Self {
         self.with(Type::TEXT, name.as_str().to_owned())
     }
 

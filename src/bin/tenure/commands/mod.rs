@@ -5,6 +5,7 @@ pub mod disable;
 pub mod forget;
 pub mod generate;
 pub mod history;
+pub mod log;
 pub mod refresh;
 pub mod release;
 pub mod renew;

@@ -9,8 +9,8 @@ use tenure::job::{Exit, Job};
 use tenure::{Request, Task};
 
 use crate::options::{
-    Apply, Common, JobOptions, NAME_HELP, NO_WAIT, Schedule, Sharing, TEN_MINUTES, Waiting, hide,
-    job_usage,
+    Apply, Common, JobOptions, NAME_HELP, NO_WAIT, ResultOptions, Schedule, Sharing, TEN_MINUTES,
+    Waiting, hide, job_usage,
 };
 
 const RUN_EXAMPLE: &str = "Example (for cron: no overlap, once a day, never hangs):
@@ -65,6 +65,8 @@ pub struct TaskOptions<const WAIT: u64> {
     #[command(flatten)]
     pub job: JobOptions,
     #[command(flatten)]
+    results: ResultOptions,
+    #[command(flatten)]
     waiting: Waiting<WAIT>,
     #[command(flatten)]
     sharing: Sharing,
@@ -83,6 +85,12 @@ impl<const WAIT: u64> TaskOptions<WAIT> {
                 self.name.display()
             );
         }
+        if self.output.as_ref().is_some_and(|file| file.as_os_str() == "-") {
+            bail!(
+                "--output replaces a file, and '-' is none; leave it out to use standard output, \
+                 or write ./- for a file of that name"
+            );
+        }
         let request = self.job.apply_to(self.sharing.request(&lease, &self.waiting));
         let request = request.apply(&self.also, Request::also).apply(&self.flock, Request::flock);
         let task = into_task(request)
@@ -98,7 +106,7 @@ impl<const WAIT: u64> TaskOptions<WAIT> {
             None => self.job.build(),
         };
         let job = job.apply(&self.unless, Job::unless).apply(&self.output, Job::output);
-        Ok(job.run(task)?.map_or(0, Exit::pass_on))
+        Ok(self.results.apply_to(job).run(task)?.map_or(0, Exit::pass_on))
     }
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use tenure::{Lease, format_duration, parse_duration};
 
+use super::log::last_lines;
 use crate::options::{StoreOptions, hide};
 use crate::table::{self, Cell, Tone, relative};
 use crate::{exit, outlook, output, prometheus, summary};
@@ -67,7 +68,10 @@ impl Status {
             Some(status) if self.json => output::json(status)?,
             None if self.json => output::json(&statuses)?,
             _ if self.store.quiet && (self.check || self.max_age.is_some()) => String::new(),
-            Some(status) => summary::in_full(status, &store.location()),
+            Some(status) => {
+                let output = last_lines(&store.lease(&status.name)?, status);
+                summary::in_full(status, &store.location()) + &output.unwrap_or_default()
+            }
             None => summary::overview(&statuses, &unreadable, &store.location()),
         })?;
         for (name, damage) in

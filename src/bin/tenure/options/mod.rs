@@ -5,12 +5,14 @@
 
 mod job;
 mod request;
+mod results;
 mod schedule;
 mod store;
 mod values;
 
 pub use job::{JobOptions, job_usage};
 pub use request::{Claim, NO_WAIT, Sharing, TEN_MINUTES, Waiting};
+pub use results::ResultOptions;
 pub use schedule::Schedule;
 pub use store::{Common, StoreOptions};
 pub use values::{Apply, NAME_HELP, count, exit_code, hide};

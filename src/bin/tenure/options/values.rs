@@ -30,6 +30,10 @@ pub fn count(text: &str) -> Result<NonZeroU32, String> {
     number(text, "1 to 4294967295")
 }
 
+pub fn whole_number(text: &str) -> Result<u32, String> {
+    number(text, "0 to 4294967295")
+}
+
 pub fn exit_code(text: &str) -> Result<u32, String> {
     number(text, "0 to 255").map(u8::into)
 }

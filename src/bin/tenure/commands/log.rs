@@ -1,0 +1,89 @@
+//! `tenure log`, and the last lines of a log for `tenure status`.
+
+use std::ffi::OsString;
+
+use anyhow::Result;
+use tenure::{Lease, printable};
+
+use crate::options::{NAME_HELP, StoreOptions, hide};
+use crate::output;
+
+const EXAMPLES: &str = "Examples:
+  tenure log backup
+  tenure log backup --failed
+
+Only a job that was run with --log has one. Exit 1 means that there is none to show.";
+
+/// How many lines of a failed run `status` shows, and how many characters of each.
+const LAST_LINES: usize = 10;
+const LINE_LENGTH: usize = 200;
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES, mut_args = hide(&["quiet", "verbose"]))]
+pub struct Log {
+    #[arg(help = NAME_HELP)]
+    name: OsString,
+    /// Print the last failure's, even if runs have succeeded since
+    #[arg(long)]
+    failed: bool,
+    /// Print the present run's as it grows, until that run ends
+    #[arg(short, long, conflicts_with = "failed")]
+    follow: bool,
+    #[command(flatten)]
+    pub store: StoreOptions,
+}
+
+impl Log {
+    pub fn run(&self) -> Result<u32> {
+        let lease = self.store.lease(&self.name)?;
+        let (name, mut logs) = (lease.name(), lease.logs()?);
+        let (has_any, is_running) = (!logs.is_empty(), logs.iter().any(tenure::Log::is_running));
+        logs.retain(|log| log.has_failed() || !self.failed);
+        // The newest of the kind that was asked for, or else the newest.
+        logs.sort_by_key(|log| log.is_running() == self.follow);
+        let Some(mut log) = logs.pop() else {
+            output::say(match has_any {
+                true => format!("no run of '{name}' that kept a log has failed"),
+                false => format!("'{name}' has no log; a job keeps one if it is run with --log"),
+            });
+            return Ok(1);
+        };
+        let is_superseded = || {
+            lease.status().is_ok_and(|it| it.last_job.is_some_and(|run| run.fence > log.fence()))
+        };
+        match (self.follow, is_running) {
+            _ if self.failed => {}
+            (false, true) => output::say(format_args!("'{name}' is running; --follow follows it")),
+            (_, false) if is_superseded() => {
+                output::say(format_args!(
+                    "the last run of '{name}' kept no log; this one is older"
+                ));
+            }
+            _ => {}
+        }
+        output::show(log.read()?)?;
+        while self.follow
+            && let Some(text) = log.follow()?
+            && output::show(text)?
+        {}
+        Ok(0)
+    }
+}
+
+/// What `status` ends with if the last run failed and kept a log that this user may read.
+pub fn last_lines(lease: &Lease, status: &tenure::Status) -> Option<String> {
+    let fence = status.last_job.as_ref().filter(|run| !run.outcome.is_success())?.fence;
+    let mut log =
+        lease.logs().ok()?.into_iter().find(|it| it.fence() == fence && it.has_failed())?;
+    let bytes = log.read().ok()?;
+    let text = String::from_utf8_lossy(&bytes);
+    let lines: Vec<_> = text.trim_end().lines().rev().take(LAST_LINES).map(shown).collect();
+    let heading = "\nThe last lines of its output ('tenure log' shows all):\n".to_owned();
+    (!lines.is_empty()).then(|| lines.iter().rev().fold(heading, |all, line| all + line))
+}
+
+/// The end of a long line is kept, since that is where a progress bar leaves its error.
+fn shown(line: &str) -> String {
+    let start = line.char_indices().nth_back(LINE_LENGTH - 1).map_or(0, |(index, _)| index);
+    format!("  {}{}\n", if start > 0 { "..." } else { "" }, printable(&line[start..]))
+}

@@ -1,0 +1,143 @@
+//! Reading the output that runs have kept.
+
+use std::fmt;
+use std::fs::File;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::handle::Lease;
+use crate::error::{Error, Result};
+use crate::os::{Capture, Piece};
+use crate::store::{Archive, LogName, Logs};
+
+/// How long [`Log::follow`] sleeps between looks.
+const FOLLOW_PAUSE: Duration = Duration::from_millis(200);
+
+/// The output of one run of a job that had [`Job::log`](crate::job::Job::log).
+pub struct Log {
+    lease: Lease,
+    name: LogName,
+    is_running: bool,
+    source: Option<Source>,
+    /// How much of the output has been read or passed over.
+    position: u64,
+}
+
+enum Source {
+    File(File),
+    Archive(Arc<dyn Archive>),
+}
+
+impl Lease {
+    /// The logs that are kept, oldest first: the last run's, the last failure's and those of the runs
+    /// that are under way.
+    ///
+    /// ```
+    /// # let folder = tempfile::tempdir()?;
+    /// # let lease = tenure::Store::open(folder.path())?.lease("backup")?;
+    /// tenure::job::Job::new("echo").args(["done"]).log().run(lease.request())?;
+    /// assert_eq!(lease.logs()?[0].read()?, b"done\n");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn logs(&self) -> Result<Vec<Log>> {
+        // Listed first, so that a run which begins meanwhile cannot pass for one that has failed.
+        let mut names = self.read(|reader| reader.logs(false))?.names()?;
+        let running = self.running()?;
+        if names.iter().any(|name| !name.went_well && !running.contains(&name.fence)) {
+            // It may have gone well since.
+            let now = self.read(|reader| reader.logs(false))?.names()?;
+            names = now
+                .into_iter()
+                .filter(|it| names.iter().any(|old| old.fence == it.fence))
+                .collect();
+        }
+        let log = |name: LogName| Log {
+            is_running: running.contains(&name.fence),
+            ..Log::new(self, name)
+        };
+        Ok(names.into_iter().map(log).collect())
+    }
+
+    /// The fences of the holders that are alive.
+    fn running(&self) -> Result<Vec<u64>> {
+        let record = self.read(|reader| reader.session.snapshot(true))?.record;
+        Ok(record.holders.iter().map(|holder| holder.fence).collect())
+    }
+}
+
+impl Log {
+    pub(crate) fn new(lease: &Lease, name: LogName) -> Self {
+        Self { lease: lease.clone(), name, is_running: false, source: None, position: 0 }
+    }
+
+    /// The fence of its run, by which that is found in the [history](Lease::history).
+    pub fn fence(&self) -> u64 {
+        self.name.fence
+    }
+
+    /// Whether its run was under way when it was last looked at.
+    pub fn is_running(&self) -> bool {
+        self.is_running
+    }
+
+    /// Whether its run had failed, been stopped or crashed when it was listed.
+    pub fn has_failed(&self) -> bool {
+        !self.is_running && !self.name.went_well
+    }
+
+    /// The output that has not been read yet. Where some was left out, a line says how much.
+    pub fn read(&mut self) -> Result<Vec<u8>> {
+        let fence = self.fence();
+        if self.source.is_none() {
+            self.source = Source::open(self.lease.read(|reader| reader.logs(false))?, fence)?;
+        }
+        let pieces = match &self.source {
+            Some(Source::File(file)) => Capture::read(file, self.position)
+                .map_err(|cause| Error::os("read the log", cause))?,
+            Some(Source::Archive(archive)) => archive.read(fence, self.position)?,
+            None => Vec::new(),
+        };
+        Ok(join(&pieces, &mut self.position))
+    }
+
+    /// Waits for output that has not been read yet. Returns `None` once its run is over and there is
+    /// no more.
+    pub fn follow(&mut self) -> Result<Option<Vec<u8>>> {
+        loop {
+            let text = self.read()?;
+            if !text.is_empty() || !self.is_running {
+                return Ok(Some(text).filter(|text| !text.is_empty()));
+            }
+            std::thread::sleep(FOLLOW_PAUSE);
+            self.is_running = self.lease.running()?.contains(&self.fence());
+        }
+    }
+}
+
+impl Source {
+    /// The file is never behind the archive, so it is preferred.
+    fn open(logs: Logs, fence: u64) -> Result<Option<Self>> {
+        let file = logs.open(fence)?.map(|(file, _)| Self::File(file));
+        Ok(file.or(logs.archive.map(Self::Archive)))
+    }
+}
+
+/// The text of `pieces` from `position` on, which is moved to their end.
+fn join(pieces: &[Piece], position: &mut u64) -> Vec<u8> {
+    let mut text = Vec::new();
+    for piece in pieces {
+        if let Some(missing @ 1..) = piece.offset.checked_sub(*position) {
+            text.extend(format!("\n[tenure: {missing} bytes are left out]\n").bytes());
+        }
+        let seen = position.saturating_sub(piece.offset) as usize;
+        text.extend(piece.bytes.get(seen..).unwrap_or_default());
+        *position = piece.end().max(*position);
+    }
+    text
+}
+
+impl fmt::Debug for Log {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Log").field("fence", &self.fence()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,113 @@
+//! `--on-success` and `--on-failure`.
+
+use std::process::Command;
+
+use crate::support::{Blow, Process, Sandbox, Spawn};
+
+const NOTE: &str = r#"echo "$TENURE_OUTCOME:$TENURE_EXIT_CODE" >>told"#;
+
+/// `tenure WORDS` on `script`, with `hook` for a success and for a failure.
+fn hooked(sandbox: &Sandbox, words: &str, hook: &str, script: &str) -> Command {
+    let (mut command, hook) = (sandbox.tenure(words), sandbox.command_line(hook));
+    command.args(["--on-success", &hook, "--on-failure", &hook, "--", "minish", "-c", script]);
+    command
+}
+
+#[test]
+fn each_outcome_runs_its_own_hook_and_work_that_is_not_due_runs_none() {
+    let sandbox = Sandbox::new();
+    let [good, bad] = ["echo good >>told", "echo bad >>told"].map(|it| sandbox.command_line(it));
+    for (program, code) in [("false", 1), ("no-such-program", 127), ("true", 0), ("false", 0)] {
+        let mut job = sandbox.tenure("once l --on-success");
+        job.args([&good, "--on-failure", &bad, "--", program]).finish().exits(code);
+    }
+    assert_eq!(sandbox.read("told"), "bad\nbad\ngood\n");
+}
+
+#[test]
+fn a_hook_runs_under_the_lease_with_the_outcome_the_code_and_the_log() {
+    let sandbox = Sandbox::new();
+    let hook = format!(r#"{NOTE}; cat "$TENURE_LOG" >>told; tenure run l -- true; echo $? >>told"#);
+    hooked(&sandbox, "run l --log", &hook, "echo why; exit 3").finish().exits(3);
+    assert_eq!(sandbox.read("told"), "failed:3\nwhy\n75\n");
+}
+
+#[test]
+fn a_hook_that_fails_is_reported_and_changes_no_outcome() {
+    let sandbox = Sandbox::new();
+    let done = hooked(&sandbox, "run l -q", "exit 9", "true").finish();
+    done.exits(0).says("the success hook of 'l' exited with code 9");
+    assert_eq!(sandbox.last_outcome("l"), "succeeded");
+}
+
+#[test]
+fn a_thief_waits_for_a_hook_and_changes_no_outcome() {
+    let sandbox = Sandbox::new();
+    let gate = sandbox.gate("gate");
+    let job = hooked(&sandbox, "run l", &gate.script(), "true").start();
+    gate.reached();
+    let thief = sandbox.job("run l --steal", "printf $TENURE_PREVIOUS").start();
+    sandbox.wait_for_waiters("l", 1);
+    gate.open();
+    assert_eq!(job.finish().exits(0).stderr, "");
+    thief.finish().exits(0).prints("succeeded");
+}
+
+#[test]
+fn a_job_that_is_stopped_is_reported_once_with_the_reason() {
+    type Stop = fn(&Sandbox, &Process);
+    let stops: [(&str, Stop); 3] = [
+        ("expired", |sandbox, _| sandbox.expire("l")),
+        ("stolen", |sandbox, _| _ = sandbox.run("release l --force").exits(0)),
+        ("killed", |_, job| job.interrupt()),
+    ];
+    for (outcome, stop) in stops {
+        let (sandbox, hook) = (Sandbox::new(), "echo $TENURE_OUTCOME >>told");
+        let gate = sandbox.gate("gate");
+        let job = hooked(&sandbox, "run l --ttl 1h", hook, &gate.script()).start();
+        gate.reached();
+        stop(&sandbox, &job);
+        assert_ne!(job.finish().code(), 0);
+        assert_eq!(sandbox.last_outcome("l"), outcome);
+        hooked(&sandbox, "run l", hook, "true").finish().exits(0);
+        assert_eq!(sandbox.read("told"), format!("{outcome}\nsucceeded\n"));
+    }
+}
+
+fn crash(sandbox: &Sandbox, words: &str) {
+    let gate = sandbox.gate("gate");
+    let job = sandbox.job(words, &format!("echo last words; {}", gate.script())).start();
+    gate.reached();
+    job.tree.strike(Blow::Kill);
+}
+
+#[test]
+fn the_next_caller_reports_a_crash_first_and_once_even_with_nothing_to_do() {
+    let sandbox = Sandbox::new();
+    crash(&sandbox, "run l");
+    let test = sandbox.command_line("echo test >>told");
+    for _ in 0..2 {
+        let mut job = sandbox.tenure("run l --wait --unless");
+        job.args([&test, "--on-failure", &sandbox.command_line(NOTE), "--", "true"]);
+        job.finish().exits(0);
+    }
+    assert_eq!(sandbox.read("told"), "crashed:\ntest\ntest\n");
+}
+
+#[test]
+fn the_hook_for_a_crash_gets_the_crashed_runs_log() {
+    let sandbox = Sandbox::new();
+    crash(&sandbox, "run l --log");
+    let hook = r#"cat "$TENURE_LOG" >>told"#;
+    hooked(&sandbox, "run l --wait --log --ttl 1h", hook, "echo next").finish().exits(0);
+    assert_eq!(sandbox.read("told"), "last words\nnext\n");
+}
+
+#[test]
+fn a_crash_is_stale_once_another_job_has_run() {
+    let sandbox = Sandbox::new();
+    crash(&sandbox, "run l");
+    sandbox.run("run l --wait -- true").exits(0);
+    hooked(&sandbox, "run l", NOTE, "true").finish().exits(0);
+    assert_eq!(sandbox.read("told"), "succeeded:0\n");
+}
