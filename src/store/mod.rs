@@ -25,15 +25,27 @@ use crate::error::{Error, Result};
 pub(crate) fn open(location: &Path) -> Result<Arc<dyn Backend>> {
     let text = location.to_string_lossy();
     // A URL with a slip in it must not become a folder, or each host would have its own store.
-    let is_url = !text.starts_with(['/', '.'])
-        && (text.contains("://")
-            || text.starts_with("postgres:")
-            || text.starts_with("postgresql:"));
+    let is_url =
+        text.contains("://") || text.starts_with("postgres:") || text.starts_with("postgresql:");
+    let may_be_server = !text.starts_with(['/', '.']) && !location.is_absolute();
     match () {
-        () if is_url => open_url(text.trim()),
+        () if may_be_server && is_url => open_url(text.trim()),
+        () if may_be_server && is_connection_string(&text) => Err(Error::invalid(
+            "the store looks like a connection string; write it as postgres://USER@HOST/DATABASE, or start a folder's name with ./",
+        )),
         () if text.is_empty() => Err(Error::invalid("the store's path is empty; name a folder")),
         () => Ok(Arc::new(file::FileStore::new(location)?)),
     }
+}
+
+/// Whether `text` has a setting such as `host=db`, as libpq's or .NET's connection strings do.
+fn is_connection_string(text: &str) -> bool {
+    const KEYWORDS: [&str; 9] =
+        ["host", "hostaddr", "server", "port", "dbname", "database", "service", "user", "password"];
+    text.match_indices('=').any(|(at, _)| {
+        let word = text[..at].trim_end().rsplit([' ', '\t', '\n', ';', ':', '"', '\'']).next();
+        word.is_some_and(|word| KEYWORDS.contains(&&*word.to_lowercase()))
+    })
 }
 
 /// The URL is never shown, since it may hold a password.

@@ -16,6 +16,18 @@ fn a_url_with_a_slip_in_it_is_refused() {
     }
 }
 
+#[test]
+fn a_connection_string_is_refused() {
+    for store in [
+        "host=127.0.0.1 user=web password=hunter2 dbname=jobs",
+        "'password = hunter2'",
+        "Server=127.0.0.1;Password=hunter2",
+    ] {
+        refuses(store, "postgres://USER@HOST/DATABASE");
+    }
+    Sandbox::new().run("run l --store ./host=a -- true").exits(0);
+}
+
 #[cfg(not(feature = "postgres"))]
 #[test]
 fn without_the_feature_the_error_names_it() {
