@@ -151,10 +151,13 @@ impl Supervisor<'_> {
             | (None, Err((ErrorKind::Lost(loss @ (Loss::Expired | Loss::Stolen)), _))) => {
                 return Err(stopped(self.guard, loss));
             }
-            (None, Err((_, error))) => self
-                .guard
-                .lease()
-                .warn(format_args!("the job {exit}, but recording that failed: {error}")),
+            (None, Err((kind, error))) => {
+                // A server may have taken a change whose reply never came.
+                let is_unknown = kind == ErrorKind::Io && error.io_error().is_none();
+                let failed = if is_unknown { "may have failed" } else { "failed" };
+                let lease = self.guard.lease();
+                lease.warn(format_args!("the job {exit}, but recording that {failed}: {error}"));
+            }
             (None, Ok(())) => {}
         }
         Ok(exit)

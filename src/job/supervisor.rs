@@ -355,8 +355,9 @@ fn claim_sources<'a>(
 /// The error for a job that lost its lease.
 pub(super) fn stopped(guard: &Guard, loss: Loss) -> Error {
     let name = guard.lease().key();
-    Error::new(
+    let error = Error::new(
         ErrorKind::Lost(loss),
         format_args!("the job was stopped because it lost {name}: {}", loss.cause()),
-    )
+    );
+    guard.lease().store().heartbeat_fault().iter().fold(error, Error::and)
 }

@@ -72,6 +72,10 @@ impl Store {
         self.backend.admit_local(what, instead)
     }
 
+    pub(crate) fn heartbeat_fault(&self) -> Option<String> {
+        self.backend.heartbeat_fault()
+    }
+
     pub(crate) fn is_observed(&self) -> bool {
         self.observer.is_some()
     }

@@ -21,6 +21,10 @@ pub(crate) trait Backend: Send + Sync {
     fn location(&self) -> String;
     /// Fails if a caller could not see `what`, which is on this machine. `instead` says what would work.
     fn admit_local(&self, what: &str, instead: &str) -> Result<()>;
+    /// Why this process's heartbeats are failing, if they are.
+    fn heartbeat_fault(&self) -> Option<String> {
+        None
+    }
     /// A name for a new participant.
     fn new_token(&self) -> Token;
     /// Makes a session. It does no I/O until it is used.

@@ -280,3 +280,24 @@ fn a_job_whose_keeper_is_killed_is_stopped() {
     holder.finish().exits(125).says("lease-keeper process has died");
     sandbox.run(SUCCESSOR).exits(0);
 }
+
+#[test]
+fn a_job_whose_heartbeats_are_refused_is_stopped_with_the_servers_words() {
+    let sandbox = Sandbox::new();
+    let (holder, _) = start_stubborn(&sandbox, &with_timeout(&sandbox.store, "4s"));
+    let table = format!("{}.tenure_heartbeats", schema_of(&sandbox));
+    SHARED.sql(&format!("ALTER TABLE {table} ADD CONSTRAINT no_more CHECK (false) NOT VALID"));
+    holder.finish().exits(125).says("its heartbeat did not reach").says("no_more");
+}
+
+#[test]
+fn a_result_that_the_server_did_not_confirm_may_have_been_recorded() {
+    let sandbox = Sandbox::new();
+    let ((proxy, store), gate) = (fragile(&sandbox), sandbox.gate("gate"));
+    let holder = sandbox.job("run l", &gate.script()).env("TENURE_STORE", store).start();
+    gate.reached();
+    proxy.set(Some(Fault::LoseReplyThenRefuse(Duration::from_secs(600))));
+    gate.open();
+    holder.finish().exits(0).says("recording that may have failed");
+    assert_eq!(sandbox.status("l")["last_run"]["outcome"], "succeeded");
+}

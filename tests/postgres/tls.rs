@@ -39,6 +39,9 @@ fn a_stock_certificate_needs_nothing_on_this_host_and_one_remedy_where_it_is_ver
         let remedy = format!("{loopback}&sslrootcert={}", server.path("server.crt").display());
         run(&remedy, "require").exits(0);
         run(&remedy, "").exits(0);
+        let misnamed = run(&remedy, "verify-full").exits(125).says("sslmode=verify-ca");
+        assert!(!misnamed.stderr.contains("sslrootcert"), "{misnamed:?}");
+        run(&remedy, "verify-ca").exits(0);
     }
 }
 

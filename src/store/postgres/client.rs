@@ -38,6 +38,8 @@ pub(super) struct Client {
     pub key: u64,
     /// Has the background task look at the participants and the connection again.
     pub wake: Arc<Notify>,
+    /// Why the last heartbeat failed, if it did.
+    pub heartbeat_fault: Mutex<Option<String>>,
     pid: u32,
     participants: Mutex<Participants>,
     /// Locked while a connection is being opened.
@@ -66,6 +68,7 @@ impl Client {
             address,
             key: key_of(Uuid::new_v4()),
             wake: Arc::default(),
+            heartbeat_fault: None.into(),
             pid: os::pid(),
             participants: Mutex::default(),
             slot: None.into(),

@@ -69,11 +69,10 @@ impl From<tokio_postgres::Error> for Fault {
         }
         let message =
             error.source().map_or_else(|| error.to_string(), |cause| format!("{error}: {cause}"));
-        match error.source().and_then(|cause| cause.downcast_ref::<std::io::Error>()) {
-            Some(cause) if cause.get_ref().is_some_and(|inner| inner.is::<rustls::Error>()) => {
-                Self::Refused(format!("{message}; {}", tls::REMEDY))
-            }
-            Some(_) => Self::Passing(message),
+        let cause = error.source().and_then(|cause| cause.downcast_ref::<std::io::Error>());
+        match cause.map(|cause| cause.get_ref().and_then(|inner| inner.downcast_ref())) {
+            Some(Some(refusal)) => Self::Refused(format!("{message}; {}", tls::remedy(refusal))),
+            Some(None) => Self::Passing(message),
             None if error.is_closed() => Self::Passing(message),
             None => Self::Refused(message),
         }

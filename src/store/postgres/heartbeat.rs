@@ -11,6 +11,7 @@ use super::participants::{Participant, Role};
 use super::statements;
 use crate::core::{Name, Token, Wake};
 use crate::error::Result;
+use crate::os;
 
 /// Sees that the task runs, until the client is dropped.
 pub(super) fn start(client: &Arc<Client>) -> Result<()> {
@@ -70,7 +71,10 @@ async fn step(client: &Arc<Client>) -> Option<Instant> {
 async fn beat(client: &Arc<Client>, claims: Vec<(Token, Name)>) -> bool {
     let timeout = client.address.timeout;
     let statement = Arc::new(statements::heartbeat(&claims, timeout.get()));
-    let Ok(rows) = client.try_once(&statement, timeout.try_time()).await else { return false };
+    let answer = client.try_once(&statement, timeout.try_time()).await;
+    let answer = answer.map_err(|fault| fault.into_error(&client.address).to_string());
+    *os::lock(&client.heartbeat_fault) = answer.as_ref().err().cloned();
+    let Ok(rows) = answer else { return false };
     let (mut participants, mut is_well) = (client.participants(), true);
     for (who, row) in claims.iter().zip(rows) {
         let Some(Participant { inbox, role: Role::Holding(claim) }) = participants.all.get_mut(who)

@@ -71,6 +71,10 @@ impl Backend for PostgresStore {
         )))
     }
 
+    fn heartbeat_fault(&self) -> Option<String> {
+        lock(&self.client().heartbeat_fault).clone()
+    }
+
     fn new_token(&self) -> Token {
         self.client().new_token()
     }

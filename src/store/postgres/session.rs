@@ -92,10 +92,11 @@ impl PostgresSession {
     }
 
     fn silenced(&self) -> Error {
-        Error::new(
+        let error = Error::new(
             ErrorKind::Lost(Loss::Silent),
             format_args!("{} is no longer yours: {}", self.who.1, Loss::Silent.cause()),
-        )
+        );
+        crate::os::lock(&self.client.heartbeat_fault).iter().fold(error, Error::and)
     }
 
     fn commit(

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+use rustls::CertificateError::{NotValidForName, NotValidForNameContext};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::{
@@ -21,8 +22,18 @@ use super::url::{Parameters, refuse};
 use crate::error::{Error, Result};
 
 /// What to do about a certificate that is refused.
-pub(super) const REMEDY: &str = "copy the server's own certificate (its ssl_cert_file) here and add sslrootcert=FILE to the URL, \
-     or name its CA there and connect by one of its subject alternative names";
+pub(super) fn remedy(refusal: &rustls::Error) -> &'static str {
+    match refusal {
+        rustls::Error::InvalidCertificate(NotValidForName | NotValidForNameContext { .. }) => {
+            "a common name does not count, so connect by one of its subject alternative names, \
+             or set sslmode=verify-ca, which checks no name"
+        }
+        _ => {
+            "copy the server's own certificate (its ssl_cert_file) here and make that the URL's \
+             sslrootcert=FILE, or name its CA there and connect by one of its subject alternative names"
+        }
+    }
+}
 
 /// What is checked of the server's certificate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -162,7 +173,8 @@ impl ServerCertVerifier for Verifier {
             verify_server_cert_signed_by_trust_anchor(&parsed()?, roots, chain, now, algorithms)?;
         }
         if self.checks == Checks::All && (self.insists_on_name || !is_pinned) {
-            verify_server_name(&parsed()?, name)?;
+            // What cannot be parsed is of version 1, which has no alternative names.
+            verify_server_name(&parsed().or(Err(NotValidForName))?, name)?;
         }
         Ok(ServerCertVerified::assertion())
     }
