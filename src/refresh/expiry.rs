@@ -9,7 +9,9 @@ use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 
 use super::fields::Fields;
-use super::formats::{EXPIRY_KEYS, Meaning, TOKEN_KEYS, UTC_FORMATS, WRAPPER_KEYS, meaning_of};
+use super::formats::{
+    EXPIRY_KEYS, Meaning, START_KEYS, TOKEN_KEYS, UTC_FORMATS, WRAPPER_KEYS, meaning_of,
+};
 use super::freshness::Freshness;
 use crate::os;
 
@@ -37,12 +39,17 @@ impl Expiry {
     /// Reads the field at a dotted path. An error is a clause that says why it cannot be read.
     pub fn at_path(fields: &Fields<'_>, path: &str) -> Result<Self, String> {
         let Some(text) = fields.text(path) else { return Ok(Self::default()) };
-        let meaning = meaning_of(path.rsplit('.').next().unwrap_or(path));
+        let (parent, key) = path.split_at(path.rfind('.').map_or(0, |dot| dot + 1));
+        let meaning = meaning_of(key);
         let text = text.trim();
         let unreadable = || unreadable(path, text, meaning);
         let lifetime = |seconds: f64| {
             let lifetime = Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(Duration::MAX);
-            Ok(Self { at: None, lifetime: Some(lifetime) })
+            let start = START_KEYS.iter().find_map(|key| {
+                time(&fields.text(&format!("{parent}{key}"))?, None).filter(is_set)
+            });
+            let at = start.and_then(|start| start.checked_add(lifetime).ok());
+            Ok(Self { at, lifetime: Some(lifetime) })
         };
         let at = match (meaning, number(text)) {
             _ if text.is_empty() => return Ok(Self::default()),
@@ -50,10 +57,8 @@ impl Expiry {
             (None, Some(seconds)) if seconds > 0.0 && seconds < FIRST_DATE => {
                 return lifetime(seconds);
             }
-            (_, Some(number)) => epoch_time(number),
-            (_, None) => written_time(text, meaning).or_else(|| jwt_expiry(text)),
+            _ => time(text, meaning).or_else(|| jwt_expiry(text)),
         };
-        let is_set = |at: &Timestamp| ![0, GO_ZERO_TIME].contains(&at.as_second());
         Ok(Self { at: Some(at.ok_or_else(unreadable)?).filter(is_set), lifetime: None })
     }
 
@@ -126,6 +131,16 @@ fn objects_around<'a>(fields: &Fields<'a>, wanted: Option<&str>) -> Vec<Fields<'
     }
     objects.reverse();
     objects
+}
+
+fn time(text: &str, meaning: Option<Meaning>) -> Option<Timestamp> {
+    // Windows PowerShell writes `/Date(MILLISECONDS)/`.
+    let epoch = text.strip_prefix("/Date(").and_then(|rest| rest.strip_suffix(")/"));
+    number(epoch.unwrap_or(text)).map_or_else(|| written_time(text, meaning), epoch_time)
+}
+
+fn is_set(time: &Timestamp) -> bool {
+    ![0, GO_ZERO_TIME].contains(&time.as_second())
 }
 
 fn number(text: &str) -> Option<f64> {

@@ -17,6 +17,8 @@ pub(super) const EXPIRY_KEYS: &[(&str, Meaning)] = &[
     ("expiresAt", Meaning::Time),       // the AWS SSO cache
     ("expires_on", Meaning::Time),      // Azure's endpoints, az from 2.54, the MSAL cache
     ("expiresOn", Meaning::LocalTime),  // az
+    ("ExpiresOn", Meaning::Time),       // Azure PowerShell's Get-AzAccessToken
+    ("Expiry", Meaning::Time),          // a Go token whose fields have no JSON tags
     ("expiry", Meaning::Time),          // Go's oauth2, Google's Python library
     ("expiry_date", Meaning::Time),     // Google's Node.js library
     ("token_expiry", Meaning::Time),    // gcloud config config-helper
@@ -29,8 +31,15 @@ pub(super) const EXPIRY_KEYS: &[(&str, Meaning)] = &[
     ("expiresIn", Meaning::Lifetime),   // aws sso-oidc create-token
 ];
 
+/// The keys of the time that a lifetime beside them counts from.
+pub(super) const START_KEYS: &[&str] = &[
+    "created",    // Google's PHP client
+    "created_at", // Doorkeeper, and so GitLab
+];
+
 /// The keys of an access token, which states its own expiry if it is a JWT.
-pub(super) const TOKEN_KEYS: &[&str] = &["access_token", "accessToken", "token"];
+pub(super) const TOKEN_KEYS: &[&str] =
+    &["access_token", "accessToken", "AccessToken", "token", "Token"];
 
 /// The keys of an object that holds the token and its expiry.
 pub(super) const WRAPPER_KEYS: &[&str] = &[

@@ -55,6 +55,11 @@ fn samples(at: Timestamp) -> Vec<String> {
         format!(r#"{{"last_refresh":"never","tokens":{{"access_token":"{jwt}"}}}}"#),
         format!(r#"{{"access_token":"{jwt}","expires_in":3600}}"#),
         format!("{jwt}\n"),
+        format!(r#"{{"access_token":"t","expires_in":3600,"created":{}}}"#, seconds - 3600),
+        format!(r#"{{"access_token":"t","expires_in":7200,"created_at":{}}}"#, seconds - 7200),
+        format!(r#"{{"Token":"t","ExpiresOn":"{}"}}"#, at.display_with_offset(offset(0))),
+        format!(r#"{{"Token":"t","ExpiresOn":"\/Date({seconds}000)\/"}}"#),
+        format!(r#"{{"AccessToken":"t","Expiry":"{at}"}}"#),
     ]
 }
 
