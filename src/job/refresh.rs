@@ -117,10 +117,12 @@ impl Job {
         })?;
         let ran = self.produce(supervisor, turn.old.as_ref(), &draft, &receipt);
         if !matches!(ran, Ok(Exit::Code(0))) || supervisor.lost.is_some() {
-            // Set aside before the release, or the next holder would take it for a crash's leftover.
-            let kept =
-                draft.set_aside().map(|path| format!("its output is kept in {}", path.display()));
-            turn.shelf.discard_receipt(&receipt);
+            // Before the release, or the next holder would adopt the output of a command that failed.
+            let whole = matches!(ran, Ok(Exit::Code(0))).then(|| draft.read().ok()?).flatten();
+            let kept = turn.keep_safe(&mut draft, whole.as_ref(), true);
+            if whole.is_none() || !draft.exists() {
+                turn.shelf.discard_receipt(&receipt);
+            }
             let exit = supervisor
                 .conclude(ran, |_| Ok(()))
                 .map_err(|error| kept.iter().fold(error, Error::and))?;

@@ -27,8 +27,8 @@ pub(crate) use backend::{Folder, FolderWatch, RecordFile, default_store};
 pub(crate) use backend::is_private;
 pub(crate) use backend::{
     LockFile, ValueFolder, can_create_in, can_rename_over, create_private_folders, is_at,
-    is_shared, memory_file, open_stand_in, open_to_write, open_value, read_start, remedy, reserve,
-    sync_folder, temporary_like, write_all_at,
+    is_shared, label, memory_file, open_stand_in, open_to_write, open_value, read_start, remedy,
+    reserve, set_label, sync_folder, temporary_like, write_all_at,
 };
 // Sleeping, and being woken.
 #[cfg(feature = "tokio")]

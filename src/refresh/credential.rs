@@ -10,6 +10,7 @@ use super::expiry::Expiry;
 use super::fault::Fault;
 use super::fields::{Fields, place_of};
 use super::freshness::{DEFAULT_SKEW, Freshness};
+use super::replies::Reply;
 use crate::core::without_bom;
 use crate::error::{Error, Hint, Result};
 use crate::os;
@@ -144,29 +145,34 @@ impl Credential {
             _ => Ok(wanted),
         });
         let expiry = self.expiry(text, fields.as_ref());
-        // It may be a server's error that a command such as `curl` passed on, above all if it
-        // states no expiry.
-        let states_none = |text: &[u8], fields: &Option<Fields<'_>>| {
-            self.stated(text, fields.as_ref()).is_ok_and(|stated| !stated.is_stated())
-        };
-        let is_doubtful = states_none(text, &fields);
-        // The old value may itself be such an error, which was saved for want of one to compare.
-        let is_recovery = !is_doubtful && states_none(old_text, &old_fields);
+        // It may be a server's error, above all if it states no expiry.
+        let is_doubtful = !self.is_dated(text, fields.as_ref());
         let old_served = old.is_none() || self.wanted(old_text, old_fields.as_ref()).is_ok();
-        match (&fields, &old_fields, &wanted) {
-            (None, Some(_), _) => Err("is not JSON, as the old value is".into()),
-            (Some(new), ..) if is_doubtful && new.is_error() => {
+        let objection = old.and_then(|_| {
+            self.reply(text, fields.as_ref()).objection(&self.reply(old_text, old_fields.as_ref()))
+        });
+        match (&wanted, objection) {
+            _ if is_doubtful && fields.is_some_and(|new| new.is_error()) => {
                 Err("is an error response; have the command fail on one, as curl -f does".into())
             }
-            (.., Err(fault)) if is_doubtful && old_served => Err(fault.clone()),
-            (Some(new), Some(old), _) if new.is_unlike(old) && !is_recovery => {
-                Err("shares no key with the old value, so it is taken for an error response".into())
-            }
+            (Err(fault), _) if is_doubtful && old_served => Err(fault.clone()),
+            (_, Some(objection)) => Err(objection.into()),
             _ if expiry.is_err() && Expiry::of_bare_token(old_text).is_stated() => {
                 Err("is not a JWT, as the old value is".into())
             }
             _ => Ok(expiry.and(wanted)),
         }
+    }
+
+    /// Whether it states an expiry, even one that cannot be read.
+    fn is_dated(&self, text: &[u8], fields: Option<&Fields<'_>>) -> bool {
+        self.stated(text, fields).ok().is_none_or(Expiry::is_stated)
+    }
+
+    fn reply<'a>(&self, text: &'a [u8], fields: Option<&Fields<'_>>) -> Reply<'a> {
+        let wanted = self.field.as_ref().and_then(|path| fields?.text(path));
+        let has_wanted_field = wanted.is_some_and(|wanted| !wanted.trim().is_empty());
+        Reply::new(text, self.is_dated(text, fields), has_wanted_field)
     }
 
     /// What the caller wants of `stored`, if that is `least` fresh or better.
@@ -211,6 +217,10 @@ impl Judge for &Credential {
     fn goes_by_age(&self, stored: &Stored) -> bool {
         let fields = Fields::parse(stored.text());
         self.expiry(stored.text(), fields.as_ref()).is_ok_and(|expiry| expiry.at.is_none())
+    }
+
+    fn field(&self) -> Option<&str> {
+        self.field.as_deref()
     }
 
     /// It must serve as well as the old value, which may not serve at all if the draft is that of

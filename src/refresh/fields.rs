@@ -1,11 +1,39 @@
 //! Reading JSON one level at a time, so that each value stays as it was written.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use serde_json::value::RawValue;
 
 /// The members of an object, or the elements of an array by index.
 pub(super) struct Fields<'a>(BTreeMap<String, &'a RawValue>);
+
+/// Each object's members that hold no others, as [`Fields::text`] gives them, by the object's dotted
+/// path with a dot at its end. Null is blank.
+pub(super) type Objects = BTreeMap<String, BTreeMap<String, String>>;
+
+/// Bounds on what [`objects_in`] looks at, which no set of credentials comes near.
+const MOST_OBJECTS: usize = 1000;
+const LONGEST_PATH: usize = 256;
+
+/// The objects and arrays in a value, which has none if it is not JSON.
+pub(super) fn objects_in(json: &[u8]) -> Objects {
+    let (mut objects, mut queue) = (Objects::new(), VecDeque::from([(String::new(), json)]));
+    while let Some((path, json)) = queue.pop_front() {
+        let Some(fields) = Fields::parse(json) else { continue };
+        let mut members = BTreeMap::new();
+        for (key, raw) in &fields.0 {
+            if !raw.get().starts_with(['{', '[']) {
+                members.insert(key.clone(), fields.text(key).unwrap_or_default());
+            } else if objects.len() + queue.len() < MOST_OBJECTS
+                && path.len() + key.len() < LONGEST_PATH
+            {
+                queue.push_back((format!("{path}{key}."), raw.get().as_bytes()));
+            }
+        }
+        objects.insert(path, members);
+    }
+    objects
+}
 
 impl<'a> Fields<'a> {
     pub fn parse(json: &'a [u8]) -> Option<Self> {
@@ -14,6 +42,10 @@ impl<'a> Fields<'a> {
             Some((0..).map(|index: usize| index.to_string()).zip(elements).collect())
         };
         serde_json::from_slice(json).ok().or_else(by_index).map(Self)
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
     }
 
     /// Whether `other` has keys, and none of them is here.

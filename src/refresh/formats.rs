@@ -69,3 +69,6 @@ pub(super) fn meaning_of(key: &str) -> Option<Meaning> {
         .or(ends_with(["_in", "In"]).then_some(Meaning::Lifetime))
         .or(ends_with(["_at", "At"]).then_some(Meaning::Time))
 }
+
+/// What the keys of a server's error have in them, in any case.
+pub(super) const ERROR_WORDS: &[&str] = &["error", "message", "msg", "detail", "reason"];

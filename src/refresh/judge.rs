@@ -24,6 +24,11 @@ pub(crate) trait Judge {
         false
     }
 
+    /// The dotted path of the one field that the caller uses, if it uses only one.
+    fn field(&self) -> Option<&str> {
+        None
+    }
+
     /// Whether a draft that its writer never finished with is a whole successor to `old`. It
     /// `has_receipt` if that writer was a command, and exited 0.
     fn is_whole(&self, draft: &Stored, old: Option<&Stored>, has_receipt: bool) -> bool;

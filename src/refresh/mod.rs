@@ -4,6 +4,7 @@
 //! gives a usable value or a [`Turn`], the new value is written to [`Turn::draft`] and saved by
 //! [`Turn::save`], and after any failure [`Refresh::fall_back`] looks for a value that still works.
 
+mod age;
 #[cfg(feature = "tokio")]
 mod asynchronous;
 mod credential;
@@ -16,6 +17,7 @@ mod formats;
 mod freshness;
 mod judge;
 mod merge;
+mod replies;
 mod start;
 mod turn;
 mod typed;

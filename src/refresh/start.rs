@@ -1,5 +1,6 @@
 //! Getting from a call to a usable value, or to the caller's turn to refresh it.
 
+use super::age::Ages;
 use super::file_lock::FileLock;
 use super::judge::Judge;
 use super::turn::{Found, Turn};
@@ -69,7 +70,10 @@ impl<'a, J: Judge> Wait<'a, J> {
             Entry::Done(value) => value.map(Start::Usable),
             Entry::Turn(guard) => {
                 let ((old, shelf), refresh) = (self.due?, self.refresh.clone());
-                Some(Start::Turn(Turn { refresh, guard, old, shelf, _lock: self.lock }.into()))
+                let (field, ages) =
+                    (self.judge.field().map(String::from), Ages::of(refresh.file.as_deref()));
+                let turn = Turn { refresh, guard, old, shelf, field, ages, _lock: self.lock };
+                Some(Start::Turn(turn.into()))
             }
         }
     }

@@ -1,9 +1,13 @@
 //! The second look, under the lease, and the saving of a new value.
 
+use std::path::{Path, PathBuf};
+
 use serde_json::Value;
 
+use super::age::Ages;
 use super::fault::Fault;
 use super::file_lock::FileLock;
+use super::replies::what_is_lost;
 use super::{Judge, Refresh};
 use crate::core::{Ending, Note, Outcome};
 use crate::error::{Error, ErrorKind, Hint, Result};
@@ -16,6 +20,10 @@ pub(crate) struct Turn {
     pub guard: Guard,
     pub old: Option<Stored>,
     pub shelf: Shelf,
+    /// The field that the caller uses.
+    pub(super) field: Option<String>,
+    /// Read before the command can replace the file.
+    pub(super) ages: Ages,
     /// After `guard`, so that it is dropped once the lock is free.
     pub(super) _lock: Option<FileLock>,
 }
@@ -48,9 +56,9 @@ impl Refresh {
         let shelf = self.shelf(guard);
         if let Err(error) = usable {
             // A caller that cannot read the value is no judge of a draft, which may be the remedy.
-            let drafts = shelf.iter().flat_map(Shelf::leftovers).map(|draft| draft.path());
-            return Err(drafts.fold(error, |error, path| {
-                error.and(format_args!("an interrupted refresh left {}", path.display()))
+            let drafts = shelf.iter().flat_map(|shelf| shelf.leftovers(old.as_ref(), None));
+            return Err(drafts.fold(error, |error, draft| {
+                error.and(format_args!("an interrupted refresh left {}", draft.path().display()))
             }));
         }
         let shelf = shelf?;
@@ -88,11 +96,15 @@ impl Refresh {
         self.file.as_ref().map_or_else(in_store, |file| Shelf::around(file, in_store))
     }
 
-    /// A refresh may give the same bytes again, and they are then new.
-    fn restart_age(&self, guard: &Guard, new: &Stored) {
-        if let Some(notes) = self.notes(Some(guard), new) {
-            notes.set_first_seen(new, new.obtained);
-        }
+    /// Keeps `old` aside if it has something that would be lost with it.
+    fn spare(&self, shelf: &Shelf, old: Option<&Stored>, new: &Stored) -> Result<()> {
+        let lost = old.and_then(|old| Some((old, what_is_lost(old.text(), new.text())?)));
+        let Some((old, why)) = lost else { return Ok(()) };
+        let path = shelf.keep(&old.bytes).ok_or_else(|| {
+            Error::new(ErrorKind::Io, format_args!("the new value {why}, which cannot be copied"))
+        })?;
+        self.lease().warn(format_args!("the new value {why}, which is kept in {}", path.display()));
+        Ok(())
     }
 
     /// Adopts what a killed holder had obtained but not saved, and sets any other draft aside. One
@@ -104,14 +116,15 @@ impl Refresh {
         shelf: &Shelf,
         old: Option<&Stored>,
     ) -> Result<Option<Stored>> {
-        let (leftovers, mut adopted) = (shelf.leftovers(), None);
+        let previous = guard.previous().map(|run| run.fence);
+        let (leftovers, mut adopted) = (shelf.leftovers(old, previous), None);
         // If the lease has passed on, one may be the new holder's, as is the token to spend.
         guard.check()?;
         for mut draft in leftovers {
             let is_next = |new: &Stored| {
                 adopted.is_none()
                     && draft.follows(old)
-                    && judge.is_whole(new, old, shelf.has_receipt())
+                    && judge.is_whole(new, old, draft.shelf.has_receipt())
             };
             // One that cannot be read just now is left for a later caller to adopt.
             let contents = draft.read().or_else(|error| {
@@ -120,12 +133,18 @@ impl Refresh {
             if let Some(new) = contents.filter(is_next) {
                 draft.detach(guard.fence(), old, &new);
                 draft.seal()?;
-                self.restart_age(guard, &new);
+                self.spare(shelf, old, &new)?;
+                // The draft may be another account's, so the caller's part is no younger for it.
+                self.restart_age(guard, &new, None);
+                if let Some((file, old)) = self.file.as_deref().zip(old) {
+                    Ages::of(Some(file)).pass_on(&draft.carrier(), old, &new, None);
+                }
                 let note = Note::Value(new.obtained, judge.expires_at(&new));
                 guard.save(&[Write::Value(&draft, &new)], Some(note))?;
                 self.lease().explain(format_args!(
                     "adopted the value that an interrupted refresh had obtained"
                 ));
+                draft.shelf.clear_receipt();
                 adopted = Some(new);
             } else if let Some(path) = draft.set_aside() {
                 self.lease().warn(format_args!(
@@ -157,6 +176,13 @@ impl Turn {
     ) -> Result<()> {
         let Self { refresh, guard, old, .. } = self;
         let ending = Ending::Ran { outcome: Outcome::Succeeded, exit_code };
+        let date = |file: &Path, new: &Stored| {
+            refresh.restart_age(guard, new, self.field.as_deref());
+            if let Some(old) = old.as_ref().filter(|_| refresh.file.is_some()) {
+                self.ages.pass_on(file, old, new, self.field.as_deref());
+            }
+        };
+        refresh.spare(&self.shelf, old.as_ref(), new)?;
         let written = refresh.file.as_ref().and_then(|file| {
             let present = Shelf::read_file(file).ok()??;
             (!draft.follows(Some(&present))).then_some((file, present))
@@ -166,7 +192,7 @@ impl Turn {
             Some((file, present)) if is_same(&present, new) => {
                 Shelf::sync_file(file)?;
                 draft.discard();
-                refresh.restart_age(guard, &present);
+                date(file, &present);
                 return guard.end_with(ending, &[], Some(Note::Value(present.obtained, expires)));
             }
             // The file was only touched, so the new value still succeeds it.
@@ -175,8 +201,8 @@ impl Turn {
             }
             _ => {}
         }
+        date(&draft.carrier(), new);
         draft.seal()?;
-        refresh.restart_age(guard, new);
         guard.end_with(
             ending,
             &[Write::Value(draft, new)],
@@ -185,24 +211,33 @@ impl Turn {
     }
 
     /// Adds to `error` where the new value is, after keeping it safe if it did not become the value.
-    pub fn account_for(&self, error: Error, draft: &Draft<'_>, new: Option<&Stored>) -> Error {
-        let is_stored = |new: &Stored| {
-            self.refresh
-                .read(None)
-                .is_ok_and(|stored| stored.is_some_and(|stored| stored.bytes == new.bytes))
-        };
-        if !draft.exists() && new.is_some_and(is_stored) {
-            return error.and("the new value is in place nonetheless");
+    pub fn account_for(&self, error: Error, draft: &mut Draft<'_>, new: Option<&Stored>) -> Error {
+        let is_sound = matches!(error.kind(), ErrorKind::Io | ErrorKind::Lost(_));
+        self.keep_safe(draft, new, is_sound).iter().fold(error, Error::and)
+    }
+
+    /// Keeps output that this turn has not saved, and says where. If it `is_sound`, it is left for
+    /// the next holder to adopt, who must not spend the old value.
+    pub fn keep_safe(
+        &self,
+        draft: &mut Draft<'_>,
+        new: Option<&Stored>,
+        is_sound: bool,
+    ) -> Option<String> {
+        let aside = |path: PathBuf| format!("the output is kept in {}", path.display());
+        let Some(new) = new else { return draft.set_aside().map(aside) };
+        if let Some(Ok(stored)) = (!draft.exists()).then(|| self.refresh.read(None)) {
+            if stored.as_ref().is_some_and(|stored| stored.bytes == new.bytes) {
+                return Some("the new value is in place nonetheless".into());
+            } else if is_sound && draft.follows(stored.as_ref()) {
+                // A successor cleared the draft away unfinished, and has saved nothing itself.
+                draft.detach(self.guard.fence(), stored.as_ref(), new);
+                _ = draft.seal();
+            }
         }
-        // The value is sound and the store is at fault, so the next holder must not spend the old one.
-        if error.kind() == ErrorKind::Io && new.is_some_and(|new| draft.holds(&new.bytes)) {
-            let path = draft.path();
-            return error
-                .and(format_args!("the output is kept in {} for the next call", path.display()));
-        }
-        match new.map_or_else(|| draft.set_aside(), |new| draft.rescue(&new.bytes)) {
-            Some(path) => error.and(format_args!("the output is kept in {}", path.display())),
-            None => error,
+        match is_sound && draft.holds(&new.bytes) {
+            true => Some(aside(draft.path()) + " for the next call"),
+            false => draft.rescue(&new.bytes).map(aside),
         }
     }
 }

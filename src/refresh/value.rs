@@ -4,14 +4,11 @@ use std::fmt::Display;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use jiff::Timestamp;
-
 use super::fault::Fault;
 use super::judge::Judge;
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::{self, Guard, Lease, Request};
 use crate::once::Precheck;
-use crate::os;
 use crate::store::{Shelf, Stored};
 
 /// A value that is refreshed under a lease, made by [`Request::refresh`].
@@ -104,41 +101,6 @@ impl Refresh {
             Some(file) => Shelf::read_file(file),
             None => lease::read(self.lease(), guard, |reader| reader.value()),
         }
-    }
-
-    pub(super) fn read_with_age(&self, judge: &impl Judge) -> Result<Option<Stored>> {
-        let mut stored = self.read(None)?;
-        if let Some(stored) = &mut stored {
-            stored.obtained = self.age_starts(judge, None, stored);
-        }
-        Ok(stored)
-    }
-
-    /// The earlier of the value's own time and when its bytes were first seen.
-    pub(super) fn age_starts(
-        &self,
-        judge: &impl Judge,
-        guard: Option<&Guard>,
-        stored: &Stored,
-    ) -> Timestamp {
-        let Some(notes) = judge.goes_by_age(stored).then(|| self.notes(guard, stored)).flatten()
-        else {
-            return stored.obtained;
-        };
-        let noted = notes.first_seen(stored);
-        let earliest = noted.map_or(stored.obtained, |noted| noted.min(stored.obtained));
-        // Only a holder moves the note back: a refresh that gave the same bytes may have just set it.
-        if noted.is_none() || (guard.is_some() && noted != Some(earliest)) {
-            notes.set_first_seen(stored, earliest.min(os::now().wall));
-        }
-        earliest
-    }
-
-    /// Where the store notes when the value was first seen.
-    pub(super) fn notes(&self, guard: Option<&Guard>, value: &Stored) -> Option<Shelf> {
-        let shelf = || lease::read(self.lease(), guard, |reader| reader.shelf());
-        let shelf = value.is_dated_by_file.then(shelf)?.ok()?;
-        Some(self.file.iter().fold(shelf, |shelf, file| shelf.for_file(file)))
     }
 
     /// The error for a stored value that `fault` describes.

@@ -17,7 +17,7 @@ use std::sync::Arc;
 pub(crate) use logs::{Archive, LogName, Logs};
 pub(crate) use seam::*;
 pub use shelf::MAX_VALUE_BYTES;
-pub(crate) use shelf::{Draft, Shelf, Stored};
+pub(crate) use shelf::{Draft, Part, Shelf, Stored};
 
 use crate::error::{Error, Result};
 

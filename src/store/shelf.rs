@@ -11,9 +11,10 @@ mod user_file;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 pub(crate) use self::draft::Draft;
+pub(crate) use self::first_seen::Part;
 pub use self::stored::MAX_VALUE_BYTES;
 pub(crate) use self::stored::Stored;
 pub(super) use self::stored::read_value;
@@ -32,6 +33,8 @@ pub(crate) struct Shelf {
     name: OsString,
     /// The value's file, if a draft is to be copied into it and not renamed over it.
     in_place: Option<PathBuf>,
+    /// Where a caller that reached the value by another way may have left a draft.
+    others: Vec<Shelf>,
 }
 
 impl Shelf {
@@ -42,7 +45,23 @@ impl Shelf {
         open: impl FnOnce(&OsStr) -> io::Result<ValueFolder>,
     ) -> Result<Self> {
         let folder = open(&name).map_err(|cause| Error::file("open", &path, cause))?;
-        Ok(Self { folder, path, name, in_place: None })
+        Ok(Self { folder, path, name, in_place: None, others: Vec::new() })
+    }
+
+    /// Adds to its `others` the shelf of the value's file at `path`, if that folder is there.
+    fn look_also_at(&mut self, path: &Path) {
+        let other = path.parent().zip(path.file_name()).and_then(|(folder, name)| {
+            Self::new(folder.into(), name.into(), |name| ValueFolder::open(folder, name)).ok()
+        });
+        self.others.extend(other.map(|other| Self { in_place: self.in_place.clone(), ..other }));
+    }
+
+    /// Has a lease's shelf look for drafts under the same lease in these stores too.
+    #[cfg(feature = "postgres")]
+    pub(super) fn also_in(mut self, stores: impl Iterator<Item = PathBuf>) -> Self {
+        let within = Path::new(self.path.file_name().unwrap_or_default()).join(&self.name);
+        stores.for_each(|store| self.look_also_at(&store.join(&within)));
+        self
     }
 
     fn read(&self, name: &OsStr) -> io::Result<Option<Stored>> {
@@ -65,6 +84,7 @@ impl Shelf {
     /// Starts the draft of a successor to `old`, with room set aside for it.
     pub fn draft(&self, fence: u64, old: Option<&Stored>) -> Result<Draft<'_>> {
         self.clear_receipt();
+        self.leave_word_of_drafts();
         let room = HEADROOM + 2 * old.map_or(0, |old| old.bytes.len() as u64);
         self.create(self.draft_name(fence, old), room)
             .map_err(|cause| Error::file("make room for a new value in", &self.path, cause))
@@ -115,8 +135,19 @@ impl Shelf {
         })
     }
 
-    /// Drafts that earlier holders left behind, newest first.
-    pub fn leftovers(&self) -> Vec<Draft<'_>> {
+    /// Drafts that earlier holders left behind: all that are here, newest first, and those on other
+    /// shelves that are known to be this value's. That is shown by the `old` value that they follow,
+    /// or if there is none by the fence of the lease's `previous` run.
+    pub fn leftovers(&self, old: Option<&Stored>, previous: Option<u64>) -> Vec<Draft<'_>> {
+        let is_ours = |draft: &Draft<'_>| match old {
+            Some(_) => draft.follows(old),
+            None => previous.is_some_and(|fence| draft.name == draft.shelf.draft_name(fence, old)),
+        };
+        let elsewhere = self.others.iter().flat_map(Self::drafts).filter(is_ours);
+        self.drafts().into_iter().chain(elsewhere).collect()
+    }
+
+    fn drafts(&self) -> Vec<Draft<'_>> {
         let open =
             |name: OsString| Some(Draft { shelf: self, file: self.folder.open_own(&name)?, name });
         self.list(&self.sibling(".", ".draft-")).into_iter().rev().filter_map(open).collect()

@@ -4,6 +4,7 @@
 
 mod connecting;
 mod crowds;
+mod drafts;
 mod meeting;
 mod outages;
 mod proxy;

@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, fchown};
 use std::path::Path;
 
-use rustix::fs::{Access, AtFlags, CWD, Mode, OFlags};
+use rustix::fs::{Access, AtFlags, CWD, Mode, OFlags, XattrFlags};
 use tempfile::NamedTempFile;
 
 use super::access::OPEN;
@@ -90,4 +90,17 @@ pub(crate) fn open_stand_in(path: &Path, create: bool) -> io::Result<File> {
     // Without CREATE first, which fails on another user's file in /tmp.
     let opened = open(OFlags::empty());
     Ok(if create { opened.or_else(|_| open(OFlags::CREATE)) } else { opened }?.into())
+}
+
+/// A note of up to 4,000 bytes that goes with a file under all of its names: an extended attribute.
+/// It is empty if there is none.
+pub(crate) fn label(file: &Path, name: &str) -> Vec<u8> {
+    let mut bytes = [0; 4096];
+    let length = rustix::fs::getxattr(file, format!("user.tenure.{name}"), &mut bytes);
+    bytes[..length.unwrap_or(0)].to_vec()
+}
+
+/// Sets a [`label`], if the filesystem has them.
+pub(crate) fn set_label(file: &Path, name: &str, bytes: &[u8]) {
+    _ = rustix::fs::setxattr(file, format!("user.tenure.{name}"), bytes, XattrFlags::empty());
 }

@@ -1,7 +1,8 @@
 //! Where the store is and how to reach it: the URL, with libpq's variables for what it leaves out.
 
+use std::fs::DirEntry;
 use std::net::IpAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use tokio_postgres::Config;
@@ -17,6 +18,9 @@ use crate::os::default_store;
 
 const DEFAULT_HOST: &str = "/var/run/postgresql";
 const DEFAULT_PORT: &str = "5432";
+
+/// How the name of a default spool begins.
+const SPOOL: &str = "spool-";
 
 /// How long a connection may go unanswered before the kernel gives it up.
 const SILENCE: Duration = Duration::from_secs(10);
@@ -118,8 +122,15 @@ impl Address {
             .filter(|_| sets_schema(&self.parameters) || self.url.contains("options="));
         let identity = format!("{} {options:?}", self.shown);
         let id = Uuid::new_v5(&Uuid::nil(), identity.as_bytes());
-        Ok(default_store()?.join(format!("spool-{}", id.simple())))
+        Ok(default_store()?.join(format!("{SPOOL}{}", id.simple())))
     }
+}
+
+/// The spools of other URLs, any of which may be another spelling of the same store.
+pub(super) fn spools_beside(spool: &Path) -> impl Iterator<Item = PathBuf> {
+    let entries = spool.parent().and_then(|parent| parent.read_dir().ok()).into_iter().flatten();
+    let is_spool = |entry: &DirEntry| entry.file_name().to_string_lossy().starts_with(SPOOL);
+    entries.flatten().filter(is_spool).map(|entry| entry.path()).filter(move |path| path != spool)
 }
 
 fn chosen_by(given: &Parameters, all: &Parameters) -> Option<(&'static str, &'static str)> {

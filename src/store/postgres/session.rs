@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use tokio::task::JoinHandle;
 
+use super::address::spools_beside;
 use super::archive::ServerArchive;
 use super::claim::Claim;
 use super::client::Client;
@@ -220,7 +221,9 @@ impl Session for PostgresSession {
 
     fn shelf(&mut self) -> Result<Shelf> {
         let (token, name) = self.who.clone();
-        Arc::new(FileStore::new(&self.client.address.spool()?)?).session(name, token).shelf()
+        let spool = self.client.address.spool()?;
+        let shelf = Arc::new(FileStore::new(&spool)?).session(name, token).shelf()?;
+        Ok(shelf.also_in(spools_beside(&spool)))
     }
 
     fn logs(&mut self, make: bool) -> Result<Logs> {

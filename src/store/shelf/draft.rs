@@ -14,7 +14,7 @@ use crate::os;
 
 /// A file that a new value is written into.
 pub(crate) struct Draft<'a> {
-    pub(super) shelf: &'a Shelf,
+    pub shelf: &'a Shelf,
     pub(super) name: OsString,
     pub(super) file: File,
 }
@@ -26,6 +26,11 @@ impl Draft<'_> {
 
     pub fn path(&self) -> PathBuf {
         self.shelf.path.join(&self.name)
+    }
+
+    /// The file that will hold the value once this draft is installed.
+    pub fn carrier(&self) -> PathBuf {
+        self.shelf.in_place.clone().unwrap_or_else(|| self.path())
     }
 
     /// Whether `old` is the value that this draft was to replace.

@@ -10,6 +10,8 @@ use super::{Shelf, Stored, read_value};
 use crate::error::{Error, Result};
 use crate::os::{self, ValueFolder, can_create_in, can_rename_over, is_shared, open_to_write};
 
+const DRAFTS: &str = "drafts";
+
 impl Shelf {
     /// Reads a file that the caller chose.
     pub fn read_file(file: &Path) -> Result<Option<Stored>> {
@@ -57,7 +59,21 @@ impl Shelf {
         } else {
             in_store()?.for_file(file)
         };
-        Ok(Self { in_place: in_place.then_some(target), ..shelf })
+        let mut shelf = Self { in_place: in_place.then_some(target), ..shelf };
+        if in_place {
+            shelf.look_also_at(os::os_string(os::label(file, DRAFTS)).as_ref());
+        }
+        Ok(shelf)
+    }
+
+    /// Labels a file that is written in place with where its drafts are. Nothing else leads from
+    /// one of its hard links to another.
+    pub(super) fn leave_word_of_drafts(&self) {
+        if let Some(file) = &self.in_place
+            && let Ok(own) = std::path::absolute(self.path.join(&self.name))
+        {
+            os::set_label(file, DRAFTS, own.as_os_str().as_encoded_bytes());
+        }
     }
 
     /// This folder, as the place for what belongs to `file` but is not kept beside it.

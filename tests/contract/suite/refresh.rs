@@ -197,17 +197,24 @@ fn a_command_that_outlasts_the_grace_is_stopped_and_the_next_is_told() {
 }
 
 #[test]
-fn a_refresh_that_lost_its_lease_saves_nothing_and_keeps_its_output() {
-    let sandbox = with_expired_value();
-    for (loss, code) in [("tenure renew --ttl 1ms", 124), ("echo >ready", 75)] {
-        let script = format!("sleep 60 & trap 'exit 0' TERM; {}; {loss}; wait", printing(FRESH));
+fn a_refresh_that_lost_its_lease_leaves_whole_output_for_the_next_holder() {
+    let expire = "tenure renew --ttl 1ms";
+    for (loss, code, exit) in [(expire, 124, 0), ("echo >ready", 75, 0), (expire, 124, 1)] {
+        let sandbox = with_expired_value();
+        let script =
+            format!("sleep 60 & trap 'exit {exit}' TERM; {}; {loss}; wait", printing(FRESH));
         let caller = sandbox.job("refresh l --ttl 1h", &script).start();
         if code == 75 {
             sandbox.wait_for_line("ready");
             sandbox.run("release l --force").exits(0);
         }
         assert_eq!(kept(&caller.finish().exits(code).prints("").stderr), FRESH);
-        sandbox.assert_next_refresh_gets("", EXPIRED);
+        let stored = sandbox.lease("l").refresh(|_: &serde_json::Value| true, |_| Err(()));
+        assert_eq!(stored.unwrap()["token"], "SECRET-old");
+        match exit {
+            0 => _ = sandbox.run("refresh l -- false").exits(0).prints(FRESH),
+            _ => sandbox.assert_next_refresh_gets("", EXPIRED),
+        }
     }
 }
 

@@ -119,6 +119,24 @@ fn a_holder_that_lost_the_lease_gets_its_value_back_unsaved() {
 }
 
 #[test]
+fn the_next_holder_adopts_what_a_closure_made_after_losing_the_lease() {
+    // A refresh clears away the draft that it finds, which is still blank.
+    for (thief, code) in [("run l --steal -- true", 0), ("refresh l --lifetime 1ms -- false", 1)] {
+        let sandbox = Sandbox::new();
+        let lease = sandbox.lease("l");
+        stored(&lease);
+        let robbed = |old| {
+            sandbox.run("release l --force").exits(0);
+            sandbox.run(thief).exits(code);
+            rotate(old)
+        };
+        lease.refresh(|_| false, robbed).unwrap_err();
+        let adopted = lease.refresh(|new: &Token| new.generation == 2, |_| Err("spent twice"));
+        assert_eq!(adopted.unwrap(), token(2));
+    }
+}
+
+#[test]
 fn a_holder_that_lost_the_lease_before_rotating_leaves_its_successor_alone() {
     let sandbox = Sandbox::new();
     let (lease, gate, mut successor) = (sandbox.lease("l"), sandbox.gate("gate"), None);

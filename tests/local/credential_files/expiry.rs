@@ -155,6 +155,45 @@ fn touch_revives_no_value() {
     call(SPEND).exits(0).prints("a2\n");
 }
 
+/// Two accounts whose tokens last an hour.
+fn accounts(x: &str, y: &str) -> String {
+    let account = |token| format!(r#"{{"access_token":"{token}","expires_in":3600}}"#);
+    format!(r#"{{"x":{},"y":{}}}"#, account(x), account(y))
+}
+
+#[test]
+fn refreshing_one_account_makes_another_no_younger() {
+    for (is_linked, then) in [(false, ""), (true, ""), (false, "| tee new; mv new token.json")] {
+        let sandbox = Sandbox::new();
+        sandbox.write("token.json", accounts("x1", "y1"));
+        if is_linked {
+            std::fs::hard_link(sandbox.path("token.json"), sandbox.path("link")).unwrap();
+        }
+        set_age(&sandbox, 7200);
+        let call = |name: &str, options: &str, value: String| {
+            let words = format!("refresh {name} --file token.json --print {name}.access_token");
+            let mut job = sandbox.job(&format!("{words} {options}"), &(printing(&value) + then));
+            job.stdin(File::open(sandbox.path("refused")).unwrap()).finish().exits(0)
+        };
+        sandbox.write("refused", "x2");
+        call("x", "", accounts("x2", "y1")).prints("x2\n");
+        call("x", "--rejected", accounts("x3", "y1")).prints("x3\n");
+        call("y", "", accounts("x3", "y2")).prints("y2\n");
+        call("x", "", accounts("x4", "y2")).prints("x3\n");
+    }
+}
+
+#[test]
+fn a_tool_that_rewrites_one_account_makes_another_no_younger() {
+    let sandbox = Sandbox::new();
+    let call = || sandbox.run("refresh y --file token.json --print y.access_token -- false");
+    sandbox.write("token.json", accounts("x1", "y1"));
+    set_age(&sandbox, 7200);
+    call().exits(1);
+    sandbox.write("token.json", accounts("x2", "y1").replace(',', ",\n"));
+    call().exits(1);
+}
+
 #[test]
 fn touch_revives_no_value_in_the_store() {
     let sandbox = Sandbox::new();

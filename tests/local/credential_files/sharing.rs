@@ -67,14 +67,27 @@ fn names_that_each_must_refresh_replay_no_token_as_the_file_is_made_and_replaced
 
 #[test]
 fn another_name_waits_for_a_killed_callers_command_and_adopts_its_output() {
+    adopts_through(&with_expired_file(), "token.json");
+}
+
+#[test]
+fn a_killed_callers_output_is_found_through_another_hard_link() {
     let sandbox = with_expired_file();
+    sandbox.shell("mkdir far; ln token.json far/link").finish().exits(0);
+    adopts_through(&sandbox, "far/link --store other");
+    assert!(sandbox.read("token.json").contains("r2"));
+    assert_eq!(strays(&sandbox), "");
+}
+
+fn adopts_through(sandbox: &Sandbox, file: &str) {
     let gate = sandbox.gate("gate");
     let victim =
         sandbox.job(&format!("refresh a {FILE}"), &format!("{}; {SPEND}", gate.script())).start();
     gate.reached();
     victim.signal(Signal::KILL);
     victim.finish().exits(137);
-    let other = sandbox.job(&format!("refresh b -v {FILE}"), SPEND).start();
+    let other =
+        sandbox.job(&format!("refresh b -v --print access_token --file {file}"), SPEND).start();
     other.wait_to_say("locked by");
     gate.open();
     other.finish().exits(0).prints("a2\n");

@@ -112,3 +112,58 @@ fn a_blank_token_is_never_printed_and_the_next_call_refreshes_it() {
     sandbox.refresh("--print access_token", &blank).exits(125).prints("").says("blank");
     sandbox.job("refresh l --print access_token", SPEND).finish().exits(0).prints("a2\n");
 }
+
+#[test]
+fn a_reply_with_no_token_does_not_replace_a_value_with_one() {
+    let (limited, blank) =
+        (r#"{"status":"error","message":"slow"}"#, r#"{"access_token":"","expires_in":0}"#);
+    let undated = r#"{"status":"ok","access_token":"a1","refresh_token":"r1"}"#;
+    for (options, good, reply) in [
+        ("--lifetime 1ms", undated, limited),
+        ("--lifetime 1ms", undated, r#"{"status":"throttled","retry":5}"#),
+        ("--lifetime 1ms", r#"{"status":"ok","key":"k"}"#, limited),
+        ("--lifetime 1ms", "plain", limited),
+        ("", &pair(1, -60), blank),
+        ("--print access_token", &pair(1, -60), blank),
+        ("", &pair(1, -60), r#"{"access_token":null,"expires_at":1}"#),
+    ] {
+        let sandbox = Sandbox::new();
+        sandbox.refresh(options, good).exits(0);
+        let failed = reject(&sandbox, options, good, &printing(reply)).exits(125).prints("");
+        assert_eq!(kept(&failed.says("the old value stands").stderr), reply);
+        sandbox.assert_next_refresh_gets(options, good);
+    }
+}
+
+#[test]
+fn a_refresh_token_that_the_new_value_lacks_is_kept_aside() {
+    let (sandbox, old) = (Sandbox::new(), pair(1, -60));
+    sandbox.refresh("", &old).exits(0);
+    let new = r#"{"access_token":"a2","expires_in":3600}"#;
+    assert_eq!(kept(&sandbox.refresh("", new).exits(0).prints(new).stderr), old);
+
+    let (heard, notices) = std::sync::mpsc::channel();
+    let store = sandbox.open().observe(move |notice| _ = heard.send(notice.to_string()));
+    for new in
+        [serde_json::json!({"refreshToken": "r1"}), serde_json::json!({"refreshToken": null})]
+    {
+        store.lease("m").unwrap().refresh(|_| false, |_| Ok::<_, ()>(new)).unwrap();
+    }
+    let notice = notices.try_iter().find(|notice| notice.contains("kept in")).unwrap();
+    assert_eq!(kept(&notice), r#"{"refreshToken":"r1"}"#);
+}
+
+#[test]
+fn a_reply_that_was_taken_for_a_value_does_not_shut_out_one_of_another_form() {
+    for (bad, good) in [
+        (r#"{"message":"Service Unavailable"}"#, "Bearer plain"),
+        (r#"{"message":"Service Unavailable"}"#, r#"{"key":"k"}"#),
+        (r#"{"retry":5}"#, "plain"),
+        (r#"{"retry":5}"#, r#"{"token":"t"}"#),
+        ("Unavailable", r#"{"key":"k"}"#),
+    ] {
+        let sandbox = Sandbox::new();
+        sandbox.refresh("--lifetime 1h", bad).exits(0);
+        reject(&sandbox, "--lifetime 1h", bad, &printing(good)).exits(0).prints(good);
+    }
+}
