@@ -54,12 +54,21 @@ fn try_read_small<'a>(path: &str, buffer: &'a mut [u8]) -> io::Result<&'a [u8]> 
     Ok(&buffer[..length])
 }
 
+/// This process's own is read from its first thread, which has that number only if `/proc` shows our
+/// pid namespace. Under qemu-user the usual path gives a start time that differs from what others see.
+fn stat_path(pid: u32) -> String {
+    match pid == std::process::id() {
+        true => format!("/proc/self/task/{pid}/stat"),
+        false => format!("/proc/{pid}/stat"),
+    }
+}
+
 /// Fields of `/proc/PID/stat`, numbered as in proc_pid_stat(5).
 struct Stat<'a>(&'a str);
 
 impl<'a> Stat<'a> {
-    fn read(pid: impl std::fmt::Display, buffer: &'a mut [u8; 1024]) -> Option<Self> {
-        Self::parse(read_small(&format!("/proc/{pid}/stat"), buffer)?)
+    fn read(pid: u32, buffer: &'a mut [u8; 1024]) -> Option<Self> {
+        Self::parse(read_small(&stat_path(pid), buffer)?)
     }
 
     fn parse(line: &'a [u8]) -> Option<Self> {
@@ -80,10 +89,7 @@ impl<'a> Stat<'a> {
 /// This process's pid namespace and start time, if `/proc` shows that namespace.
 pub(crate) fn own_identity() -> Option<(u64, u64)> {
     let mut buffer = [0; 1024];
-    let line = read_small("/proc/self/stat", &mut buffer)?;
-    let shown = str::from_utf8(line.split(|byte| *byte == b' ').next()?).ok()?;
-    let start =
-        Stat::parse(line)?.number(22).filter(|_| shown.parse() == Ok(std::process::id()))?;
+    let start = Stat::read(std::process::id(), &mut buffer)?.number(22)?;
     let link = fs::read_link("/proc/self/ns/pid").ok()?;
     let namespace: u64 = link.to_str()?.strip_prefix("pid:[")?.strip_suffix(']')?.parse().ok()?;
     // Start times are shown on the reader's own boot clock, so those of another cannot be compared.
@@ -142,7 +148,7 @@ pub(crate) fn own_descendants() -> io::Result<Vec<u32>> {
 /// `None` for a zombie, and an error for a process that is gone or cannot be seen.
 pub(crate) fn examine(pid: u32) -> io::Result<Option<ProcessEntry>> {
     let mut buffer = [0; 1024];
-    let line = try_read_small(&format!("/proc/{pid}/stat"), &mut buffer)?;
+    let line = try_read_small(&stat_path(pid), &mut buffer)?;
     let parse = || {
         let stat = Stat::parse(line)?;
         // A process whose first thread has exited shows as a zombie while the others work on.
