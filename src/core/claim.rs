@@ -9,7 +9,7 @@ use super::record::MAX_PARTICIPANTS;
 use super::room::Room;
 use super::{
     Change, ClaimRef, Decision, Holder, HolderKind, Loss, Mode, Name, Outcome, Purpose, Queued,
-    Rank, RunEntry, Secs, Terms, Token, Waiter,
+    Rank, RunEntry, Secs, Terms, Waiter,
 };
 
 /// The TTL of a claim whose request still waits for something else, so that a frozen waiter does
@@ -77,7 +77,7 @@ pub(crate) struct WaitPlan {
     pub since: i64,
     /// Look again when any of these dies.
     pub holders: Vec<Holder>,
-    pub waiters: Vec<Token>,
+    pub waiters: Vec<Waiter>,
     /// Look again after this long at the latest.
     pub within: Option<Duration>,
     /// Some who stand in the way cannot be watched, so look again from time to time.
@@ -345,7 +345,7 @@ impl Change<'_> {
         let mut plan = WaitPlan {
             since: me.since,
             holders: Vec::new(),
-            waiters: ahead.last().map(|waiter| waiter.id).into_iter().collect(),
+            waiters: ahead.last().map(|waiter| Waiter::clone(waiter)).into_iter().collect(),
             within: None,
             blind: false,
             stopping: Vec::new(),

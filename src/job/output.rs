@@ -50,7 +50,7 @@ impl Output {
     /// Syncs the output and renames it into place, if `is_allowed` still holds after the sync.
     pub fn install(self, is_allowed: impl FnOnce() -> Result<()>) -> Result<()> {
         let Self { target, temporary } = self;
-        temporary.as_file().sync_all().map_err(|cause| Error::file("sync", &target, cause))?;
+        os::sync_file(temporary.as_file()).map_err(|cause| Error::file("sync", &target, cause))?;
         is_allowed()?;
         let file = temporary.persist(&target).map_err(|failure| {
             let error = Error::file("replace", &target, failure.error);

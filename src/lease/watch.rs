@@ -11,7 +11,7 @@ use super::reader::Reader;
 use super::status::{status_of, with_latest};
 use super::timing::SOON;
 use super::{HolderInfo, Lease, Run, State, Status, Store};
-use crate::core::{Holder, Name, Record};
+use crate::core::{Holder, Name, Record, Waiter};
 use crate::error::{Error, Result};
 use crate::os::{self, DeathWatch};
 use crate::store::{self, Changes, Snapshot};
@@ -166,7 +166,7 @@ impl Watch {
             store::Watch::default()
         } else {
             // Each waiter but the last is watched by the one behind it, which writes its death down.
-            let last = record.waiters.last().map(|waiter| waiter.id);
+            let last = record.waiters.last().map(|waiter| Waiter::clone(waiter));
             reader.session.watch(&record.holders[..watched], last.as_slice())
         };
         let is_blind =

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::logs::Logs;
 use super::shelf::{Draft, Shelf, Stored};
-use crate::core::{Change, Holder, Name, Now, Peers, Record, RunEntry, Token};
+use crate::core::{Change, Holder, Name, Now, Peers, Record, RunEntry, Token, Waiter};
 use crate::error::Result;
 use crate::os::{DeathWatch, HeartbeatFollower, Inbox, Lent, OtherTree, Source};
 
@@ -61,7 +61,7 @@ pub(crate) trait Session: Send {
     fn inbox(&self) -> Option<&Inbox>;
 
     /// Prepares to sleep until its inbox has a message or one of these participants dies.
-    fn watch(&mut self, holders: &[Holder], waiters: &[Token]) -> Watch;
+    fn watch(&mut self, holders: &[Holder], waiters: &[Waiter]) -> Watch;
 
     /// The processes of a holder's job, if they can be seen from here.
     fn processes_of<'a>(&'a mut self, holder: &'a Holder) -> Option<OtherTree<'a>>;

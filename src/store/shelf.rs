@@ -130,7 +130,7 @@ impl Shelf {
                 .prefix(&self.sibling("", ".kept-"))
                 .tempfile_in(folder)
                 .ok()?;
-            file.write_all(bytes).and_then(|()| file.as_file().sync_all()).ok()?;
+            file.write_all(bytes).and_then(|()| os::sync_file(file.as_file())).ok()?;
             Some(file.keep().ok()?.1)
         })
     }

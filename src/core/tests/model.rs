@@ -197,7 +197,11 @@ impl Model {
     }
 
     fn sleeper(&self, request: ClaimRequest, plan: &WaitPlan) -> Queued {
-        let tokens = plan.holders.iter().filter_map(Holder::token).chain(plan.waiters.clone());
+        let tokens = plan
+            .holders
+            .iter()
+            .filter_map(Holder::token)
+            .chain(plan.waiters.iter().map(|it| it.id));
         let mut waiter = Queued { watches: tokens.map(who).collect(), ..arriving(request) };
         let mut timers = vec![plan.within, plan.blind.then_some(Duration::from_millis(100))];
         for job in &plan.stopping {

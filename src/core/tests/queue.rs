@@ -11,7 +11,7 @@ fn line(last: Who) -> Bench {
 
 fn watched(plan: &WaitPlan) -> (Vec<Who>, Vec<Who>) {
     let holders = plan.holders.iter().filter_map(Holder::pid).collect();
-    (holders, plan.waiters.iter().copied().map(who).collect())
+    (holders, plan.waiters.iter().map(|it| who(it.id)).collect())
 }
 
 #[test]

@@ -160,6 +160,8 @@ impl Folder {
     pub fn remove(&self, name: &str) -> Result<()> {
         match rustix::fs::unlinkat(&self.fd, name, AtFlags::empty()) {
             Ok(()) | Err(Errno::NOENT | Errno::ISDIR) => Ok(()),
+            // That is how macOS refuses a folder.
+            Err(Errno::PERM) if self.open_folder(name).is_ok() => Ok(()),
             Err(errno) => Err(self.error("remove", name, errno)),
         }
     }
@@ -174,7 +176,7 @@ impl Folder {
 
     /// Syncs the folder, and with `parents` those above it that may have been made along with it.
     pub fn sync(&self, parents: bool) -> Result<()> {
-        rustix::fs::fsync(&self.fd).map_err(|errno| Error::file("sync", &self.path, errno))?;
+        platform::sync(&self.fd).map_err(|errno| Error::file("sync", &self.path, errno))?;
         for (height, parent) in self.path.ancestors().skip(1).enumerate().filter(|_| parents) {
             let failed = |errno| Error::file("sync", parent, errno);
             let fd = match rustix::fs::open(parent, OFlags::CLOEXEC, Mode::empty()) {
@@ -182,7 +184,7 @@ impl Folder {
                 Err(Errno::ACCESS) => break,
                 opened => opened.map_err(failed)?,
             };
-            match rustix::fs::fsync(&fd) {
+            match platform::sync(&fd) {
                 // The store may be mounted on a filesystem that has nothing to sync.
                 Err(Errno::INVAL | Errno::ROFS) => break,
                 synced => synced.map_err(failed)?,

@@ -64,12 +64,22 @@ pub(crate) struct DeathWatch(Watched);
 enum Watched {
     /// The write end of a participant's FIFO.
     Fifo(OwnedFd),
+    /// The same where a FIFO tells nothing, and a handle that tells in its place.
+    Kept {
+        fifo: OwnedFd,
+        handle: OwnedFd,
+    },
     Process(OwnedFd),
 }
 
 impl DeathWatch {
     pub(super) fn of_fifo(write_end: OwnedFd) -> Self {
         Self(Watched::Fifo(write_end))
+    }
+
+    pub(super) fn of_kept_fifo(fifo: OwnedFd, keeper: u32) -> Option<Self> {
+        let handle = platform::keeper_handle(fifo.as_fd(), keeper)?;
+        Some(Self(Watched::Kept { fifo, handle }))
     }
 
     /// `None` if the process has ended, or cannot be watched.
@@ -80,7 +90,7 @@ impl DeathWatch {
     }
 
     pub fn source(&self) -> Source<'_> {
-        let (Watched::Fifo(fd) | Watched::Process(fd)) = &self.0;
+        let (Watched::Fifo(fd) | Watched::Kept { handle: fd, .. } | Watched::Process(fd)) = &self.0;
         Source(fd.as_fd())
     }
 
@@ -88,7 +98,9 @@ impl DeathWatch {
     pub fn take(&self) -> Option<Wake> {
         is_ready(self.source().0).then(|| match &self.0 {
             // One who leaves in good order removes its FIFO, and has woken whoever it let in.
-            Watched::Fifo(fifo) if platform::info(fifo, "").is_ok_and(|it| it.0.links == 0) => {
+            Watched::Fifo(fifo) | Watched::Kept { fifo, .. }
+                if platform::info(fifo, "").is_ok_and(|it| it.0.links == 0) =>
+            {
                 Wake::Soon
             }
             _ => Wake::Now,

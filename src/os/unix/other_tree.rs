@@ -88,8 +88,9 @@ impl<'a> OtherTree<'a> {
     /// process that it [vouches for](Self::vouches_for), and any other needs evidence of its own.
     fn prove(&self, all: Search<'_>) -> Vec<Process> {
         let evidence = Search { roots: &[], children: all.supervisor_holds_marker(), ..all };
-        let roots: Vec<_> =
-            all.roots.iter().copied().filter(|root| self.vouches_for(*root)).collect();
+        // One that has ended can only lead to its orphans, which are checked below.
+        let may_follow = |root: &Process| self.vouches_for(*root) || is_gone(*root);
+        let roots: Vec<_> = all.roots.iter().copied().filter(may_follow).collect();
         let mut found = Search { roots: &roots, ..evidence }.run();
         if !roots.is_empty() && !found.iter().all(|process| self.vouches_for(*process)) {
             let evident = evidence.run();

@@ -89,6 +89,14 @@ impl Presence {
         }
     }
 
+    /// For a presence that is [`Probe::Alive`] with no way to hear of its end. This is ready once it is
+    /// removed, or once `keeper`, the pid of a process that has it open, may have let it go.
+    pub fn watch_keeper(folder: &Folder, token: Token, keeper: u32) -> Option<DeathWatch> {
+        let death = DeathWatch::of_kept_fifo(open(folder, token, OFlags::WRONLY).ok()?, keeper)?;
+        // Probed again, since what came before the watch began is not reported.
+        open(folder, token, OFlags::WRONLY).ok().and(Some(death))
+    }
+
     /// Wakes a participant, and returns whether it has a presence.
     pub fn wake(folder: &Folder, token: Token, wake: Wake) -> bool {
         // Read-write, or a dead peer would raise SIGPIPE in the program that embeds us.

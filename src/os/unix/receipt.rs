@@ -5,7 +5,7 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 
 use rustix::process::{WaitId, WaitIdOptions};
 
@@ -58,9 +58,10 @@ impl<'a> Receipt<'a> {
                 _ => {}
             }
         };
+        // SAFETY: standard output is open, and nothing here closes it.
+        let output = unsafe { BorrowedFd::borrow_raw(libc::STDOUT_FILENO) };
         // The output is synced first, or a power cut could leave a receipt for half of it.
-        // SAFETY: it has no preconditions.
-        if code == 0 && unsafe { libc::fsync(libc::STDOUT_FILENO) } == 0 {
+        if code == 0 && platform::sync(output).is_ok() {
             _ = rustix::io::write(self.file, b"0");
         }
         // SAFETY: `_exit` runs nothing of the supervisor's.

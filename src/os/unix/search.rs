@@ -42,6 +42,7 @@ impl Found {
 /// caller and the supervisor are never among them.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Search<'a> {
+    /// They match, and so do their orphans where the system knows whose those were.
     pub roots: &'a [Process],
     pub supervisor: Option<u32>,
     /// Whether the supervisor's children match, apart from `spared`.
@@ -151,6 +152,10 @@ impl Search<'_> {
         }
         if start < self.since {
             return false;
+        }
+        let is_root = |start| start > self.since && self.roots.iter().any(|it| it.start == start);
+        if entry.lost_parent.is_some_and(is_root) {
+            return true;
         }
         let marked =
             self.mark.map_or(Ok(false), |mark| chain_of(pid).map(|it| has_word(&it, mark)));

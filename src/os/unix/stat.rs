@@ -10,6 +10,8 @@ use crate::os::files::{FileId, FileInfo};
 pub(crate) struct ProcessEntry {
     pub process: Process,
     pub parent: u32,
+    /// The start of an orphan's former parent, where the system remembers it and starts are unique.
+    pub lost_parent: Option<u64>,
     pub stopped: bool,
 }
 

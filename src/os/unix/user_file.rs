@@ -9,7 +9,7 @@ use rustix::fs::{Access, AtFlags, CWD, Mode, OFlags, XattrFlags};
 use tempfile::NamedTempFile;
 
 use super::access::OPEN;
-use super::platform::is_fixed_in_place;
+use super::platform::{is_fixed_in_place, sync};
 use crate::os::files::file_error;
 
 /// A new file in `folder` with the owner and mode of `old`, or else those of any new file.
@@ -31,9 +31,15 @@ pub(crate) fn temporary_like(
     Ok(new)
 }
 
+/// Makes a file outlast a power cut, as far as its filesystem can. On macOS `File::sync_all` fails on
+/// one that cannot flush a drive's cache.
+pub(crate) fn sync_file(file: &File) -> io::Result<()> {
+    Ok(sync(file)?)
+}
+
 /// Makes the names in a folder outlast a power cut.
 pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
-    File::open(folder)?.sync_all()
+    sync_file(&File::open(folder)?)
 }
 
 pub(crate) fn write_all_at(file: &File, bytes: &[u8], offset: u64) -> io::Result<()> {

@@ -84,7 +84,7 @@ impl ValueFolder {
     }
 
     pub fn sync(&self) -> io::Result<()> {
-        Ok(rustix::fs::fsync(&self.fd)?)
+        Ok(super::platform::sync(&self.fd)?)
     }
 }
 

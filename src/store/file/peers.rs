@@ -5,8 +5,8 @@
 
 use super::local;
 use super::survivors::Survivors;
-use crate::core::{ClaimRef, Holder, Job, Liveness, Name, Peers, Process, Token, Waiter};
-use crate::os::{self, DeathWatch, Folder, OtherTree, Presence, Probe};
+use crate::core::{ClaimRef, Holder, Job, Liveness, Name, Peers, Process, Waiter};
+use crate::os::{self, DeathWatch, Folder, OtherTree, Presence, Probe, Remains};
 use crate::store::seam::Watch;
 
 pub(super) struct FolderPeers<'a> {
@@ -59,13 +59,23 @@ impl<'a> FolderPeers<'a> {
         tree_of(job, self.folder, self.name).map_or((Liveness::Dead, None), |tree| tree.survivor())
     }
 
+    /// The pid of a process that keeps a holder's presence: its own, or else one that its job left.
+    fn keeper_of(&self, holder: &Holder) -> Option<u32> {
+        match holder.job().and_then(|job| tree_of(job, self.folder, self.name)?.remains()) {
+            None => Some(process_of(holder)?.pid),
+            Some(Remains::Seen(processes)) => Some(processes.first()?.pid),
+            Some(Remains::Suspected(_)) => None,
+        }
+    }
+
     /// A caller with a presence (`is_present`) is woken by those in its own process, and need not
     /// watch them.
-    pub fn watch(&self, is_present: bool, holders: &[Holder], waiters: &[Token]) -> Watch {
+    pub fn watch(&self, is_present: bool, holders: &[Holder], waiters: &[Waiter]) -> Watch {
         let mut watch = Watch::default();
         let holders = holders.iter().filter(|holder| holder.pid().is_some());
-        let holders = holders.map(|holder| (holder.token(), Some(holder)));
-        for (token, holder) in holders.chain(waiters.iter().map(|token| (Some(*token), None))) {
+        let holders = holders.map(|holder| (holder.token(), Some(holder), None));
+        let waiters = waiters.iter().map(|waiter| (Some(waiter.id), None, Some(waiter.pid)));
+        for (token, holder, waiter_pid) in holders.chain(waiters) {
             let process = holder.and_then(process_of);
             let is_local = token.is_some_and(|token| {
                 local::contains(self.folder, token) || process.is_some_and(|it| it.pid == os::pid())
@@ -75,6 +85,9 @@ impl<'a> FolderPeers<'a> {
             }
             let death = match token.map(|token| Presence::probe(self.folder, token)) {
                 Some(Probe::Alive(Some(death))) => Some(death),
+                Some(Probe::Alive(None)) => token
+                    .zip(waiter_pid.or_else(|| self.keeper_of(holder?)))
+                    .and_then(|(token, keeper)| Presence::watch_keeper(self.folder, token, keeper)),
                 Some(Probe::Dead) => {
                     let job = holder.and_then(Holder::job);
                     let (liveness, survivor) =

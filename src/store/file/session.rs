@@ -10,7 +10,7 @@ use super::record::{self, Backoff, Loaded, OpenRecord};
 use super::survivors::Survivors;
 use super::transaction::{Caller, Committed, Locked};
 use super::{FileStore, local};
-use crate::core::{Holder, Name, Record, Role, Token};
+use crate::core::{Holder, Name, Record, Role, Token, Waiter};
 use crate::error::{Error, Result};
 use crate::os::{self, Folder, Inbox, OtherTree, Presence, ValueFolder};
 use crate::store::logs::Logs;
@@ -207,7 +207,7 @@ impl Session for FileSession {
         self.me.presence.as_ref().map(|own| own.presence.inbox())
     }
 
-    fn watch(&mut self, holders: &[Holder], waiters: &[Token]) -> Watch {
+    fn watch(&mut self, holders: &[Holder], waiters: &[Waiter]) -> Watch {
         let (name, is_present) = (self.me.name.clone(), self.me.presence.is_some());
         let mut watch = match self.connect(false) {
             Ok(Some(folder)) => FolderPeers::new(folder, &name).watch(is_present, holders, waiters),

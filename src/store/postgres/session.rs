@@ -15,7 +15,7 @@ use super::participants::{Participant, Role};
 use super::row::server_time;
 use super::statements;
 use super::transaction::{Committed, Transaction};
-use crate::core::{Change, Holder, Key, Loss, Name, Token, Wake};
+use crate::core::{Change, Holder, Key, Loss, Name, Token, Waiter, Wake};
 use crate::error::{Error, ErrorKind, Result};
 use crate::os::{Inbox, OtherTree};
 use crate::store::file::FileStore;
@@ -240,7 +240,7 @@ impl Session for PostgresSession {
         self.inbox.as_ref()
     }
 
-    fn watch(&mut self, holders: &[Holder], waiters: &[Token]) -> Watch {
+    fn watch(&mut self, holders: &[Holder], waiters: &[Waiter]) -> Watch {
         let blind = match self.inbox {
             _ if waiters.is_empty() => false,
             Some(_) => !holders.is_empty() && self.wake_after(WATCHER_PAUSE).is_err(),

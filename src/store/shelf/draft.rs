@@ -84,7 +84,7 @@ impl Draft<'_> {
             self.file.set_len(metadata.len())?;
             // The time of the last write is when the value was obtained, and truncating moves it.
             self.file.set_modified(metadata.modified().unwrap_or_else(|_| SystemTime::now()))?;
-            self.file.sync_all()
+            os::sync_file(&self.file)
         });
         sealed.map_err(|cause| Error::file("sync", &self.path(), cause))
     }

@@ -21,7 +21,7 @@ impl Shelf {
     /// Syncs a file that someone else wrote, and the folder that it may have been renamed in.
     pub fn sync_file(file: &Path) -> Result<()> {
         let sync = |file: PathBuf| {
-            File::open(&file)?.sync_all()?;
+            os::sync_file(&File::open(&file)?)?;
             file.parent().map_or(Ok(()), os::sync_folder)
         };
         file.canonicalize().and_then(sync).map_err(|cause| Error::file("sync", file, cause))
@@ -93,5 +93,5 @@ pub(super) fn overwrite(target: &Path, bytes: &[u8]) -> io::Result<()> {
     padded.resize(bytes.len().max(file.metadata()?.len() as usize), b'\n');
     file.write_all(&padded)?;
     file.set_len(bytes.len() as u64)?;
-    file.sync_all()
+    os::sync_file(&file)
 }

@@ -17,6 +17,11 @@ use crate::os::files::{FileId, FileInfo};
 /// Whether `poll` on a FIFO's write end reports that its last reader has gone.
 pub(crate) const SEES_FIFO_CLOSE: bool = true;
 
+/// Nobody needs one, since the FIFO tells.
+pub(crate) fn keeper_handle(_fifo: BorrowedFd<'_>, _keeper: u32) -> Option<OwnedFd> {
+    None
+}
+
 /// Looks at `name` in a folder without following a symlink, or at `fd` itself if `name` is empty.
 pub(crate) fn info(fd: impl AsFd, name: &str) -> Result<(FileInfo, FileType), Errno> {
     // Asking for a file's times makes its next write journal a new, finer timestamp.
@@ -34,6 +39,11 @@ pub(crate) fn info(fd: impl AsFd, name: &str) -> Result<(FileInfo, FileType), Er
 
 pub(crate) fn make_fifo(folder: BorrowedFd<'_>, _path: &Path, name: &OsStr) -> Result<(), Errno> {
     rustix::fs::mkfifoat(folder, name, Mode::RUSR | Mode::WUSR)
+}
+
+/// Makes a file or a folder outlast a power cut. Async-signal-safe.
+pub(crate) fn sync(fd: impl AsFd) -> Result<(), Errno> {
+    rustix::fs::fsync(fd)
 }
 
 /// Sets room aside for `file` to grow to `size`, where the filesystem can.

@@ -156,6 +156,7 @@ pub(crate) fn examine(pid: u32) -> io::Result<Option<ProcessEntry>> {
         let entry = ProcessEntry {
             process: Process { pid, start: stat.number(22)? },
             parent: stat.number(4)?.try_into().ok()?,
+            lost_parent: None,
             stopped: stat.0.starts_with('T'),
         };
         Some((!has_ended).then_some(entry))

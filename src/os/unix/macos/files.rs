@@ -11,9 +11,9 @@ use rustix::fs::{AtFlags, FileType};
 use rustix::io::Errno;
 
 use crate::os::backend::stat::from_stat;
-use crate::os::backend::wait::Source;
 use crate::os::files::FileInfo;
 
+/// `poll` on a FIFO looks only at how many bytes it holds (`filt_vnode_common` in vfs_vnops.c).
 pub(crate) const SEES_FIFO_CLOSE: bool = false;
 
 /// Looks at `name` in a folder without following a symlink, or at `fd` itself if `name` is empty.
@@ -34,6 +34,15 @@ pub(crate) fn make_fifo(_folder: BorrowedFd<'_>, path: &Path, name: &OsStr) -> R
     match unsafe { libc::mkfifo(path.as_ptr(), 0o600) } {
         0 => Ok(()),
         _ => Err(Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)),
+    }
+}
+
+/// Makes a file or a folder outlast a power cut. `fsync` alone leaves it in the drive's cache, and
+/// is for filesystems that can do no more, such as SMB. Async-signal-safe.
+pub(crate) fn sync(fd: impl AsFd) -> Result<(), Errno> {
+    match rustix::fs::fcntl_fullfsync(&fd) {
+        Err(Errno::NOTSUP | Errno::NOTTY | Errno::INVAL) => rustix::fs::fsync(fd),
+        synced => synced,
     }
 }
 
@@ -65,28 +74,7 @@ pub(crate) fn shared_filesystem(folder: impl AsFd) -> io::Result<Option<String>>
     Ok((!["apfs", "hfs", "tmpfs", "zfs"].contains(&&*name)).then(|| name.into_owned()))
 }
 
-/// Has the caller look at every folder on a timer: kqueue does not report writes inside a folder.
-pub(crate) struct FolderWatch;
-
-impl FolderWatch {
-    pub fn new() -> io::Result<Self> {
-        Ok(Self)
-    }
-
-    pub fn add(&mut self, folder: &Path) -> io::Result<i32> {
-        folder.metadata().map(|_| 0)
-    }
-
-    pub fn source(&self) -> Option<Source<'_>> {
-        None
-    }
-
-    pub fn take(&mut self) -> Option<Vec<(i32, String)>> {
-        None
-    }
-}
-
-/// Whether it is a mount point, immutable or append-only.
+/// Whether it is immutable or append-only. Only a folder can be a mount point here.
 pub(crate) fn is_fixed_in_place(file: &Path) -> bool {
     let fixed = libc::UF_IMMUTABLE | libc::SF_IMMUTABLE | libc::UF_APPEND | libc::SF_APPEND;
     rustix::fs::stat(file).is_ok_and(|it| it.st_flags & fixed != 0)
