@@ -255,8 +255,7 @@ fn a_record_from_a_newer_release_is_refused_and_left_as_it_is() {
 fn a_fence_from_a_wrong_clock_is_still_passed_after_forget() {
     let sandbox = Sandbox::new();
     sandbox.run("run l -- true").exits(0);
-    let ahead = r#"sed -i 's/"fence":[0-9]*/"fence":4000000000000000/' store/l.lease/record.json"#;
-    sandbox.shell(ahead).finish().exits(0);
+    edit_record(&sandbox, |record| record["fence"] = json!(4_000_000_000_000_000_u64));
     sandbox.run("forget l").exits(0);
     sandbox.job("run l", "echo $TENURE_FENCE").finish().prints("4000000000000001\n");
 }

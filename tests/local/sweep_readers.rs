@@ -7,6 +7,7 @@ use std::os::unix::net::UnixStream;
 use crate::support::{Sandbox, Spawn};
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "only Linux tells of a FIFO's close")]
 fn a_reader_that_leaves_stops_the_sweep_and_no_item_is_blamed() {
     // The second item writes once the reader has gone, and dies of it or reports the error.
     for (write, redirect) in [("echo", ""), ("trap '' PIPE; echo", ""), ("echo >&2", "2>&1 >out")] {

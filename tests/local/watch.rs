@@ -58,7 +58,6 @@ fn a_stopped_watcher_delays_nobody_and_then_catches_up() {
     assert_eq!(watcher.stdout().matches(r#""event":"released""#).count(), 202);
 }
 
-#[cfg(target_os = "linux")]
 #[test]
 fn a_watcher_whose_store_is_removed_says_so_and_ends() {
     let sandbox = Sandbox::new();

@@ -60,6 +60,7 @@ fn status_shows_the_host_of_each_holder() {
 }
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "it reads /proc")]
 fn every_boot_is_once_for_each_host() {
     let sandbox = Sandbox::new();
     sandbox.run("once l -- echo ran").prints("ran\n");

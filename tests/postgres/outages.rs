@@ -35,6 +35,7 @@ fn fragile(sandbox: &Sandbox) -> (Proxy, OsString) {
 }
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "it needs setsid and flock")]
 fn a_holder_that_is_cut_off_stops_its_job_before_anyone_takes_over() {
     let sandbox = Sandbox::new();
     let (proxy, store) = fragile(&sandbox);
@@ -47,6 +48,7 @@ fn a_holder_that_is_cut_off_stops_its_job_before_anyone_takes_over() {
 }
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "it needs setsid and flock")]
 fn a_job_does_not_outlive_its_killed_tenure() {
     let sandbox = Sandbox::new();
     let (holder, _) = start_stubborn(&sandbox, &with_timeout(&sandbox.store, "6s"));
@@ -59,6 +61,7 @@ fn a_job_does_not_outlive_its_killed_tenure() {
 }
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "it needs setsid and flock")]
 fn the_lease_of_a_killed_tenure_is_free_once_its_job_is_gone() {
     let sandbox = Sandbox::new();
     let mut holder = sandbox.tenure("run l --also m --grace 0.2s -- sh -c");
@@ -92,6 +95,7 @@ fn a_keeper_whose_search_is_slow_still_stops_the_job_in_time() {
 }
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "it needs setsid and flock")]
 fn the_job_of_a_frozen_tenure_is_stopped_before_anyone_takes_over() {
     let sandbox = Sandbox::new();
     let (holder, _) = start_stubborn(&sandbox, &with_timeout(&sandbox.store, "4s"));
@@ -102,6 +106,7 @@ fn the_job_of_a_frozen_tenure_is_stopped_before_anyone_takes_over() {
 }
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "it needs setsid and flock")]
 fn a_frozen_server_stops_the_job_and_is_never_taken_for_busy() {
     let (server, sandbox) = with_own_server(|_| {});
     let (holder, job) = start_stubborn(&sandbox, &with_timeout(&sandbox.store, "4s"));
@@ -271,6 +276,7 @@ fn a_watch_ends_with_an_error_when_the_server_stays_away() {
 }
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "it needs setsid and flock")]
 fn a_job_whose_keeper_is_killed_is_stopped() {
     let sandbox = Sandbox::new();
     let (holder, _) = start_stubborn(&sandbox, &sandbox.store);

@@ -37,7 +37,12 @@ impl Sandbox {
     /// `SHELL`, which is [`MINISH`] or `sh`.
     pub fn new() -> Self {
         os::prepare_sandbox();
-        let folder = tempfile::Builder::new().prefix("tenure-test-").tempdir().unwrap();
+        let mut above = std::env::temp_dir();
+        // There it is behind a symlink, and messages give a file's real path.
+        if cfg!(target_os = "macos") {
+            above = above.canonicalize().unwrap();
+        }
+        let folder = tempfile::Builder::new().prefix("tenure-test-").tempdir_in(above).unwrap();
         Self { store: crate::store_in(folder.path()), folder }
     }
 

@@ -13,7 +13,7 @@ use std::path::Path;
 use std::process::{Child, Command, ExitStatus};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
+use rustix::process::{Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions, getrlimit, setrlimit};
 
 use super::sandbox::MARK;
 use super::{Blow, Process, wait_until};
@@ -117,6 +117,11 @@ pub fn prepare_sandbox() {
     extern "C" fn shrug(_: libc::c_int) {}
     static ONCE: std::sync::Once = std::sync::Once::new();
     ONCE.call_once(|| {
+        // macOS starts a program with room for 256 descriptors, which all its tests would share.
+        let files = getrlimit(Resource::Nofile);
+        if files.current.is_some_and(|current| current < 1024) {
+            _ = setrlimit(Resource::Nofile, Rlimit { current: Some(1024), ..files });
+        }
         for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTSTP] {
             // SAFETY: the handler does nothing, and any other action is put back as it was.
             unsafe {
