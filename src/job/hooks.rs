@@ -77,9 +77,12 @@ impl Supervisor<'_> {
                 let ended = Ended { fence: guard.fence(), outcome, exit_code };
                 self.aside(|supervisor| supervisor.tell(job, hook, &ended));
             }
-            Err(error) => guard.lease().warn(format_args!(
-                "the hook was not run, since it runs only under the lease: {error}"
-            )),
+            Err(error) => {
+                self.owes_hook = self.lost.is_some();
+                let fate = if self.owes_hook { "is left to the next job" } else { "was not run" };
+                let why = "since it runs only under the lease";
+                guard.lease().warn(format_args!("the hook {fate}, {why}: {error}"));
+            }
         }
     }
 

@@ -140,7 +140,9 @@ impl Supervisor<'_> {
         };
         let recorded = match (self.lost, ending_of(exit, self.told.is_some())) {
             (Some(loss), _) => {
-                self.guard.end(Ending::Ran { outcome: loss.into(), exit_code: Some(exit.code()) })
+                // A run with no exit code is one that the next job's hook is told of.
+                let exit_code = (!self.owes_hook).then(|| exit.code());
+                self.guard.end(Ending::Ran { outcome: loss.into(), exit_code })
             }
             (None, Ending::Ran { outcome: Outcome::Succeeded, .. }) => succeed(self.guard),
             (None, ending) => self.guard.end(ending),

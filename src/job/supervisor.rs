@@ -70,6 +70,8 @@ pub(super) struct Supervisor<'a> {
     pub told: Option<Exit>,
     /// Why the lease is no longer the job's.
     pub lost: Option<Loss>,
+    /// The lease was lost before the failure hook could run, which is left to the next job.
+    pub owes_hook: bool,
     watchdog: Option<Watchdog>,
     /// More commands may follow the first.
     has_sequel: bool,
@@ -121,6 +123,7 @@ impl<'a> Supervisor<'a> {
             interrupted_at: None,
             told: None,
             lost: None,
+            owes_hook: false,
             watchdog,
             has_sequel: style == Style::Items || job.has_sequel(),
             parent,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::precheck::{Entry, Precheck};
 use super::schedule::{Standing, edited_ledger};
-use crate::core::{Ending, Every, Mode, Outcome, WorkId};
+use crate::core::{Ending, Every, Mode, Outcome, Retries, WorkId};
 use crate::error::{Error, ErrorKind, Result, RunError};
 use crate::lease::{self, Guard, Lease, Request, ThreadClaims};
 use crate::store::Write;
@@ -131,6 +131,37 @@ impl Task {
         work: impl FnOnce(&Guard) -> Result<T, E>,
     ) -> Result<Option<T>, RunError<E>> {
         self.run_tested(None::<fn() -> bool>, work)
+    }
+
+    /// [`Task::run`] for work that is tried again up to `retries` times, after a `delay` that doubles.
+    /// All the tries are one run, and there are no more once the lease is lost.
+    ///
+    /// ```
+    /// # let folder = tempfile::tempdir()?;
+    /// # let lease = tenure::Store::open(folder.path())?.lease("fetch")?;
+    /// let mut answers = [Err(std::fmt::Error), Ok(7)].into_iter();
+    /// let delay = std::time::Duration::from_millis(10);
+    /// let fetched = lease.request().task().run_retrying(3, delay, |_| answers.next().unwrap())?;
+    /// assert_eq!((fetched, lease.history()?.len()), (Some(7), 1));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn run_retrying<T, E>(
+        self,
+        retries: u32,
+        delay: Duration,
+        mut work: impl FnMut(&Guard) -> Result<T, E>,
+    ) -> Result<Option<T>, RunError<E>> {
+        let retries = Retries { count: retries, delay };
+        let mut pauses = (1..=u32::MAX).map_while(|failures| retries.pause_after(failures));
+        self.run(|guard| {
+            loop {
+                let result = work(guard);
+                let is_kept = |pause| matches!(guard.wait_lost(pause), Ok(None));
+                if result.is_ok() || !pauses.next().is_some_and(is_kept) {
+                    return result;
+                }
+            }
+        })
     }
 
     /// Runs `work` if it is due and `is_done`, which is called under the lease, says that the real

@@ -18,6 +18,7 @@ mod format;
 mod install;
 mod item_lists;
 mod kept_handle;
+mod logs;
 mod not_promised;
 mod oauth_recipe;
 mod output;
