@@ -1,5 +1,6 @@
 //! The library's errors.
 
+use std::any::Any;
 use std::fmt::{self, Display};
 use std::io;
 use std::path::Path;
@@ -20,6 +21,8 @@ struct Details {
     message: String,
     io: Option<io::Error>,
     hint: Option<Hint>,
+    /// What a higher layer knows of the cause, in a type of its own.
+    data: Option<Box<dyn Any + Send + Sync>>,
 }
 
 /// A cause whose remedy is an option or a subcommand, which only the `tenure` command can name.
@@ -80,7 +83,7 @@ impl Error {
     #[cold]
     pub(crate) fn new(kind: ErrorKind, message: impl Display) -> Self {
         let message = printable(&message.to_string()).into_owned();
-        Self(Box::new(Details { kind, message, io: None, hint: None }))
+        Self(Box::new(Details { kind, message, io: None, hint: None, data: None }))
     }
 
     #[cold]
@@ -135,6 +138,15 @@ impl Error {
         self
     }
 
+    pub(crate) fn with_data(mut self, data: impl Any + Send + Sync) -> Self {
+        self.0.data = Some(Box::new(data));
+        self
+    }
+
+    pub(crate) fn data<T: Any>(&self) -> Option<&T> {
+        self.0.data.as_ref()?.downcast_ref()
+    }
+
     #[doc(hidden)]
     pub fn hint(&self) -> Option<Hint> {
         self.0.hint
@@ -159,13 +171,62 @@ impl Display for Error {
 
 impl std::error::Error for Error {}
 
+/// Lets `?` work in a function that gives an [`io::Result`]. A busy lease is
+/// [`WouldBlock`](io::ErrorKind::WouldBlock), as a busy file lock is.
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        let kind = match error.kind() {
+            ErrorKind::Busy => io::ErrorKind::WouldBlock,
+            ErrorKind::TimedOut => io::ErrorKind::TimedOut,
+            ErrorKind::Deadlock => io::ErrorKind::Deadlock,
+            ErrorKind::Invalid => io::ErrorKind::InvalidInput,
+            _ => error.io_error().map_or(io::ErrorKind::Other, io::Error::kind),
+        };
+        Self::new(kind, error)
+    }
+}
+
 /// The error of a call that runs a closure under a lease.
+///
+/// `?` works on it whatever the closure's error is, but then keeps only that error's message: types
+/// such as `anyhow::Error` are not [`std::error::Error`]s, so this cannot offer their sources.
+/// [`RunError::flatten`] and [`RunError::convert`] keep the error itself, with all its causes.
 #[derive(Debug)]
 pub enum RunError<E> {
     /// The lease could not be taken, kept or released.
     Lease(Error),
     /// The closure's own error.
     Work(E),
+}
+
+impl<E> RunError<E> {
+    /// The closure's own kind of error, for one that can also hold an [`Error`]: `anyhow::Error`,
+    /// `Box<dyn Error>`, [`io::Error`], or an enum with a variant for it.
+    ///
+    /// ```
+    /// # let folder = tempfile::tempdir()?;
+    /// # let lease = tenure::Store::open(folder.path())?.lease("index")?;
+    /// use anyhow::Context;
+    ///
+    /// let ran = lease.request().run(|_| std::fs::read("missing").context("no index"));
+    /// let error = ran.map_err(tenure::RunError::flatten).unwrap_err();
+    /// assert!(error.root_cause().is::<std::io::Error>());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn flatten(self) -> E
+    where
+        E: From<Error>,
+    {
+        self.convert()
+    }
+
+    /// Any kind of error that can hold both, as in `.map_err(RunError::convert::<anyhow::Error>)`.
+    pub fn convert<F: From<Error> + From<E>>(self) -> F {
+        match self {
+            Self::Lease(error) => error.into(),
+            Self::Work(error) => error.into(),
+        }
+    }
 }
 
 impl<E> From<Error> for RunError<E> {

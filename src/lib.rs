@@ -62,8 +62,8 @@ pub use self::core::{
 };
 pub use error::{Error, ErrorKind, Result, RunError};
 pub use lease::{
-    Cancel, Delay, Detached, Event, EventKind, Guard, HolderInfo, Lease, Log, Orphan, Problem,
-    Receipt, Request, Run, ScheduleInfo, State, Status, Store, WaiterInfo, Watch,
+    Cancel, Delay, Detached, Event, EventKind, Guard, Handover, HolderInfo, Lease, Log, Orphan,
+    Problem, Receipt, Request, Run, ScheduleInfo, State, Status, Store, WaiterInfo, Watch,
 };
 pub use notice::{Notice, NoticeKind};
 pub use once::Task;

@@ -237,16 +237,19 @@ impl Change<'_> {
         let rank = self
             .own_claim(request)
             .map_or(request.rank, |_| request.rank.max(Rank::Priority(i32::MAX)));
+        // One that has waited elsewhere goes where it would be had it joined then.
+        let (now, waited) = (self.now.wall.as_microsecond(), request.waited.as_micros() as i64);
+        let arrived = request.queued.or((waited > 0).then(|| now - waited));
         let is_behind = |other: &Queued| {
             other.rank < rank
-                || (other.rank == rank && request.queued.is_some_and(|since| other.since > since))
+                || (other.rank == rank && arrived.is_some_and(|since| other.since > since))
         };
         let place =
             self.record.waiters.iter().position(is_behind).unwrap_or(self.record.waiters.len());
         let waiter = Waiter {
             id: self.me,
             pid: request.pid,
-            since: request.queued.unwrap_or_else(|| self.now.wall.as_microsecond()),
+            since: arrived.unwrap_or(now),
             mode: request.mode,
             rank,
             alias: if let HolderKind::Detached { id, .. } = &request.kind {

@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::change::{Change, Role, Wake};
 use super::claim::Obstacle;
-use super::holder::{Holder, Process, Purpose, Token};
+use super::holder::{Holder, HolderKind, Mode, Process, Purpose, Token};
 use super::loss::Loss;
 use super::room::Room;
 use super::run::{Ending, Outcome, Progress, Success};
@@ -129,6 +129,33 @@ impl Change<'_> {
             self.has_news = true;
             self.call_next();
         }
+        Ok(holder)
+    }
+
+    /// Makes an exclusive claim a shared one, and calls those whom that lets in.
+    pub fn downgrade(&mut self, key: Key<'_>) -> Result<Holder, Loss> {
+        let holder = self.verified(key)?;
+        if holder.mode == Mode::Exclusive {
+            holder.mode = Mode::Shared;
+        }
+        let holder = holder.clone();
+        self.has_news = true;
+        self.call_next();
+        Ok(holder)
+    }
+
+    /// Passes a guard's claim to the caller, which is of this `kind`, and restarts its TTL.
+    pub fn inherit(&mut self, key: Key<'_>, kind: &HolderKind) -> Result<Holder, Loss> {
+        let (now, lease_timeout) = (self.now.steady, self.lease_timeout);
+        let holder = self.verified(key)?;
+        let old = holder.token();
+        (holder.kind, holder.renewed) = (kind.clone(), Some(now));
+        (holder.heartbeat, holder.lease_timeout) = (lease_timeout.map(|_| now), lease_timeout);
+        let holder = holder.clone();
+        self.effects.dead.extend(old);
+        self.effects.role = Some(Role::Holder { is_sole_guard: false });
+        self.has_news = true;
+        self.call_next();
         Ok(holder)
     }
 

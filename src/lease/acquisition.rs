@@ -1,15 +1,19 @@
 //! A whole request: its leases in order of name, then its `flock`. The blocking call and the async
 //! one both drive this, and differ only in how they sleep.
 
+use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use super::attempt::Attempt;
+use super::blockers::Blockers;
+use super::cancel::{ringing, unparking};
 use super::chain::{self, ThreadClaims};
 use super::claim::Claim;
 use super::flock::Flock;
 use super::guard::Guard;
 use super::handle::Lease;
 use super::limits::Limits;
+use super::line::Place;
 use super::participant::Participant;
 use super::request::{Request, Wait};
 use super::stall::Stall;
@@ -17,7 +21,7 @@ use super::timing::Timing;
 use crate::core::{Ending, Name, Note, Outcome, PROVISIONAL_TTL, Purpose, Token};
 use crate::error::{Error, ErrorKind, Result, RunError};
 use crate::os::{self, DeathWatch, Inbox, LockFile, Source};
-use crate::store::{LockWait, Plan};
+use crate::store::{LockWait, Plan, RECHECK};
 
 impl Lease {
     /// Waits for the lease. Short for [`Request::acquire`].
@@ -83,6 +87,8 @@ pub(super) struct Acquisition {
 }
 
 enum Stage {
+    /// Behind other requests of this process.
+    Line,
     Between,
     Lease(Box<Attempt>),
     Flock(Flock),
@@ -98,13 +104,20 @@ impl Acquisition {
         }
         let limit = if let Wait::For(limit) = request.wait { Some(limit) } else { None };
         let announced = !request.lease.store().is_observed() || !request.waits();
-        let timing = Timing { started: Instant::now(), limit, announced };
+        let take = || Place::take(request.lease.store().is_local(), || request.kind_of_wait());
+        let place = request.may_stand_in_line().then(take);
+        let (token, stage) = match place {
+            Some(Place::InLine { ticket, .. }) => (Token::from_u128(ticket.into()), Stage::Line),
+            _ => (Token::nil(), Stage::Between),
+        };
+        let (started, on_wait) = (Instant::now(), request.on_wait.take());
+        let timing = Timing { started, limit, announced, on_wait, place, was_held_back: false };
         Ok(Self {
             request,
             names,
-            token: Token::nil(),
+            token,
             timing,
-            stage: Stage::Between,
+            stage,
             claims: Vec::new(),
             renew_at: None,
             stall: None,
@@ -116,11 +129,50 @@ impl Acquisition {
             if let Some(guard) = self.advance(self.lock_wait())? {
                 return Ok(guard);
             }
-            if self.stall.is_none() {
+            if self.is_in_line() {
+                if self.sleep_in_line(&unparking()) {
+                    let left =
+                        self.wake_at().map(|at| at.saturating_duration_since(Instant::now()));
+                    std::thread::park_timeout(left.unwrap_or(RECHECK));
+                }
+            } else if self.stall.is_none() {
                 os::wait(self.sources(), self.wake_at())
                     .map_err(|cause| Error::os("wait for the lease", cause))?;
             }
         }
+    }
+
+    pub fn is_in_line(&self) -> bool {
+        matches!(self.stage, Stage::Line)
+    }
+
+    /// Has `waker` woken when there is reason to advance. Returns false if there is already.
+    pub fn sleep_in_line(&self, waker: &Waker) -> bool {
+        let Timing { place, on_wait, .. } = &self.timing;
+        let cancel = self.request.cancel.as_ref();
+        cancel.inspect(|cancel| cancel.wake_through(self.token, Some(waker.clone())));
+        place.as_ref().is_some_and(|place| place.sleep(waker, on_wait.is_some()))
+            && !cancel.is_some_and(|cancel| cancel.is_cancelled())
+    }
+
+    /// Leaves the line if the request is at its front, and returns whether it has.
+    fn move_up(&mut self) -> Result<bool> {
+        let (timing, lease) = (&mut self.timing, &self.request.lease);
+        let Some(place) = timing.place.as_ref().filter(|place| !place.is_at_front()) else {
+            self.reset();
+            return Ok(true);
+        };
+        let blockers = place.blockers();
+        timing.was_held_back = true;
+        let is_known = blockers.is_some();
+        let unknown = || Blockers::described("wanted by many others in this process".into()).into();
+        let blockers = blockers.unwrap_or_else(unknown);
+        if timing.is_over() {
+            return Err(timing.refusal(lease.key(), (*blockers).clone()));
+        } else if is_known || timing.is_time_to_announce() {
+            timing.tell_caller(lease, lease.key(), &blockers);
+        }
+        Ok(false)
     }
 
     /// How long a thread may block on a locked record without missing its deadline or cancellation.
@@ -146,7 +198,7 @@ impl Acquisition {
 
     fn inbox(&self) -> Option<&Inbox> {
         match &self.stage {
-            Stage::Between => None,
+            Stage::Line | Stage::Between => None,
             Stage::Lease(attempt) => attempt.inbox(),
             Stage::Flock(flock) => flock.inbox(),
         }
@@ -179,14 +231,14 @@ impl Acquisition {
             stepped => stepped?,
         };
         if let Some(cancel) = &self.request.cancel {
-            cancel.wake_through(self.token, self.inbox());
+            cancel.wake_through(self.token, self.inbox().map(ringing));
         }
         Ok(guard)
     }
 
     fn step(&mut self, lock_wait: LockWait) -> Result<Option<Guard>> {
         match &mut self.stage {
-            Stage::Between => {}
+            Stage::Line | Stage::Between => {}
             Stage::Lease(attempt) => attempt.listen(),
             Stage::Flock(flock) => _ = flock.inbox().map(Inbox::take),
         }
@@ -204,6 +256,11 @@ impl Acquisition {
                 self.renew_at = Some(now + KEEP_ALIVE);
             }
             match &mut self.stage {
+                Stage::Line => {
+                    if !self.move_up()? {
+                        return Ok(None);
+                    }
+                }
                 Stage::Between if self.claims.len() < self.names.len().max(1) => {
                     self.stage = Stage::Lease(self.next_attempt(now).into())
                 }
@@ -278,7 +335,7 @@ impl Acquisition {
         let main = claims.remove(
             self.names.iter().position(|name| name == self.request.lease.key()).unwrap_or(0),
         );
-        Ok(Guard::new(main, claims, flock))
+        Guard::new(main, claims, flock, self.request.auto_renews)
     }
 
     fn reset(&mut self) {

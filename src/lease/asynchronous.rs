@@ -1,8 +1,7 @@
 //! Waiting under tokio. Only the sleeping differs from the blocking calls.
 
+use std::task::Poll;
 use std::time::Instant;
-
-use tokio::runtime::{Handle, RuntimeFlavor};
 
 use super::acquisition::Acquisition;
 use super::chain::ThreadClaims;
@@ -18,15 +17,20 @@ async fn sleep_on(sources: Vec<Source<'_>>, until: Option<Instant>) -> Result<()
     os::wait_async(&sources, until).await.map_err(|cause| Error::os("wait for the lease", cause))
 }
 
-impl Lease {
-    /// Runs a step that may wait on a disk or a server, letting other tasks move to another thread.
-    pub(crate) fn off_executor<T>(step: impl FnOnce() -> T) -> T {
-        match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
-            Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(step),
-            _ => step(),
-        }
+async fn sleep_in_line(acquisition: &mut Acquisition) {
+    let until = acquisition.wake_at();
+    let woken =
+        std::future::poll_fn(move |context| match acquisition.sleep_in_line(context.waker()) {
+            true => Poll::Pending,
+            false => Poll::Ready(()),
+        });
+    match until {
+        Some(until) => _ = tokio::time::timeout_at(until.into(), woken).await,
+        None => woken.await,
     }
+}
 
+impl Lease {
     /// Waits for the lease. Short for [`Request::acquire_async`].
     pub async fn acquire_async(&self) -> Result<Guard> {
         self.request().acquire_async().await
@@ -42,7 +46,7 @@ impl Request {
     /// # let folder = tempfile::tempdir()?;
     /// # let lease = tenure::Store::open(folder.path())?.lease("index")?;
     /// let guard = lease.request().shared().acquire_async().await?;
-    /// guard.release()?;
+    /// guard.release_async().await?;
     /// # Ok(()) }
     /// ```
     ///
@@ -62,6 +66,7 @@ impl Request {
             }
             match acquisition.stall.as_ref().map(Stall::pause) {
                 Some(pause) => tokio::time::sleep(pause).await,
+                None if acquisition.is_in_line() => sleep_in_line(&mut acquisition).await,
                 None => sleep_on(acquisition.sources().collect(), acquisition.wake_at()).await?,
             }
         }
@@ -93,14 +98,49 @@ impl Guard {
         Ok(ended.map(|()| value)?)
     }
 
+    async fn on_a_thread<T: Send + 'static>(&self, step: fn(&Self) -> Result<T>) -> Result<T> {
+        let view = self.view();
+        off_workers(move || step(&view)).await?
+    }
+
+    /// [`Guard::renew`] for a tokio task.
+    pub async fn renew_async(&self) -> Result<()> {
+        self.on_a_thread(Self::renew).await
+    }
+
+    /// [`Guard::check`] for a tokio task.
+    pub async fn check_async(&self) -> Result<()> {
+        self.on_a_thread(Self::check).await
+    }
+
+    /// [`Guard::downgrade`] for a tokio task.
+    pub async fn downgrade_async(&mut self) -> Result<()> {
+        self.on_a_thread(|guard| guard.view().downgrade()).await
+    }
+
+    /// [`Guard::release`] for a tokio task.
+    pub async fn release_async(self) -> Result<()> {
+        off_workers(|| self.release()).await?
+    }
+
+    /// [`Guard::succeed`] for a tokio task.
+    pub async fn succeed_async(self) -> Result<()> {
+        off_workers(|| self.succeed()).await?
+    }
+
+    /// [`Guard::fail`] for a tokio task.
+    pub async fn fail_async(self) -> Result<()> {
+        off_workers(|| self.fail()).await?
+    }
+
     /// Resolves when the lease is lost. It is [`Guard::wait_lost`] for a tokio task.
     pub async fn lost(&self) -> Result<Loss> {
         loop {
-            if let Some(loss) = Lease::off_executor(|| self.loss())? {
+            let (loss, inboxes) = self.on_a_thread(|it| Ok((it.loss()?, it.inboxes()))).await?;
+            if let Some(loss) = loss {
                 return Ok(loss);
             }
-            let inboxes =
-                self.inboxes().iter().map(Inbox::duplicate).collect::<Result<Vec<_>, _>>();
+            let inboxes = inboxes.iter().map(Inbox::duplicate).collect::<Result<Vec<_>, _>>();
             let inboxes = inboxes.map_err(|cause| Error::os("wait on the lease", cause))?;
             sleep_on(inboxes.iter().map(Inbox::source).collect(), Some(Instant::now() + RECHECK))
                 .await?;

@@ -2,14 +2,18 @@
 
 use std::time::{Duration, Instant};
 
+use super::blockers::{Blockers, holders_in};
 use super::claim::Claim;
 use super::handle::Lease;
 use super::orphans::{name_orphans, named_jobs};
 use super::participant::Participant;
+#[cfg(feature = "tokio")]
+use super::parting;
+use super::report::HolderInfo;
 use super::stopping::Stopping;
 use super::timing::{SOON, Timing};
 use crate::core::{
-    Answer, ClaimRequest, HolderKind, Loss, MAX_PARTICIPANTS, Name, Now, Obstacle, WaitPlan, Wake,
+    Answer, Change, ClaimRequest, HolderKind, Loss, MAX_PARTICIPANTS, Name, Now, WaitPlan, Wake,
     find_cycle,
 };
 use crate::error::{Error, ErrorKind, Result};
@@ -74,14 +78,18 @@ impl Attempt {
         let Some(participant) = &mut self.participant else { return Ok(None) };
         let is_first = self.request.queued.is_none();
         let is_last = !is_first && timing.is_over();
-        if !is_first {
+        #[cfg(feature = "tokio")]
+        if is_first && !self.request.waits && !parting::settle(self.lease.key(), lock_wait) {
+            return Err(Error::new(ErrorKind::Stalled, "a release takes time"));
+        }
+        if !is_first || timing.was_held_back {
             self.request.waited = timing.started.elapsed();
         }
         // Other threads may have started children since the request was made.
         if let HolderKind::Job(job) = &mut self.request.kind {
             job.spared = os::descendants();
         }
-        let (mut answer, now, terms, jobs) =
+        let (mut answer, now, terms, jobs, holders) =
             participant.update(&Plan { joins: true, lock_wait, ..Plan::default() }, |change| {
                 let terms = self.stopping.write_down(change);
                 let answer = match change.claim(&self.request) {
@@ -91,9 +99,8 @@ impl Attempt {
                     }
                     answer => answer,
                 };
-                if is_first && matches!(answer, Answer::Wait(_)) {
-                    let last_job = change.record().jobs.last_run.as_ref();
-                    self.queued_after = Some(last_job.map_or(0, |run| run.fence));
+                if is_first && (timing.was_held_back || matches!(answer, Answer::Wait(_))) {
+                    self.queued_after = Some(last_job_before(change, self.request.waited));
                 }
                 let is_told = match answer {
                     Answer::Busy(_) => true,
@@ -101,7 +108,12 @@ impl Attempt {
                     _ => false,
                 };
                 let jobs = if is_told { named_jobs(&change.record().holders) } else { Vec::new() };
-                Ok((answer, change.now(), terms, jobs))
+                let is_listed = match answer {
+                    Answer::Wait(_) => timing.wants_holders() || !self.request.waits,
+                    _ => is_told,
+                };
+                let holders = if is_listed { holders_in(change) } else { Vec::new() };
+                Ok((answer, change.now(), terms, jobs, holders))
             })?;
         self.stopping.committed(&terms, &now);
         if let Answer::Busy(obstacle) | Answer::Wait(WaitPlan { obstacle, .. }) = &mut answer {
@@ -112,12 +124,12 @@ impl Attempt {
         let name = self.lease.key();
         match answer {
             Answer::Wait(plan) => {
-                self.prepare_to_sleep(&plan, now, timing, is_first).map(|()| None)
+                self.prepare_to_sleep(&plan, holders, now, timing, is_first).map(|()| None)
             }
             Answer::Granted(grant) => Ok(self.participant.take().map(|participant| {
                 Claim::new(self.lease.clone(), participant, *grant, self.queued_after)
             })),
-            Answer::Busy(obstacle) => Err(timing.refusal(name, &obstacle)),
+            Answer::Busy(obstacle) => Err(timing.refusal(name, Blockers { obstacle, holders })),
             Answer::Superseded => Err(Error::new(
                 ErrorKind::Lost(Loss::Stolen),
                 format_args!("{name} went to a later thief"),
@@ -138,6 +150,7 @@ impl Attempt {
     fn prepare_to_sleep(
         &mut self,
         plan: &WaitPlan,
+        holders: Vec<HolderInfo>,
         now: Now,
         timing: &mut Timing,
         is_first: bool,
@@ -149,11 +162,12 @@ impl Attempt {
                 self.refuse_cycle()?;
             }
         }
-        timing.announce(&self.lease, self.lease.key(), &plan.obstacle);
+        let blockers = Blockers { obstacle: plan.obstacle.clone(), holders };
+        timing.announce(&self.lease, self.lease.key(), &blockers);
         self.next_look = Instant::now() + RECHECK;
         // A TTL has run out only once it is strictly past.
         self.look_within(plan.within.map_or(RECHECK, |left| left + Duration::from_micros(1)));
-        self.see_to_stops(plan, now, timing)?;
+        self.see_to_stops(plan, blockers, now, timing)?;
         let Some(participant) = &mut self.participant else { return Ok(()) };
         let watch = participant.session.watch(&plan.holders, &plan.waiters);
         self.deaths.extend(watch.deaths);
@@ -165,7 +179,13 @@ impl Attempt {
         Ok(())
     }
 
-    fn see_to_stops(&mut self, plan: &WaitPlan, now: Now, timing: &Timing) -> Result<()> {
+    fn see_to_stops(
+        &mut self,
+        plan: &WaitPlan,
+        mut blockers: Blockers,
+        now: Now,
+        timing: &Timing,
+    ) -> Result<()> {
         for holder in &plan.stopping {
             let Some(participant) = &mut self.participant else { break };
             let next = self.stopping.advance(&self.lease, &mut *participant.session, holder, &now);
@@ -173,8 +193,8 @@ impl Attempt {
             self.look_within(next.within);
             if let Some(survivor) = next.hopeless.filter(|_| !self.request.waits) {
                 self.leave(true);
-                let why = format!("{}; its job could not be stopped: {survivor}", plan.obstacle.0);
-                return Err(timing.refusal(self.lease.key(), &Obstacle(why)));
+                blockers.obstacle.0 += &format!("; its job could not be stopped: {survivor}");
+                return Err(timing.refusal(self.lease.key(), blockers));
             }
         }
         Ok(())
@@ -204,24 +224,54 @@ impl Attempt {
 
     /// Leaves the queue. If that fails, dropping the participant says the same, as a death.
     fn leave(&mut self, skipped: bool) {
-        let Some(mut participant) = self.participant.take().filter(Participant::is_ours) else {
+        let Some(participant) = self.participant.take().filter(Participant::is_ours) else {
             return;
         };
-        let mut leave = || {
-            participant.update(&Plan { lock_wait: LockWait::Short, ..Plan::default() }, |change| {
-                change.leave(skipped);
-                Ok(())
-            })
-        };
-        if self.request.queued.is_none() || leave().is_ok() {
-            self.lease.return_participant(participant);
+        if self.request.queued.is_none() {
+            return self.lease.return_participant(participant);
         }
+        #[cfg(feature = "tokio")]
+        if let Some(runtime) = parting::worker() {
+            if let Some(rest) = leave_queue(&self.lease, participant, LockWait::Brief, skipped) {
+                let lease = self.lease.clone();
+                let leave = move || drop(leave_queue(&lease, rest, LockWait::Short, skipped));
+                parting::hand_off(&runtime, self.lease.key(), leave);
+            }
+            return;
+        }
+        leave_queue(&self.lease, participant, LockWait::Short, skipped);
     }
 
     /// Gives up without another word to a store that has just failed.
     pub fn abandon(&mut self) {
         self.participant = None;
     }
+}
+
+/// The fence of the last job that had ended `ago`, or a number that is as good for comparing.
+fn last_job_before(change: &Change<'_>, ago: Duration) -> u64 {
+    change.record().jobs.last_run.as_ref().map_or(0, |run| {
+        let is_later = change.now().wall.duration_since(run.finished).unsigned_abs() < ago;
+        run.fence.saturating_sub(is_later.into())
+    })
+}
+
+/// Takes a participant out of the queue. If that fails, it is handed back.
+fn leave_queue(
+    lease: &Lease,
+    mut participant: Participant,
+    lock_wait: LockWait,
+    skipped: bool,
+) -> Option<Participant> {
+    let left = participant.update(&Plan { lock_wait, ..Plan::default() }, |change| {
+        change.leave(skipped);
+        Ok(())
+    });
+    if left.is_err() {
+        return Some(participant);
+    }
+    lease.return_participant(participant);
+    None
 }
 
 impl Drop for Attempt {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
+use std::task::{self, Waker};
 
 use crate::core::{Token, Wake};
 use crate::os::{Inbox, lock};
@@ -28,7 +29,7 @@ pub struct Cancel(Arc<Mutex<Shared>>);
 #[derive(Debug, Default)]
 struct Shared {
     cancelled: bool,
-    sleepers: BTreeMap<Token, Inbox>,
+    sleepers: BTreeMap<Token, Waker>,
 }
 
 impl Cancel {
@@ -41,7 +42,7 @@ impl Cancel {
     pub fn cancel(&self) {
         let mut shared = lock(&self.0);
         shared.cancelled = true;
-        shared.sleepers.values().for_each(|inbox| inbox.wake(Wake::Now));
+        shared.sleepers.values().for_each(Waker::wake_by_ref);
     }
 
     /// Whether [`Cancel::cancel`] has been called on this or a clone.
@@ -49,13 +50,35 @@ impl Cancel {
         lock(&self.0).cancelled
     }
 
-    /// Has `inbox` woken on cancellation, or at once if that has happened. `None` undoes it.
-    pub(super) fn wake_through(&self, sleeper: Token, inbox: Option<&Inbox>) {
+    /// Has `waker` woken on cancellation, or at once if that has happened. `None` undoes it.
+    pub(super) fn wake_through(&self, sleeper: Token, waker: Option<Waker>) {
         let mut shared = lock(&self.0);
-        match inbox {
-            Some(inbox) if shared.cancelled => inbox.wake(Wake::Now),
-            Some(inbox) => _ = shared.sleepers.insert(sleeper, inbox.clone()),
+        match waker {
+            Some(waker) if shared.cancelled => waker.wake(),
+            Some(waker) => _ = shared.sleepers.insert(sleeper, waker),
             None => _ = shared.sleepers.remove(&sleeper),
         }
     }
+}
+
+/// Wakes whoever sleeps on `inbox`.
+pub(super) fn ringing(inbox: &Inbox) -> Waker {
+    struct Ring(Inbox);
+    impl task::Wake for Ring {
+        fn wake(self: Arc<Self>) {
+            self.0.wake(Wake::Now);
+        }
+    }
+    Arc::new(Ring(inbox.clone())).into()
+}
+
+/// Wakes the calling thread from [`std::thread::park`].
+pub(super) fn unparking() -> Waker {
+    struct Unpark(std::thread::Thread);
+    impl task::Wake for Unpark {
+        fn wake(self: Arc<Self>) {
+            self.0.unpark();
+        }
+    }
+    Arc::new(Unpark(std::thread::current())).into()
 }

@@ -5,9 +5,12 @@ use std::time::Duration;
 use super::handle::Lease;
 use super::limits::Limits;
 use super::participant::Participant;
+#[cfg(feature = "tokio")]
+use super::parting;
 use super::reader::Reader;
 use crate::core::{
-    Change, ClaimRef, Ending, Grant, Holder, Key, Loss, Note, Outcome, RunEntry, Token, Wake,
+    Change, ClaimRef, Ending, Grant, Holder, HolderKind, Key, Loss, Note, Outcome, RunEntry, Token,
+    Wake,
 };
 use crate::error::{Error, ErrorKind, Result};
 use crate::os::{self, Inbox};
@@ -163,21 +166,68 @@ impl Claim {
         self.release(&Plan { lock_wait, writes, ..Plan::default() }, ending, note)
     }
 
-    /// Ends the claim, on a thread of its own if the record is locked by a process that has stalled.
+    /// Moves the claim out, and leaves one that has ended.
+    pub fn take(&mut self) -> Self {
+        Self {
+            lease: self.lease.clone(),
+            participant: self.participant.take(),
+            holder: self.holder.clone(),
+            background: self.background.clone(),
+            limits: self.limits.clone(),
+            ..*self
+        }
+    }
+
+    /// Ends the claim at once if that can be done, and otherwise on another thread.
     #[cfg(feature = "tokio")]
-    pub fn end_or_hand_off(&mut self, ending: Ending) {
-        let plan = Plan { lock_wait: LockWait::Short, ..Plan::default() };
-        if self.release(&plan, ending, None).is_err_and(|it| it.kind() == ErrorKind::Stalled) {
-            let mut rest = Self {
-                lease: self.lease.clone(),
-                participant: self.participant.take(),
-                holder: self.holder.clone(),
-                background: Background::default(),
-                limits: Limits::default(),
-                ..*self
-            };
+    pub fn end_or_hand_off(&mut self, runtime: &tokio::runtime::Handle, ending: Ending) {
+        if self.is_held_up(LockWait::Brief, ending) {
+            let mut rest = self.take();
+            parting::hand_off(runtime, self.lease.key(), move || rest.end_soon(ending));
+        }
+    }
+
+    /// Ends the claim, on a thread of its own if a process has stalled: a runtime that shuts down
+    /// must not wait for that.
+    #[cfg(feature = "tokio")]
+    pub fn end_soon(&mut self, ending: Ending) {
+        if self.is_held_up(LockWait::Short, ending) {
+            let mut rest = self.take();
+            rest.limits = Limits::default();
             _ = std::thread::Builder::new().spawn(move || rest.end(ending, &[], None));
         }
+        self.abandon();
+    }
+
+    /// Tries to end the claim, and returns whether that needs more time.
+    #[cfg(feature = "tokio")]
+    fn is_held_up(&mut self, lock_wait: LockWait, ending: Ending) -> bool {
+        let released = self.release(&Plan { lock_wait, ..Plan::default() }, ending, None);
+        released.is_err() && self.participant.is_some()
+    }
+
+    /// Makes it a shared claim. It listens, since it can no longer be known by being alone.
+    pub fn downgrade(&mut self) -> Result<()> {
+        let plan = Plan { listens: true, ..Plan::default() };
+        self.holder = self.act(&plan, |change, key| change.downgrade(key))?;
+        Ok(())
+    }
+
+    /// Keeps it standing, but lets no process act on it until [`Claim::inherit`].
+    pub fn disown(&mut self) {
+        self.participant.iter_mut().for_each(Participant::disown);
+    }
+
+    /// Makes a disowned claim this process's own, under a new id.
+    pub fn inherit(&mut self, id: Token) -> Result<()> {
+        let heir = Participant::new(self.lease.store(), self.lease.key(), id);
+        let kind = HolderKind::Guard { id, pid: heir.pid, place: os::place() };
+        // It keeps the claim alive until the heir does.
+        let _old = self.participant.replace(heir);
+        let plan = Plan { joins: true, ..Plan::default() };
+        let inherited = self.act(&plan, |change, key| change.inherit(key, &kind));
+        (self.holder, self.token) = (inherited.inspect_err(|_| self.abandon())?, id);
+        Ok(())
     }
 
     fn release(&mut self, plan: &Plan<'_>, ending: Ending, note: Option<Note>) -> Result<()> {
@@ -203,6 +253,10 @@ impl Claim {
 
 impl Drop for Claim {
     fn drop(&mut self) {
+        #[cfg(feature = "tokio")]
+        if let Some(runtime) = self.participant.as_ref().and_then(|_| parting::worker()) {
+            self.end_or_hand_off(&runtime, Ending::Unused);
+        }
         _ = self.end(Ending::Unused, &[], None);
     }
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
+use super::blockers::holders_in;
 use super::claim::lost;
 use super::guard::check_ttl;
 use super::reader::Reader;
@@ -146,6 +147,7 @@ impl Lease {
         let forget = |change: &mut Change<'_>| {
             change.forget().map_err(|who| {
                 Error::new(ErrorKind::Busy, format_args!("busy: {} is {}", self.key(), who.0))
+                    .with_data(holders_in(change))
             })
         };
         self.with_participant(|it| match it.session.snapshot(false)?.exists {

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
+use super::blockers::Blockers;
 use super::request::Request;
 use super::timing::Timing;
-use crate::core::{Mode, Obstacle, Wake};
+use crate::core::{Mode, Wake};
 use crate::error::{Error, Result};
 use crate::os::{self, FileId, Inbox, LockFile};
 
@@ -66,9 +67,9 @@ impl Flock {
             std::thread::sleep(Duration::from_millis(2));
         }
         let who = file.holder().map_or("another process".into(), |pid| format!("pid {pid}"));
-        let who = Obstacle(format!("locked by {who}"));
+        let who = Blockers::described(format!("locked by {who}"));
         if !request.waits() || timing.is_over() {
-            return Err(timing.refusal(self.path.display(), &who));
+            return Err(timing.refusal(self.path.display(), who));
         }
         timing.announce(&request.lease, self.path.display(), &who);
         self.block(file).map_err(|cause| Error::file("wait for", &self.path, cause))?;

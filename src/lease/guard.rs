@@ -1,12 +1,15 @@
 //! A lease that is held.
 
 use std::fmt;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use super::claim::{Background, Claim};
 use super::handle::Lease;
+#[cfg(feature = "tokio")]
+use super::parting;
 use super::reader::Reader;
+use super::renewal::Renewal;
 use super::report::Run;
 use crate::core::{ClaimRef, Ending, Holder, Loss, Note, Outcome, Wake};
 use crate::error::{Error, ErrorKind, Result, RunError};
@@ -29,14 +32,18 @@ pub(super) fn check_ttl(ttl: Option<Duration>) -> Result<()> {
 /// has seen.
 ///
 /// Dropping a guard records `released`, or `crashed` during a panic. A copy in a forked child
-/// releases nothing, though until that child execs or exits, the kernel takes it for the holder.
+/// releases nothing, though until that child execs or exits, the kernel takes it for the holder. A
+/// program that daemonizes uses [`Guard::hand_over`].
+///
+/// In a tokio runtime, dropping it never waits for a server: the release goes on in the background.
 #[must_use = "the lease is released when the guard is dropped"]
 pub struct Guard {
     lease: Lease,
     fence: u64,
-    claims: Box<Mutex<Claims>>,
-    /// What dropping it records.
-    unfinished: Outcome,
+    claims: Arc<Mutex<Claims>>,
+    renewal: Option<Renewal>,
+    /// What dropping it records. A [view](Guard::view) records nothing.
+    unfinished: Option<Ending>,
 }
 
 /// All that one request was granted.
@@ -68,10 +75,21 @@ impl Claims {
 }
 
 impl Guard {
-    pub(super) fn new(main: Claim, others: Vec<Claim>, flock: Option<LockFile>) -> Self {
-        let (lease, fence) = (main.lease.clone(), main.holder.fence);
+    pub(super) fn new(
+        main: Claim,
+        others: Vec<Claim>,
+        flock: Option<LockFile>,
+        auto_renews: bool,
+    ) -> Result<Self> {
+        let (lease, fence, ttl) = (main.lease.clone(), main.holder.fence, main.holder.ttl);
         let claims = Mutex::new(Claims { main, others, flock }).into();
-        Self { lease, fence, claims, unfinished: Outcome::Released }
+        let unfinished = Some(Outcome::Released.into());
+        let mut guard = Self { lease, fence, claims, renewal: None, unfinished };
+        if let Some(ttl) = ttl.filter(|_| auto_renews) {
+            let view = guard.view();
+            guard.renewal = Some(Renewal::start(ttl.get(), move || view.renew())?);
+        }
+        Ok(guard)
     }
 
     /// The lease that this holds.
@@ -113,7 +131,32 @@ impl Guard {
     /// Restarts the TTL with a new length, as [`Guard::renew`] does with the old one.
     pub fn renew_for(&self, ttl: Duration) -> Result<()> {
         check_ttl(Some(ttl))?;
+        self.renewal.iter().for_each(|renewal| renewal.set_ttl(ttl));
         self.claims().iter().try_for_each(|claim| claim.renew(Some(ttl)))
+    }
+
+    /// Turns an exclusive guard into a shared one with the same fence. No writer gets in between,
+    /// and shared requests at the front of the queue are let in.
+    ///
+    /// ```
+    /// # let folder = tempfile::tempdir()?;
+    /// # let lease = tenure::Store::open(folder.path())?.lease("index")?;
+    /// let mut guard = lease.acquire()?;
+    /// guard.downgrade()?;
+    /// let _reader = lease.request().shared().try_acquire()?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// A guard that has a [`flock`](crate::Request::flock) is refused, since the system does not
+    /// promise to convert that without a gap.
+    pub fn downgrade(&mut self) -> Result<()> {
+        let mut claims = self.claims();
+        if claims.flock.is_some() {
+            return Err(Error::invalid("a guard that also holds a flock cannot be downgraded"));
+        }
+        claims.iter().try_for_each(Claim::downgrade)
     }
 
     /// Checks that the lease is still held, without restarting the TTL.
@@ -188,6 +231,10 @@ impl Guard {
         self.end(Outcome::Failed.into())
     }
 
+    pub(super) fn auto_renews(&self) -> bool {
+        self.renewal.is_some()
+    }
+
     pub(super) fn claims(&self) -> MutexGuard<'_, Claims> {
         os::lock(&self.claims)
     }
@@ -231,8 +278,21 @@ impl Guard {
 
     /// For a holder that ends its claim itself: if the guard is dropped instead, the work was cut short.
     pub(crate) fn expecting_an_ending(mut self) -> Self {
-        self.unfinished = Outcome::Crashed;
+        self.unfinished = Some(Outcome::Crashed.into());
         self
+    }
+
+    /// For a guard that may be dropped before its work begins, which then leaves no trace.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn unused(mut self) -> Self {
+        self.unfinished = Some(Ending::Unused);
+        self
+    }
+
+    /// The same claims, for another thread to act on. Dropping it does not release them.
+    pub(crate) fn view(&self) -> Self {
+        let (lease, claims) = (self.lease.clone(), Arc::clone(&self.claims));
+        Self { lease, fence: self.fence, claims, renewal: None, unfinished: None }
     }
 
     /// Ends a claim under which nothing was done, so that nothing is lost if this fails.
@@ -272,13 +332,21 @@ impl Guard {
 
 impl Drop for Guard {
     fn drop(&mut self) {
-        let outcome = if std::thread::panicking() { Outcome::Crashed } else { self.unfinished };
-        // A task must not wait for a process that has stalled.
+        let Some(unfinished) = self.unfinished else { return };
+        let ending = if std::thread::panicking() { Outcome::Crashed.into() } else { unfinished };
         #[cfg(feature = "tokio")]
-        if tokio::runtime::Handle::try_current().is_ok() {
-            self.claims().iter().for_each(|claim| claim.end_or_hand_off(outcome.into()));
+        if let Some(runtime) = parting::worker() {
+            // Another thread may be waiting for a server with the claims locked.
+            let Ok(mut claims) = self.claims.try_lock() else {
+                let view = self.view();
+                return parting::hand_off(&runtime, self.lease.key(), move || {
+                    view.claims().iter().for_each(|claim| claim.end_soon(ending));
+                    _ = view.end(ending);
+                });
+            };
+            claims.iter().for_each(|claim| claim.end_or_hand_off(&runtime, ending));
         }
-        _ = self.end(outcome.into());
+        _ = self.end(ending);
     }
 }
 

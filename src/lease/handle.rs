@@ -102,6 +102,8 @@ impl Lease {
         &self,
         work: impl FnOnce(&mut Participant) -> Result<T>,
     ) -> Result<T> {
+        #[cfg(feature = "tokio")]
+        super::parting::settle(self.key(), crate::store::LockWait::Bounded);
         let mut participant = self.take_participant();
         let result = work(&mut participant);
         self.return_participant(participant);

@@ -36,6 +36,12 @@ impl Participant {
         self.pid == os::pid()
     }
 
+    /// Makes it no process's own, so that dropping it only closes this process's copy.
+    pub fn disown(&mut self) {
+        self.pid = 0;
+        self.session.disown();
+    }
+
     /// Applies an operation of the core to the record, and returns its answer.
     pub fn update<T>(
         &mut self,

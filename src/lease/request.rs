@@ -2,11 +2,14 @@
 
 use std::num::NonZeroU32;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::cancel::Cancel;
 use super::guard::{Guard, check_ttl};
 use super::handle::Lease;
+use super::report::HolderInfo;
+use super::timing::OnWait;
 use crate::core::{
     ClaimRef, ClaimRequest, HolderKind, Job, Mode, Name, Owner, Purpose, Rank, Terms, Token,
 };
@@ -42,6 +45,8 @@ pub struct Request {
     pub(super) wait: Wait,
     pub(super) steals: bool,
     pub(super) ttl: Option<Duration>,
+    pub(super) auto_renews: bool,
+    pub(super) on_wait: Option<OnWait>,
     priority: i32,
     label: Option<String>,
     also: Vec<String>,
@@ -94,6 +99,8 @@ impl Request {
             wait: Wait::Forever,
             steals: false,
             ttl: None,
+            auto_renews: false,
+            on_wait: None,
             priority: 0,
             label: None,
             also: Vec::new(),
@@ -140,6 +147,29 @@ impl Request {
     /// Lets a contender take the lease once `ttl` passes with no [`Guard::renew`].
     pub fn ttl(self, ttl: Duration) -> Self {
         Self { ttl: Some(ttl), ..self }
+    }
+
+    /// Has a thread renew the guard for as long as it is held. The [TTL](Request::ttl) then runs out
+    /// only if the whole process is frozen or cut off, and no longer if just your code hangs.
+    pub fn auto_renew(self) -> Self {
+        Self { auto_renews: true, ..self }
+    }
+
+    /// Calls `on_wait` once, with the holders, as soon as the request finds that it must wait. There
+    /// may be none, as when the lease is being handed to another waiter.
+    ///
+    /// ```
+    /// # let folder = tempfile::tempdir()?;
+    /// # let lease = tenure::Store::open(folder.path())?.lease("index")?;
+    /// let request = lease.request().on_wait(|holders| {
+    ///     let pids: Vec<_> = holders.iter().filter_map(|holder| holder.pid).collect();
+    ///     eprintln!("Blocking waiting for the index, held by {pids:?}");
+    /// });
+    /// request.acquire()?.release()?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn on_wait(self, on_wait: impl Fn(&[HolderInfo]) + Send + Sync + 'static) -> Self {
+        Self { on_wait: Some(OnWait(Arc::new(on_wait))), ..self }
     }
 
     /// A higher priority is served first, and equals in arrival order. It never evicts a holder.
@@ -189,6 +219,17 @@ impl Request {
         self.wait != Wait::No && !self.steals
     }
 
+    /// A detached request may be for a claim that its id has already, which is no wait at all.
+    pub(super) fn may_stand_in_line(&self) -> bool {
+        self.waits() && matches!(self.holder, Kind::Guard)
+    }
+
+    /// The same for requests that are served in order of arrival, and would close the same cycles.
+    pub(super) fn kind_of_wait(&self) -> String {
+        let Self { lease, also, flock, priority, under, .. } = self;
+        format!("{:?}", (lease.store().address(), lease.name(), also, flock, priority, under))
+    }
+
     /// Refuses a shared request for work that only one may do.
     pub(crate) fn check_exclusive(&self, work: &str) -> Result<()> {
         match self.mode {
@@ -206,6 +247,8 @@ impl Request {
             "a steal takes the whole lease, so it cannot be shared or have slots".into()
         } else if self.steals && self.wait == Wait::No {
             "a steal waits for the holders to be stopped, so it cannot be a try".into()
+        } else if self.auto_renews && (self.ttl.is_none() || !matches!(self.holder, Kind::Guard)) {
+            "only a guard that has a TTL can renew itself".into()
         } else if self.owner.is_some() {
             "only a detached claim has an owner; a guard or a job ends with its own process".into()
         } else if self.label.as_ref().is_some_and(|label| label.len() > MAX_TEXT_BYTES) {

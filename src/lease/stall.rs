@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
+use super::blockers::Blockers;
 use super::request::Request;
 use super::timing::{ANNOUNCE, Timing};
-use crate::core::Obstacle;
 use crate::error::{Error, Result};
 use crate::store::LockWait;
 
@@ -33,13 +33,14 @@ impl Stall {
         if !request.waits() {
             return if self.is_due(request, timing) { Err(stalled) } else { Ok(()) };
         }
-        let (lease, obstacle) = (&request.lease, Obstacle(format!("held up: {stalled}")));
+        let (lease, blockers) =
+            (&request.lease, Blockers::described(format!("held up: {stalled}")));
         if timing.is_over() {
-            return Err(timing.refusal(lease.key(), &obstacle));
+            return Err(timing.refusal(lease.key(), blockers));
         }
         if self.is_due(request, timing) {
             (self.is_named, timing.announced) = (true, false);
-            timing.announce(lease, lease.key(), &obstacle);
+            timing.announce(lease, lease.key(), &blockers);
         }
         Ok(())
     }

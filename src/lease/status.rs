@@ -129,7 +129,7 @@ pub(super) fn status_of(reader: &mut Reader<'_>, snapshot: &Snapshot) -> Result<
     })
 }
 
-fn holder_info(holder: &Holder, now: &Now) -> HolderInfo {
+pub(super) fn holder_info(holder: &Holder, now: &Now) -> HolderInfo {
     let expires = || {
         let ttl = SignedDuration::try_from(holder.ttl?.get()).ok()?;
         now.wall.checked_sub(now.since(holder.renewed?)?).ok()?.checked_add(ttl).ok()

@@ -76,6 +76,11 @@ impl Store {
         self.backend.heartbeat_fault()
     }
 
+    /// Whether all its callers are on this machine.
+    pub(super) fn is_local(&self) -> bool {
+        self.admit_local("", "").is_ok()
+    }
+
     pub(crate) fn is_observed(&self) -> bool {
         self.observer.is_some()
     }

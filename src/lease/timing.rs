@@ -1,10 +1,14 @@
 //! How long a request has waited, and what it says about that.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::blockers::Blockers;
 use super::handle::Lease;
-use crate::core::{Obstacle, format_duration};
+use super::line::Place;
+use super::report::HolderInfo;
+use crate::core::format_duration;
 use crate::error::{Error, ErrorKind};
 use crate::notice::NoticeKind;
 
@@ -15,13 +19,29 @@ pub(super) const SOON: Duration = Duration::from_millis(100);
 /// How long a wait lasts before it is announced.
 pub(super) const ANNOUNCE: Duration = Duration::from_secs(1);
 
-/// When a wait began, and how long it may last.
-#[derive(Clone, Copy)]
+type Callback = dyn Fn(&[HolderInfo]) + Send + Sync;
+
+/// The function given to [`Request::on_wait`](super::Request::on_wait).
+#[derive(Clone)]
+pub(super) struct OnWait(pub Arc<Callback>);
+
+impl fmt::Debug for OnWait {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("OnWait")
+    }
+}
+
+/// When a wait began, how long it may last, and who is to hear of it.
 pub(super) struct Timing {
     pub started: Instant,
     pub limit: Option<Duration>,
     /// The wait has been announced, or need not be.
     pub announced: bool,
+    /// Taken when it is called.
+    pub on_wait: Option<OnWait>,
+    pub place: Option<Place>,
+    /// It has waited in a line, where the store knew nothing of it.
+    pub was_held_back: bool,
 }
 
 impl Timing {
@@ -42,23 +62,38 @@ impl Timing {
         !self.announced && self.started.elapsed() >= ANNOUNCE
     }
 
-    pub fn announce(&mut self, lease: &Lease, what: impl Display, Obstacle(who): &Obstacle) {
+    /// Whether [`Timing::announce`] would pass on the holders.
+    pub fn wants_holders(&self) -> bool {
+        self.on_wait.is_some() || matches!(self.place, Some(Place::InLine { .. }))
+    }
+
+    /// Says that the request has to wait for `what`, to each listener when it is due to hear.
+    pub fn announce(&mut self, lease: &Lease, what: impl Display, blockers: &Blockers) {
+        self.place.iter().for_each(|place| place.report(blockers));
+        self.tell_caller(lease, what, blockers);
+    }
+
+    pub fn tell_caller(&mut self, lease: &Lease, what: impl Display, blockers: &Blockers) {
+        if let Some(OnWait(on_wait)) = self.on_wait.take() {
+            on_wait(&blockers.holders);
+        }
         if self.is_time_to_announce() {
             self.announced = true;
-            lease
-                .store()
-                .tell(NoticeKind::Waiting, format_args!("waiting for {what}, which is {who}"));
+            let (store, who) = (lease.store(), &blockers.obstacle.0);
+            store.tell(NoticeKind::Waiting, format_args!("waiting for {what}, which is {who}"));
         }
     }
 
     /// The error for a caller that will not wait any longer for `what`.
-    pub fn refusal(&self, what: impl Display, Obstacle(who): &Obstacle) -> Error {
-        match self.limit {
+    pub fn refusal(&self, what: impl Display, Blockers { obstacle, holders }: Blockers) -> Error {
+        let who = obstacle.0;
+        let error = match self.limit {
             Some(limit) => Error::new(
                 ErrorKind::TimedOut,
                 format_args!("gave up after {}: {what} is {who}", format_duration(limit)),
             ),
             None => Error::new(ErrorKind::Busy, format_args!("busy: {what} is {who}")),
-        }
+        };
+        error.with_data(holders)
     }
 }

@@ -116,10 +116,16 @@ impl Watch {
     }
 
     /// Sleeps until some leases may have changed, and returns which.
-    fn wait(&self, changes: &mut dyn Changes) -> Result<BTreeSet<Name>> {
+    fn wait(&self, changes: &mut dyn Changes, limit: Option<Instant>) -> Result<BTreeSet<Name>> {
         let deaths = self.alarms.values().flat_map(|(deaths, _)| deaths).map(DeathWatch::source);
         let timer = changes.source().is_none().then(|| Instant::now() + 2 * SOON);
-        let until = self.alarms.values().filter_map(|(_, deadline)| *deadline).chain(timer).min();
+        let until = self
+            .alarms
+            .values()
+            .filter_map(|(_, deadline)| *deadline)
+            .chain(timer)
+            .chain(limit)
+            .min();
         os::wait(deaths.chain(changes.source()), until)
             .map_err(|cause| Error::os("wait for a change", cause))?;
         let now = Instant::now();
@@ -311,19 +317,29 @@ impl Seen {
     }
 }
 
+impl Watch {
+    /// The next event, or `None` if there is none within `limit`.
+    pub fn next_timeout(&mut self, limit: Duration) -> Result<Option<Event>> {
+        let deadline = Instant::now().checked_add(limit);
+        while self.ready.is_empty() {
+            let ended = || Error::invalid("this watch has ended with an error; start another");
+            let mut changes = self.changes.take().ok_or_else(ended)?;
+            self.wait(&mut *changes, deadline)?.into_iter().for_each(|name| self.look(name, false));
+            self.changes = Some(changes);
+            if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                break;
+            }
+        }
+        self.ready.pop_front().transpose()
+    }
+}
+
 impl Iterator for Watch {
     type Item = Result<Event>;
 
     fn next(&mut self) -> Option<Result<Event>> {
-        while self.ready.is_empty() {
-            let mut changes = self.changes.take()?;
-            match self.wait(&mut *changes) {
-                Ok(names) => names.into_iter().for_each(|name| self.look(name, false)),
-                Err(error) => return Some(Err(error)),
-            }
-            self.changes = Some(changes);
-        }
-        self.ready.pop_front()
+        self.changes.as_ref()?;
+        self.next_timeout(Duration::MAX).transpose()
     }
 }
 

@@ -1,17 +1,63 @@
 //! Keeping what may block off tokio's workers.
 
+use std::sync::mpsc;
+
 use super::chain::{self, ThreadClaims};
+use super::parting;
 use crate::error::{Error, ErrorKind, Result};
 
-/// Runs a step that may wait on a disk or a server, while other tasks go on. It runs under the
-/// caller's claims, and to its end even if this future is dropped.
-pub(crate) async fn off_workers<T: Send + 'static>(
+/// Starts a step that may wait on a disk or a server, while other tasks go on. It runs under the
+/// caller's claims, and to its end even if the future is dropped.
+pub(crate) fn off_workers<T: Send + 'static>(
     step: impl FnOnce() -> T + Send + 'static,
-) -> Result<T> {
-    let claims = chain::held_here();
-    let step = move || ThreadClaims::enter(&claims).during(step);
-    tokio::task::spawn_blocking(step).await.map_err(|error| match error.try_into_panic() {
-        Ok(panic) => std::panic::resume_unwind(panic),
-        Err(_) => Error::new(ErrorKind::Cancelled, "the runtime has shut down"),
-    })
+) -> impl Future<Output = Result<T>> {
+    let (claims, step) = (chain::held_here(), Step(Some(step)));
+    let running = tokio::task::spawn_blocking(move || {
+        ThreadClaims::enter(&claims).during(|| parting::blocking(|| step.take().map(|it| it())))
+    });
+    async {
+        match running.await.map_err(|error| error.try_into_panic()) {
+            Ok(Some(result)) => Ok(result),
+            Err(Ok(panic)) => std::panic::resume_unwind(panic),
+            _ => Err(Error::new(ErrorKind::Cancelled, "the runtime has shut down")),
+        }
+    }
+}
+
+/// A runtime that has shut down drops a new step while it has its threads locked, so a guard in the
+/// step must not ask for another.
+struct Step<F>(Option<F>);
+
+impl<F> Step<F> {
+    fn take(mut self) -> Option<F> {
+        self.0.take()
+    }
+}
+
+impl<F> Drop for Step<F> {
+    fn drop(&mut self) {
+        parting::blocking(|| self.0 = None);
+    }
+}
+
+/// [`off_workers`] for a step that needs the caller's own closure, which cannot leave the task. The
+/// step is given a function that asks `answer`, and that gives `None` once this future is dropped.
+pub(crate) async fn consulting<Q: Send + 'static, A: Send + 'static, T: Send + 'static, F>(
+    step: impl FnOnce(&dyn Fn(Q) -> Option<A>) -> T + Send + 'static,
+    mut answer: impl FnMut(Q) -> F,
+) -> Result<T>
+where
+    F: Future<Output = A>,
+{
+    let (asker, mut questions) = tokio::sync::mpsc::unbounded_channel();
+    let ask = move |question| {
+        let (reply, answer) = mpsc::channel();
+        asker.send((question, reply)).ok()?;
+        answer.recv().ok()
+    };
+    let running = off_workers(move || step(&ask));
+    while let Some((question, reply)) = questions.recv().await {
+        _ = reply.send(answer(question).await);
+    }
+    running.await
 }

@@ -47,24 +47,32 @@ impl Precheck {
                 return Ok(Entry::Done(done));
             }
         }
-        self.look_again(self.scheduled_request().acquire()?, look)
+        self.look_again(self.scheduled_request().acquire()?.expecting_an_ending(), look)
     }
 
+    /// [`Precheck::enter`] for a tokio task, up to the grant: a turn still needs its
+    /// [`Precheck::look_again`]. Its guard leaves no trace if it is dropped.
     #[cfg(feature = "tokio")]
-    pub async fn enter_async<T>(&self, mut look: impl Look<T>) -> Result<Entry<T>> {
-        if let Some(done) = Lease::off_executor(|| self.look_first(&mut look))? {
+    pub async fn approach<T: Send + 'static>(
+        &self,
+        look: impl Look<T> + Clone + Send + Sync + 'static,
+    ) -> Result<Entry<T>> {
+        let look_first = || {
+            let (precheck, mut look) = (self.clone(), look.clone());
+            crate::lease::off_workers(move || precheck.look_first(&mut look))
+        };
+        if let Some(done) = look_first().await?? {
             return Ok(Entry::Done(done));
         }
         if let Some(naps) = self.splay() {
             for nap in naps {
                 tokio::time::sleep(nap).await;
             }
-            if let Some(done) = Lease::off_executor(|| look(None))? {
+            if let Some(done) = look_first().await?? {
                 return Ok(Entry::Done(done));
             }
         }
-        let guard = self.scheduled_request().acquire_async().await?;
-        Lease::off_executor(|| self.look_again(guard, look))
+        Ok(Entry::Turn(self.scheduled_request().acquire_async().await?.unused()))
     }
 
     fn look_first<T>(&self, look: &mut impl Look<T>) -> Result<Option<T>> {
@@ -92,8 +100,7 @@ impl Precheck {
         request
     }
 
-    fn look_again<T>(&self, guard: Guard, mut look: impl Look<T>) -> Result<Entry<T>> {
-        let guard = guard.expecting_an_ending();
+    pub fn look_again<T>(&self, guard: Guard, mut look: impl Look<T>) -> Result<Entry<T>> {
         let settled = look(Some(&guard)).transpose().or_else(|| self.refusal(&guard).map(Err));
         let Some(settled) = settled else { return Ok(Entry::Turn(guard)) };
         guard.withdraw();

@@ -1,5 +1,6 @@
 //! Refreshing under tokio. A rotation that has begun does not depend on the caller's future.
 
+use std::marker::PhantomData;
 use std::sync::OnceLock;
 
 use serde::Serialize;
@@ -7,10 +8,12 @@ use serde::de::DeserializeOwned;
 use tokio::runtime::{Builder, Runtime};
 
 use super::start::Wait;
-use super::typed::{Typed, unless_rejected};
-use super::{Freshness, Judge, Refresh, RefreshError, Start, Turn};
+use super::typed::{Typed, parse, unless_rejected};
+use super::{Fault, Freshness, Judge, Refresh, RefreshError, Start, Turn};
 use crate::error::{Error, Result};
-use crate::lease::{Guard, Lease, off_workers};
+use crate::lease::{Guard, consulting, off_workers};
+use crate::once::Entry;
+use crate::store::Stored;
 
 impl Refresh {
     /// [`Refresh::get`] for a tokio task.
@@ -39,7 +42,13 @@ impl Refresh {
             Ok(Start::Turn(turn)) => turn.rotate_async(rotate).await,
             Err(error) => Err(error.into()),
         };
-        Lease::off_executor(|| self.conclude(judge, rotated))
+        match rotated {
+            Ok(new) => Ok(self.arrived(new, &mut judge.test)),
+            Err(failure) => {
+                let (refresh, test) = (self.clone(), failure.test_for(judge.test));
+                with_remote_judge(test, move |judge| refresh.recover(judge, failure)).await?
+            }
+        }
     }
 
     /// [`Refresh::replace`] for a tokio task. It runs `rotate` as [`Refresh::get_async`] does.
@@ -58,18 +67,66 @@ impl Refresh {
         self.get_async(unless_rejected(rejected, is_usable), rotate).await
     }
 
-    async fn start_async<J: Judge>(&self, judge: &mut J) -> Result<Start<J::Value>> {
+    async fn start_async<T: DeserializeOwned + Send + 'static, U: Into<Freshness>>(
+        &self,
+        judge: &mut Typed<T, impl FnMut(&T) -> U>,
+    ) -> Result<Start<T>> {
+        self.check()?;
         loop {
-            if let Some(value) = Lease::off_executor(|| self.look_first(judge))? {
+            let refresh = self.clone();
+            let stored = off_workers(move || refresh.read(None)).await??;
+            if let Some(value) = self.usable_at_first(judge, stored) {
                 return Ok(Start::Usable(value));
             }
-            let mut wait = Wait::new(self, judge)?;
+            let refresh = self.clone();
+            let mut wait = off_workers(move || Wait::new(&refresh)).await??;
             let precheck = wait.precheck.clone();
-            let entry = precheck.enter_async(|guard: Option<&Guard>| wait.look(guard)).await?;
-            if let Some(start) = wait.finish(entry) {
+            let approached = precheck.approach(|_: Option<&Guard>| Ok(None::<()>)).await?;
+            let Entry::Turn(guard) = approached else { continue };
+            let look_again = with_remote_judge(&mut judge.test, move |judge| {
+                let entry = precheck.look_again(guard, |it: Option<&Guard>| wait.look(judge, it));
+                entry.map(|entry| wait.finish(judge, entry))
+            });
+            if let Some(start) = look_again.await?? {
                 return Ok(start);
             }
         }
+    }
+}
+
+/// A judge on a blocking thread, which has the caller's task apply the caller's test.
+struct Remote<'a, T>(&'a dyn Fn(Stored) -> Option<Freshness>, PhantomData<T>);
+
+async fn with_remote_judge<T: DeserializeOwned, U: Into<Freshness>, R: Send + 'static>(
+    mut test: impl FnMut(&T) -> U,
+    step: impl FnOnce(&mut Remote<'_, T>) -> R + Send + 'static,
+) -> Result<R> {
+    let answer = |stored: Stored| {
+        std::future::ready(parse(&stored).map_or(Freshness::Expired, |value| test(&value).into()))
+    };
+    consulting(|ask| step(&mut Remote(ask, PhantomData)), answer).await
+}
+
+impl<T: DeserializeOwned> Remote<'_, T> {
+    fn on(&self, stored: &Stored) -> impl Judge<Value = T> {
+        let copy = || Stored { bytes: stored.bytes.clone(), ..*stored };
+        Typed::new(move |_: &T| self.0(copy()).unwrap_or(Freshness::Expired))
+    }
+}
+
+impl<T: DeserializeOwned> Judge for Remote<'_, T> {
+    type Value = T;
+
+    fn usable(&mut self, stored: &Stored, is_ours: bool) -> Result<Option<T>, Fault> {
+        self.on(stored).usable(stored, is_ours)
+    }
+
+    fn unexpired(&mut self, stored: &Stored) -> Option<T> {
+        self.on(stored).unexpired(stored)
+    }
+
+    fn is_whole(&self, draft: &Stored, old: Option<&Stored>, has_receipt: bool) -> bool {
+        self.on(draft).is_whole(draft, old, has_receipt)
     }
 }
 
@@ -85,7 +142,7 @@ impl Turn {
         E: Send + 'static,
         F: Future<Output = Result<T, E>>,
     {
-        let runtime = own_runtime().inspect_err(|_| self.guard.withdraw())?;
+        let runtime = own_runtime()?;
         let rotation = move || self.rotate(|old| runtime.block_on(async { rotate(old).await }));
         off_workers(rotation).await?
     }

@@ -5,6 +5,9 @@ use std::fmt::{self, Debug, Display};
 use crate::error::Error;
 
 /// Why a refresh gave no value. Its `Debug` and `Display` forms never show one.
+///
+/// As with a [`RunError`](crate::RunError), `?` keeps only the message of the closure's error, and
+/// [`RefreshError::flatten`] keeps its causes too.
 pub enum RefreshError<T, E> {
     /// The lease could not be taken, or the stored value cannot be read.
     Lease(Error),
@@ -17,6 +20,24 @@ pub enum RefreshError<T, E> {
         /// Why it was not saved.
         error: Error,
     },
+}
+
+impl<T, E> RefreshError<T, E> {
+    /// As [`RunError::flatten`](crate::RunError::flatten). An unsaved value is dropped.
+    pub fn flatten(self) -> E
+    where
+        E: From<Error>,
+    {
+        self.convert()
+    }
+
+    /// As [`RunError::convert`](crate::RunError::convert). An unsaved value is dropped.
+    pub fn convert<F: From<Error> + From<E>>(self) -> F {
+        match self {
+            Self::Lease(error) | Self::Unsaved { error, .. } => error.into(),
+            Self::Work(error) => error.into(),
+        }
+    }
 }
 
 impl<T, E> From<Error> for RefreshError<T, E> {

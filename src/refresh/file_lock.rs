@@ -7,6 +7,7 @@
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, Weak};
 
 use crate::error::{Error, Result};
 use crate::os;
@@ -17,19 +18,35 @@ pub(super) struct FileLock {
     value: PathBuf,
     stand_in: Option<PathBuf>,
     /// Kept open so that no later file can have its inode number.
-    opened: File,
+    opened: Arc<File>,
+}
+
+/// The files that are kept open. All in this process who wait for one share a descriptor.
+static OPENED: Mutex<Vec<(PathBuf, Weak<File>)>> = Mutex::new(Vec::new());
+
+/// An earlier descriptor of the file at `path`, or else the one that `open` gives.
+fn shared<E>(path: &Path, open: impl FnOnce() -> Result<File, E>) -> Result<Arc<File>, E> {
+    let mut all = os::lock(&OPENED);
+    all.retain(|(_, file)| file.strong_count() > 0);
+    let earlier = all.iter().rfind(|(other, _)| other == path).and_then(|(_, it)| it.upgrade());
+    if let Some(earlier) = earlier.filter(|earlier| os::is_at(earlier, path)) {
+        return Ok(earlier);
+    }
+    let file = Arc::new(open()?);
+    all.push((path.into(), Arc::downgrade(&file)));
+    Ok(file)
 }
 
 impl FileLock {
     pub fn choose(value: &Path) -> Result<Self> {
-        if let Ok(Some(opened)) = os::open_value(value) {
+        if let Ok(opened) = shared(value, || os::open_value(value).ok().flatten().ok_or(())) {
             return Ok(Self { value: value.into(), stand_in: None, opened });
         }
         let (folder, name) = Shelf::locate(value)?;
         let name =
             [OsStr::new("."), name.as_os_str(), OsStr::new(".tenure-lock")].join(OsStr::new(""));
         let stand_in = folder.join(name);
-        let opened = os::open_stand_in(&stand_in, true)
+        let opened = shared(&stand_in, || os::open_stand_in(&stand_in, true))
             .map_err(|cause| Error::file("keep a value in", value, cause))?;
         Ok(Self { value: value.into(), stand_in: Some(stand_in), opened })
     }
@@ -53,7 +70,7 @@ impl Drop for FileLock {
     fn drop(&mut self) {
         let Some(path) = &self.stand_in else { return };
         let Ok(file) = os::open_stand_in(path, false) else { return };
-        self.opened = file;
+        self.opened = file.into();
         if self.opened.try_lock().is_ok() && self.is_in_place() {
             _ = fs::remove_file(path);
         }

@@ -23,9 +23,10 @@ impl Refresh {
             if let Some(value) = self.look_first(judge)? {
                 return Ok(Start::Usable(value));
             }
-            let mut wait = Wait::new(self, judge)?;
-            let entry = wait.precheck.clone().enter(|guard: Option<&Guard>| wait.look(guard))?;
-            if let Some(start) = wait.finish(entry) {
+            let mut wait = Wait::new(self)?;
+            let entry =
+                wait.precheck.clone().enter(|guard: Option<&Guard>| wait.look(judge, guard))?;
+            if let Some(start) = wait.finish(judge, entry) {
                 return Ok(start);
             }
         }
@@ -33,29 +34,32 @@ impl Refresh {
 }
 
 /// One wait for the lease and the file's lock, with the second look that follows it.
-pub(super) struct Wait<'a, J> {
-    refresh: &'a Refresh,
-    judge: &'a mut J,
+pub(super) struct Wait {
+    refresh: Refresh,
     pub precheck: Precheck,
     lock: Option<FileLock>,
     due: Option<(Option<Stored>, Shelf)>,
 }
 
-impl<'a, J: Judge> Wait<'a, J> {
-    pub fn new(refresh: &'a Refresh, judge: &'a mut J) -> Result<Self> {
+impl Wait {
+    pub fn new(refresh: &Refresh) -> Result<Self> {
         let mut precheck = refresh.precheck.clone();
         let file = refresh.file.as_deref().filter(|_| precheck.request.flock.is_none());
         let lock = file.map(FileLock::choose).transpose()?;
         if let Some(lock) = &lock {
             precheck.request = precheck.request.flock(lock.path());
         }
-        Ok(Self { refresh, judge, precheck, lock, due: None })
+        Ok(Self { refresh: refresh.clone(), precheck, lock, due: None })
     }
 
     /// Settles the wait with a usable value, or with none if it must be made again.
-    pub fn look(&mut self, guard: Option<&Guard>) -> Result<Option<Option<J::Value>>> {
+    pub fn look<J: Judge>(
+        &mut self,
+        judge: &mut J,
+        guard: Option<&Guard>,
+    ) -> Result<Option<Option<J::Value>>> {
         let Some(guard) = guard else { return Ok(None) };
-        Ok(match self.refresh.look_again(self.judge, guard, self.lock.as_ref())? {
+        Ok(match self.refresh.look_again(judge, guard, self.lock.as_ref())? {
             Found::Usable(value) => Some(Some(value)),
             Found::Replaced => Some(None),
             Found::Due(old, shelf) => {
@@ -65,13 +69,17 @@ impl<'a, J: Judge> Wait<'a, J> {
         })
     }
 
-    pub fn finish(self, entry: Entry<Option<J::Value>>) -> Option<Start<J::Value>> {
+    pub fn finish<J: Judge>(
+        self,
+        judge: &J,
+        entry: Entry<Option<J::Value>>,
+    ) -> Option<Start<J::Value>> {
         match entry {
             Entry::Done(value) => value.map(Start::Usable),
             Entry::Turn(guard) => {
-                let ((old, shelf), refresh) = (self.due?, self.refresh.clone());
+                let ((old, shelf), refresh) = (self.due?, self.refresh);
                 let (field, ages) =
-                    (self.judge.field().map(String::from), Ages::of(refresh.file.as_deref()));
+                    (judge.field().map(String::from), Ages::of(refresh.file.as_deref()));
                 let turn = Turn { refresh, guard, old, shelf, field, ages, _lock: self.lock };
                 Some(Start::Turn(turn.into()))
             }

@@ -16,7 +16,7 @@ use crate::store::{Draft, MAX_VALUE_BYTES, Stored};
 
 /// Reads a value as a `T`, and puts it to the caller's test.
 pub(super) struct Typed<T, F> {
-    test: F,
+    pub test: F,
     value: PhantomData<fn() -> T>,
 }
 
@@ -26,7 +26,7 @@ impl<T, F> Typed<T, F> {
     }
 }
 
-fn parse<T: DeserializeOwned>(stored: &Stored) -> Result<T, String> {
+pub(super) fn parse<T: DeserializeOwned>(stored: &Stored) -> Result<T, String> {
     serde_json::from_slice(stored.text()).map_err(|error| {
         let fault =
             if error.is_data() { "is not of the expected type" } else { "is not JSON in UTF-8" };
@@ -118,7 +118,10 @@ impl Refresh {
             Ok(Start::Turn(turn)) => turn.rotate(rotate),
             Err(error) => Err(error.into()),
         };
-        self.conclude(judge, rotated)
+        match rotated {
+            Ok(new) => Ok(self.arrived(new, &mut judge.test)),
+            Err(failure) => self.recover(&mut Typed::new(failure.test_for(judge.test)), failure),
+        }
     }
 
     /// [`Refresh::get`] after a server has refused `rejected`, as with a 401. It rotates only if
@@ -133,35 +136,45 @@ impl Refresh {
         self.get(unless_rejected(rejected, is_usable), rotate)
     }
 
-    /// Warns of a new value that is of no use, and falls back on the stored one after a failure.
-    pub(super) fn conclude<T: DeserializeOwned, E, U: Into<Freshness>>(
+    /// Warns of a new value that is of no use.
+    pub(super) fn arrived<T, U: Into<Freshness>>(&self, new: T, test: impl FnOnce(&T) -> U) -> T {
+        if self.lease().store().is_observed() && test(&new).into() == Freshness::Expired {
+            self.warn_of_expired_arrival();
+        }
+        new
+    }
+
+    /// Falls back on the stored value, if `judge` accepts it.
+    pub(super) fn recover<T, E>(
         &self,
-        mut judge: Typed<T, impl FnMut(&T) -> U>,
-        rotated: Result<T, RefreshError<T, E>>,
+        judge: &mut impl Judge<Value = T>,
+        failure: RefreshError<T, E>,
     ) -> Result<T, RefreshError<T, E>> {
-        let stored = match &rotated {
-            Ok(new) => {
-                if self.lease().store().is_observed()
-                    && (judge.test)(new).into() == Freshness::Expired
-                {
-                    self.warn_of_expired_arrival();
-                }
-                None
+        let stored = match &failure {
+            RefreshError::Lease(error) | RefreshError::Unsaved { error, .. } => {
+                self.fall_back_after(judge, error)
             }
-            Err(RefreshError::Lease(error)) => self.fall_back_after(&mut judge, error),
             // The closure's error may quote a token.
-            Err(RefreshError::Work(_)) => self.fall_back(
-                &mut judge,
-                &format_args!("the refresh of {} failed", self.lease().key()),
-            ),
-            // Only a value that someone else saved is better than the new one.
-            Err(RefreshError::Unsaved { error, .. }) => {
-                let mut fresh_only =
-                    Typed::new(|value: &T| (judge.test)(value).into() == Freshness::Fresh);
-                self.fall_back_after(&mut fresh_only, error)
+            RefreshError::Work(_) => {
+                self.fall_back(judge, &format_args!("the refresh of {} failed", self.lease().key()))
             }
         };
-        stored.map_or(rotated, Ok)
+        stored.ok_or(failure)
+    }
+}
+
+impl<T, E> RefreshError<T, E> {
+    /// The test that a stored value must pass to be returned in place of this failure. Only a fresh
+    /// one, which someone else saved, is better than a new value that was not saved.
+    pub(super) fn test_for<U: Into<Freshness>, F: FnMut(&T) -> U>(
+        &self,
+        mut test: F,
+    ) -> impl FnMut(&T) -> Freshness + use<T, E, U, F> {
+        let has_new = matches!(self, Self::Unsaved { .. });
+        move |value| match test(value).into() {
+            Freshness::Expiring if has_new => Freshness::Expired,
+            freshness => freshness,
+        }
     }
 }
 

@@ -55,17 +55,29 @@ impl Refresh {
     }
 
     pub(super) fn look_first<J: Judge>(&self, judge: &mut J) -> Result<Option<J::Value>> {
+        self.check()?;
+        let stored = self.read_with_age(judge)?;
+        Ok(self.usable_at_first(judge, stored))
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
         if self.file.is_some() {
             self.lease()
                 .store()
                 .admit_local("a value in a file of your choosing", "keep the value in the store")?;
         }
         self.precheck.request.check_exclusive("a refresh")?;
-        self.precheck.request.check()?;
+        self.precheck.request.check().map(drop)
+    }
+
+    pub(super) fn usable_at_first<J: Judge>(
+        &self,
+        judge: &mut J,
+        stored: Option<Stored>,
+    ) -> Option<J::Value> {
         // What cannot be read may be a login tool's write in progress, so it gets a second look.
-        let stored = self.read_with_age(judge)?;
         let usable = stored.and_then(|stored| judge.usable(&stored, self.file.is_none()).ok()?);
-        Ok(usable.inspect(|_| self.lease().explain(format_args!("the stored value is usable"))))
+        usable.inspect(|_| self.lease().explain(format_args!("the stored value is usable")))
     }
 
     /// After `failure`, the stored value if it works: the old one, or one that was saved meanwhile.

@@ -69,6 +69,9 @@ pub(crate) trait Session: Send {
     /// Hands this holder's claim to a job.
     fn lifeline(&mut self) -> Result<Lifeline>;
 
+    /// Has dropping it leave its claim to whichever processes have inherited the session by a fork.
+    fn disown(&mut self) {}
+
     /// Whether it can serve another request once its claim is released.
     fn is_reusable(&self) -> bool;
 }

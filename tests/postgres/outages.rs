@@ -307,3 +307,19 @@ fn a_result_that_the_server_did_not_confirm_may_have_been_recorded() {
     holder.finish().exits(0).says("recording that may have failed");
     assert_eq!(sandbox.status("l")["last_run"]["outcome"], "succeeded");
 }
+
+#[cfg(feature = "tokio")]
+#[tokio::test]
+async fn dropping_a_guard_in_a_task_does_not_wait_for_the_server() {
+    let sandbox = Sandbox::new();
+    let (proxy, store) = through_proxy(&sandbox, 0);
+    let lease = Store::open(with_timeout(&store, "1h")).unwrap().lease("l").unwrap();
+    let guard = lease.acquire_async().await.unwrap();
+    proxy.set(Some(Fault::Silence));
+    drop(guard);
+    proxy.set(None);
+    let next = lease.acquire_async().await.unwrap();
+    assert_eq!(next.previous().unwrap().outcome, tenure::Outcome::Released);
+    drop(next);
+    lease.request().no_wait().acquire_async().await.unwrap().release_async().await.unwrap();
+}

@@ -60,9 +60,12 @@ impl FileSession {
         self.connect(false)?.map_or_else(|| Ok(T::default()), read)
     }
 
-    /// Closes what can be opened again, if this process has many participants.
+    /// Closes what can be opened again, so that a guard keeps two descriptors, and a waiter one if
+    /// this process has many participants.
     fn economise(&mut self) {
-        if self.me.presence.is_some() && local::is_crowded() {
+        let is_present = self.me.presence.is_some();
+        let has_spare = is_present || !self.me.is_holder();
+        if (is_present && self.me.is_guard()) || (has_spare && local::is_crowded()) {
             if self.me.is_holder() { self.record = None } else { self.disconnect() }
         }
     }
@@ -231,6 +234,10 @@ impl Session for FileSession {
         let own = self.me.presence.as_ref().zip(self.folder.as_ref());
         let lent = own.map_or(Ok(Vec::new()), |(own, folder)| own.presence.lend(folder));
         lent.map(Lifeline::Inherited).map_err(|cause| Error::os("hand the lease to the job", cause))
+    }
+
+    fn disown(&mut self) {
+        self.pid = 0;
     }
 
     /// A daemon that a job left still has its token in its chain, and a copy of its folder.

@@ -19,6 +19,8 @@ pub(super) struct Caller {
     pub presence: Option<LocalPresence>,
     /// A job works under its claim, which therefore ends only once that job is gone.
     pub has_job: bool,
+    /// Its last grant was to a job, which may not have begun yet.
+    is_for_job: bool,
     /// The fence of its claim.
     fence: u64,
     /// Whether it was still a holder in the record that was lost, if that can be told.
@@ -41,11 +43,24 @@ pub(super) struct Committed {
 impl Caller {
     pub fn new(name: Name, token: Token) -> Self {
         let role = Role::Outside;
-        Self { name, token, role, presence: None, has_job: false, fence: 0, was_listed: None }
+        Self {
+            name,
+            token,
+            role,
+            presence: None,
+            has_job: false,
+            is_for_job: false,
+            fence: 0,
+            was_listed: None,
+        }
     }
 
     pub fn is_holder(&self) -> bool {
         matches!(self.role, Role::Holder { .. })
+    }
+
+    pub fn is_guard(&self) -> bool {
+        self.is_holder() && !self.is_for_job
     }
 
     /// Read, decide, write. Returns `None`, with nothing written, if the file is no longer the
@@ -114,7 +129,9 @@ impl Caller {
             None => fault,
         });
         if is_granted {
-            self.fence = record.fence;
+            let own = record.holders.iter().rfind(|holder| holder.token() == Some(self.token));
+            self.fence = own.map_or(record.fence, |own| own.fence);
+            self.is_for_job = own.is_some_and(|own| own.job().is_some());
         }
         if !erases {
             if !effects.finished.is_empty() {

@@ -1,8 +1,11 @@
 //! What every store must do. Nothing here looks at a store's files.
 
 mod counting;
+#[cfg(feature = "tokio")]
+mod crowded_process;
 mod detached;
 mod disable;
+mod embedding;
 mod guard;
 mod health;
 mod hooks;

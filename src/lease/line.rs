@@ -1,0 +1,125 @@
+//! Where a crowd waits inside one process.
+//!
+//! A waiter in a store's queue needs descriptors, and makes the record longer. So once this process
+//! has many, further requests form a line for each lease, and only the front of a line is in the
+//! store's queue. The others join it as they move up, at the place that their arrival gave them.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+use std::task::Waker;
+
+use super::blockers::Blockers;
+use crate::os;
+
+/// How many requests may be under way before lines form. In a folder each has one descriptor.
+const SEATS: usize = 512;
+
+/// The seats that a request to a server takes, since each of its looks costs far more.
+const SEATS_IF_REMOTE: usize = 8;
+
+/// How many of a line are in the store's queue.
+const FRONT: usize = 8;
+
+static CROWD: Mutex<Crowd> = Mutex::new(Crowd { seated: 0, tickets: 0, lines: BTreeMap::new() });
+
+struct Crowd {
+    seated: usize,
+    tickets: u64,
+    lines: BTreeMap<Arc<str>, Line>,
+}
+
+#[derive(Default)]
+struct Line {
+    /// By ticket, each with the way to wake it if it sleeps.
+    members: BTreeMap<u64, Option<Waker>>,
+    /// What its front last had to wait for.
+    blockers: Option<Arc<Blockers>>,
+}
+
+impl Line {
+    fn is_at_front(&self, ticket: u64) -> bool {
+        self.members.keys().take(FRONT).any(|member| *member == ticket)
+    }
+}
+
+/// A request's place in this process.
+pub(super) enum Place {
+    /// In this many seats.
+    Seated(usize),
+    InLine {
+        kind: Arc<str>,
+        ticket: u64,
+    },
+}
+
+impl Place {
+    /// Requests that give the same `kind` wait for the same things, and share a line.
+    pub fn take(is_local: bool, kind: impl FnOnce() -> String) -> Self {
+        let mut crowd = os::lock(&CROWD);
+        let seats = if is_local { 1 } else { SEATS_IF_REMOTE };
+        let has_seat = crowd.seated + seats <= SEATS;
+        // The pid keeps a forked child out of its parent's lines.
+        let kind = (!has_seat || !crowd.lines.is_empty())
+            .then(|| Arc::<str>::from(format!("{} {}", os::pid(), kind())));
+        let Some(kind) = kind.filter(|kind| !has_seat || crowd.lines.contains_key(kind)) else {
+            crowd.seated += seats;
+            return Self::Seated(seats);
+        };
+        crowd.tickets += 1;
+        let ticket = crowd.tickets;
+        crowd.lines.entry(Arc::clone(&kind)).or_default().members.insert(ticket, None);
+        Self::InLine { kind, ticket }
+    }
+
+    fn in_line<T>(&self, act: impl FnOnce(&mut Line, u64) -> T) -> Option<T> {
+        let Self::InLine { kind, ticket } = self else { return None };
+        os::lock(&CROWD).lines.get_mut(kind).map(|line| act(line, *ticket))
+    }
+
+    /// Whether the request may go to the store.
+    pub fn is_at_front(&self) -> bool {
+        self.in_line(|line, ticket| line.is_at_front(ticket)).unwrap_or(true)
+    }
+
+    pub fn blockers(&self) -> Option<Arc<Blockers>> {
+        self.in_line(|line, _| line.blockers.clone())?
+    }
+
+    /// Tells those further back what they are waiting for. They are woken the first time.
+    pub fn report(&self, blockers: &Blockers) {
+        let sleepers =
+            self.in_line(|line, _| match line.blockers.replace(blockers.clone().into()) {
+                None => line.members.values_mut().filter_map(Option::take).collect(),
+                Some(_) => Vec::new(),
+            });
+        sleepers.into_iter().flatten().for_each(Waker::wake);
+    }
+
+    /// Returns false if the request is at the front, or `wants_blockers` and they are known.
+    /// Otherwise `waker` is woken when that may have changed.
+    pub fn sleep(&self, waker: &Waker, wants_blockers: bool) -> bool {
+        let sleeps = self.in_line(|line, ticket| {
+            line.members.insert(ticket, Some(waker.clone()));
+            !(line.is_at_front(ticket) || (wants_blockers && line.blockers.is_some()))
+        });
+        sleeps == Some(true)
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        let mut crowd = os::lock(&CROWD);
+        let (kind, ticket) = match self {
+            Self::Seated(seats) => return crowd.seated -= *seats,
+            Self::InLine { kind, ticket } => (kind, ticket),
+        };
+        let Some(line) = crowd.lines.get_mut(kind) else { return };
+        let own = line.members.remove(ticket);
+        let next = line.members.values_mut().nth(FRONT - 1).and_then(Option::take);
+        if line.members.is_empty() {
+            crowd.lines.remove(kind);
+        }
+        drop((crowd, own));
+        next.into_iter().for_each(Waker::wake);
+    }
+}

@@ -1,0 +1,77 @@
+//! Letting go of a lease on a thread that runs async tasks, which must not wait for a server or for
+//! a process that has stalled. What cannot be done at once is handed to another thread.
+
+use std::cell::Cell;
+use std::sync::{Condvar, Mutex};
+
+use tokio::runtime::Handle;
+
+use crate::core::Name;
+use crate::os;
+use crate::store::LockWait;
+
+thread_local! {
+    /// This thread belongs to a runtime, but is in a step that may block.
+    static MAY_BLOCK: Cell<bool> = const { Cell::new(false) };
+}
+
+/// The leases that have been handed off and not yet let go, each with the pid that did it.
+static PENDING: Mutex<Vec<(u32, Name)>> = Mutex::new(Vec::new());
+static SETTLED: Condvar = Condvar::new();
+
+/// The runtime, if this thread may be one of its workers.
+pub(super) fn worker() -> Option<Handle> {
+    Handle::try_current().ok().filter(|_| !MAY_BLOCK.get())
+}
+
+/// Runs `step` as a thread outside any runtime would.
+pub(super) fn blocking<T>(step: impl FnOnce() -> T) -> T {
+    struct Restore(bool);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            MAY_BLOCK.set(self.0);
+        }
+    }
+    let _restore = Restore(MAY_BLOCK.replace(true));
+    step()
+}
+
+/// Has `step`, which lets go of the lease `name`, run on a blocking thread. A runtime that shuts
+/// down waits for it.
+pub(super) fn hand_off(runtime: &Handle, name: &Name, step: impl FnOnce() + Send + 'static) {
+    let key = (os::pid(), name.clone());
+    os::lock(&PENDING).push(key.clone());
+    let parting = Parting { key, step: Some(Box::new(step)) };
+    runtime.spawn_blocking(move || drop(parting));
+}
+
+/// Its work is in its `drop`, since tokio drops a task that has not begun when it shuts down.
+struct Parting {
+    key: (u32, Name),
+    step: Option<Box<dyn FnOnce() + Send>>,
+}
+
+impl Drop for Parting {
+    fn drop(&mut self) {
+        self.step.take().into_iter().for_each(blocking);
+        let mut pending = os::lock(&PENDING);
+        if let Some(place) = pending.iter().position(|key| *key == self.key) {
+            pending.swap_remove(place);
+        }
+        SETTLED.notify_all();
+    }
+}
+
+/// Waits a while for what was handed off, so that a caller does not find its own dropped guard in
+/// its way. Returns false if it cannot wait at all, and should have.
+pub(super) fn settle(name: &Name, lock_wait: LockWait) -> bool {
+    let is_pending = |pending: &mut Vec<(u32, Name)>| {
+        pending.iter().any(|(pid, other)| other == name && *pid == os::pid())
+    };
+    let mut pending = os::lock(&PENDING);
+    if lock_wait == LockWait::Brief {
+        return !is_pending(&mut pending);
+    }
+    drop(SETTLED.wait_timeout_while(pending, LockWait::Bounded.stall(), is_pending));
+    true
+}

@@ -1,0 +1,109 @@
+//! What a program that embeds the library needs around its guard.
+
+use std::io;
+use std::sync::mpsc;
+use std::time::Duration;
+
+use anyhow::Context;
+use tenure::{ErrorKind, EventKind, Loss, Mode, RefreshError, RunError};
+
+use crate::support::{DEADLINE, Sandbox, enqueue, refusal, served, wait_until};
+
+#[test]
+fn a_closures_error_keeps_its_causes_when_flattened() {
+    let sandbox = Sandbox::new();
+    let lease = sandbox.lease("l");
+    let fail = || std::fs::read(sandbox.path("missing")).context("no index");
+    let ran = lease.request().run(|_| fail()).map_err(RunError::flatten);
+    let refreshed = lease.refresh(|_| true, |_| fail()).map_err(RefreshError::flatten);
+    for error in [ran.unwrap_err(), refreshed.unwrap_err()] {
+        assert!(error.root_cause().is::<io::Error>() && error.to_string() == "no index");
+    }
+    let _held = lease.acquire().unwrap();
+    let busy = || lease.request().no_wait().run(|_| io::Result::Ok(())).unwrap_err();
+    assert_eq!(busy().flatten().kind(), io::ErrorKind::WouldBlock);
+    assert!(busy().convert::<anyhow::Error>().is::<tenure::Error>());
+}
+
+#[test]
+fn a_refusal_carries_the_holders() {
+    let sandbox = Sandbox::new();
+    let lease = sandbox.lease("l");
+    let _held = ["a", "b"].map(|label| lease.request().shared().label(label).acquire().unwrap());
+    let timed_out = lease.request().timeout(Duration::from_millis(1)).acquire().unwrap_err();
+    for error in [lease.try_acquire().unwrap_err(), timed_out, lease.forget().unwrap_err()] {
+        let labels: Vec<_> = error.holders().iter().map(|it| it.label.as_deref()).collect();
+        assert_eq!(labels, [Some("a"), Some("b")], "{error}");
+    }
+}
+
+#[test]
+fn on_wait_is_called_once_and_only_by_a_request_that_waits() {
+    let sandbox = Sandbox::new();
+    let (lease, (sender, heard)) = (sandbox.lease("l"), mpsc::channel());
+    let request = lease.request().on_wait(move |holders| sender.send(holders[0].fence).unwrap());
+    let held = request.clone().acquire().unwrap();
+    assert_eq!(refusal(request.clone().try_acquire()), ErrorKind::Busy);
+    let (first, second) = (enqueue(&lease, lease.request()), enqueue(&lease, request));
+    assert_eq!(heard.recv_timeout(DEADLINE), Ok(held.fence()));
+    drop(held);
+    drop(served(first));
+    drop(served(second));
+    assert_eq!(heard.iter().count(), 0);
+}
+
+#[test]
+fn a_guard_that_renews_itself_moves_its_expiry_until_it_is_released() {
+    let sandbox = Sandbox::new();
+    let lease = sandbox.lease("l");
+    assert_eq!(refusal(lease.request().auto_renew().acquire()), ErrorKind::Invalid);
+    let guard = lease.request().ttl(Duration::from_secs(3600)).auto_renew().acquire().unwrap();
+    guard.renew_for(Duration::from_millis(60)).unwrap();
+    let expiry = || lease.status().unwrap().holders[0].expires.unwrap();
+    let later = expiry() + Duration::from_millis(100);
+    wait_until("renewals", || expiry() > later);
+    guard.release().unwrap();
+    drop(lease.try_acquire().unwrap());
+}
+
+#[test]
+fn a_downgrade_lets_in_the_readers_at_the_front_and_no_writer() {
+    let sandbox = Sandbox::new();
+    let lease = sandbox.lease("l");
+    let mut guard = lease.acquire().unwrap();
+    let reader = enqueue(&lease, lease.request().shared());
+    let writer = enqueue(&lease, lease.request());
+    guard.downgrade().unwrap();
+    drop(served(reader).unwrap());
+    let status = lease.status().unwrap();
+    assert_eq!((status.holders[0].fence, status.holders[0].mode), (guard.fence(), Mode::Shared));
+    assert_eq!(status.waiters.len(), 1);
+    guard.release().unwrap();
+    drop(served(writer).unwrap());
+}
+
+#[test]
+fn a_guard_that_is_handed_over_keeps_its_leases_and_its_fence() {
+    let sandbox = Sandbox::new();
+    let (lease, other) = (sandbox.lease("l"), sandbox.lease("m"));
+    let guard = lease.request().also("m").acquire().unwrap();
+    let (fence, handover) = (guard.fence(), guard.hand_over().unwrap());
+    assert_eq!(refusal(other.try_acquire()), ErrorKind::Busy);
+    let guard = handover.resume().unwrap();
+    assert_eq!((guard.fence(), refusal(other.try_acquire())), (fence, ErrorKind::Busy));
+    let handover = guard.hand_over().unwrap();
+    let _thief = lease.request().steal().acquire().unwrap();
+    assert_eq!(refusal(handover.resume()), ErrorKind::Lost(Loss::Stolen));
+}
+
+#[test]
+fn a_watch_gives_up_at_its_timeout_and_can_go_on() {
+    let sandbox = Sandbox::new();
+    let lease = sandbox.lease("l");
+    let mut watch = lease.watch().unwrap();
+    let mut next = |limit| watch.next_timeout(limit).unwrap().map(|event| event.kind);
+    assert_eq!(next(Duration::ZERO), Some(EventKind::Initial));
+    assert_eq!(next(Duration::from_millis(5)), None);
+    let _held = lease.acquire().unwrap();
+    assert_eq!(next(DEADLINE), Some(EventKind::Granted));
+}
