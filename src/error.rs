@@ -35,6 +35,7 @@ pub enum Hint {
     NoExpiry,
     NoField,
     BadStoredValue,
+    NothingMade,
 }
 
 /// The kinds of [`Error`] that a caller may want to treat differently.

@@ -24,6 +24,7 @@
 //! | To | Use |
 //! |---|---|
 //! | Hold a lease, shared or alone, waiting or not | [`Lease::request`] |
+//! | Fill a shared cache once, and never see it half made | [`Lease::ensure`] |
 //! | Have one of many callers do the work, once a period | [`Lease::once`], [`Task`] |
 //! | Share a token that must be refreshed by one caller at a time | [`Lease::refresh`], [`Refresh`] |
 //! | Work through a long list, and resume after a crash | [`Lease::sweep`], [`Sweep`] |
@@ -36,7 +37,7 @@
 //! |---|---|
 //! | `cli` (default) | The `tenure` command. A library user turns it off with `default-features = false`. |
 //! | `cron` | Cron expressions as an [`Every`]. `cli` turns it on. |
-//! | `tokio` | `acquire_async`, `Guard::lost`, `Refresh::get_async` and `Refresh::replace_async`. |
+//! | `tokio` | An `_async` form of each call that waits, and `Guard::lost`. |
 //! | `postgres` | Stores at `postgres://` URLs, shared between hosts. |
 
 mod calendar;

@@ -86,6 +86,8 @@ pub(crate) struct Effects {
     pub may_write: bool,
     /// The caller has taken or changed a detached claim, which must outlast a power cut.
     pub sync: bool,
+    /// The lease is to be erased, unless the store has more of it than a record and a history.
+    pub is_spent: bool,
 }
 
 impl Effects {
@@ -129,7 +131,7 @@ impl<'a> Change<'a> {
     }
 
     pub fn into_effects(self) -> Effects {
-        self.effects
+        Effects { is_spent: self.is_spent(), ..self.effects }
     }
 
     /// Drops dead holders and a disable that is over, and repairs timestamps that would otherwise never expire.

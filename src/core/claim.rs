@@ -36,6 +36,7 @@ pub(crate) struct ClaimRequest {
     pub queued: Option<i64>,
     pub waited: Duration,
     pub provisional: bool,
+    pub is_ephemeral: bool,
     pub also: Vec<Name>,
     pub host: Option<String>,
     pub program: Option<String>,
@@ -310,6 +311,9 @@ impl Change<'_> {
             label: request.label.clone(),
         };
         self.record.holders.push(holder.clone());
+        if !request.only_evicts {
+            self.record.is_ephemeral = request.is_ephemeral;
+        }
         if !request.provisional {
             self.record.busy_skips = 0;
         }

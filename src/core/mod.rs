@@ -21,6 +21,7 @@ mod name;
 mod outlook;
 mod queue;
 mod record;
+mod removal;
 mod results;
 mod retries;
 mod room;

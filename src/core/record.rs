@@ -37,6 +37,9 @@ pub(crate) struct Record {
     /// An earlier record was lost while someone was at work, so `holders` may be incomplete.
     #[serde(rename = "unlisted", default, skip_serializing_if = "is_default")]
     pub is_incomplete: bool,
+    /// The last grant asked for the lease to be removed once everyone has left.
+    #[serde(rename = "ephemeral", default, skip_serializing_if = "is_default")]
+    pub is_ephemeral: bool,
     /// Callers turned away since the last grant.
     #[serde(default, skip_serializing_if = "is_default")]
     pub busy_skips: u64,
@@ -76,6 +79,7 @@ impl Record {
             disabled: None,
             terms: None,
             is_incomplete: false,
+            is_ephemeral: false,
             busy_skips: 0,
             runs: 0,
             jobs: Results::default(),
@@ -100,7 +104,6 @@ impl Record {
     }
 
     /// Whether removing the lease would lose a schedule, a key, unfinished work or a disable.
-    #[allow(dead_code, reason = "nothing removes idle leases yet")]
     pub fn remembers_something(&self, ledger: &Ledger) -> bool {
         self.disabled.is_some()
             || self.kept_terms(ledger).is_some_and(Terms::is_scheduled)

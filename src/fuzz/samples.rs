@@ -21,6 +21,7 @@ impl ClaimRequest {
             queued: None,
             waited: Duration::ZERO,
             provisional: false,
+            is_ephemeral: false,
             also: Vec::new(),
             host: None,
             program: None,

@@ -56,6 +56,7 @@ pub struct Job {
     grace: Duration,
     unless: Option<OsString>,
     output: Option<PathBuf>,
+    makes: Option<PathBuf>,
     stdout: Option<File>,
     stderr: Option<File>,
     has_log: bool,
@@ -73,6 +74,7 @@ impl Job {
             grace: DEFAULT_GRACE,
             unless: None,
             output: None,
+            makes: None,
             stdout: None,
             stderr: None,
             has_log: false,
@@ -104,6 +106,12 @@ impl Job {
     /// succeeds. A symlink is followed, and the file keeps its owner and mode.
     pub fn output(self, file: impl Into<PathBuf>) -> Self {
         Self { output: Some(file.into()), ..self }
+    }
+
+    /// Has [`Job::run`] make `path` as [`Task::ensure`](crate::Task::ensure) does. The command builds
+    /// it at the path in `TENURE_OUTPUT`.
+    pub fn makes(self, path: impl Into<PathBuf>) -> Self {
+        Self { makes: Some(path.into()), ..self }
     }
 
     /// Where the command's standard output goes, in place of this process's. A refresh ignores it.

@@ -33,15 +33,21 @@ impl Job {
         {
             return Err(Error::invalid("the test is empty, so it would always find nothing to do"));
         }
+        if self.makes.is_some() && self.output.is_some() {
+            return Err(Error::invalid("a job makes a path or saves its output, and not both"));
+        }
         let mut task = task.into();
+        task.makes.clone_from(&self.makes);
+        if self.has_log {
+            task.precheck.request.check_lasting("a log")?;
+        }
         self.enlist(&mut task.precheck.request);
         let test = self.unless.as_ref().map(|test| |guard: &Guard| self.test(test, guard));
         let guard = match task.enter(None, test)? {
             Entry::Done(exit) => return Ok(exit),
             Entry::Turn(guard) => guard,
         };
-        let output = self.output.as_deref().map(Output::begin).transpose();
-        let mut output = output.inspect_err(|_| guard.withdraw())?;
+        let mut output = self.begin_output().inspect_err(|_| guard.withdraw())?;
         let mut log = self.begin_log(&guard);
         let mut supervisor = Supervisor::with_log(self, &guard, Style::Direct, log.as_ref())
             .inspect_err(|_| guard.withdraw())?;
@@ -58,7 +64,8 @@ impl Job {
         }
         let exit = supervisor.conclude(ran, |_| task.succeed(&guard, own_code))?;
         // To those who share the work or read its output, 0 means that it is complete.
-        let promises_work = task.precheck.shares_failure || self.output.is_some();
+        let promises_work =
+            task.precheck.shares_failure || self.output.is_some() || self.makes.is_some();
         let unfinished = supervisor.told.filter(|_| promises_work && exit == Exit::Code(0));
         Ok(Some(unfinished.unwrap_or(exit)))
     }
@@ -73,8 +80,9 @@ impl Job {
         let mut failures = 0_u32;
         loop {
             let mut command = self.command();
-            command.streams[1] = output.as_ref().map(Output::file).or(log).or(command.streams[1]);
+            command.streams[1] = log.or(command.streams[1]);
             command.streams[2] = log.or(command.streams[2]);
+            output.iter().for_each(|output| output.direct(&mut command));
             let exit = supervisor.run(&command)?;
             failures = failures.saturating_add(1);
             let may_retry = !self.is_ok(exit) && supervisor.may_go_on().is_ok();
@@ -94,7 +102,7 @@ impl Job {
                 go_on => go_on?,
             }
             // A new file, since something that the last try left may still write to the old one.
-            *output = self.output.as_deref().map(Output::begin).transpose()?;
+            *output = self.begin_output()?;
         }
     }
 

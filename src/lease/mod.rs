@@ -22,6 +22,7 @@ mod outlook;
 mod participant;
 #[cfg(feature = "tokio")]
 mod parting;
+mod prune;
 mod reader;
 mod renewal;
 mod report;

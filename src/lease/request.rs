@@ -45,11 +45,12 @@ pub struct Request {
     pub(super) wait: Wait,
     pub(super) steals: bool,
     pub(super) ttl: Option<Duration>,
+    pub(crate) is_ephemeral: bool,
     pub(super) auto_renews: bool,
     pub(super) on_wait: Option<OnWait>,
     priority: i32,
     label: Option<String>,
-    also: Vec<String>,
+    pub(crate) also: Vec<String>,
     pub(crate) flock: Option<PathBuf>,
     pub(super) cancel: Option<Cancel>,
     pub(super) under: Vec<ClaimRef>,
@@ -99,6 +100,7 @@ impl Request {
             wait: Wait::Forever,
             steals: false,
             ttl: None,
+            is_ephemeral: false,
             auto_renews: false,
             on_wait: None,
             priority: 0,
@@ -147,6 +149,15 @@ impl Request {
     /// Lets a contender take the lease once `ttl` passes with no [`Guard::renew`].
     pub fn ttl(self, ttl: Duration) -> Self {
         Self { ttl: Some(ttl), ..self }
+    }
+
+    /// Removes the lease, with its history, when the last holder or waiter has left. Use it when
+    /// there is a name for each key, so that the store does not grow. Later fences still rise.
+    ///
+    /// It cannot go with a schedule, a test, a refresh or a sweep, which need the lease to remember.
+    /// A lease that remembers something already is left in place.
+    pub fn ephemeral(self) -> Self {
+        Self { is_ephemeral: true, ..self }
     }
 
     /// Has a thread renew the guard for as long as it is held. The [TTL](Request::ttl) then runs out
@@ -240,6 +251,16 @@ impl Request {
         }
     }
 
+    /// Refuses an ephemeral request for something that the lease would have to remember.
+    pub(crate) fn check_lasting(&self, what: &str) -> Result<()> {
+        if self.is_ephemeral {
+            let fault =
+                format!("an ephemeral lease is removed after use, so it cannot keep {what}");
+            return Err(Error::invalid(fault));
+        }
+        Ok(())
+    }
+
     /// Checks the options against each other, and returns the names of the other leases.
     pub(crate) fn check(&self) -> Result<Vec<Name>> {
         check_ttl(self.ttl)?;
@@ -300,6 +321,7 @@ impl Request {
             queued: None,
             waited: Duration::ZERO,
             provisional: false,
+            is_ephemeral: self.is_ephemeral,
             also: Vec::new(),
             host: Some(os::host().to_owned()),
             program,

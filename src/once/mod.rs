@@ -1,10 +1,15 @@
 //! Doing work only if it is still needed: look, take the lease, look again.
 
+#[cfg(feature = "tokio")]
+mod asynchronous;
+mod ensure;
 mod precheck;
 mod schedule;
+mod staging;
 mod task;
 
 pub(crate) use precheck::{Entry, Precheck};
 pub(crate) use schedule::{Schedule, Standing};
+pub(crate) use staging::Staging;
 pub use task::Task;
 pub(crate) use task::Tested;

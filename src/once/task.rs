@@ -1,5 +1,6 @@
 //! Work that runs only if its schedule and its test say that it is needed.
 
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::precheck::{Entry, Precheck};
@@ -37,19 +38,21 @@ pub struct Task {
     pub(crate) precheck: Precheck,
     /// Its run marks the work as unfinished until it succeeds.
     marks: bool,
+    /// The path that the work makes.
+    pub(crate) makes: Option<PathBuf>,
 }
 
 impl Request {
     /// Work that runs whenever it is called, until [`Task::every`] or a test says otherwise.
     pub fn task(self) -> Task {
-        Task { precheck: Precheck::new(self, false), marks: false }
+        Task { precheck: Precheck::new(self, false), marks: false, makes: None }
     }
 
     /// Work that one of many callers does for them all. With no schedule and no test, it is due once
     /// a boot. If it fails, those who waited for it get [`LeaderFailed`](ErrorKind::LeaderFailed)
     /// rather than repeat it one by one. If its holder dies, the next takes over.
     pub fn once(self) -> Task {
-        Task { precheck: Precheck::new(self, true), marks: false }
+        Task { precheck: Precheck::new(self, true), marks: false, makes: None }
     }
 }
 
@@ -200,19 +203,48 @@ impl Task {
         done: T,
         mut test: Option<impl FnOnce(&Guard) -> Result<Tested<T>>>,
     ) -> Result<Entry<T>> {
+        self.prepare(test.is_some())?;
+        let entry = self.precheck.enter(|guard: Option<&Guard>| self.look(guard, &done, &mut test));
+        self.begin(entry?)
+    }
+
+    /// Fills in the defaults, and refuses options that do not go together.
+    pub(super) fn prepare(&mut self, has_test: bool) -> Result<()> {
         let Precheck { request, schedule, shares_failure } = &mut self.precheck;
-        if *shares_failure {
+        if *shares_failure || self.makes.is_some() {
             request.check_exclusive("work that is done once")?;
-            if !schedule.is_set() && test.is_none() {
-                schedule.every = Some(Every::Boot);
-            }
+        }
+        if *shares_failure && !schedule.is_set() && !has_test && self.makes.is_none() {
+            schedule.every = Some(Every::Boot);
         }
         // These callers go on to use what the work made, so an older success does not serve them.
-        schedule.redoes_unfinished = test.is_some() || *shares_failure;
-        let may_leave_half = test.is_some() || schedule.force || schedule.key.is_some();
+        schedule.redoes_unfinished = has_test || *shares_failure || self.makes.is_some();
+        // A path is never half made, but a crash may part it from its key.
+        let may_leave_half =
+            has_test || (schedule.force && self.makes.is_none()) || schedule.key.is_some();
         self.marks = may_leave_half && request.mode != Mode::Shared;
-        let entry =
-            self.precheck.enter(|guard: Option<&Guard>| self.look(guard, &done, &mut test))?;
+        let needs_memory = schedule.is_set() || may_leave_half || schedule.retry_after.is_some();
+        if needs_memory {
+            request.check_lasting("a schedule, a key or how the last run went")?;
+        }
+        match &self.makes {
+            None => {}
+            Some(_) if has_test => return Err(Error::invalid("a path to make is its own test")),
+            Some(path) if path.as_os_str().is_empty() => {
+                return Err(Error::invalid("the path to make is empty"));
+            }
+            Some(_) if schedule.is_set() => {
+                let (store, what) =
+                    (request.lease.store(), "a path that is made again by a schedule or a key");
+                store.admit_local(what, "put its version in the path")?
+            }
+            // Another lease has a history of its own, which is not this work's to remove.
+            Some(_) => request.is_ephemeral |= !needs_memory && request.also.is_empty(),
+        }
+        Ok(())
+    }
+
+    pub(super) fn begin<T>(&self, entry: Entry<T>) -> Result<Entry<T>> {
         if let (Entry::Turn(guard), true) = (&entry, self.marks) {
             mark_unfinished(guard).inspect_err(|_| guard.withdraw())?;
         }
@@ -220,18 +252,22 @@ impl Task {
     }
 
     /// Asks the schedule, and under the lease the test too.
-    fn look<T: Clone>(
+    pub(super) fn look<T: Clone>(
         &self,
         guard: Option<&Guard>,
         done: &T,
         test: &mut Option<impl FnOnce(&Guard) -> Result<Tested<T>>>,
     ) -> Result<Option<T>> {
         let (lease, schedule) = (self.precheck.lease(), &self.precheck.schedule);
+        let is_missing = || self.makes.as_deref().map_or(Ok(false), |path| Ok(!exists(path)?));
+        if self.makes.is_some() && !schedule.force && !schedule.is_set() {
+            return Ok((!is_missing()?).then(|| done.clone()));
+        }
         if schedule.force || (!schedule.is_set() && (guard.is_none() || test.is_none())) {
             return Ok(None);
         }
         let standing = lease::read(lease, guard, Standing::read)?;
-        if !schedule.is_due(lease, guard, &standing, || Ok(false))? {
+        if !schedule.is_due(lease, guard, &standing, is_missing)? {
             return Ok(Some(done.clone()));
         }
         let unfinished = standing.ledger.unfinished;
@@ -271,6 +307,10 @@ impl Task {
             Some(Err(error)) => guard.end(ending).and(Err(error)),
         }
     }
+}
+
+pub(super) fn exists(path: &Path) -> Result<bool> {
+    path.try_exists().map_err(|cause| Error::file("look for", path, cause))
 }
 
 /// Synced before the work begins, so that the mark outlasts whatever ends the run.

@@ -26,9 +26,9 @@ pub(crate) use backend::{Folder, FolderWatch, RecordFile, default_store};
 #[cfg(feature = "postgres")]
 pub(crate) use backend::is_private;
 pub(crate) use backend::{
-    LockFile, ValueFolder, can_create_in, can_rename_over, create_private_folders, is_at,
+    LockFile, ValueFolder, can_create_in, can_rename_over, create_private_folders, exchange, is_at,
     is_shared, label, memory_file, open_stand_in, open_to_write, open_value, read_start, remedy,
-    reserve, set_label, sync_file, sync_folder, temporary_like, write_all_at,
+    reserve, set_label, sync_file, sync_folder, temporary_like, unprotect, write_all_at,
 };
 // Sleeping, and being woken.
 #[cfg(feature = "tokio")]

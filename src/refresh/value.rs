@@ -67,6 +67,7 @@ impl Refresh {
                 .admit_local("a value in a file of your choosing", "keep the value in the store")?;
         }
         self.precheck.request.check_exclusive("a refresh")?;
+        self.precheck.request.check_lasting("a value")?;
         self.precheck.request.check().map(drop)
     }
 

@@ -135,6 +135,12 @@ impl Shelf {
         })
     }
 
+    /// Whether a draft or a rescued output is here. It may hold the only token that works.
+    pub fn has_copies(&self) -> bool {
+        let is_copy = |name: &str| name.contains(".draft-") || name.contains(".kept-");
+        self.folder.names().any(|name| is_copy(&name.to_string_lossy()))
+    }
+
     /// Drafts that earlier holders left behind: all that are here, newest first, and those on other
     /// shelves that are known to be this value's. That is shown by the `old` value that they follow,
     /// or if there is none by the fence of the lease's `previous` run.

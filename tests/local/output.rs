@@ -46,7 +46,7 @@ fn a_crash_leaves_the_old_file_and_the_next_run_removes_what_was_written() {
         sandbox.job("run l --output dump", &format!("echo half; {}", gate.script())).start();
     let job = gate.reached();
     sandbox.run("run other --output other -- true").exits(0);
-    assert_eq!(temporaries(&sandbox), 1, "a job that runs keeps its file");
+    assert_eq!(temporaries(&sandbox), 2, "a job that runs keeps its file and its marker");
     crashing.signal_group(Signal::KILL);
     crashing.finish();
     wait_until("the job to die", || !is_alive(job));

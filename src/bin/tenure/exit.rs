@@ -43,6 +43,7 @@ pub fn report(error: &anyhow::Error, when_busy: &WhenBusy, runs_a_job: bool) -> 
 /// What to type, which the library's messages leave to the command.
 fn remedy(error: &tenure::Error) -> &'static str {
     match error.hint() {
+        Some(Hint::NothingMade) => "; have the command write to \"$TENURE_OUTPUT\"",
         Some(Hint::EmptyList) => "; if that is expected, pass --allow-empty",
         Some(Hint::OtherCommand) => {
             "; pass --restart to do them all, or --resume to do only the rest"

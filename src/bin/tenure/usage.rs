@@ -7,8 +7,8 @@ use clap::{CommandFactory, Parser};
 use tenure::Request;
 
 use crate::commands::{
-    acquire, disable, forget, generate, history, log, refresh, release, renew, run, status, sweep,
-    watch,
+    acquire, disable, forget, generate, history, log, prune, refresh, release, renew, run, status,
+    sweep, watch,
 };
 use crate::exit::{self, ERROR, WhenBusy};
 use crate::options::JobOptions;
@@ -73,6 +73,8 @@ enum Subcommand {
     Watch(watch::Watch),
     /// Delete a lease's history, logs, successes, value and sweep
     Forget(forget::Forget),
+    /// Delete the leases that have been idle and remember nothing
+    Prune(prune::Prune),
     /// Print a shell's completion script
     Completions(generate::Completions),
     /// Print the man page, or write one for each subcommand
@@ -96,6 +98,7 @@ impl Subcommand {
             Self::Log(it) => (it.run(), it.store.when_busy()),
             Self::Watch(it) => (it.run(), it.store.when_busy()),
             Self::Forget(it) => (it.run(), it.common.when_busy()),
+            Self::Prune(it) => (it.run(), it.store.when_busy()),
             Self::Completions(it) => (it.run(Self::command()), WhenBusy::default()),
             Self::Man(it) => (it.run(Self::command()), WhenBusy::default()),
         }

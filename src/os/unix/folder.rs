@@ -49,6 +49,7 @@ impl Folder {
     /// Returns `None` if there is no such folder in this one and `make` is false.
     pub fn subfolder(&self, name: &str, make: bool) -> Result<Option<Self>> {
         let found = |fd| Ok(Some(Self::new(fd, self.path.join(name), self.access)));
+        let mut tries = 0;
         loop {
             match self.open_folder(name) {
                 Ok(fd) => return found(fd),
@@ -59,6 +60,8 @@ impl Folder {
             match self.access.create_folder(self.fd.as_fd(), name.as_ref()) {
                 Ok(fd) => return found(fd),
                 Err(Errno::EXIST) => {}
+                // Whoever erased the last folder of that name may have removed this one too.
+                Err(Errno::NOENT) if tries < 100 => tries += 1,
                 Err(errno) => return Err(self.error("create", name, errno)),
             }
         }

@@ -110,3 +110,14 @@ pub(crate) fn label(file: &Path, name: &str) -> Vec<u8> {
 pub(crate) fn set_label(file: &Path, name: &str, bytes: &[u8]) {
     _ = rustix::fs::setxattr(file, format!("user.tenure.{name}"), bytes, XattrFlags::empty());
 }
+
+/// Swaps what is at two paths in one step. Not every system or filesystem can.
+pub(crate) fn exchange(one: &Path, other: &Path) -> io::Result<()> {
+    Ok(rustix::fs::renameat_with(CWD, one, CWD, other, rustix::fs::RenameFlags::EXCHANGE)?)
+}
+
+/// Lets the owner of a folder remove what is in it.
+pub(crate) fn unprotect(folder: &Path) -> io::Result<()> {
+    let folder = rustix::fs::open(folder, OPEN | OFlags::DIRECTORY, Mode::empty())?;
+    Ok(rustix::fs::fchmod(folder, Mode::RWXU)?)
+}

@@ -74,9 +74,16 @@ pub(super) fn add_history(folder: &Folder, runs: &[RunEntry]) {
     }
 }
 
-/// Removes the folder. The record goes last: until then it keeps everyone else out.
-fn erase(folder: &Folder) -> Result<()> {
-    let mut names = folder.names()?;
+/// Whether a file is of no use once an ephemeral lease's participants have left.
+pub(super) fn is_passing(name: &str) -> bool {
+    [RecordFile::NAME, RecordFile::SPARE, HISTORY, OLDER_HISTORY].contains(&name)
+        || name.ends_with(os::Presence::SUFFIX)
+}
+
+/// Removes the folder, in which are `names`. The record goes last: until then it keeps everyone else out.
+pub(super) fn erase(folder: &Folder, mut names: Vec<String>) -> Result<()> {
+    // Whoever comes next must not find it occupied with no record.
+    folder.vacate();
     names.sort_by_key(|name| name == RecordFile::NAME);
     names.iter().try_for_each(|name| folder.remove(name))?;
     _ = std::fs::remove_dir(folder.path());
@@ -145,7 +152,7 @@ impl<'a> Batch<'a> {
                     self.is_first |= is_new(VALUE);
                     draft.install()?;
                 }
-                Write::Erase => erase(folder)?,
+                Write::Erase => erase(folder, folder.names()?)?,
             }
         }
         Ok(())

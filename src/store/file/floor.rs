@@ -1,5 +1,10 @@
-//! The highest fence of any lease that has been forgotten. A new record starts above it, so fences
+//! The highest fence of any lease that has been removed. A new record starts above it, so fences
 //! rise even if the clock is, or was, wrong.
+
+use std::fs::File;
+use std::io;
+use std::thread::sleep;
+use std::time::Duration;
 
 use super::blobs::read_into;
 use crate::error::Result;
@@ -9,6 +14,10 @@ const FLOOR: &str = "fence";
 
 /// The digits are padded to this, so that one write replaces them all.
 const WIDTH: usize = 16;
+
+/// Others have it locked for one read and one write.
+const TRIES: usize = 1000;
+const PAUSE: Duration = Duration::from_micros(100);
 
 /// The floor of the store that the folder `lease` is in.
 pub(super) fn read(lease: &Folder) -> Result<u64> {
@@ -25,12 +34,27 @@ pub(super) fn raise(lease: &Folder, fence: u64) -> Result<()> {
     let store = lease.parent()?;
     let (file, _) = store.writable(FLOOR, Open::ReadWrite)?;
     file.lock().map_err(|cause| store.error("lock", FLOOR, cause))?;
+    let written = write_and_unlock(&file, fence).and_then(|()| file.sync_data());
+    written.map_err(|cause| store.error("write", FLOOR, cause))?;
+    store.sync(false)
+}
+
+/// Raises it for an ephemeral lease, and returns whether that could be done promptly. It is not
+/// synced, and so lasts just as well as the record that it replaces would have.
+pub(super) fn raise_in_passing(lease: &Folder, fence: u64) -> bool {
+    let opened = lease.parent().and_then(|store| store.writable(FLOOR, Open::ReadWrite));
+    let Ok((file, _)) = opened else { return false };
+    let is_locked = (0..TRIES).any(|_| file.try_lock().inspect_err(|_| sleep(PAUSE)).is_ok());
+    is_locked && write_and_unlock(&file, fence).is_ok()
+}
+
+fn write_and_unlock(file: &File, fence: u64) -> io::Result<()> {
     let mut old = [0; WIDTH];
-    let length = os::read_start(&file, &mut old).map_err(|it| store.error("read", FLOOR, it))?;
-    let digits = format!("{:0WIDTH$}", fence.max(parse(&old[..length])));
-    let written = os::write_all_at(&file, digits.as_bytes(), 0);
+    let written = os::read_start(file, &mut old).and_then(|length| {
+        let digits = format!("{:0WIDTH$}", fence.max(parse(&old[..length])));
+        os::write_all_at(file, digits.as_bytes(), 0)
+    });
     // Explicit, because a child forked meanwhile has a copy of the descriptor.
     _ = file.unlock();
-    written.and_then(|()| file.sync_data()).map_err(|cause| store.error("write", FLOOR, cause))?;
-    store.sync(false)
+    written
 }

@@ -148,6 +148,9 @@ impl Session for FileSession {
         }
         if self.me.role == Role::Outside {
             self.vanish();
+            if committed.as_ref().is_ok_and(|it| it.is_erased) {
+                self.disconnect();
+            }
         } else if committed.is_err() || self.me.is_holder() {
             self.economise();
         }

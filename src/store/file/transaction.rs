@@ -38,6 +38,7 @@ pub(super) struct Committed {
     pub effects: Effects,
     /// Why a damaged record was set aside.
     pub repair: Option<String>,
+    pub is_erased: bool,
 }
 
 impl Caller {
@@ -124,7 +125,8 @@ impl Caller {
         if effects.may_write {
             batch.apply(folder)?;
         }
-        let repair = damage.filter(|_| !erases).map(|fault| match open.set_aside(folder) {
+        let is_erased = erases || (effects.is_spent && erase_if_bare(folder, record.fence));
+        let repair = damage.filter(|_| !is_erased).map(|fault| match open.set_aside(folder) {
             Some(path) => format!("{fault}; the old one is kept as {path}"),
             None => fault,
         });
@@ -133,14 +135,14 @@ impl Caller {
             self.fence = own.map_or(record.fence, |own| own.fence);
             self.is_for_job = own.is_some_and(|own| own.job().is_some());
         }
-        if !erases {
+        if !is_erased {
             if !effects.finished.is_empty() {
                 blobs::add_history(folder, &effects.finished);
             }
             open.commit(record, folder)?;
         }
         (self.role, self.was_listed) = (effects.role.unwrap_or(self.role), None);
-        Ok(Some(Committed { effects, repair }))
+        Ok(Some(Committed { effects, repair, is_erased }))
     }
 
     /// Whether others can wake it.
@@ -179,6 +181,15 @@ impl Caller {
         self.presence = Some(LocalPresence::create(folder, self.token)?);
         Ok(())
     }
+}
+
+/// Erases a lease that has only a record and a history, and returns whether it did.
+fn erase_if_bare(folder: &Folder, fence: u64) -> bool {
+    folder.names().is_ok_and(|names| {
+        names.iter().all(|name| blobs::is_passing(name))
+            && floor::raise_in_passing(folder, fence)
+            && blobs::erase(folder, names).is_ok()
+    })
 }
 
 /// Removes what killed processes left that no record names. The record must be locked.

@@ -155,6 +155,14 @@ pub(super) fn value(name: &Name) -> Statement<Option<Stored>> {
     Statement::new(sql, |rows, _| rows.first().map(stored).transpose()).with_name(name)
 }
 
+/// Whether the lease has nothing but its record and its history.
+pub(super) fn is_bare(name: &Name) -> Statement<bool> {
+    let sql = "SELECT NOT EXISTS (SELECT FROM tenure_logs WHERE name = $1 AND kind <> $2)
+        AND NOT EXISTS (SELECT FROM tenure_leases WHERE name = $1 AND value IS NOT NULL)";
+    let statement = Statement::new(sql, |rows, _| rows[0].try_get(0));
+    statement.with_name(name).with(Type::TEXT, kind(Blob::History))
+}
+
 pub(super) fn names() -> Statement<Vec<Name>> {
     Statement::new("SELECT name FROM tenure_leases", |rows, _| {
         Ok(rows.iter().filter_map(|row| Name::new(row.try_get(0).ok()?).ok()).collect())

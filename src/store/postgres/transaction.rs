@@ -159,7 +159,12 @@ impl Transaction<'_> {
         record.forget_alerts();
         let mut bytes = Vec::new();
         record.write(&mut bytes)?;
-        let writes = if effects.may_write { self.writes } else { &[] };
+        let mut writes = if effects.may_write { self.writes } else { &[] };
+        // Whatever is saved after this question changes the row too, and so outdates the update.
+        let is_bare = || self.client.ask_until(self.deadline(), statements::is_bare(self.name));
+        if effects.is_spent && writes.is_empty() && is_bare()? {
+            writes = &[Write::Erase];
+        }
         let is_same = bytes == row.text.as_bytes()
             && writes.is_empty()
             && effects.wakes.is_empty()

@@ -6,6 +6,8 @@ mod crowded_process;
 mod detached;
 mod disable;
 mod embedding;
+mod ensure;
+mod ephemeral;
 mod guard;
 mod health;
 mod hooks;

@@ -101,3 +101,23 @@ async fn a_wait_for_ones_own_lease_is_a_deadlock_but_a_neighbours_wait_is_not() 
     let next = served(run.await.unwrap()).await.unwrap();
     assert_eq!(next.previous().unwrap().outcome, tenure::Outcome::Succeeded);
 }
+
+#[tokio::test]
+async fn async_work_goes_by_its_schedule_and_its_test() {
+    let sandbox = Sandbox::new();
+    let once = |lease: Lease| {
+        tokio::spawn(
+            async move { lease.once_async(tenure::Every::Boot, async || Ok::<_, ()>(1)).await },
+        )
+    };
+    assert_eq!(served(once(sandbox.lease("l"))).await.unwrap(), Some(1));
+    assert_eq!(served(once(sandbox.lease("l"))).await.unwrap(), None);
+    for (passes, result) in [(true, None), (false, Some(2))] {
+        let lease = sandbox.lease("m");
+        let task = lease.request().once();
+        let test =
+            async move || refusal(lease.acquire_async().await) == ErrorKind::Deadlock && passes;
+        let run = tokio::spawn(task.run_unless_async(test, async |_| Ok::<_, ()>(2)));
+        assert_eq!(served(run).await.unwrap(), result);
+    }
+}

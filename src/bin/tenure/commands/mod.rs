@@ -6,6 +6,7 @@ pub mod forget;
 pub mod generate;
 pub mod history;
 pub mod log;
+pub mod prune;
 pub mod refresh;
 pub mod release;
 pub mod renew;

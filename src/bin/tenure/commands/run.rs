@@ -20,9 +20,9 @@ The job gets TENURE_STORE, TENURE_NAME, TENURE_CLAIM, TENURE_FENCE and TENURE_PR
 --slots a number from 0 in TENURE_SLOT.";
 
 const ONCE_EXAMPLE: &str = "Example (20 callers, 1 run):
-  tenure once cache --unless 'test -s cache.db' -- ./prewarm.sh
+  tenure once cache --makes cache.db -- sh -c './dump.sh >\"$TENURE_OUTPUT\"'
 
-With none of --every, --key and --unless, the work is due once a boot. Exit 0 means that it is complete, \
+With none of --makes, --every, --key and --unless, the work is due once a boot. Exit 0 means that it is complete, \
 whoever did it.";
 
 #[derive(clap::Args)]
@@ -57,6 +57,9 @@ pub struct TaskOptions<const WAIT: u64> {
     /// Replace FILE with the job's standard output, whole, and only if the job succeeds
     #[arg(long, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// Do nothing if PATH exists; else the job builds it at $TENURE_OUTPUT, to be renamed on success
+    #[arg(long, value_name = "PATH", conflicts_with_all = ["output", "unless"])]
+    makes: Option<PathBuf>,
     #[command(flatten)]
     schedule: Schedule,
     /// A shell command, run under the lease: if it exits 0 there is nothing to do
@@ -106,6 +109,7 @@ impl<const WAIT: u64> TaskOptions<WAIT> {
             None => self.job.build(),
         };
         let job = job.apply(&self.unless, Job::unless).apply(&self.output, Job::output);
+        let job = job.apply(&self.makes, Job::makes);
         Ok(self.results.apply_to(job).run(task)?.map_or(0, Exit::pass_on))
     }
 }

@@ -67,6 +67,9 @@ pub struct Sharing {
     /// Stop the present holders, then go ahead of the queue
     #[arg(long, conflicts_with_all = ["wait", "no_wait", "timeout", "shared", "slots"])]
     steal: bool,
+    /// Remove the lease from the store when the last holder or waiter has left
+    #[arg(long)]
+    ephemeral: bool,
     // flock(1)'s spelling of the default.
     #[arg(short = 'x', short_alias = 'e', long, hide = true)]
     #[arg(conflicts_with_all = ["shared", "slots"])]
@@ -83,7 +86,10 @@ impl Sharing {
             true => waiting.request_without_limit(lease).steal(),
             false => waiting.request(lease),
         };
-        request.apply_if(self.shared, Request::shared).apply(self.slots, Request::slots)
+        request
+            .apply_if(self.ephemeral, Request::ephemeral)
+            .apply_if(self.shared, Request::shared)
+            .apply(self.slots, Request::slots)
     }
 }
 

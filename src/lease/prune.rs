@@ -1,0 +1,56 @@
+//! Removing leases that are no longer used.
+
+use std::time::Duration;
+
+use super::handle::Lease;
+use super::reader::Reader;
+use super::store::Store;
+use crate::core::Ledger;
+use crate::error::Result;
+use crate::store::{Plan, Write};
+
+impl Store {
+    /// Removes each lease that has been idle for `older_than`, with its history and logs, and
+    /// returns their names. It keeps a lease that has a value, a schedule, a key, unfinished work
+    /// or a disable. Later fences still rise.
+    ///
+    /// ```
+    /// # let folder = tempfile::tempdir()?;
+    /// # let store = tenure::Store::open(folder.path())?;
+    /// store.lease("index")?.acquire()?.release()?;
+    /// assert_eq!(store.prune(std::time::Duration::ZERO)?, ["index"]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// It goes on past a lease that it cannot read or remove, and then gives the first such error.
+    pub fn prune(&self, older_than: Duration) -> Result<Vec<String>> {
+        let prune = |lease: Lease| {
+            lease.prune(older_than).map(|is_gone| is_gone.then(|| lease.name().to_owned()))
+        };
+        let results: Vec<_> = self.leases()?.map(prune).filter_map(Result::transpose).collect();
+        results.into_iter().collect()
+    }
+}
+
+impl Lease {
+    fn prune(&self, age: Duration) -> Result<bool> {
+        let Some((ledger, last)) = self.read(|reader| self.memory(reader))? else {
+            return Ok(false);
+        };
+        let plan = Plan { writes: &[Write::Erase], ..Plan::default() };
+        self.with_participant(|it| it.update(&plan, |change| Ok(change.prune(age, &ledger, last))))
+    }
+
+    /// The ledger and the last fence, unless it is plain already that the lease must stay.
+    fn memory(&self, reader: &mut Reader<'_>) -> Result<Option<(Ledger, u64)>> {
+        let snapshot = reader.living()?;
+        let must_stay = !snapshot.exists
+            || snapshot.damage.is_some()
+            || snapshot.record.holders.iter().any(|holder| holder.token().is_some())
+            || reader.value()?.is_some()
+            || (self.store().is_local() && reader.shelf()?.has_copies());
+        if must_stay { Ok(None) } else { Ok(Some((reader.ledger()?, snapshot.record.fence))) }
+    }
+}

@@ -1,0 +1,137 @@
+//! Making a path once.
+
+use std::path::Path;
+use std::{fs, io};
+
+use tenure::{ErrorKind, Loss, RunError};
+
+use crate::support::{Blow, Sandbox, Spawn};
+
+fn names_in(folder: impl AsRef<Path>) -> Vec<String> {
+    let name = |entry: io::Result<fs::DirEntry>| entry.unwrap().file_name().into_string().unwrap();
+    fs::read_dir(folder).unwrap().map(name).collect()
+}
+
+fn make(sandbox: &Sandbox, options: &str, script: &str) -> crate::support::Done {
+    sandbox.job(&format!("once l --makes cache/it {options}"), script).finish()
+}
+
+#[test]
+fn one_of_a_crowd_makes_it_and_no_lease_is_left() {
+    let sandbox = Sandbox::new();
+    let script = r#"mkdir "$TENURE_OUTPUT"; echo whole >"$TENURE_OUTPUT/f"; [ ! -e cache/it ]"#;
+    for done in sandbox.crowd("once l --makes cache/it", script) {
+        done.exits(0);
+    }
+    assert_eq!((sandbox.read("runs"), sandbox.read("cache/it/f")), ("\n".into(), "whole\n".into()));
+    assert_eq!(names_in(sandbox.path("cache")), ["it"]);
+    assert_eq!(sandbox.open().leases().unwrap().count(), 0);
+}
+
+#[test]
+fn a_path_that_exists_needs_no_lease_and_force_replaces_it() {
+    let sandbox = Sandbox::new();
+    make(&sandbox, "", r#"echo old >"$TENURE_OUTPUT""#).exits(0);
+    let reader = sandbox.lease("l").request().shared().acquire().unwrap();
+    make(&sandbox, "--no-wait", "false").exits(0);
+    assert_eq!(
+        sandbox.lease("l").ensure(sandbox.path("cache/it"), |_| Err::<(), _>(())).unwrap(),
+        None
+    );
+    drop(reader);
+    make(&sandbox, "--force", r#"mkdir "$TENURE_OUTPUT""#).exits(0);
+    assert!(sandbox.path("cache/it").is_dir());
+    assert_eq!(names_in(sandbox.path("cache")), ["it"]);
+}
+
+#[test]
+fn a_failure_or_a_success_that_made_nothing_leaves_nothing() {
+    let sandbox = Sandbox::new();
+    make(&sandbox, "", r#"echo half >"$TENURE_OUTPUT"; exit 3"#).exits(3);
+    make(&sandbox, "", "true").exits(125).says("made nothing").says("TENURE_OUTPUT");
+    assert_eq!(names_in(sandbox.path("cache")), [""; 0]);
+}
+
+#[test]
+fn the_next_builder_removes_what_a_crash_left() {
+    let sandbox = Sandbox::new();
+    let gate = sandbox.gate("gate");
+    let script = format!(r#"mkdir "$TENURE_OUTPUT"; echo >"$TENURE_OUTPUT/f"; {}"#, gate.script());
+    let builder = sandbox.job("once l --makes cache/it", &script).start();
+    gate.reached();
+    builder.tree.strike(Blow::Kill);
+    builder.finish();
+    make(&sandbox, "", r#"echo whole >"$TENURE_OUTPUT""#).exits(0);
+    assert_eq!(names_in(sandbox.path("cache")), ["it"]);
+}
+
+#[test]
+fn a_builder_that_has_lost_the_lease_installs_nothing() {
+    let sandbox = Sandbox::new();
+    let (lease, path) = (sandbox.lease("l"), sandbox.path("cache/it"));
+    let late = lease.ensure(&path, |new| {
+        fs::write(new, "late")?;
+        sandbox
+            .job("once l --steal --makes cache/it", r#"echo thief >"$TENURE_OUTPUT""#)
+            .finish()
+            .exits(0);
+        fs::read(new)
+    });
+    let Err(RunError::Lease(error)) = late else { panic!("{late:?}") };
+    assert!(matches!(error.kind(), ErrorKind::Lost(Loss::Stolen | Loss::Gone)), "{error}");
+    assert_eq!(sandbox.read("cache/it"), "thief\n");
+    assert_eq!(names_in(sandbox.path("cache")), ["it"]);
+}
+
+#[test]
+fn a_new_key_or_a_missing_path_has_it_built_again() {
+    let sandbox = Sandbox::new();
+    let build = |key, file| {
+        make(
+            &sandbox,
+            &format!("--key {key}"),
+            &format!(r#"mkdir "$TENURE_OUTPUT"; touch "$TENURE_OUTPUT/{file}""#),
+        )
+    };
+    if sandbox.is_remote() {
+        build(1, "a").exits(125).says("shared between hosts");
+        return;
+    }
+    for (key, file, found) in [(1, "a", "a"), (1, "b", "a"), (2, "c", "c")] {
+        build(key, file).exits(0);
+        assert_eq!(names_in(sandbox.path("cache/it")), [found]);
+    }
+    fs::remove_dir_all(sandbox.path("cache/it")).unwrap();
+    build(2, "d").exits(0);
+    assert_eq!(
+        (names_in(sandbox.path("cache")), names_in(sandbox.path("cache/it"))),
+        (vec!["it".into()], vec!["d".into()])
+    );
+}
+
+/// Spawning the calls shows that their futures are `Send`.
+#[cfg(feature = "tokio")]
+#[tokio::test]
+async fn tasks_build_once_and_take_over_from_one_that_was_dropped() {
+    let sandbox = Sandbox::new();
+    let (began, has_begun) = tokio::sync::oneshot::channel();
+    let (lease, path) = (sandbox.lease("l"), sandbox.path("cache/it"));
+    let stuck = tokio::spawn(lease.request().once().ensure_async(path.clone(), async |new, _| {
+        fs::write(new, "half")?;
+        began.send(()).unwrap();
+        std::future::pending::<io::Result<()>>().await
+    }));
+    has_begun.await.unwrap();
+    let tasks = [(); 5].map(|()| (lease.clone(), path.clone())).map(|(lease, path)| {
+        tokio::spawn(
+            async move { lease.ensure_async(path, async |new| fs::write(new, "whole")).await },
+        )
+    });
+    stuck.abort();
+    let mut builds = 0;
+    for task in tasks {
+        builds += task.await.unwrap().unwrap().iter().count();
+    }
+    assert_eq!((builds, sandbox.read("cache/it").as_str()), (1, "whole"));
+    crate::support::wait_until("the tidying", || names_in(sandbox.path("cache")) == ["it"]);
+}
