@@ -7,7 +7,7 @@ use super::decision::Decision;
 use super::holder::{Holder, Token, verdict_on};
 use super::loss::Loss;
 use super::record::Record;
-use super::run::{Outcome, RunEntry, SweepState};
+use super::run::{Outcome, RunEntry};
 use super::time::{Now, Secs};
 use super::waiter::Waiter;
 
@@ -170,11 +170,7 @@ impl<'a> Change<'a> {
     pub(super) fn remove_holder(&mut self, index: usize, result: Option<(Outcome, Option<u32>)>) {
         let holder = self.record.holders.remove(index);
         self.has_news = true;
-        if let Some(sweep) =
-            self.record.sweep.as_mut().filter(|sweep| sweep.state == SweepState::Running)
-        {
-            sweep.state = SweepState::Interrupted;
-        }
+        self.leave_sweep();
         if let Some((outcome, exit_code)) = result.filter(|_| !holder.provisional) {
             let run = RunEntry::of(holder.clone(), outcome, exit_code, self.now.wall);
             self.track_reports(&holder, outcome, exit_code);

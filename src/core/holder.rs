@@ -34,7 +34,7 @@ impl Heartbeat {
 
 /// How many others a claim will hold a lease with.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(from = "StoredMode", into = "StoredMode")]
 #[non_exhaustive]
 pub enum Mode {
     /// Alone.
@@ -44,6 +44,43 @@ pub enum Mode {
     Shared,
     /// As one of at most this many. Where holders differ, the smallest number counts.
     Slots(NonZeroU32),
+    /// With the other workers of a [joined sweep](crate::Sweep::join), and nobody else.
+    Worker,
+}
+
+/// Release 0.1.0 knows no workers. It keeps their claims, and waits for them, if they are stored as
+/// having the most slots that there can be. A claim that asks for that many gets one less.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum StoredMode {
+    Exclusive,
+    Shared,
+    Slots(NonZeroU32),
+}
+
+impl From<Mode> for StoredMode {
+    fn from(mode: Mode) -> Self {
+        match mode {
+            Mode::Exclusive => Self::Exclusive,
+            Mode::Shared => Self::Shared,
+            Mode::Slots(NonZeroU32::MAX) => {
+                Self::Slots(NonZeroU32::MIN.saturating_add(u32::MAX - 2))
+            }
+            Mode::Slots(slots) => Self::Slots(slots),
+            Mode::Worker => Self::Slots(NonZeroU32::MAX),
+        }
+    }
+}
+
+impl From<StoredMode> for Mode {
+    fn from(mode: StoredMode) -> Self {
+        match mode {
+            StoredMode::Exclusive => Self::Exclusive,
+            StoredMode::Shared => Self::Shared,
+            StoredMode::Slots(NonZeroU32::MAX) => Self::Worker,
+            StoredMode::Slots(slots) => Self::Slots(slots),
+        }
+    }
 }
 
 impl Mode {
@@ -51,7 +88,7 @@ impl Mode {
     pub(super) fn capacity(self) -> usize {
         match self {
             Self::Exclusive => 1,
-            Self::Shared => usize::MAX,
+            Self::Shared | Self::Worker => usize::MAX,
             Self::Slots(slots) => slots.get() as usize,
         }
     }

@@ -10,7 +10,7 @@ use super::claim::Obstacle;
 use super::holder::{Holder, HolderKind, Mode, Process, Purpose, Token};
 use super::loss::Loss;
 use super::room::Room;
-use super::run::{Ending, Outcome, Progress, Success};
+use super::run::{Ending, Outcome, Progress, Success, SweepState};
 use super::time::Secs;
 
 /// Picks out a claim.
@@ -30,6 +30,8 @@ pub(crate) enum Key<'a> {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Note {
     Sweep(Progress),
+    /// Why a worker has left its sweep.
+    SweepLeft(SweepState),
     /// When a new value was obtained, and when it expires if that is known.
     Value(Timestamp, Option<Timestamp>),
     /// The claim was given up because the rest of its request was turned away.
@@ -90,6 +92,7 @@ impl Change<'_> {
     fn allow_writes(&mut self, note: Option<Note>) {
         match note {
             Some(Note::Sweep(progress)) => self.record.sweep = Some(progress),
+            Some(Note::SweepLeft(state)) => self.explain_leaving(state),
             Some(Note::Value(obtained, expires)) => {
                 (self.record.value_obtained, self.record.value_expires) = (Some(obtained), expires)
             }

@@ -1,6 +1,7 @@
 //! The rules of a lease, with no I/O and no clock: a record, the time and an operation go in, and
 //! a new record and the [`Effects`] to carry out come back.
 
+mod board;
 mod change;
 mod claim;
 mod claim_ref;
@@ -35,7 +36,9 @@ mod tests;
 mod text;
 mod time;
 mod waiter;
+mod workers;
 
+pub(crate) use board::Board;
 pub(crate) use change::{Change, Effects, Liveness, Peers, Role, Wake};
 pub(crate) use claim::{Answer, ClaimRequest, Grant, Obstacle, PROVISIONAL_TTL, WaitPlan};
 pub(crate) use claim_ref::ClaimRef;

@@ -2,23 +2,26 @@
 
 use super::holder::Mode;
 
-/// Counts holders against the smallest capacity among them.
+/// Counts holders against the smallest capacity among them, and keeps workers to themselves.
 #[derive(Clone, Copy)]
 pub(super) struct Room {
     taken: usize,
+    workers: usize,
     capacity: usize,
 }
 
 impl Room {
     pub fn holding(modes: impl Iterator<Item = Mode>) -> Self {
-        modes.fold(Self { taken: 0, capacity: usize::MAX }, Self::with)
+        modes.fold(Self { taken: 0, workers: 0, capacity: usize::MAX }, Self::with)
     }
 
     pub fn with(self, mode: Mode) -> Self {
-        Self { taken: self.taken + 1, capacity: self.capacity.min(mode.capacity()) }
+        let workers = self.workers + usize::from(mode == Mode::Worker);
+        Self { taken: self.taken + 1, workers, capacity: self.capacity.min(mode.capacity()) }
     }
 
     pub fn admits(self, mode: Mode) -> bool {
-        self.taken < self.capacity.min(mode.capacity())
+        let strangers = if mode == Mode::Worker { self.taken - self.workers } else { self.workers };
+        strangers == 0 && self.taken < self.capacity.min(mode.capacity())
     }
 }

@@ -11,7 +11,7 @@ use super::command::{Command, environment};
 use super::log::RunLog;
 use crate::core::{Loss, Process};
 use crate::error::{Error, ErrorKind, Result};
-use crate::lease::{Guard, Lifelines, StopOrder, ThreadClaims};
+use crate::lease::{Guard, Lifelines, Lookout, StopOrder, ThreadClaims};
 use crate::os::{
     self, CHAIN_VARIABLE, Child, Exit, Inbox, Launch, OwnTree, Parent, Source, SpawnError, Stop,
     Watchdog,
@@ -60,6 +60,8 @@ pub(super) struct Supervisor<'a> {
     inboxes: Vec<Inbox>,
     running: Vec<Running>,
     next_look: Option<Instant>,
+    /// It has been woken since a sweep last heard of that.
+    has_news: bool,
     /// Present once the whole job is being stopped.
     stop: Option<Stop>,
     /// When to stop a job that has been left time to end by itself.
@@ -118,6 +120,7 @@ impl<'a> Supervisor<'a> {
             inboxes: guard.inboxes(),
             running: Vec::new(),
             next_look: None,
+            has_news: false,
             stop: None,
             stop_at: None,
             interrupted_at: None,
@@ -129,10 +132,6 @@ impl<'a> Supervisor<'a> {
             parent,
             _claims: claims,
         })
-    }
-
-    pub fn in_flight(&self) -> usize {
-        self.running.len()
     }
 
     /// Fails once the job has been told to stop, or has lost its lease.
@@ -204,6 +203,15 @@ impl<'a> Supervisor<'a> {
     /// Sleeps until a command has finished or `until`. With none running, it also returns once the
     /// job has been halted.
     pub fn next(&mut self, until: Option<Instant>) -> Option<Finished> {
+        self.next_or_news(until, None)
+    }
+
+    /// [`Supervisor::next`], which with a `lookout` also returns after anything has woken it.
+    pub fn next_or_news(
+        &mut self,
+        until: Option<Instant>,
+        lookout: Option<&Lookout<'_>>,
+    ) -> Option<Finished> {
         loop {
             self.listen();
             // Interrupts are taken after each death too, so that an item which Ctrl-C killed has not failed.
@@ -235,12 +243,15 @@ impl<'a> Supervisor<'a> {
             }
             let is_over =
                 self.running.is_empty() && stopping.is_none() && self.may_go_on().is_err();
-            if is_over || until.is_some_and(|until| until <= now) {
+            let has_news = std::mem::take(&mut self.has_news) && lookout.is_some();
+            if is_over || has_news || until.is_some_and(|until| until <= now) {
                 return None;
             }
             self.parent.follow_suspension();
             let watchdog = self.watchdog.as_ref().filter(|_| self.lost.is_none());
             let sources = claim_sources(&self.inboxes, watchdog).chain(self.parent.sources());
+            let sources = sources.chain(lookout.into_iter().flat_map(Lookout::sources));
+            self.has_news = true;
             if os::wait(sources, wakes.into_iter().flatten().min()).is_err() {
                 // The job must not be left unwatched, so this goes on by the clock.
                 std::thread::sleep(Duration::from_millis(10));
@@ -286,7 +297,9 @@ impl<'a> Supervisor<'a> {
         for interrupt in self.parent.interrupts() {
             self.take(interrupt);
         }
-        if self.guard.listen() || self.next_look.is_some_and(|due| due <= Instant::now()) {
+        let has_message = self.guard.listen();
+        self.has_news |= has_message;
+        if has_message || self.next_look.is_some_and(|due| due <= Instant::now()) {
             self.look();
         }
     }

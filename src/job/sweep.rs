@@ -8,16 +8,16 @@ mod template;
 use std::ffi::OsStr;
 use std::time::Duration;
 
-use self::commands::{Commands, Stop};
+use self::commands::Commands;
 pub use self::dispatch::Dispatch;
 use self::template::Template;
 use super::command::null_device;
 use super::run::{ending_after, ending_of};
 use super::supervisor::{Halt, Style, Supervisor, stopped};
 use super::{Exit, Job};
-use crate::core::{Ending, Outcome, Progress, SweepState};
+use crate::core::{Progress, SweepState};
 use crate::error::{Error, ErrorKind, Hint, Result};
-use crate::sweep::Sweep;
+use crate::sweep::{Retry, Sweep};
 
 const SOME_FAILED: u32 = 123;
 
@@ -94,32 +94,35 @@ impl Job {
     ) -> Result<Option<Swept>> {
         check(&template, &sweep, dispatch)?;
         sweep.settings.work.get_or_insert_with(|| template.work_id());
+        sweep.settings.retry = sweep.settings.retry.and(Some(Retry::All));
+        (sweep.settings.jobs, sweep.settings.is_batch) = (dispatch.at_once, dispatch.is_batch);
+        let joins = sweep.settings.joins;
         self.enlist(&mut sweep.precheck.request);
         sweep.open(|guard, mut cycle, _| {
             let parts = null_device()
                 .and_then(|null| Ok((null, Supervisor::new(self, guard, Style::Items)?)));
             let (null, supervisor) = parts.inspect_err(|_| guard.withdraw())?;
-            let mut commands = Commands { job: self, template, supervisor, dispatch, null };
-            let code = |progress: &Progress| {
-                if progress.done == progress.total && progress.failed > 0 { SOME_FAILED } else { 0 }
-            };
+            let running = Default::default();
+            let mut commands =
+                Commands { job: self, template, supervisor, dispatch, null, running };
             let exit = match cycle.drive(&mut commands) {
-                Ok(()) => cycle
-                    .close(|progress| Some(code(progress)))
-                    .map(|()| Exit::Code(code(&cycle.tally.progress))),
-                Err(Stop::Fatal(exit)) => cycle
-                    .stop(
-                        SweepState::Failed,
-                        Ending::Ran { outcome: Outcome::Failed, exit_code: Some(exit.code()) },
-                    )
-                    .map(|()| exit),
-                Err(Stop::Halt(Halt::Told(exit))) => {
+                Ok(()) => {
+                    let Progress { done, failed, total, .. } = cycle.progress();
+                    let code = if done == total && failed > 0 { SOME_FAILED } else { 0 };
+                    let code = cycle.abort_code().unwrap_or(code);
+                    cycle.close(Some(code)).map(|()| Exit::Code(code))
+                }
+                Err(Halt::Told(exit)) => {
                     cycle.stop(SweepState::Interrupted, ending_of(exit, true)).map(|()| exit)
                 }
-                Err(Stop::Halt(Halt::Failed(error))) => {
+                Err(Halt::Failed(error)) => {
                     let cannot_run = matches!(error.kind(), ErrorKind::CannotRun { .. });
                     _ = cycle.stop(
-                        if cannot_run { SweepState::Failed } else { SweepState::Interrupted },
+                        if cannot_run && !joins {
+                            SweepState::Failed
+                        } else {
+                            SweepState::Interrupted
+                        },
                         ending_after(&error),
                     );
                     Err(error)
@@ -128,7 +131,7 @@ impl Job {
             let exit = exit.map_err(|error| {
                 if let ErrorKind::Lost(loss) = error.kind() { stopped(guard, loss) } else { error }
             })?;
-            Ok(Swept { progress: cycle.tally.progress, exit })
+            Ok(Swept { progress: cycle.progress(), exit })
         })
     }
 }

@@ -1,7 +1,7 @@
 //! Ending a wait from another thread.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 use std::task::{self, Waker};
 
 use crate::core::{Token, Wake};
@@ -10,7 +10,8 @@ use crate::os::{Inbox, lock};
 /// Ends the waits of the requests that were given it through [`cancel_on`](super::Request::cancel_on).
 ///
 /// A request that is already cancelled is never granted, and cancelling after the grant does not
-/// take the lease away. It only ends a release that a stalled process is holding up.
+/// take the lease away. It only ends a release that a stalled process is holding up, and has a
+/// [`Sweep`](crate::Sweep) start no more items.
 ///
 /// ```
 /// # let folder = tempfile::tempdir()?;
@@ -30,6 +31,7 @@ pub struct Cancel(Arc<Mutex<Shared>>);
 struct Shared {
     cancelled: bool,
     sleepers: BTreeMap<Token, Waker>,
+    children: Vec<Weak<Mutex<Shared>>>,
 }
 
 impl Cancel {
@@ -43,6 +45,18 @@ impl Cancel {
         let mut shared = lock(&self.0);
         shared.cancelled = true;
         shared.sleepers.values().for_each(Waker::wake_by_ref);
+        shared.children.iter().filter_map(Weak::upgrade).for_each(|child| Self(child).cancel());
+    }
+
+    /// One that is cancelled when this is, and can also be cancelled alone.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn child(&self) -> Self {
+        let mut shared = lock(&self.0);
+        let child =
+            Arc::new(Mutex::new(Shared { cancelled: shared.cancelled, ..Shared::default() }));
+        shared.children.retain(|child| child.strong_count() > 0);
+        shared.children.push(Arc::downgrade(&child));
+        Self(child)
     }
 
     /// Whether [`Cancel::cancel`] has been called on this or a clone.

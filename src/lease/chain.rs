@@ -41,7 +41,12 @@ impl ThreadClaims {
         Self::enter(&guard.claim_refs())
     }
 
-    pub(super) fn enter(claims: &[ClaimRef]) -> Self {
+    /// All that the calling thread runs under, for another that works on its behalf.
+    pub fn here() -> Vec<ClaimRef> {
+        held_here()
+    }
+
+    pub fn enter(claims: &[ClaimRef]) -> Self {
         HELD_HERE.with_borrow_mut(|held| {
             let depth = held.len();
             held.extend_from_slice(claims);
@@ -56,8 +61,13 @@ impl ThreadClaims {
     /// Ties `guard`'s claims to whichever thread polls `work`, for as long as it does.
     #[cfg(feature = "tokio")]
     pub async fn during_async<T>(guard: &Guard, work: impl Future<Output = T>) -> T {
-        let (claims, mut work) = (guard.claim_refs(), std::pin::pin!(work));
-        std::future::poll_fn(|context| Self::enter(&claims).during(|| work.as_mut().poll(context)))
+        Self::enter_async(&guard.claim_refs(), work).await
+    }
+
+    #[cfg(feature = "tokio")]
+    pub async fn enter_async<T>(claims: &[ClaimRef], work: impl Future<Output = T>) -> T {
+        let mut work = std::pin::pin!(work);
+        std::future::poll_fn(|context| Self::enter(claims).during(|| work.as_mut().poll(context)))
             .await
     }
 

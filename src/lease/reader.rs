@@ -67,6 +67,11 @@ impl Reader<'_> {
         self.session.read(Blob::Journal)
     }
 
+    /// The journal after `position`, which is 0 for all of it, and the position of its end.
+    pub fn journal_from(&mut self, position: u64) -> Result<(Vec<u8>, u64)> {
+        self.session.journal(position)
+    }
+
     pub fn value(&mut self) -> Result<Option<Stored>> {
         self.session.value()
     }

@@ -260,8 +260,12 @@ fn seconds<S: Serializer>(duration: &Duration, output: S) -> Result<S::Ok, S::Er
 
 fn mode<S: Serializer>(mode: &Mode, output: S) -> Result<S::Ok, S::Error> {
     let mut fields = output.serialize_map(None)?;
-    fields
-        .serialize_entry("mode", if *mode == Mode::Exclusive { "exclusive" } else { "shared" })?;
+    let word = match mode {
+        Mode::Exclusive => "exclusive",
+        Mode::Shared | Mode::Slots(_) => "shared",
+        Mode::Worker => "worker",
+    };
+    fields.serialize_entry("mode", word)?;
     if let Mode::Slots(slots) = mode {
         fields.serialize_entry("slots", slots)?;
     }

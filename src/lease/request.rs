@@ -52,7 +52,7 @@ pub struct Request {
     label: Option<String>,
     pub(crate) also: Vec<String>,
     pub(crate) flock: Option<PathBuf>,
-    pub(super) cancel: Option<Cancel>,
+    pub(crate) cancel: Option<Cancel>,
     pub(super) under: Vec<ClaimRef>,
     pub(super) owner: Option<u32>,
     pub(super) holder: Kind,

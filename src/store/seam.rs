@@ -1,5 +1,6 @@
 //! What every store provides.
 
+use std::cell::RefCell;
 use std::ffi::OsStr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -47,6 +48,9 @@ pub(crate) trait Session: Send {
 
     /// The contents of a blob, which are empty if it was never written.
     fn read(&mut self, blob: Blob) -> Result<Vec<u8>>;
+
+    /// The journal after `position`, which is 0 for all of it, and the position of its end.
+    fn journal(&mut self, position: u64) -> Result<(Vec<u8>, u64)>;
 
     fn value(&mut self) -> Result<Option<Stored>>;
 
@@ -126,10 +130,8 @@ impl LockWait {
 pub(crate) enum Write<'a> {
     Ledger(&'a [u8]),
     Journal(&'a [u8]),
-    AppendJournal {
-        bytes: &'a [u8],
-        sync: bool,
-    },
+    /// Adds [`Tail::reply`] to the journal.
+    AppendJournal(&'a RefCell<Tail>),
     Value(
         &'a Draft<'a>,
         #[cfg_attr(not(feature = "postgres"), allow(dead_code, reason = "files rename the draft"))]
@@ -137,6 +139,35 @@ pub(crate) enum Write<'a> {
     ),
     /// Delete the lease and all that it holds, in place of writing the record.
     Erase,
+}
+
+/// The end of the journal, as one worker has it. The body of a transaction may change it.
+#[derive(Default)]
+pub(crate) struct Tail {
+    /// How far it has read, if others may write too. The store then reads on before each try of a
+    /// transaction, so that nothing comes between `news` and `reply`.
+    pub position: Option<u64>,
+    /// What has been read and not yet taken out. Its own replies come back here.
+    pub news: Vec<u8>,
+    pub reply: Vec<u8>,
+    /// Whether the reply, and all before it, must outlast a power cut.
+    pub sync: bool,
+}
+
+impl Tail {
+    /// The tail among `writes` for which the store must read on, and from where.
+    pub(super) fn to_follow<'a>(writes: &[Write<'a>]) -> Option<(&'a RefCell<Self>, u64)> {
+        writes.iter().find_map(|write| match *write {
+            Write::AppendJournal(tail) => Some((tail, tail.borrow().position?)),
+            _ => None,
+        })
+    }
+
+    /// Takes in an answer of [`Session::journal`].
+    pub fn extend(&mut self, (bytes, end): (Vec<u8>, u64)) {
+        self.news.extend(bytes);
+        self.position = Some(end);
+    }
 }
 
 /// What a lease keeps beside its record.

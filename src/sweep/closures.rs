@@ -2,36 +2,51 @@
 
 use std::convert::Infallible;
 use std::fmt::Display;
-use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::report::Results;
 use super::{Cycle, Report, Sweep, Worker};
 use crate::core::{Outcome, SweepState};
 use crate::error::{Error, ErrorKind, Result, RunError};
-use crate::lease::ThreadClaims;
+use crate::lease::{Guard, ThreadClaims};
 
-struct Closure<F>(F);
+/// Runs each item, or batch, to its end on the caller's thread.
+struct Inline<F>(F);
 
-impl<R, E, F> Worker<R> for Closure<F>
+impl<R, E, F> Worker<R> for Inline<F>
 where
     R: Serialize + DeserializeOwned,
     F: FnMut(&mut Cycle<'_, R>, &[usize]) -> Result<(), RunError<E>>,
 {
     type Halt = RunError<E>;
 
-    fn work(&mut self, cycle: &mut Cycle<'_, R>) -> Result<(), Self::Halt> {
-        while let Some(chunk) = cycle.next_chunk() {
-            self.0(cycle, &chunk)?;
-        }
-        Ok(())
+    fn start(&mut self, cycle: &mut Cycle<'_, R>, items: Vec<usize>) -> Result<(), Self::Halt> {
+        self.0(cycle, &items).inspect_err(|_| cycle.abort(&items, None))
     }
+}
 
-    fn rest(&mut self, pause: Duration) -> Result<(), Self::Halt> {
-        std::thread::sleep(pause);
-        Ok(())
-    }
+/// Ends the claim of a worker that has been driven.
+pub(super) fn conclude<R: Serialize + DeserializeOwned, E>(
+    mut cycle: Cycle<'_, R>,
+    driven: Result<(), RunError<E>>,
+) -> Result<Results<R>, RunError<E>> {
+    let Err(halt) = driven else {
+        cycle.close(None)?;
+        return Ok((cycle.progress(), cycle.into_results()));
+    };
+    let (state, outcome) = match &halt {
+        RunError::Lease(error) if error.kind() == ErrorKind::Cancelled => {
+            (SweepState::Interrupted, Outcome::Paused)
+        }
+        RunError::Lease(error) if error.kind() != ErrorKind::Invalid => {
+            (SweepState::Interrupted, Outcome::Failed)
+        }
+        _ => (SweepState::Failed, Outcome::Failed),
+    };
+    _ = cycle.stop(state, outcome.into());
+    Err(halt)
 }
 
 impl<I> Sweep<'_, I> {
@@ -42,6 +57,7 @@ impl<I> Sweep<'_, I> {
     /// # Errors
     ///
     /// [`Lost`](ErrorKind::Lost) ends the sweep at the next item, with nothing more written.
+    /// [`Cancelled`](ErrorKind::Cancelled) ends it there too, and the next call resumes.
     pub fn run<R, F>(self, mut work: impl FnMut(&I) -> Result<R, F>) -> Result<Option<Report<I, R>>>
     where
         R: Serialize + DeserializeOwned,
@@ -49,7 +65,6 @@ impl<I> Sweep<'_, I> {
     {
         let swept = self.run_with::<R, Infallible>(|cycle, items, chunk| {
             for &index in chunk {
-                cycle.start(&[index])?;
                 cycle.finish(index, work(&items[index]).map_err(|reason| reason.to_string()));
             }
             Ok(())
@@ -73,15 +88,15 @@ impl<I> Sweep<'_, I> {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn run_chunks<R, F, E>(
-        self,
+        mut self,
         mut work: impl FnMut(&[&I]) -> Result<Vec<Result<R, F>>, E>,
     ) -> Result<Option<Report<I, R>>, RunError<E>>
     where
         R: Serialize + DeserializeOwned,
         F: Display,
     {
+        self.settings.is_batch = true;
         self.run_with(|cycle, items, chunk| {
-            cycle.start(chunk)?;
             let results = work(&chunk.iter().map(|index| &items[*index]).collect::<Vec<_>>())
                 .map_err(RunError::Work)?;
             if results.len() != chunk.len() {
@@ -102,21 +117,12 @@ impl<I> Sweep<'_, I> {
         mut self,
         mut work: impl FnMut(&mut Cycle<'_, R>, &[I], &[usize]) -> Result<(), RunError<E>>,
     ) -> Result<Option<Report<I, R>>, RunError<E>> {
-        let swept = self.open(|guard, mut cycle, items| {
+        let swept = self.open(|guard: &Guard, mut cycle, items| {
             let mut worker =
-                Closure(|cycle: &mut Cycle<'_, R>, chunk: &[usize]| work(cycle, items, chunk));
-            if let Err(halt) = ThreadClaims::of(guard).during(|| cycle.drive(&mut worker)) {
-                let is_ours =
-                    matches!(&halt, RunError::Lease(error) if error.kind() != ErrorKind::Invalid);
-                _ = cycle.stop(
-                    if is_ours { SweepState::Interrupted } else { SweepState::Failed },
-                    Outcome::Failed.into(),
-                );
-                return Err(halt);
-            }
-            cycle.close(|_| None)?;
-            Ok((cycle.tally.progress, cycle.tally.results))
+                Inline(|cycle: &mut Cycle<'_, R>, chunk: &[usize]| work(cycle, items, chunk));
+            let driven = ThreadClaims::of(guard).during(|| cycle.drive(&mut worker));
+            conclude(cycle, driven)
         })?;
-        Ok(swept.map(|(progress, results)| Report { progress, items: self.items, results }))
+        Ok(swept.map(|results| Report::new(self.items, results)))
     }
 }

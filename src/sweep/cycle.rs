@@ -1,224 +1,323 @@
-//! One holder's part of a cycle: what is left to do, and the fenced record of what is done.
+//! One worker's part of a cycle: which items it takes, and the fenced record of how they end.
+//!
+//! A lone sweep and a joined one differ only in that others write to the journal of the second. So a
+//! joined worker signs its lines, reads what is new before it takes an item, and waits for the rest
+//! once there is none to take.
 
-use std::time::Duration;
+mod closing;
+mod exchange;
+
+use std::cell::RefCell;
+use std::time::{Duration, Instant};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::chunks::Chunks;
-use super::journal::{self, Header, Key, Line};
-use super::opening::{Call, Opening};
+use super::journal::{self, Header, Key, Line, Verdict};
+use super::opening::Opening;
+use super::pace::{Allowance, Pace};
+use super::retry::Amended;
 use super::tally::Tally;
 use super::{ItemList, Observer, Settings};
-use crate::core::{Ending, Note, Outcome, Progress, Secs, SweepState};
+use crate::core::{Board, Progress, Secs};
 use crate::error::{Error, Result};
-use crate::lease::Guard;
-use crate::store::Write;
-
-/// How many times running an item may take the cycle down before it counts as failed.
-const STRIKES: u8 = 3;
+use crate::lease::{Guard, Lookout};
+use crate::store::Tail;
 
 /// The most characters of a failure's reason that are kept.
 const MAX_REASON: usize = 1000;
 
-/// Does items, telling the cycle as each starts and ends.
+/// How often a worker that has items to take still looks for dead ones, whose items come first.
+const LOOK_EVERY: Duration = Duration::from_millis(500);
+
+/// Runs items. It tells the cycle what became of each that it is given.
 pub(crate) trait Worker<R> {
-    /// What ends a cycle early.
+    /// What ends its part early.
     type Halt: From<Error>;
 
-    /// Works until [`Cycle::next_chunk`] has no more and every item that was started has ended.
-    fn work(&mut self, cycle: &mut Cycle<'_, R>) -> Result<(), Self::Halt>;
+    /// Starts one item, or one batch.
+    fn start(&mut self, cycle: &mut Cycle<'_, R>, items: Vec<usize>) -> Result<(), Self::Halt>;
 
-    fn rest(&mut self, pause: Duration) -> Result<(), Self::Halt>;
+    /// How many of the items or batches that it has started take up a job.
+    fn running(&self) -> usize {
+        0
+    }
+
+    /// Sleeps until an item ends, [`Cycle::lookout`] has news, or `until`.
+    fn wait(&mut self, cycle: &mut Cycle<'_, R>, until: Option<Instant>) -> Result<(), Self::Halt> {
+        Ok(cycle.lookout.sleep(until)?)
+    }
+
+    /// It will be given no more items, and should see out those that it has.
+    fn wind_down(&mut self, _: &mut Cycle<'_, R>) {}
+}
+
+enum Step {
+    Start(Vec<usize>),
+    Wait(Option<Instant>),
+    Over,
 }
 
 pub(crate) struct Cycle<'a, R> {
     guard: &'a Guard,
+    pub lookout: Lookout<'a>,
     settings: &'a Settings,
     keys: &'a ItemList,
     observer: &'a mut Observer<'a>,
+    /// What the observer was last told.
+    observed: Option<Progress>,
     header: Header,
-    pub tally: Tally<R>,
-    chunks: Chunks<'a>,
+    tally: Tally<'a, R>,
+    amended: Option<Amended>,
+    pace: Pace<'a>,
+    tail: RefCell<Tail>,
     /// Lines not yet written.
     pending: Vec<u8>,
     /// Items that have ended since the last checkpoint.
     unsynced: usize,
+    /// Items that it has taken, and that have not ended.
+    unfinished: usize,
+    /// What it started last has been started in vain before.
+    runs_alone: bool,
+    /// The end of the present pause, and the TTL to return to.
+    pause: Option<(Instant, Option<Duration>)>,
+    last_look: Instant,
+    last_read: Instant,
+    /// The lease's holders at the last transaction of a joined worker.
+    holders: Vec<u64>,
 }
 
 impl<'a, R: Serialize + DeserializeOwned> Cycle<'a, R> {
-    /// Resumes the unfinished cycle, or begins one.
-    pub fn open(
+    pub(super) fn new(
         guard: &'a Guard,
-        settings: &'a Settings,
-        keys: &'a ItemList,
+        lookout: Lookout<'a>,
+        (settings, keys): (&'a Settings, &'a ItemList),
+        Opening { header, tally, tail, amended }: Opening<'a, R>,
         observer: &'a mut Observer<'a>,
-    ) -> Result<Self> {
-        let journal = guard.read(|reader| reader.journal())?;
-        let now = guard.holder().since;
-        let Opening { header, tally, replacement } =
-            Call { lease: guard.lease(), keys, settings, now }.open(&journal)?;
+    ) -> Self {
         let mut cycle = Self {
             guard,
+            lookout,
             settings,
             keys,
             observer,
+            observed: None,
             header,
             tally,
-            chunks: Chunks::new(settings),
+            amended,
+            pace: Pace::new(settings),
+            tail: tail.into(),
             pending: Vec::new(),
             unsynced: 0,
+            unfinished: 0,
+            runs_alone: false,
+            pause: None,
+            last_look: Instant::now(),
+            last_read: Instant::now(),
+            holders: Vec::new(),
         };
-        cycle.commit(replacement.as_deref().map(Write::Journal).as_slice(), false)?;
-        (cycle.observer)(&cycle.tally.progress);
-        for (index, strikes) in cycle.tally.strikes.clone() {
-            if strikes >= STRIKES {
-                let reason = format!("crashed or failed the cycle {STRIKES} times running");
-                cycle.finish(index, Err(reason));
-            }
-        }
-        Ok(cycle)
-    }
-
-    /// The next items to do. A worker may ask while others are still in flight.
-    pub fn next_chunk(&mut self) -> Option<Vec<usize>> {
-        self.chunks.take(&self.tally.results)
+        cycle.observe();
+        cycle
     }
 
     pub fn key(&self, index: usize) -> &'a [u8] {
         self.keys.get(index)
     }
 
-    /// Whether an item was in flight when an earlier try ended. Such an item runs alone, so that a
-    /// second crash is not held against its neighbours.
-    pub fn is_suspect(&self, index: usize) -> bool {
-        self.tally.strikes.contains_key(&index)
+    pub fn progress(&self) -> Progress {
+        self.tally.progress
     }
 
-    fn note(&mut self, line: impl FnOnce(Key<'a>) -> Line<'a, ()>, index: usize) {
-        _ = journal::write(&mut self.pending, &line(Key(self.keys.get(index).into())));
+    pub fn into_results(self) -> Vec<Option<Result<R, String>>> {
+        self.tally.results
     }
 
-    /// Writes down that these items are starting, along with all that has ended since the last write.
-    pub fn start(&mut self, indexes: &[usize]) -> Result<()> {
-        self.checkpoint_if_due()?;
-        let ends = self.pending.len();
-        indexes.iter().for_each(|index| self.note(Line::Start, *index));
-        self.flush(false).inspect_err(|_| self.pending.truncate(ends))
-    }
-
-    /// Takes back an item's start.
-    pub fn excuse(&mut self, index: usize) {
-        self.note(Line::Stopped, index);
-    }
-
-    /// Notes an item's end. It is written by the next [`Cycle::start`] or [`Cycle::save_ends`].
+    /// Notes an item's end. Like all that is noted, it is written before the worker starts another
+    /// item or sleeps.
     pub fn finish(&mut self, index: usize, result: Result<R, String>) {
-        let key = Key(self.keys.get(index).into());
-        let noted = result.and_then(|value| {
-            match journal::write(&mut self.pending, &Line::Done(key, &value)) {
-                Ok(()) => Ok(value),
-                Err(error) => Err(format!("its result cannot be saved as JSON: {error}")),
-            }
+        let noted = result.and_then(|value| match self.note_success(index, &value) {
+            Ok(()) => Ok(value),
+            Err(error) => Err(format!("its result cannot be saved as JSON: {error}")),
         });
         let result = noted.map_err(|reason| reason.chars().take(MAX_REASON).collect::<String>());
         if let Err(reason) = &result {
             self.note(|key| Line::Failed(key, reason.clone().into()), index);
         }
         self.tally.count(index, result);
+        self.unfinished -= 1;
         self.unsynced += 1;
-        (self.observer)(&self.tally.progress);
+        self.observe();
     }
 
-    /// Writes down the items that have ended, for a worker that is about to sleep.
-    pub fn save_ends(&mut self) -> Result<()> {
-        self.checkpoint_if_due()?;
-        if self.pending.is_empty() { Ok(()) } else { self.flush(false) }
-    }
-
-    fn checkpoint_if_due(&mut self) -> Result<()> {
-        if self.unsynced >= self.settings.chunk.get() { self.flush(true) } else { Ok(()) }
-    }
-
-    /// Writes what has been noted, or keeps it for another try. A checkpoint also syncs it and
-    /// renews the TTL.
-    fn flush(&mut self, checkpoint: bool) -> Result<()> {
-        let append = Write::AppendJournal { bytes: &self.pending, sync: checkpoint };
-        self.commit(&[append], checkpoint)?;
-        self.pending.clear();
-        if checkpoint {
-            self.unsynced = 0;
+    fn note_success(&mut self, index: usize, value: &R) -> serde_json::Result<()> {
+        let start = self.pending.len();
+        journal::write(&mut self.pending, &Line::Done(Key(self.keys.get(index).into()), value))?;
+        if self.settings.joins {
+            // The other workers would wait for good for an item whose end they cannot read.
+            let read = serde_json::from_slice::<Line<'_, R>>(&self.pending[start..]).map(drop);
+            read.inspect_err(|_| self.pending.truncate(start))?;
         }
         Ok(())
     }
 
-    fn commit(&self, writes: &[Write<'_>], renew: bool) -> Result<()> {
-        self.guard.save(writes, Some(Note::Sweep(self.tally.progress)))?;
-        if renew && self.ttl().is_some() { self.guard.renew() } else { Ok(()) }
+    /// Notes that items have run, so that a crash before they are finished is not held against them.
+    pub fn acquit(&mut self, items: &[usize]) {
+        items.iter().for_each(|index| self.note(Line::Ran, *index));
+    }
+
+    /// Gives back items that were stopped through no fault of their own.
+    pub fn excuse(&mut self, items: &[usize]) {
+        for &index in items {
+            self.note(Line::Stopped, index);
+            self.tally.board.excuse(index);
+        }
+        self.unfinished -= items.len();
+    }
+
+    /// Leaves items without an end, which counts against them as a crash does.
+    pub fn blame(&mut self, items: &[usize]) {
+        self.unfinished -= items.len();
+    }
+
+    /// Blames `items`, and fails the cycle for every worker.
+    pub fn abort(&mut self, items: &[usize], exit_code: Option<u32>) {
+        self.blame(items);
+        if self.tally.verdict.is_none() {
+            self.pass(Verdict::Aborted(exit_code));
+        }
+    }
+
+    fn pass(&mut self, verdict: Verdict) {
+        self.tally.verdict = Some(verdict);
+        _ = journal::write(&mut self.pending, &Line::<()>::Cycle(verdict));
+    }
+
+    fn note(&mut self, line: impl FnOnce(Key<'a>) -> Line<'a, ()>, index: usize) {
+        _ = journal::write(&mut self.pending, &line(Key(self.keys.get(index).into())));
+    }
+
+    fn observe(&mut self) {
+        if self.observed.replace(self.tally.progress) != self.observed {
+            (self.observer)(&self.tally.progress);
+        }
+    }
+
+    /// Keeps `worker` busy until the cycle has ended or the budget is spent. Items in flight are seen
+    /// out whatever happens, since the lease must outlast them.
+    pub fn drive<W: Worker<R>>(&mut self, worker: &mut W) -> Result<(), W::Halt> {
+        let mut halt = None;
+        loop {
+            if halt.is_some() || self.tally.verdict.is_some() {
+                worker.wind_down(self);
+            }
+            let step = self.step(worker.running(), halt.is_none()).unwrap_or_else(|error| {
+                halt.get_or_insert(error.into());
+                self.see_out()
+            });
+            let stepped = match step {
+                Step::Start(items) => worker.start(self, items),
+                Step::Wait(until) => worker.wait(self, until),
+                Step::Over => return halt.map_or(Ok(()), Err),
+            };
+            halt = halt.or(stepped.err());
+        }
+    }
+
+    fn see_out(&self) -> Step {
+        if self.unfinished == 0 { Step::Over } else { Step::Wait(None) }
+    }
+
+    /// Writes what has been noted, and says what a worker with `running` jobs is to do next.
+    fn step(&mut self, running: usize, may_take: bool) -> Result<Step> {
+        loop {
+            if !may_take || self.tally.has_ended() {
+                self.exchange(0, false)?;
+                return Ok(self.see_out());
+            }
+            self.lookout.check()?;
+            if running >= self.settings.jobs.get() || (running > 0 && self.runs_alone) {
+                self.save()?;
+                return Ok(Step::Wait(None));
+            }
+            let had_free = self.tally.board.has_free();
+            let must_look = !had_free || self.last_look.elapsed() >= LOOK_EVERY;
+            let next_look = (self.settings.joins && must_look).then(|| self.look()).transpose()?;
+            let allowance = self.allowance()?;
+            let wanted = if let Allowance::Take(count) = allowance { count } else { 0 };
+            let taken = self.exchange(wanted, running == 0)?;
+            if !taken.is_empty() {
+                match self.pass_over_hopeless(taken) {
+                    items if items.is_empty() => continue,
+                    items => return Ok(Step::Start(items)),
+                }
+            }
+            let until = match (allowance, self.tally.board.has_free()) {
+                _ if self.tally.has_ended() => return Ok(self.see_out()),
+                (Allowance::Spent, _) => return Ok(self.see_out()),
+                (_, true) if self.unfinished > 0 => None,
+                (_, true) => Some(self.rest()?),
+                // Others have just taken the last, and have yet to be watched.
+                (_, false) if had_free => continue,
+                (_, false) if self.unfinished > 0 => next_look,
+                (_, false) if !self.pace.has_time() => return Ok(Step::Over),
+                (_, false) => self.stand_by()?.into_iter().chain(next_look).min(),
+            };
+            return Ok(Step::Wait(until));
+        }
+    }
+
+    fn look(&mut self) -> Result<Instant> {
+        self.last_look = Instant::now();
+        self.lookout.look()
+    }
+
+    /// Ends a pause that is over, and says what may be taken.
+    fn allowance(&mut self) -> Result<Allowance> {
+        if let Some((_, ttl)) = self.pause.take_if(|(end, _)| *end <= Instant::now()) {
+            ttl.map(|ttl| self.guard.renew_for(ttl)).transpose()?;
+            self.pace.begin_chunk();
+        }
+        Ok(if self.pause.is_some() { Allowance::Pause } else { self.pace.allowance() })
+    }
+
+    /// Begins the pause unless it has begun, and returns its end.
+    fn rest(&mut self) -> Result<Instant> {
+        if let Some((end, _)) = self.pause {
+            return Ok(end);
+        }
+        self.checkpoint()?;
+        // A pause is no hang, so it does not count against the TTL.
+        let (pause, ttl) = (Secs::from(self.settings.pause).get(), self.ttl());
+        ttl.map(|ttl| self.guard.renew_for(ttl.saturating_add(pause))).transpose()?;
+        Ok(self.pause.insert((Instant::now() + pause, ttl)).0)
+    }
+
+    /// Waiting for other workers is no hang either. Returns when the budget or the TTL needs another step.
+    fn stand_by(&mut self) -> Result<Option<Instant>> {
+        self.checkpoint()?;
+        let renewal = self.ttl().map(|ttl| self.guard.renew().map(|()| Instant::now() + ttl / 3));
+        Ok(renewal.transpose()?.into_iter().chain(self.pace.deadline()).min())
     }
 
     fn ttl(&self) -> Option<Duration> {
         self.guard.holder().ttl.map(Secs::get)
     }
 
-    /// Works through the chunks until none is left or the budget is spent.
-    pub fn drive<W: Worker<R>>(&mut self, worker: &mut W) -> Result<(), W::Halt> {
-        loop {
-            worker.work(self)?;
-            if self.unsynced > 0 {
-                self.flush(true)?;
-            }
-            let Some(pause) = self.chunks.take_pause(&self.tally.results) else { return Ok(()) };
-            // A pause is no hang, so it does not count against the TTL.
-            let ttl = self.ttl();
-            ttl.map(|ttl| self.guard.renew_for(ttl.saturating_add(pause))).transpose()?;
-            worker.rest(pause)?;
-            ttl.map(|ttl| self.guard.renew_for(ttl)).transpose()?;
+    /// Takes on the items of a transaction, and fails those that have used up their strikes.
+    fn pass_over_hopeless(&mut self, taken: Vec<usize>) -> Vec<usize> {
+        let strikes = |index: &usize| self.tally.board.strikes(*index);
+        let (hopeless, items): (Vec<_>, Vec<_>) =
+            taken.iter().partition(|index| strikes(index) >= Board::STRIKES);
+        self.runs_alone = items.iter().any(|index| strikes(index) > 0);
+        self.unfinished += taken.len();
+        taken.iter().for_each(|index| self.tally.board.start(*index, self.guard.fence()));
+        for index in hopeless {
+            let reason = format!("crashed or failed the cycle {} times running", Board::STRIKES);
+            self.finish(index, Err(reason));
         }
-    }
-
-    /// Ends the claim after [`Cycle::drive`] has returned without a halt. `exit_code` gives the code
-    /// to record for the final progress.
-    pub fn close(&mut self, exit_code: impl Fn(&Progress) -> Option<u32>) -> Result<()> {
-        let Progress { done, failed, total, .. } = self.tally.progress;
-        let exit_code = exit_code(&self.tally.progress);
-        if done < total {
-            self.stop(SweepState::Paused, Ending::Ran { outcome: Outcome::Paused, exit_code })
-        } else if failed > self.settings.allowed_failures.of(total) {
-            self.pending.extend_from_slice(journal::CYCLE_FAILED);
-            self.stop(SweepState::Failed, Ending::Ran { outcome: Outcome::Failed, exit_code })
-        } else {
-            self.complete(if failed > 0 { Outcome::Partial } else { Outcome::Succeeded }, exit_code)
+        if !items.is_empty() {
+            self.pace.count(items.len());
         }
-    }
-
-    fn complete(&mut self, outcome: Outcome, exit_code: Option<u32>) -> Result<()> {
-        self.tally.progress.state = SweepState::Completed;
-        self.pending = self.header.completed().to_line();
-        for index in 0..self.tally.results.len() {
-            if let Some(Err(reason)) = &self.tally.results[index] {
-                let reason = reason.clone();
-                self.note(|key| Line::Failed(key, reason.into()), index);
-            }
-        }
-        let began = Some(self.header.began);
-        let schedule = Some(&self.settings.schedule).filter(|schedule| schedule.is_set());
-        let ledger = schedule.map(|it| it.ledger_with(self.guard, began)).transpose()?;
-        // The success goes first: a crash between the two leaves a cycle with nothing left to do.
-        let success = ledger.as_deref().map(Write::Ledger);
-        let writes: Vec<_> = success.into_iter().chain([Write::Journal(&self.pending)]).collect();
-        let ending = Ending::Completed { outcome, began: self.header.began, exit_code };
-        self.guard.end_with(ending, &writes, Some(Note::Sweep(self.tally.progress)))?;
-        (self.observer)(&self.tally.progress);
-        Ok(())
-    }
-
-    /// Saves the cycle's place and ends the claim.
-    pub fn stop(&mut self, state: SweepState, ending: Ending) -> Result<()> {
-        self.tally.progress.state = state;
-        let saved = self.flush(true);
-        let ended = self.guard.end(ending);
-        (self.observer)(&self.tally.progress);
-        saved.and(ended)
+        items
     }
 }

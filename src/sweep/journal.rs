@@ -1,9 +1,10 @@
 //! A cycle's journal: a header, then a line of JSON as each item starts and ends.
 //!
-//! When the cycle completes, the journal is replaced by one that has only the failures. When too
-//! many items have failed, it gets a last line that says so, and a retry keeps only the successes.
+//! When the cycle completes, the journal is replaced by one that has only the failures. Until then
+//! it is only added to, so each worker need read only what is new.
 
 use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 
 use jiff::Timestamp;
@@ -13,9 +14,7 @@ use uuid::Uuid;
 
 use crate::core::{Digest, FORMAT_VERSION, Name, Unreadable};
 use crate::error::{Error, Result};
-
-/// The last line of a cycle in which too many items failed.
-pub(super) const CYCLE_FAILED: &[u8] = b"{\"cycle\":\"failed\"}\n";
+use crate::store::Tail;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Header {
@@ -31,6 +30,9 @@ pub(super) struct Header {
     /// The key that the cycle began under.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key: Option<Digest>,
+    /// A hash of the list, for those who join the cycle.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub list: Option<Uuid>,
     /// The cycle has failed before, and its failed items are being tried again.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub retrying: bool,
@@ -39,11 +41,28 @@ pub(super) struct Header {
 impl Header {
     pub fn new(began: Timestamp, boot: Uuid, work: Option<Digest>) -> Self {
         let (version, boot) = (FORMAT_VERSION, Some(boot));
-        Self { version, began, completed: false, boot, work, key: None, retrying: false }
+        Self {
+            version,
+            began,
+            completed: false,
+            boot,
+            work,
+            key: None,
+            list: None,
+            retrying: false,
+        }
     }
 
     pub fn completed(self) -> Self {
-        Self { completed: true, boot: None, work: None, key: None, retrying: false, ..self }
+        Self {
+            completed: true,
+            boot: None,
+            work: None,
+            key: None,
+            list: None,
+            retrying: false,
+            ..self
+        }
     }
 
     pub fn to_line(self) -> Vec<u8> {
@@ -60,8 +79,43 @@ pub(super) enum Line<'a, R> {
     Start(Key<'a>),
     /// The item was stopped through no fault of its own, which cancels its start.
     Stopped(Key<'a>),
+    /// The item's command has ended, and its output waits for that of an earlier item.
+    Ran(Key<'a>),
     Done(Key<'a>, R),
     Failed(Key<'a>, Cow<'a, str>),
+    /// The lines that follow are from the joined worker with this fence.
+    Worker(u64),
+    Cycle(Verdict),
+}
+
+/// Why no more items are taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Verdict {
+    /// It completed while other workers had yet to read the journal.
+    Completed,
+    /// Every item was tried, and too many failed.
+    Failed,
+    /// A worker stopped the cycle for all, with this exit code if it ran commands.
+    Aborted(Option<u32>),
+}
+
+impl Verdict {
+    /// The verdict that stands in `journal`. Only an abort gives way to a later one.
+    pub fn of(journal: &[u8]) -> Option<Self> {
+        body(journal).filter_map(Self::in_line).fold(None, |standing, it| Some(it.after(standing)))
+    }
+
+    pub fn after(self, standing: Option<Self>) -> Self {
+        standing.filter(|it| !matches!(it, Self::Aborted(_))).unwrap_or(self)
+    }
+
+    fn in_line(line: &[u8]) -> Option<Self> {
+        match line.starts_with(b"{\"cycle\"").then(|| parse::<IgnoredAny>(line))? {
+            Some(Line::Cycle(verdict)) => Some(verdict),
+            _ => None,
+        }
+    }
 }
 
 /// An item's key: a string where it is UTF-8, and otherwise an array of bytes.
@@ -109,10 +163,20 @@ pub(super) fn write(journal: &mut Vec<u8>, line: &impl Serialize) -> serde_json:
     Ok(())
 }
 
+/// Begins the reply of the joined worker with this fence.
+pub(super) fn sign(tail: &mut Tail, fence: u64) {
+    // News that is left over is a torn line, which must not spoil the next.
+    tail.reply.extend((!tail.news.is_empty()).then_some(b'\n'));
+    _ = write(&mut tail.reply, &Line::<()>::Worker(fence));
+}
+
 /// Returns `None` if there is no journal, or none that can be resumed.
 pub(super) fn header(journal: &[u8], name: &Name) -> Result<Option<Header>> {
     let first = journal.split(|byte| *byte == b'\n').next().unwrap_or_default();
     match Unreadable::check(first, |header: &Header| header.version) {
+        Ok(header) if Verdict::of(journal) == Some(Verdict::Completed) => {
+            Ok(Some(header.completed()))
+        }
         Ok(header) => Ok(Some(header)),
         Err(Unreadable::Newer(version)) => {
             Err(Error::newer_format(format_args!("the sweep of {name}"), version))
@@ -121,9 +185,13 @@ pub(super) fn header(journal: &[u8], name: &Name) -> Result<Option<Header>> {
     }
 }
 
-/// Skips a line that is torn or damaged, at the cost of doing its item again.
+/// `None` for a line that is torn or damaged, which costs doing its item again.
+pub(super) fn parse<R: DeserializeOwned>(line: &[u8]) -> Option<Line<'static, R>> {
+    serde_json::from_slice(line).ok()
+}
+
 pub(super) fn lines<R: DeserializeOwned>(journal: &[u8]) -> impl Iterator<Item = Line<'static, R>> {
-    body(journal).filter_map(|line| serde_json::from_slice(line).ok())
+    body(journal).filter_map(parse)
 }
 
 /// The lines after the header, each with its newline if it has one.
@@ -131,14 +199,38 @@ fn body(journal: &[u8]) -> impl Iterator<Item = &[u8]> {
     journal.split_inclusive(|byte| *byte == b'\n').skip(1)
 }
 
-pub(super) fn ends_in_failure(journal: &[u8]) -> bool {
-    journal.ends_with(CYCLE_FAILED)
+/// The fence of every worker that has signed `journal`.
+pub(super) fn members(journal: &[u8]) -> HashSet<u64> {
+    let signatures =
+        body(journal).filter(|line| line.starts_with(b"{\"worker\"")).filter_map(parse);
+    let fence =
+        |line: Line<'_, IgnoredAny>| if let Line::Worker(it) = line { Some(it) } else { None };
+    signatures.filter_map(fence).collect()
 }
 
-/// `journal` under another header, and ready to be added to.
+/// The items that have failed and not succeeded since, each with its latest reason.
+pub(super) fn failures(journal: &[u8]) -> Vec<(Vec<u8>, String)> {
+    let mut failed = HashMap::new();
+    for (place, line) in lines::<IgnoredAny>(journal).enumerate() {
+        match line {
+            Line::Failed(key, reason) => {
+                failed.entry(key.0.into_owned()).or_insert((place, String::new())).1 = reason.into()
+            }
+            Line::Done(key, _) => _ = failed.remove(&*key.0),
+            _ => {}
+        }
+    }
+    let mut failed = Vec::from_iter(failed);
+    failed.sort_by_key(|(_, (place, _))| *place);
+    failed.into_iter().map(|(key, (_, reason))| (key, reason)).collect()
+}
+
+/// `journal` under another header and with no abort, ready to be added to.
 pub(super) fn with_header(header: Header, journal: &[u8]) -> Vec<u8> {
     let mut rewritten = header.to_line();
-    body(journal).for_each(|line| rewritten.extend_from_slice(line));
+    body(journal)
+        .filter(|line| !matches!(Verdict::in_line(line), Some(Verdict::Aborted(_))))
+        .for_each(|line| rewritten.extend_from_slice(line));
     if !rewritten.ends_with(b"\n") {
         rewritten.push(b'\n');
     }
@@ -149,7 +241,7 @@ pub(super) fn with_header(header: Header, journal: &[u8]) -> Vec<u8> {
 pub(super) fn only_successes(header: Header, journal: &[u8]) -> Vec<u8> {
     let mut rewritten = header.to_line();
     body(journal)
-        .filter(|line| matches!(serde_json::from_slice(line), Ok(Line::Done(_, IgnoredAny))))
+        .filter(|line| matches!(parse(line), Some(Line::Done(_, IgnoredAny))))
         .for_each(|line| rewritten.extend_from_slice(line));
     rewritten
 }

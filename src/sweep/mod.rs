@@ -1,20 +1,28 @@
 //! Working through a list under a lease, with progress that survives a crash.
 
 mod allowance;
-mod chunks;
+#[cfg(feature = "tokio")]
+mod asynchronous;
 mod closures;
 mod cycle;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod items;
+mod joining;
 mod journal;
 mod opening;
+mod pace;
 mod report;
+mod retry;
 mod tally;
+mod threads;
 
 use std::fmt::{self, Display};
 use std::num::NonZeroUsize;
 use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 pub(crate) use crate::core::WorkId;
 pub use allowance::AllowedFailures;
@@ -22,9 +30,10 @@ pub(crate) use cycle::{Cycle, Worker};
 pub use items::{ItemList, Separator};
 pub use report::{FailedItem, Report};
 
-use crate::core::{Every, Progress};
+use self::opening::Call;
+use crate::core::{Every, Mode, Progress};
 use crate::error::{Error, Hint, Result};
-use crate::lease::{self, Guard, Lease, Request};
+use crate::lease::{self, Guard, Lease, Lookout, Request};
 use crate::once::{Entry, Precheck, Schedule, Standing};
 
 type Observer<'a> = dyn FnMut(&Progress) + 'a;
@@ -54,7 +63,7 @@ pub struct Sweep<'a, I> {
     items: Vec<I>,
     pub(crate) keys: ItemList,
     pub(crate) settings: Settings,
-    observer: Box<Observer<'a>>,
+    observer: Option<Box<Observer<'a>>>,
 }
 
 #[derive(Clone, Debug)]
@@ -68,6 +77,21 @@ pub(crate) struct Settings {
     allow_empty: bool,
     allowed_failures: AllowedFailures,
     pub work: Option<WorkId>,
+    pub joins: bool,
+    pub retry: Option<Retry>,
+    /// How many items, or batches, run at once.
+    pub jobs: NonZeroUsize,
+    /// A whole chunk is started as one.
+    pub is_batch: bool,
+}
+
+/// Which of the last cycle's failures are done again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Retry {
+    /// Those that are in the list.
+    Listed,
+    /// All, for work that needs only the keys.
+    All,
 }
 
 /// When an unfinished cycle is resumed.
@@ -107,14 +131,12 @@ impl Request {
             allow_empty: false,
             allowed_failures: AllowedFailures::default(),
             work: None,
+            joins: false,
+            retry: None,
+            jobs: NonZeroUsize::MIN,
+            is_batch: false,
         };
-        Sweep {
-            precheck: Precheck::new(self, false),
-            items,
-            keys,
-            settings,
-            observer: Box::new(|_| {}),
-        }
+        Sweep { precheck: Precheck::new(self, false), items, keys, settings, observer: None }
     }
 }
 
@@ -210,9 +232,33 @@ impl<'a, I> Sweep<'a, I> {
         self
     }
 
+    /// Shares the cycle with every other caller that joins it, in this process or in another, and on
+    /// any host that has the store. Each item is in flight at one of them only, and those of one that
+    /// dies go back to the rest. Each returns when the cycle has ended, with the results of all.
+    ///
+    /// A caller joins the cycle that is under way, or else begins or resumes one if it is due. Its
+    /// chunk, pause, budget and TTL are its own.
+    ///
+    /// The sweep fails with [`Invalid`](crate::ErrorKind::Invalid) if the workers have other items or
+    /// another [`Sweep::work_id`]. A sweep that has not asked to join has the lease to itself.
+    pub fn join(mut self) -> Self {
+        self.settings.joins = true;
+        self
+    }
+
+    /// Does only the items that failed in the last cycle, whatever the work, and whether or not a
+    /// cycle is due. If there are none, the sweep returns `None`. Those that now succeed no longer
+    /// count as failed in that cycle, and the report covers only the items that were retried.
+    ///
+    /// A [`Job`](crate::job::Job) needs no list for this, and is given all the failures.
+    pub fn retry_failed(mut self) -> Self {
+        self.settings.retry = Some(Retry::Listed);
+        self
+    }
+
     /// Has `observer` called at the start, after each item and at the end.
     pub fn on_progress(self, observer: impl FnMut(&Progress) + 'a) -> Self {
-        Self { observer: Box::new(observer), ..self }
+        Self { observer: Some(Box::new(observer)), ..self }
     }
 
     /// Takes the lease if a cycle is due, and hands `run` that cycle with the items.
@@ -221,21 +267,62 @@ impl<'a, I> Sweep<'a, I> {
         run: impl FnOnce(&Guard, Cycle<'_, R>, &[I]) -> Result<T, E>,
     ) -> Result<Option<T>, E>
     where
-        R: serde::Serialize + serde::de::DeserializeOwned,
+        R: Serialize + DeserializeOwned,
         E: From<Error>,
     {
         self.check()?;
+        if self.settings.joins {
+            self.precheck.request.mode = Mode::Worker;
+        }
+        if self.settings.retry.is_some() {
+            self.precheck.schedule = Schedule::default();
+        }
         self.settings.schedule = self.precheck.schedule.clone();
         let look = |guard: Option<&Guard>| Ok((!self.is_due(guard)?).then_some(()));
         let Entry::Turn(guard) = self.precheck.enter(look)? else { return Ok(None) };
-        let mut observer = |progress: &Progress| (self.observer)(progress);
-        let cycle = Cycle::open(&guard, &self.settings, &self.keys, &mut observer)
-            .inspect_err(|_| guard.withdraw())?;
+        if self.settings.retry == Some(Retry::All) {
+            let journal =
+                guard.read(|reader| reader.journal()).inspect_err(|_| guard.withdraw())?;
+            self.keys = ItemList::default();
+            journal::failures(&journal).iter().for_each(|(key, _)| self.keys.push(key));
+        }
+        let mut observer = self.observer.take().unwrap_or_else(|| Box::new(|_| {}));
+        let opened = self.find_cycle(&guard, &mut observer);
+        let Ok(Some(cycle)) = opened else {
+            guard.withdraw();
+            return Ok(opened.map(|_| None)?);
+        };
         run(&guard, cycle, &self.items).map(Some)
     }
 
+    /// Returns `None` if there is nothing to do after all.
+    fn find_cycle<'c, R: Serialize + DeserializeOwned>(
+        &'c self,
+        guard: &'c Guard,
+        observer: &'c mut Observer<'c>,
+    ) -> Result<Option<Cycle<'c, R>>> {
+        let (keys, settings, now) = (&self.keys, &self.settings, guard.holder().since);
+        let call = Call { guard, lease: guard.lease(), keys, settings, now };
+        let mut lookout = Lookout::new(guard)?;
+        let journal = || guard.read(|reader| reader.journal());
+        let opening = if settings.joins {
+            call.join(&mut lookout, || self.is_due(Some(guard)))?
+        } else if settings.retry.is_some() {
+            call.retry(&journal()?)?
+        } else {
+            Some(call.open(&journal()?)?)
+        };
+        Ok(opening.map(|opening| Cycle::new(guard, lookout, (settings, keys), opening, observer)))
+    }
+
     fn check(&self) -> Result<()> {
-        if self.items.is_empty() && !self.settings.allow_empty {
+        if self.settings.joins && self.settings.retry.is_some() {
+            return Err(Error::invalid(
+                "a retry of the failed items is one caller's, and cannot be joined",
+            ));
+        }
+        let may_be_empty = self.settings.allow_empty || self.settings.retry.is_some();
+        if self.keys.iter().len() == 0 && !may_be_empty {
             return Err(Error::invalid("the list of items is empty").with_hint(Hint::EmptyList));
         }
         if self.keys.iter().any(|key| key.len() > items::MAX_ITEM_BYTES) {

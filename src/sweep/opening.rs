@@ -2,33 +2,42 @@
 
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
+use uuid::Uuid;
 
-use super::journal::{self, Header};
+use super::journal::{self, Header, Line, Verdict};
+use super::retry::Amended;
 use super::tally::Tally;
 use super::{ItemList, Resume, Settings};
-use crate::core::Digest;
+use crate::core::{Digest, Note};
 use crate::error::{Error, Hint, Result};
-use crate::lease::Lease;
+use crate::lease::{Guard, Lease};
 use crate::os;
+use crate::store::{Tail, Write};
 
 /// The cycle that a call is to work on.
-pub(super) struct Opening<R> {
+pub(super) struct Opening<'a, R> {
     pub header: Header,
-    pub tally: Tally<R>,
-    /// What must replace the journal first, unless it can be added to as it is.
-    pub replacement: Option<Vec<u8>>,
+    pub tally: Tally<'a, R>,
+    pub tail: Tail,
+    /// Present if only the failures of that cycle are to be done.
+    pub amended: Option<Amended>,
 }
+
+/// A cycle, and what must replace the journal first unless that can be added to as it is.
+type Found<'a, R> = (Header, Tally<'a, R>, Option<Vec<u8>>);
 
 /// What a call brings to the journal that it finds.
 pub(super) struct Call<'a> {
+    pub guard: &'a Guard,
     pub lease: &'a Lease,
     pub keys: &'a ItemList,
     pub settings: &'a Settings,
     pub now: Timestamp,
 }
 
-impl Call<'_> {
-    pub fn open<R: DeserializeOwned>(&self, journal: &[u8]) -> Result<Opening<R>> {
+impl<'a> Call<'a> {
+    /// Resumes the unfinished cycle, or begins one. No other worker may be at work.
+    pub fn open<R: DeserializeOwned>(&self, journal: &[u8]) -> Result<Opening<'a, R>> {
         let header = journal::header(journal, self.lease.key())?;
         if header.is_none() && !journal.is_empty() {
             self.lease.warn(format_args!(
@@ -36,28 +45,55 @@ impl Call<'_> {
                 self.lease.key()
             ));
         }
-        match header.filter(|header| !header.completed && self.settings.resume != Resume::Never) {
-            Some(unfinished) => self.resume(unfinished, journal),
-            None => Ok(self.begin()),
+        let unfinished = header.filter(|it| !it.completed && self.settings.resume != Resume::Never);
+        let (mut header, mut tally, mut replacement) = match unfinished {
+            Some(unfinished) => self.resume(unfinished, journal)?,
+            None => self.begin(),
+        };
+        tally.board.reclaim(&[]);
+        tally.verdict = None;
+        if self.settings.joins {
+            header.work = header.work.filter(|_| self.settings.work.is_some());
+            header.list = Some(self.list_digest());
+            let mut signed =
+                journal::with_header(header, replacement.as_deref().unwrap_or(journal));
+            _ = journal::write(&mut signed, &Line::<()>::Worker(self.guard.fence()));
+            replacement = Some(signed);
         }
+        let write = replacement.as_deref().map(Write::Journal);
+        self.guard.save(write.as_slice(), Some(Note::Sweep(tally.progress)))?;
+        let mut tail = Tail::default();
+        if let Some(written) = replacement.filter(|_| self.settings.joins) {
+            // Only a read tells where a journal ends, and others may have added to it already.
+            tail.extend(self.guard.read(|reader| reader.journal_from(0))?);
+            tail.news.drain(..written.len().min(tail.news.len()));
+        }
+        Ok(Opening { header, tally, tail, amended: None })
     }
 
-    fn begin<R: DeserializeOwned>(&self) -> Opening<R> {
+    /// A hash of the list that is the same whatever its order, which `find` does not keep between hosts.
+    pub fn list_digest(&self) -> Uuid {
+        let hashes = self.keys.iter().map(|key| Uuid::new_v5(&Uuid::nil(), key).as_u128());
+        Uuid::from_u128(hashes.fold(0, u128::wrapping_add))
+    }
+
+    fn begin<R: DeserializeOwned>(&self) -> Found<'a, R> {
         self.lease.explain(format_args!("beginning a cycle"));
         let work = self.settings.work.as_ref().map(Digest::new);
         let key = self.settings.schedule.key.as_ref().map(Digest::new);
         let header = Header { key, ..Header::new(self.now, os::boot(), work) };
-        Opening { header, tally: Tally::new(self.keys), replacement: Some(header.to_line()) }
+        (header, Tally::new(self.keys), Some(header.to_line()))
     }
 
-    fn resume<R: DeserializeOwned>(&self, saved: Header, journal: &[u8]) -> Result<Opening<R>> {
+    fn resume<R: DeserializeOwned>(&self, saved: Header, journal: &[u8]) -> Result<Found<'a, R>> {
         let Settings { ref schedule, resume, ref work, .. } = *self.settings;
         if !schedule.accepts_key(saved.key) {
             return Ok(self.begin());
         }
         let boot = saved.boot.unwrap_or_else(os::boot);
         let is_later = || schedule.is_later_period(self.lease, saved.began, boot, self.now);
-        let has_failed = journal::ends_in_failure(journal);
+        let verdict = Verdict::of(journal);
+        let has_failed = verdict == Some(Verdict::Failed);
         let mut header = Header { retrying: saved.retrying || has_failed, ..saved };
         // A retry only makes up the period in which its cycle began.
         if header.retrying && (schedule.force || !schedule.is_set() || is_later()) {
@@ -84,8 +120,8 @@ impl Call<'_> {
 
         let (done, total) = (tally.progress.done, tally.progress.total);
         self.lease.explain(format_args!("resuming a cycle with {done} of {total} items done"));
-        let is_usable = header == saved && !has_failed && journal.ends_with(b"\n");
+        let is_usable = header == saved && verdict.is_none() && journal.ends_with(b"\n");
         let replacement = (!is_usable).then(|| journal::with_header(header, journal));
-        Ok(Opening { header, tally, replacement })
+        Ok((header, tally, replacement))
     }
 }

@@ -1,23 +1,26 @@
 //! What a cycle came to.
 
-use std::collections::HashSet;
-
-use serde::de::IgnoredAny;
-
-use super::journal::{self, Line};
+use super::journal;
 use crate::core::Progress;
 use crate::error::Result;
 use crate::lease::Lease;
 
-/// The results of a whole cycle so far, those from before a crash or a pause included.
+/// How a cycle stands, and the result of each item.
+pub(super) type Results<R> = (Progress, Vec<Option<Result<R, String>>>);
+
+/// The results of a whole cycle so far, those of other workers and from before a crash included.
 #[derive(Clone, Debug)]
 pub struct Report<I, R> {
-    pub(super) progress: Progress,
-    pub(super) items: Vec<I>,
-    pub(super) results: Vec<Option<Result<R, String>>>,
+    progress: Progress,
+    items: Vec<I>,
+    results: Vec<Option<Result<R, String>>>,
 }
 
 impl<I, R> Report<I, R> {
+    pub(super) fn new(items: Vec<I>, (progress, results): Results<R>) -> Self {
+        Self { progress, items, results }
+    }
+
     /// The counts, and whether the cycle completed, failed or was paused.
     pub fn progress(&self) -> Progress {
         self.progress
@@ -55,13 +58,7 @@ impl Lease {
     pub fn failed_items(&self) -> Result<Vec<FailedItem>> {
         let bytes = self.read(|reader| reader.journal())?;
         journal::header(&bytes, self.key())?;
-        let mut seen = HashSet::new();
-        let failed = journal::lines::<IgnoredAny>(&bytes).filter_map(|line| match line {
-            Line::Failed(key, reason) => {
-                Some(FailedItem { key: key.0.into_owned(), reason: reason.into_owned() })
-            }
-            _ => None,
-        });
-        Ok(failed.filter(|item| seen.insert(item.key.clone())).collect())
+        let failures = journal::failures(&bytes).into_iter();
+        Ok(failures.map(|(key, reason)| FailedItem { key, reason }).collect())
     }
 }

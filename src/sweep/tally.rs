@@ -1,58 +1,111 @@
-//! What is known of each item of a cycle.
+//! What a worker knows of each item of a cycle.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 use serde::de::DeserializeOwned;
 
 use super::ItemList;
-use super::journal::{self, Line};
-use crate::core::{Progress, SweepState};
+use super::journal::{self, Line, Verdict};
+use crate::core::{Board, Progress, SweepState};
 
 /// Items are known by their places in the present list.
-pub(crate) struct Tally<R> {
+pub(super) struct Tally<'a, R> {
+    keys: &'a ItemList,
+    /// Made when the first line about an item is read.
+    places: HashMap<&'a [u8], usize>,
     pub results: Vec<Option<Result<R, String>>>,
-    /// Starts that never ended, for the items that have any.
-    pub strikes: BTreeMap<usize, u8>,
+    pub board: Board,
     pub progress: Progress,
+    pub verdict: Option<Verdict>,
+    /// The worker whose lines are being read.
+    writer: u64,
 }
 
-impl<R: DeserializeOwned> Tally<R> {
-    pub(super) fn new(keys: &ItemList) -> Self {
-        let total = keys.iter().len() as u64;
+impl<'a, R: DeserializeOwned> Tally<'a, R> {
+    pub fn new(keys: &'a ItemList) -> Self {
+        let total = keys.iter().len();
         Self {
+            keys,
+            places: HashMap::new(),
             results: keys.iter().map(|_| None).collect(),
-            strikes: BTreeMap::new(),
-            progress: Progress { state: SweepState::Running, total, done: 0, failed: 0 },
+            board: Board::new(total),
+            progress: Progress {
+                state: SweepState::Running,
+                total: total as u64,
+                done: 0,
+                failed: 0,
+            },
+            verdict: None,
+            writer: 0,
         }
     }
 
     /// What `journal` says of the items in `keys`.
-    pub(super) fn replay(keys: &ItemList, journal: &[u8]) -> Self {
+    pub fn replay(keys: &'a ItemList, journal: &[u8]) -> Self {
         let mut tally = Self::new(keys);
-        let places: HashMap<_, _> = keys.iter().zip(0..).collect();
-        for line in journal::lines::<R>(journal) {
-            let (Line::Start(key) | Line::Stopped(key) | Line::Done(key, _) | Line::Failed(key, _)) =
-                &line;
-            let Some(&index) = places.get(&*key.0) else { continue };
-            let strikes = tally.strikes.remove(&index).unwrap_or(0);
-            match line {
-                Line::Start(_) => _ = tally.strikes.insert(index, strikes.saturating_add(1)),
-                Line::Stopped(_) => {
-                    tally.strikes.extend((strikes > 1).then(|| (index, strikes - 1)))
-                }
-                Line::Done(_, result) => tally.count(index, Ok(result)),
-                Line::Failed(_, reason) => tally.count(index, Err(reason.into_owned())),
-            }
-        }
+        journal::lines(journal).for_each(|line| tally.read(line));
         tally
     }
 
-    /// An item's first result stands.
-    pub(super) fn count(&mut self, index: usize, result: Result<R, String>) {
-        if self.results[index].is_none() {
-            self.progress.done += 1;
-            self.progress.failed += u64::from(result.is_err());
-            self.results[index] = Some(result);
+    /// Takes the whole lines out of `news`. Those of the worker `own` are known already.
+    pub fn follow(&mut self, news: &mut Vec<u8>, own: u64) {
+        let whole = news.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1);
+        for line in news[..whole].split_inclusive(|byte| *byte == b'\n').filter_map(journal::parse)
+        {
+            if self.writer != own || matches!(line, Line::Worker(_)) {
+                self.read(line);
+            }
         }
+        news.drain(..whole);
+    }
+
+    fn read(&mut self, line: Line<'_, R>) {
+        let key = match &line {
+            Line::Start(key) | Line::Stopped(key) | Line::Ran(key) => key,
+            Line::Done(key, _) | Line::Failed(key, _) => key,
+            Line::Worker(fence) => return self.writer = *fence,
+            Line::Cycle(verdict) => return self.verdict = Some(verdict.after(self.verdict)),
+        };
+        if self.places.is_empty() {
+            self.places = self.keys.iter().zip(0..).collect();
+        }
+        let Some(&index) = self.places.get(&*key.0) else { return };
+        match line {
+            Line::Start(_) if self.results[index].is_none() => self.board.start(index, self.writer),
+            Line::Stopped(_) => self.board.excuse(index),
+            Line::Ran(_) => self.board.acquit(index),
+            Line::Done(_, result) => self.count(index, Ok(result)),
+            Line::Failed(_, reason) => self.count(index, Err(reason.into_owned())),
+            _ => {}
+        }
+    }
+
+    /// An item's first result stands, unless it failed and a retry has succeeded.
+    pub fn count(&mut self, index: usize, result: Result<R, String>) {
+        match (&self.results[index], &result) {
+            (None, _) => {
+                self.progress.done += 1;
+                self.progress.failed += u64::from(result.is_err());
+            }
+            (Some(Err(_)), Ok(_)) => self.progress.failed -= 1,
+            _ => return,
+        }
+        self.results[index] = Some(result);
+        self.board.end(index);
+    }
+
+    /// Leaves an item out of the cycle.
+    pub fn skip(&mut self, index: usize) {
+        self.progress.total -= 1;
+        self.board.end(index);
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.progress.done == self.progress.total
+    }
+
+    /// Whether no worker is to take another item.
+    pub fn has_ended(&self) -> bool {
+        self.is_finished() || self.verdict.is_some()
     }
 }

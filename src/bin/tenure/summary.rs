@@ -47,6 +47,7 @@ fn mode(mode: Mode) -> String {
     match mode {
         Mode::Shared => "shared".into(),
         Mode::Slots(slots) => format!("one of {slots} slots"),
+        Mode::Worker => "a worker of the sweep".into(),
         _ => "exclusive".into(),
     }
 }
@@ -60,8 +61,14 @@ fn last_run(status: &Status) -> Cell {
         .map_or_else(|| Cell::plain("-"), |run| Cell::new(describe(run), Tone::of(run.outcome)))
 }
 
-fn sweep(Progress { state, total, done, failed, .. }: Progress) -> String {
-    format!("{state} {done}/{total}, {failed} failed")
+fn sweep(status: &Status) -> Option<String> {
+    let Progress { state, total, done, failed, .. } = status.sweep?;
+    let workers = match status.holders.iter().filter(|it| it.mode == Mode::Worker).count() {
+        0 => String::new(),
+        1 => ", 1 worker".into(),
+        many => format!(", {many} workers"),
+    };
+    Some(format!("{state} {done}/{total}, {failed} failed{workers}"))
 }
 
 /// What only some leases have to show, for lines under their rows.
@@ -82,7 +89,7 @@ fn notes(status: &Status) -> impl Iterator<Item = String> {
         Some(crowd.into_iter().flatten().collect::<Vec<_>>().join(", "))
             .filter(|it| !it.is_empty()),
         status.disabled.as_ref().map(|disabled| disabled.describe(now).to_string()),
-        status.sweep.map(|progress| format!("sweep {}", sweep(progress))),
+        sweep(status).map(|progress| format!("sweep {progress}")),
         status.value_expires.map(|time| format!("its value {}", expiry(time, now))),
     ]
     .into_iter()
@@ -169,7 +176,7 @@ pub fn in_full(status: &Status, store: &str) -> String {
     rows.extend(status.last_fresh.map(|time| ("found fresh", Cell::plain(moment(time)))));
     rows.extend(status.value_obtained.map(|time| ("value obtained", Cell::plain(moment(time)))));
     rows.extend(status.value_expires.map(|time| ("value expires", Cell::plain(moment(time)))));
-    rows.extend(status.sweep.map(|progress| ("sweep", Cell::plain(sweep(progress)))));
+    rows.extend(sweep(status).map(|progress| ("sweep", Cell::plain(progress))));
     rows.push(("store", Cell::plain(store)));
     table::render(
         &rows

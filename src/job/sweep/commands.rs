@@ -1,13 +1,13 @@
 //! Starting a sweep's commands, and noting how each ends.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::fs::File;
 use std::io;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::dispatch::Dispatch;
 use super::template::Template;
-use crate::core::{Secs, format_duration};
+use crate::core::format_duration;
 use crate::error::ErrorKind;
 use crate::job::command::ITEM_VARIABLE;
 use crate::job::supervisor::{Finished, Halt, Supervisor};
@@ -18,25 +18,14 @@ use crate::sweep::{Cycle, Worker};
 /// The exit code by which an item fails the whole cycle, as it does for xargs.
 const FATAL: Exit = Exit::Code(255);
 
-/// What ends a cycle early.
-pub(super) enum Stop {
-    Halt(Halt),
-    /// A command failed the cycle.
-    Fatal(Exit),
-}
-
-impl<H: Into<Halt>> From<H> for Stop {
-    fn from(halt: H) -> Self {
-        Self::Halt(halt.into())
-    }
-}
-
 pub(super) struct Commands<'a> {
     pub job: &'a Job,
     pub template: Template<'a>,
     pub supervisor: Supervisor<'a>,
     pub dispatch: Dispatch,
     pub null: File,
+    /// The items of each command, which is known by the first of them.
+    pub running: HashMap<usize, Vec<usize>>,
 }
 
 impl Commands<'_> {
@@ -53,7 +42,7 @@ impl Commands<'_> {
     }
 
     /// Starts one command for `items`, under the id of the first.
-    fn start(&mut self, cycle: &mut Cycle<'_, ()>, items: &[usize]) -> Result<(), Halt> {
+    fn spawn(&mut self, cycle: &Cycle<'_, ()>, items: &[usize]) -> Result<(), Halt> {
         let keys: Vec<_> = items.iter().map(|index| cycle.key(*index)).collect();
         let words = self.template.fill(&keys).into_iter().map(os::os_string).collect();
         let mut command = self.job.command_for(CommandLine::Words(words));
@@ -61,12 +50,7 @@ impl Commands<'_> {
         let item = keys.first().filter(|_| !self.dispatch.is_batch);
         command.variables.extend(item.map(|item| (ITEM_VARIABLE, os::os_string(item.to_vec()))));
         self.check_readers(false)?;
-        cycle.start(items)?;
-        self.supervisor.spawn(items[0], &command).inspect_err(|halt| {
-            if !matches!(halt, Halt::Failed(error) if matches!(error.kind(), ErrorKind::CannotRun { .. })) {
-                items.iter().for_each(|index| cycle.excuse(*index));
-            }
-        })
+        self.supervisor.spawn(items[0], &command)
     }
 
     /// Notes how a command ended, and fails if that ends the cycle.
@@ -75,13 +59,13 @@ impl Commands<'_> {
         cycle: &mut Cycle<'_, ()>,
         items: &[usize],
         Finished { exit, timed_out, .. }: Finished,
-    ) -> Result<(), Stop> {
+    ) -> Result<(), Halt> {
         let has_failed = timed_out || exit != Exit::Code(0);
         // An item is not to blame for a sweep that is stopping, or for output that has nowhere to go.
         self.supervisor
             .may_go_on()
             .and_then(|()| if has_failed { self.check_readers(true) } else { Ok(()) })
-            .inspect_err(|_| items.iter().for_each(|index| cycle.excuse(*index)))?;
+            .inspect_err(|_| cycle.excuse(items))?;
         let lease = self.supervisor.guard.lease();
         let first = String::from_utf8_lossy(cycle.key(items[0]));
         let result = match self.dispatch.timeout.filter(|_| timed_out) {
@@ -89,7 +73,8 @@ impl Commands<'_> {
             None if exit == Exit::Code(0) => Ok(()),
             None if exit == FATAL || self.dispatch.is_batch => {
                 lease.warn(format_args!("the sweep of {} failed at '{first}', whose command {exit}; the next call resumes there", lease.key()));
-                return Err(Stop::Fatal(exit));
+                cycle.abort(items, Some(exit.code()));
+                return Ok(());
             }
             None => Err(exit.to_string()),
         };
@@ -102,48 +87,29 @@ impl Commands<'_> {
 }
 
 impl Worker<()> for Commands<'_> {
-    type Halt = Stop;
+    type Halt = Halt;
 
-    fn work(&mut self, cycle: &mut Cycle<'_, ()>) -> Result<(), Stop> {
-        // The items of each command, which while it runs is known by the first of them.
-        let mut waiting = VecDeque::<Vec<usize>>::new();
-        let mut running = HashMap::new();
-        let (mut stop, mut runs_alone) = (None, false);
-        loop {
-            let in_flight = self.supervisor.in_flight();
-            let has_room = stop.is_none()
-                && (in_flight == 0 || (in_flight < self.dispatch.at_once.get() && !runs_alone));
-            if has_room
-                && waiting.is_empty()
-                && let Some(chunk) = cycle.next_chunk()
-            {
-                let size = if self.dispatch.is_batch { chunk.len() } else { 1 };
-                waiting.extend(chunk.chunks(size).map(Vec::from));
+    fn start(&mut self, cycle: &mut Cycle<'_, ()>, items: Vec<usize>) -> Result<(), Halt> {
+        self.spawn(cycle, &items).inspect_err(|halt| match halt {
+            Halt::Failed(error) if matches!(error.kind(), ErrorKind::CannotRun { .. }) => {
+                cycle.blame(&items)
             }
-            let is_suspect = waiting.front().into_iter().flatten().any(|it| cycle.is_suspect(*it));
-            if has_room
-                && (in_flight == 0 || !is_suspect)
-                && let Some(items) = waiting.pop_front()
-            {
-                runs_alone = is_suspect;
-                match self.start(cycle, &items) {
-                    Ok(()) => _ = running.insert(items[0], items),
-                    Err(halt) => stop = Some(Stop::Halt(halt)),
-                }
-            } else if in_flight == 0 {
-                return stop.map_or_else(|| Ok(self.supervisor.may_go_on()?), Err);
-            } else {
-                // Those in flight are seen out whatever happens, since the lease must outlast them.
-                stop = stop.or(cycle.save_ends().err().map(Stop::from));
-                let Some(finished) = self.supervisor.next(None) else { continue };
-                let Some(items) = running.remove(&finished.id) else { continue };
-                stop = stop.or(self.note(cycle, &items, finished).err());
-            }
-        }
+            _ => cycle.excuse(&items),
+        })?;
+        self.running.insert(items[0], items);
+        Ok(())
     }
 
-    fn rest(&mut self, pause: Duration) -> Result<(), Stop> {
-        self.supervisor.next(Some(Instant::now() + Secs::from(pause).get()));
-        Ok(self.supervisor.may_go_on()?)
+    fn running(&self) -> usize {
+        self.running.len()
+    }
+
+    fn wait(&mut self, cycle: &mut Cycle<'_, ()>, until: Option<Instant>) -> Result<(), Halt> {
+        let finished = self.supervisor.next_or_news(until, Some(&cycle.lookout));
+        cycle.lookout.listen();
+        match finished.and_then(|it| Some((self.running.remove(&it.id)?, it))) {
+            Some((items, finished)) => self.note(cycle, &items, finished),
+            None => self.supervisor.may_go_on(),
+        }
     }
 }

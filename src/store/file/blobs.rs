@@ -1,7 +1,7 @@
 //! The files beside the record: the ledger, the history and a sweep's journal.
 
 use std::fs::File;
-use std::io::{self, Read, Write as _};
+use std::io::{self, Read, Seek, SeekFrom, Write as _};
 
 use crate::core::{RunEntry, Token};
 use crate::error::Result;
@@ -30,15 +30,31 @@ pub(super) fn read(folder: &Folder, blob: Blob) -> Result<Vec<u8>> {
     let (names, limit): (&[&str], _) = match blob {
         Blob::Ledger => (&[LEDGER], SMALL_BLOB_BYTES),
         Blob::History => (&[OLDER_HISTORY, HISTORY], SMALL_BLOB_BYTES),
-        Blob::Journal if folder.info(JOURNAL)?.is_some_and(|it| it.size > JOURNAL_BYTES) => {
-            let fault = "it is over the limit of 4 GiB; remove it, and the cycle begins again";
-            return Err(folder.error("read", JOURNAL, os::file_error(fault)));
-        }
-        Blob::Journal => (&[JOURNAL], JOURNAL_BYTES),
+        Blob::Journal => return journal(folder, 0).map(|(bytes, _)| bytes),
     };
     let mut bytes = Vec::new();
     names.iter().try_for_each(|name| read_into(folder, name, limit, &mut bytes))?;
     Ok(bytes)
+}
+
+/// The journal from the byte at `position`, and its size.
+pub(super) fn journal(folder: &Folder, position: u64) -> Result<(Vec<u8>, u64)> {
+    let read = |mut file: &File, size: u64| {
+        let mut bytes = Vec::new();
+        bytes.try_reserve((size - position) as usize)?;
+        file.seek(SeekFrom::Start(position))?;
+        let length = file.take(size - position).read_to_end(&mut bytes)?;
+        Ok((bytes, position + length as u64))
+    };
+    let read: io::Result<_> = match folder.file(JOURNAL, Open::Read)? {
+        None if position == 0 => Ok(Default::default()),
+        Some((_, info)) if info.size > JOURNAL_BYTES => Err(os::file_error(
+            "it is over the limit of 4 GiB; remove it, and the cycle begins again",
+        )),
+        Some((file, info)) if info.size >= position => read(&file, info.size),
+        _ => Err(os::file_error("it was removed or cut short while the sweep was at work")),
+    };
+    read.map_err(|cause| folder.error("read", JOURNAL, cause))
 }
 
 /// Appends at most `limit` bytes of a file to `bytes`. A missing file has none.
@@ -145,8 +161,9 @@ impl<'a> Batch<'a> {
         for write in self.writes {
             match write {
                 Write::Ledger(_) | Write::Journal(_) => {}
-                Write::AppendJournal { bytes, sync } => {
-                    self.appended = sync.then_some(append(folder, JOURNAL, bytes)?.0);
+                Write::AppendJournal(tail) => {
+                    let tail = tail.borrow();
+                    self.appended = tail.sync.then_some(append(folder, JOURNAL, &tail.reply)?.0);
                 }
                 Write::Value(draft, _) => {
                     self.is_first |= is_new(VALUE);

@@ -191,6 +191,10 @@ impl Session for FileSession {
         self.read_with(Vec::is_empty, |folder| blobs::read(folder, blob))
     }
 
+    fn journal(&mut self, position: u64) -> Result<(Vec<u8>, u64)> {
+        self.read_with(|(_, end)| *end == 0, |folder| blobs::journal(folder, position))
+    }
+
     fn value(&mut self) -> Result<Option<Stored>> {
         self.read_with(Option::is_none, |folder| {
             read_value(folder.open_value(VALUE)).map_err(|it| folder.error("read", VALUE, it))

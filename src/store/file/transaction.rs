@@ -9,7 +9,7 @@ use super::survivors::Survivors;
 use crate::core::{Change, Effects, Name, Record, Role, Token, Wake};
 use crate::error::Result;
 use crate::os::{self, Folder, Presence, Probe, RecordFile};
-use crate::store::seam::{Blob, Body, Plan};
+use crate::store::seam::{Blob, Body, Plan, Tail};
 
 /// The participant whose session this is.
 pub(super) struct Caller {
@@ -82,6 +82,9 @@ impl Caller {
         let Loaded { mut record, is_fresh, damage } = open.load(size, folder, &self.name)?;
         if is_fresh {
             record.start_above(floor::read(folder)?);
+        }
+        if let Some((tail, position)) = Tail::to_follow(plan.writes) {
+            tail.borrow_mut().extend(blobs::journal(folder, position)?);
         }
         _ = folder.take_doubt();
         let may_restore = record.is_incomplete && self.is_sure_of_claim(folder);

@@ -215,6 +215,10 @@ impl Session for PostgresSession {
         known.map_or_else(|| self.client.ask(statements::blob(&self.who.1, blob)), Ok)
     }
 
+    fn journal(&mut self, position: u64) -> Result<(Vec<u8>, u64)> {
+        Ok(self.client.ask(statements::row_and_journal(&self.who.1, position))?.1)
+    }
+
     fn value(&mut self) -> Result<Option<Stored>> {
         self.client.ask(statements::value(&self.who.1))
     }

@@ -137,6 +137,26 @@ pub(super) fn row_and_ledger(name: &Name) -> Statement<(Row, Vec<u8>)> {
         .with_name(name)
 }
 
+/// A lease, with its journal after `position` and the position of that journal's end. Whoever adds
+/// to a journal has the lease's row locked, so positions rise in the order of commits.
+pub(super) fn row_and_journal(name: &Name, position: u64) -> Statement<(Row, (Vec<u8>, u64))> {
+    let news = format!(
+        "FROM tenure_logs WHERE name = $1 AND kind = '{}' AND position > $2",
+        kind(Blob::Journal)
+    );
+    let more = format!(
+        ", (SELECT coalesce(string_agg(bytes, '' ORDER BY position), '') {news}),
+         (SELECT coalesce(max(position), $2) {news})"
+    );
+    let parse = |rows: &[Columns], sent| {
+        let end = rows[0].try_get::<_, i64>(MORE + 1)?.cast_unsigned();
+        Ok((parse_row(&rows[0], sent)?, (rows[0].try_get(MORE)?, end)))
+    };
+    Statement::new(select_rows(THE_LEASE, &more), parse)
+        .with_name(name)
+        .with(Type::INT8, position.cast_signed())
+}
+
 pub(super) fn blob(name: &Name, blob: Blob) -> Statement<Vec<u8>> {
     Statement::new(select_blob(blob), |rows, _| rows[0].try_get(0)).with_name(name)
 }

@@ -12,7 +12,7 @@ use super::row::{Row, micros, server_time};
 use super::statements::{self, CHANGES, Outcome, Update};
 use crate::core::{Change, Effects, Heartbeat, Holder, Name, Record, Token, Wake};
 use crate::error::{Error, ErrorKind, Result};
-use crate::store::seam::{Blob, Body, Write, history_lines};
+use crate::store::seam::{Blob, Body, Tail, Write, history_lines};
 
 /// How old a decision may be, beyond the time that messages take, when the server carries it out.
 /// A renewal that was held up by an outage must not count from before it.
@@ -56,6 +56,12 @@ impl Transaction<'_> {
     pub fn run(&self, mut guess: Option<Arc<Row>>, body: &mut Body<'_>) -> Result<Committed> {
         let (mut known, mut conflicts) = (None, 0);
         loop {
+            if let Some((tail, position)) = Tail::to_follow(self.writes) {
+                let read = statements::row_and_journal(self.name, position);
+                let (row, news) = self.client.ask_until(self.deadline(), read)?;
+                tail.borrow_mut().extend(news);
+                (guess, known) = (None, Some(row.into()));
+            }
             let is_guess = guess.is_some();
             let row = match guess.take().or(known.take()) {
                 Some(row) => row,
@@ -237,8 +243,10 @@ fn add(update: &mut Update, write: &Write<'_>, record: &Record) {
     match *write {
         Write::Ledger(bytes) => replace(Blob::Ledger, bytes),
         Write::Journal(bytes) => replace(Blob::Journal, bytes),
-        Write::AppendJournal { bytes: [], .. } => {}
-        Write::AppendJournal { bytes, .. } => update.appended.push((Blob::Journal, bytes.to_vec())),
+        Write::AppendJournal(tail) if tail.borrow().reply.is_empty() => {}
+        Write::AppendJournal(tail) => {
+            update.appended.push((Blob::Journal, tail.borrow().reply.clone()));
+        }
         Write::Value(_, stored) => update.value = Some((stored.bytes.clone(), stored.obtained)),
         Write::Erase => (update.record, update.floor) = (None, record.fence.cast_signed()),
     }

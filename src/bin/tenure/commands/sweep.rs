@@ -68,6 +68,12 @@ pub struct Sweep {
     /// Resume an unfinished cycle even if a different command began it
     #[arg(long, conflicts_with = "restart")]
     resume: bool,
+    /// Share the cycle with every other caller that has the same command and list
+    #[arg(long)]
+    join: bool,
+    /// Do only the items that failed in the last cycle, and read no list
+    #[arg(long, conflicts_with_all = ["restart", "join"])]
+    retry_failed: bool,
     #[command(flatten)]
     schedule: Schedule,
     #[command(flatten)]
@@ -93,6 +99,8 @@ impl Sweep {
             .apply(self.job.retry_after, tenure::Sweep::retry_after)
             .apply(self.allow_failures, tenure::Sweep::allow_failures)
             .apply_if(self.restart, tenure::Sweep::restart)
+            .apply_if(self.join, tenure::Sweep::join)
+            .apply_if(self.retry_failed, tenure::Sweep::retry_failed)
             .apply_if(self.resume, tenure::Sweep::resume)
             .apply_if(self.schedule.force, tenure::Sweep::force)
             .apply_if(self.allow_empty, tenure::Sweep::allow_empty);
@@ -139,6 +147,9 @@ impl Sweep {
     }
 
     fn items(&self) -> Result<ItemList> {
+        if self.retry_failed {
+            return Ok(ItemList::default());
+        }
         let separator = if self.null { Separator::Nul } else { Separator::Line };
         let Some(path) = self.items.as_ref().filter(|path| path.as_os_str() != "-") else {
             return Ok(ItemList::read(io::stdin().lock(), separator)?);

@@ -1,0 +1,121 @@
+//! What a sweep asks of its guard: transactions, and news of other workers or of a cancellation.
+
+use std::time::{Duration, Instant};
+
+use super::cancel::{Cancel, ringing};
+use super::guard::Guard;
+use super::stopping::Stopping;
+use super::timing::SOON;
+use crate::core::{Change, Key, Loss, Token};
+use crate::error::{Error, ErrorKind, Result};
+use crate::os::{self, DeathWatch, Inbox, Source};
+use crate::store::{Plan, RECHECK, Write};
+
+/// The most workers that one watches. It finds the others' deaths by looking from time to time.
+const WATCHED: usize = 16;
+
+impl Guard {
+    /// Applies an operation of the core as the holder, and carries out `writes` if that allows them.
+    pub(crate) fn transact<T>(
+        &self,
+        writes: &[Write<'_>],
+        operation: impl FnMut(&mut Change<'_>, Key<'_>) -> Result<T, Loss>,
+    ) -> Result<T> {
+        self.claims().main.act(&Plan { writes, ..Plan::default() }, operation)
+    }
+}
+
+/// All that may end a worker's sleep, besides its own items.
+pub(crate) struct Lookout<'a> {
+    guard: &'a Guard,
+    cancel: Option<Cancel>,
+    /// Its name among those whom the cancellation wakes.
+    id: Token,
+    bell: Option<Inbox>,
+    deaths: Vec<DeathWatch>,
+    stopping: Stopping,
+}
+
+impl<'a> Lookout<'a> {
+    pub fn new(guard: &'a Guard) -> Result<Self> {
+        let (cancel, id) = (guard.claims().main.limits.cancel.clone(), Token::new_v4());
+        let (deaths, stopping) = Default::default();
+        let mut lookout = Self { guard, cancel: cancel.clone(), id, bell: None, deaths, stopping };
+        if let Some(cancel) = cancel {
+            cancel.wake_through(id, Some(ringing(lookout.bell()?)));
+        }
+        Ok(lookout)
+    }
+
+    /// What another thread rings to wake the worker.
+    pub fn bell(&mut self) -> Result<&Inbox> {
+        let bell = self.bell.take().map_or_else(Inbox::private, Ok);
+        Ok(self.bell.insert(bell.map_err(|cause| Error::os("wait for the items", cause))?))
+    }
+
+    /// Fails once the request has been cancelled.
+    pub fn check(&self) -> Result<()> {
+        if !self.cancel.as_ref().is_some_and(Cancel::is_cancelled) {
+            return Ok(());
+        }
+        let name = self.guard.lease().key();
+        Err(Error::new(ErrorKind::Cancelled, format_args!("the sweep of {name} was cancelled")))
+    }
+
+    /// Clears away the workers that are dead or past their TTL, and watches the rest. Returns when
+    /// to look again if nothing wakes the caller.
+    pub fn look(&mut self) -> Result<Instant> {
+        let (others, terms, now) = self.guard.transact(&[], |change, key| {
+            let terms = self.stopping.write_down(change);
+            Ok((change.check_on_workers(key)?, terms, change.now()))
+        })?;
+        self.stopping.committed(&terms, &now);
+        self.deaths.clear();
+        // A TTL has run out only once it is strictly past.
+        let deadlines = others.iter().filter_map(|worker| worker.next_deadline(&now));
+        let mut within = deadlines.fold(RECHECK, Duration::min) + Duration::from_micros(1);
+        let mut claims = self.guard.claims();
+        let session = claims.main.reader()?.session;
+        for job in others.iter().filter(|worker| worker.stop().is_some()) {
+            let next = self.stopping.advance(self.guard.lease(), session, job, &now);
+            self.deaths.extend(next.deaths);
+            within = within.min(next.within);
+        }
+        let watch = session.watch(&others[..others.len().min(WATCHED)], &[]);
+        self.deaths.extend(watch.deaths);
+        if watch.stale {
+            within = Duration::ZERO;
+        } else if watch.blind {
+            within = within.min(SOON);
+        } else if others.len() > WATCHED {
+            within = within.min(SOON * (others.len() / WATCHED) as u32);
+        }
+        Ok(Instant::now() + within)
+    }
+
+    /// What to sleep on, besides the guard's inboxes.
+    pub fn sources(&self) -> impl Iterator<Item = Source<'_>> {
+        self.bell.iter().map(Inbox::source).chain(self.deaths.iter().map(DeathWatch::source))
+    }
+
+    /// Takes in whatever has made its sources ready.
+    pub fn listen(&mut self) {
+        self.bell.iter().for_each(|bell| _ = bell.take());
+        self.deaths.retain(|death| death.take().is_none());
+    }
+
+    /// Sleeps until there is news or `until`, for a worker that has no supervisor to sleep in.
+    pub fn sleep(&mut self, until: Option<Instant>) -> Result<()> {
+        let inboxes = self.guard.inboxes();
+        let slept = os::wait(inboxes.iter().map(Inbox::source).chain(self.sources()), until);
+        self.guard.listen();
+        self.listen();
+        slept.map(drop).map_err(|cause| Error::os("wait for the items", cause))
+    }
+}
+
+impl Drop for Lookout<'_> {
+    fn drop(&mut self) {
+        self.cancel.iter().for_each(|cancel| cancel.wake_through(self.id, None));
+    }
+}

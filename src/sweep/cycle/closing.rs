@@ -1,0 +1,102 @@
+//! How a worker leaves its cycle, and what is recorded.
+
+use std::cell::RefCell;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::Cycle;
+use crate::core::{Ending, Note, Outcome, Progress, SweepState};
+use crate::error::Result;
+use crate::store::{Tail, Write};
+use crate::sweep::journal::{self, Line, Verdict};
+
+impl<R: Serialize + DeserializeOwned> Cycle<'_, R> {
+    /// The exit code with which a worker aborted the cycle.
+    pub fn abort_code(&self) -> Option<u32> {
+        match self.tally.verdict {
+            Some(Verdict::Aborted(exit_code)) if !self.tally.is_finished() => exit_code,
+            _ => None,
+        }
+    }
+
+    /// Ends the claim after [`Cycle::drive`] has returned without a halt.
+    pub fn close(&mut self, exit_code: Option<u32>) -> Result<()> {
+        let ran = |outcome| Ending::Ran { outcome, exit_code };
+        let Progress { failed, total, .. } =
+            self.amended.map_or(self.tally.progress, |it| it.after(self.tally.progress));
+        let is_whole = self.tally.is_finished() && self.amended.is_none_or(|it| it.was_finished);
+        let is_allowed = failed <= self.settings.allowed_failures.of(total);
+        let has_passed = match self.tally.verdict {
+            Some(Verdict::Completed) => true,
+            Some(Verdict::Failed) => false,
+            _ if is_whole => is_allowed || self.amended.is_some_and(|it| it.was_completed),
+            Some(Verdict::Aborted(_)) => {
+                return self.stop(SweepState::Failed, ran(Outcome::Failed));
+            }
+            None => return self.stop(SweepState::Paused, ran(Outcome::Paused)),
+        };
+        if has_passed {
+            let outcome = if failed > 0 { Outcome::Partial } else { Outcome::Succeeded };
+            return self.complete(Ending::Completed {
+                outcome,
+                began: self.header.began,
+                exit_code,
+            });
+        }
+        if self.amended.is_none() && self.tally.verdict != Some(Verdict::Failed) {
+            self.pass(Verdict::Failed);
+        }
+        self.stop(SweepState::Failed, ran(Outcome::Failed))
+    }
+
+    fn complete(&mut self, ending: Ending) -> Result<()> {
+        if self.amended.is_some() {
+            return self.stop(SweepState::Completed, ending);
+        }
+        self.checkpoint()?;
+        // The first worker to get here records the success for all.
+        let is_first = self.tally.verdict != Some(Verdict::Completed);
+        let is_last = self.holders.len() <= 1;
+        let schedule = Some(&self.settings.schedule).filter(|it| it.is_set() && is_first);
+        let began = Some(self.header.began);
+        let ledger = schedule.map(|it| it.ledger_with(self.guard, began)).transpose()?;
+        let summary = is_last.then(|| self.summary());
+        let mut verdict = Tail { sync: true, ..Tail::default() };
+        journal::sign(&mut verdict, self.guard.fence());
+        _ = journal::write(&mut verdict.reply, &Line::<()>::Cycle(Verdict::Completed));
+        let verdict = RefCell::new(verdict);
+        let journal = summary.as_deref().map(Write::Journal);
+        let journal = journal.or(is_first.then_some(Write::AppendJournal(&verdict)));
+        // The success goes first: a crash between the two leaves a cycle with nothing left to do.
+        let writes: Vec<_> =
+            ledger.as_deref().map(Write::Ledger).into_iter().chain(journal).collect();
+        self.leave(SweepState::Completed, ending, &writes)
+    }
+
+    /// The journal of a completed cycle, once no other worker needs to read it.
+    fn summary(&mut self) -> Vec<u8> {
+        self.pending = self.header.completed().to_line();
+        for index in 0..self.tally.results.len() {
+            if let Some(Err(reason)) = &self.tally.results[index] {
+                let reason = reason.clone();
+                self.note(|key| Line::Failed(key, reason.into()), index);
+            }
+        }
+        std::mem::take(&mut self.pending)
+    }
+
+    /// Saves the worker's place and ends the claim.
+    pub fn stop(&mut self, state: SweepState, ending: Ending) -> Result<()> {
+        self.unsynced += self.pending.len().min(1);
+        let saved = self.checkpoint();
+        saved.and(self.leave(state, ending, &[]))
+    }
+
+    fn leave(&mut self, state: SweepState, ending: Ending, writes: &[Write<'_>]) -> Result<()> {
+        let ended = self.guard.end_with(ending, writes, Some(Note::SweepLeft(state)));
+        self.tally.progress.state = if ended.is_ok() { state } else { SweepState::Interrupted };
+        self.observe();
+        ended
+    }
+}

@@ -1,0 +1,119 @@
+//! Becoming one of a cycle's workers.
+//!
+//! Holding the lease as a worker is not enough. The journal may be replaced only while nobody follows
+//! it, so a caller does one of three things:
+//!
+//! - If a holder has signed the journal and the cycle has not ended, it signs too.
+//! - If no holder has signed and it is the oldest, it opens the cycle as a lone sweep would. Until it
+//!   has signed nobody else can, so it needs no lock.
+//! - Otherwise it waits for the oldest to open a cycle, or for the last cycle's workers to leave.
+
+use std::cell::RefCell;
+use std::time::{Duration, Instant};
+
+use serde::de::DeserializeOwned;
+
+use super::journal::{self, Header};
+use super::opening::{Call, Opening};
+use super::tally::Tally;
+use crate::error::{Error, Result};
+use crate::lease::Lookout;
+use crate::notice::NoticeKind;
+use crate::store::{Tail, Write};
+
+/// The bounds of the pause between tries. Such a wait is announced when it reaches the longest.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+impl<'a> Call<'a> {
+    /// Joins the cycle that is under way, or opens one. Returns `None` if that is no longer due.
+    pub fn join<R: DeserializeOwned>(
+        &self,
+        lookout: &mut Lookout<'_>,
+        is_due: impl Fn() -> Result<bool>,
+    ) -> Result<Option<Opening<'a, R>>> {
+        let mut pause = SHORTEST_PAUSE;
+        loop {
+            lookout.check()?;
+            let next_look = lookout.look()?;
+            let holders = self.guard.transact(&[], |change, key| change.workers(key))?;
+            let (journal, end) = self.guard.read(|reader| reader.journal_from(0))?;
+            let members = journal::members(&journal);
+            let live: Vec<_> = holders.iter().filter(|it| members.contains(it)).collect();
+            if live.is_empty() && holders.first() == Some(&self.guard.fence()) {
+                return is_due()?.then(|| self.open(&journal)).transpose();
+            }
+            let header = journal::header(&journal, self.lease.key())?;
+            if let Some(header) = header.filter(|it| !it.completed && !live.is_empty())
+                && let Some(opening) = self.sign(header, (journal, end), &live)?
+            {
+                return Ok(Some(opening));
+            }
+            lookout.sleep(Some(next_look.min(Instant::now() + pause)))?;
+            self.guard.holder().ttl.map(|_| self.guard.renew()).transpose()?;
+            if pause < LONGEST_PAUSE && pause * 2 >= LONGEST_PAUSE {
+                let name = self.lease.key();
+                let notice =
+                    format_args!("waiting for other workers of {name} to begin or to leave");
+                self.lease.store().tell(NoticeKind::Waiting, notice);
+            }
+            pause = (pause * 2).min(LONGEST_PAUSE);
+        }
+    }
+
+    /// Signs the journal, unless its cycle has ended or all its `live` members have left.
+    fn sign<R: DeserializeOwned>(
+        &self,
+        header: Header,
+        journal: (Vec<u8>, u64),
+        live: &[&u64],
+    ) -> Result<Option<Opening<'a, R>>> {
+        if journal::Verdict::of(&journal.0).is_some() {
+            return Ok(None);
+        }
+        self.check_likeness(header)?;
+        let (own, mut tally, mut tail) =
+            (self.guard.fence(), Tally::new(self.keys), Tail::default());
+        tail.extend(journal);
+        tally.follow(&mut tail.news, own);
+        let tail = RefCell::new(tail);
+        let is_current = |holders: Vec<u64>| live.iter().any(|member| holders.contains(member));
+        let signed = self.guard.transact(&[Write::AppendJournal(&tail)], |change, key| {
+            change.check_on_workers(key)?;
+            let tail = &mut *tail.borrow_mut();
+            tally.follow(&mut tail.news, own);
+            if !is_current(change.workers(key)?) || tally.has_ended() {
+                return Ok(false);
+            }
+            tail.reply.clear();
+            journal::sign(tail, own);
+            change.save(key, None).map(|()| true)
+        });
+        // The store cannot read on in a journal that the last member has replaced.
+        if signed.is_err() && !is_current(self.guard.transact(&[], |it, key| it.workers(key))?) {
+            return Ok(None);
+        }
+        Ok(signed?.then(|| {
+            let (done, total) = (tally.progress.done, tally.progress.total);
+            self.lease.explain(format_args!("joining a cycle with {done} of {total} items done"));
+            Opening { header, tally, tail: tail.into_inner(), amended: None }
+        }))
+    }
+
+    fn check_likeness(&self, header: Header) -> Result<()> {
+        let is_same_work = match (header.work, &self.settings.work) {
+            (Some(digest), Some(work)) => digest.matches(work),
+            (digest, work) => digest.is_none() && work.is_none(),
+        };
+        let difference = match () {
+            () if !is_same_work => "command",
+            () if !self.settings.schedule.accepts_key(header.key) => "key",
+            () if header.list != Some(self.list_digest()) => "list of items",
+            () => return Ok(()),
+        };
+        Err(Error::invalid(format_args!(
+            "cannot join the sweep of {}: its workers have a different {difference}",
+            self.lease.key()
+        )))
+    }
+}
