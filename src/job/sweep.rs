@@ -1,28 +1,41 @@
 //! A sweep whose work is a command.
 
+mod capture;
 mod commands;
 mod dispatch;
+mod printer;
 mod scripts;
 mod template;
 
 use std::ffi::OsStr;
+use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use self::commands::Commands;
 pub use self::dispatch::Dispatch;
 use self::template::Template;
 use super::command::null_device;
+use super::log::RunLog;
 use super::run::{ending_after, ending_of};
 use super::supervisor::{Halt, Style, Supervisor, stopped};
 use super::{Exit, Job};
-use crate::core::{Progress, SweepState};
+use crate::core::{Ending, Outcome, Progress, SweepState};
 use crate::error::{Error, ErrorKind, Hint, Result};
-use crate::sweep::{Retry, Sweep};
+use crate::sweep::{Cycle, Retry, Sweep};
 
 const SOME_FAILED: u32 = 123;
 
 /// The most that one batch's items may take of a command line, with a pointer and a NUL for each.
 const MAX_BATCH_BYTES: usize = 512 << 10;
+
+/// A command whose output is held back has both ends of two pipes, and perhaps a temporary file.
+const FILES_PER_JOB: usize = 5;
+
+/// Open files that are left for the store, and for starting a command.
+const SPARE_FILES: usize = 48;
+
+/// So many jobs fit under any usual limit on open files.
+const FEW_JOBS: usize = 16;
 
 /// What [`Job::sweep`] came to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +54,8 @@ impl Job {
     /// An argument that is exactly `{}` becomes the item, and with none the item is appended. It is
     /// also in `TENURE_ITEM`. A command with `{}` inside a longer argument, or with one of GNU
     /// parallel's forms such as `{.}`, is refused: see [`Job::sweep_replacing`].
+    ///
+    /// [`Job::retries`] and [`Job::ok_exit`] apply to each item, and the log and the hooks to the call.
     ///
     /// Commands get an empty standard input. If the reader of their output goes away, the sweep
     /// stops as if by SIGPIPE, keeps its place and counts no item as failed for it.
@@ -96,35 +111,51 @@ impl Job {
         sweep.settings.work.get_or_insert_with(|| template.work_id());
         sweep.settings.retry = sweep.settings.retry.and(Some(Retry::All));
         (sweep.settings.jobs, sweep.settings.is_batch) = (dispatch.at_once, dispatch.is_batch);
+        if let Some(room) = room_for(dispatch.at_once)? {
+            sweep.precheck.lease().warn(format_args!(
+                "the limit on open files leaves room for only {room} jobs at once; raise it for more"
+            ));
+            sweep.settings.jobs = room;
+        }
         let joins = sweep.settings.joins;
         self.enlist(&mut sweep.precheck.request);
         sweep.open(|guard, mut cycle, _| {
-            let parts = null_device()
-                .and_then(|null| Ok((null, Supervisor::new(self, guard, Style::Items)?)));
-            let (null, supervisor) = parts.inspect_err(|_| guard.withdraw())?;
-            let running = Default::default();
-            let mut commands =
-                Commands { job: self, template, supervisor, dispatch, null, running };
-            let exit = match cycle.drive(&mut commands) {
-                Ok(()) => {
-                    let Progress { done, failed, total, .. } = cycle.progress();
-                    let code = if done == total && failed > 0 { SOME_FAILED } else { 0 };
-                    let code = cycle.abort_code().unwrap_or(code);
-                    cycle.close(Some(code)).map(|()| Exit::Code(code))
+            let mut log = self.begin_log(guard);
+            let supervisor = Supervisor::with_log(self, guard, Style::Items, log.as_ref());
+            let input = log.as_ref().and_then(RunLog::input);
+            let mut commands = supervisor
+                .and_then(|it| Commands::new(self, (template, dispatch), it, input, &mut cycle))
+                .inspect_err(|_| guard.withdraw())?;
+            let reported = commands.supervisor.report_crashes(self);
+            let driven = reported.and_then(|()| cycle.drive(&mut commands));
+            let mut supervisor = commands.finish();
+            let ran = driven.map(|()| Exit::Code(exit_code(&cycle)));
+            let ending = match &ran {
+                Ok(exit) => Ending::Ran { outcome: cycle.outcome(), exit_code: Some(exit.code()) },
+                Err(Halt::Told(exit)) => ending_of(*exit, true),
+                Err(Halt::Failed(error)) => ending_after(error),
+            };
+            if let Ending::Ran { outcome, exit_code } = ending {
+                // The end of a cycle is told once, however many workers it has.
+                match ran.is_err() || cycle.is_closer() {
+                    true => supervisor.wrap_up(self, log.as_mut(), outcome, exit_code),
+                    false => log.iter_mut().for_each(|log| log.close(outcome)),
                 }
-                Err(Halt::Told(exit)) => {
-                    cycle.stop(SweepState::Interrupted, ending_of(exit, true)).map(|()| exit)
+            }
+            let exit = match (supervisor.lost, ran) {
+                (Some(loss), _) => {
+                    _ = cycle.stop(SweepState::Interrupted, Outcome::from(loss).into());
+                    Err(stopped(guard, loss))
                 }
-                Err(Halt::Failed(error)) => {
-                    let cannot_run = matches!(error.kind(), ErrorKind::CannotRun { .. });
-                    _ = cycle.stop(
-                        if cannot_run && !joins {
-                            SweepState::Failed
-                        } else {
-                            SweepState::Interrupted
-                        },
-                        ending_after(&error),
-                    );
+                (None, Ok(exit)) => cycle.close(Some(exit.code())).map(|()| exit),
+                (None, Err(Halt::Told(exit))) => {
+                    cycle.stop(SweepState::Interrupted, ending).map(|()| exit)
+                }
+                (None, Err(Halt::Failed(error))) => {
+                    // A program that one host lacks does not fail the cycle for the others.
+                    let fails = matches!(error.kind(), ErrorKind::CannotRun { .. }) && !joins;
+                    let state = if fails { SweepState::Failed } else { SweepState::Interrupted };
+                    _ = cycle.stop(state, ending);
                     Err(error)
                 }
             };
@@ -134,6 +165,24 @@ impl Job {
             Ok(Swept { progress: cycle.progress(), exit })
         })
     }
+}
+
+/// The code of a call that was not cut short.
+fn exit_code(cycle: &Cycle<'_, ()>) -> u32 {
+    let Progress { done, failed, total, .. } = cycle.progress();
+    cycle.abort_code().unwrap_or(if done == total && failed > 0 { SOME_FAILED } else { 0 })
+}
+
+/// How many commands the limit on open files leaves room for, if fewer than `wanted`.
+fn room_for(wanted: NonZeroUsize) -> Result<Option<NonZeroUsize>> {
+    if wanted.get() <= FEW_JOBS {
+        return Ok(None);
+    }
+    let (null, needed) = (null_device()?, wanted.get().saturating_mul(FILES_PER_JOB));
+    let copies = std::iter::from_fn(|| null.try_clone().ok());
+    let open: Vec<_> = copies.take(needed.saturating_add(SPARE_FILES)).collect();
+    let room = (open.len().saturating_sub(SPARE_FILES) / FILES_PER_JOB).max(1);
+    Ok(NonZeroUsize::new(room).filter(|room| *room < wanted))
 }
 
 fn check<I>(template: &Template<'_>, sweep: &Sweep<'_, I>, dispatch: Dispatch) -> Result<()> {

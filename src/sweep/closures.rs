@@ -23,7 +23,10 @@ where
     type Halt = RunError<E>;
 
     fn start(&mut self, cycle: &mut Cycle<'_, R>, items: Vec<usize>) -> Result<(), Self::Halt> {
-        self.0(cycle, &items).inspect_err(|_| cycle.abort(&items, None))
+        self.0(cycle, &items).inspect_err(|_| {
+            cycle.blame(&items);
+            cycle.abort(None);
+        })
     }
 }
 

@@ -85,6 +85,7 @@ pub(crate) struct Cycle<'a, R> {
     last_read: Instant,
     /// The lease's holders at the last transaction of a joined worker.
     holders: Vec<u64>,
+    is_closer: bool,
 }
 
 impl<'a, R: Serialize + DeserializeOwned> Cycle<'a, R> {
@@ -102,6 +103,7 @@ impl<'a, R: Serialize + DeserializeOwned> Cycle<'a, R> {
             keys,
             observer,
             observed: None,
+            is_closer: !settings.joins || tally.is_finished(),
             header,
             tally,
             amended,
@@ -179,11 +181,11 @@ impl<'a, R: Serialize + DeserializeOwned> Cycle<'a, R> {
         self.unfinished -= items.len();
     }
 
-    /// Blames `items`, and fails the cycle for every worker.
-    pub fn abort(&mut self, items: &[usize], exit_code: Option<u32>) {
-        self.blame(items);
+    /// Fails the cycle for every worker.
+    pub fn abort(&mut self, exit_code: Option<u32>) {
         if self.tally.verdict.is_none() {
             self.pass(Verdict::Aborted(exit_code));
+            self.is_closer = true;
         }
     }
 

@@ -1,115 +1,295 @@
 //! Starting a sweep's commands, and noting how each ends.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::io;
+use std::sync::Arc;
 use std::time::Instant;
 
+use super::capture::{Capture, Outlet};
 use super::dispatch::Dispatch;
+use super::printer::{Fate, Printed, Printer};
 use super::template::Template;
 use crate::core::format_duration;
-use crate::error::ErrorKind;
-use crate::job::command::ITEM_VARIABLE;
+use crate::error::{Error, ErrorKind};
+use crate::job::command::{ITEM_VARIABLE, null_device};
 use crate::job::supervisor::{Finished, Halt, Supervisor};
 use crate::job::{Exit, Job};
 use crate::os::{self, CommandLine};
 use crate::sweep::{Cycle, Worker};
 
-/// The exit code by which an item fails the whole cycle, as it does for xargs.
-const FATAL: Exit = Exit::Code(255);
-
-pub(super) struct Commands<'a> {
-    pub job: &'a Job,
-    pub template: Template<'a>,
-    pub supervisor: Supervisor<'a>,
-    pub dispatch: Dispatch,
-    pub null: File,
-    /// The items of each command, which is known by the first of them.
-    pub running: HashMap<usize, Vec<usize>>,
+/// One item, or one batch, from its first try until its output is written.
+struct Unit {
+    items: Vec<usize>,
+    failures: u32,
+    /// Empty if its output is not held back.
+    captures: Vec<Capture>,
 }
 
-impl Commands<'_> {
-    /// Fails if nobody reads the commands' standard output, or with `or_errors`, their standard error.
-    fn check_readers(&self, or_errors: bool) -> Result<(), Halt> {
-        if os::has_no_reader(self.job.stdout.as_ref(), io::stdout())
-            || (or_errors && os::has_no_reader(self.job.stderr.as_ref(), io::stderr()))
-        {
-            let lease = self.supervisor.guard.lease();
-            lease.explain(format_args!("stopping the sweep: the reader of its output has gone"));
-            return Err(Halt::Told(Exit::BROKEN_PIPE));
-        }
-        Ok(())
+/// What the cycle is told of a unit.
+enum End {
+    Finished(Result<(), String>),
+    Blamed,
+    Excused,
+}
+
+pub(super) struct Commands<'a, 's> {
+    job: &'a Job,
+    template: Template<'a>,
+    pub supervisor: Supervisor<'s>,
+    dispatch: Dispatch,
+    null: File,
+    /// Takes both streams of every command.
+    log: Option<&'a File>,
+    /// Present if several commands run at once.
+    printer: Option<Printer>,
+    /// How many units there have been. Each is known by its number.
+    started: usize,
+    /// Those whose command is running or is to be tried again.
+    units: HashMap<usize, Unit>,
+    retries: BTreeSet<(Instant, usize)>,
+    /// Those that are with the printer.
+    printing: HashMap<usize, (Vec<usize>, End)>,
+    /// Those of them that wait for an earlier one, and take up no job.
+    parked: BTreeSet<usize>,
+}
+
+impl<'a, 's> Commands<'a, 's> {
+    pub fn new(
+        job: &'a Job,
+        (template, dispatch): (Template<'a>, Dispatch),
+        supervisor: Supervisor<'s>,
+        log: Option<&'a File>,
+        cycle: &mut Cycle<'_, ()>,
+    ) -> Result<Self, Error> {
+        let own = |file: &File| file.try_clone().map(|file| Outlet::File(Arc::new(file)));
+        let outlets = || match log {
+            Some(log) => Ok(vec![own(log)?]),
+            None => io::Result::Ok(vec![
+                job.stdout.as_ref().map_or(Ok(Outlet::Stdout), own)?,
+                job.stderr.as_ref().map_or(Ok(Outlet::Stderr), own)?,
+            ]),
+        };
+        let bell =
+            (dispatch.at_once.get() > 1).then(|| cycle.lookout.bell().cloned()).transpose()?;
+        let printer = bell.map(|bell| Printer::start(outlets()?, dispatch.keeps_order, bell));
+        Ok(Self {
+            job,
+            template,
+            supervisor,
+            dispatch,
+            null: null_device()?,
+            log,
+            printer: printer.transpose().map_err(cannot_capture)?,
+            started: 0,
+            units: HashMap::new(),
+            retries: BTreeSet::new(),
+            printing: HashMap::new(),
+            parked: BTreeSet::new(),
+        })
     }
 
-    /// Starts one command for `items`, under the id of the first.
-    fn spawn(&mut self, cycle: &Cycle<'_, ()>, items: &[usize]) -> Result<(), Halt> {
-        let keys: Vec<_> = items.iter().map(|index| cycle.key(*index)).collect();
+    /// Lets go of the log and of the printer.
+    pub fn finish(self) -> Supervisor<'s> {
+        self.supervisor
+    }
+
+    /// Fails if nobody reads the commands' standard output, or with `or_errors`, their standard error.
+    fn check_readers(&self, or_errors: bool) -> Result<(), Halt> {
+        let has_none = || {
+            os::has_no_reader(self.job.stdout.as_ref(), io::stdout())
+                || (or_errors && os::has_no_reader(self.job.stderr.as_ref(), io::stderr()))
+        };
+        if self.log.is_none() && has_none() { Err(self.reader_has_gone()) } else { Ok(()) }
+    }
+
+    fn reader_has_gone(&self) -> Halt {
+        let lease = self.supervisor.guard.lease();
+        lease.explain(format_args!("stopping the sweep: the reader of its output has gone"));
+        Halt::Told(Exit::BROKEN_PIPE)
+    }
+
+    /// Starts a try of a unit, or ends the unit if that cannot be done.
+    fn launch(
+        &mut self,
+        cycle: &mut Cycle<'_, ()>,
+        number: usize,
+        mut unit: Unit,
+    ) -> Result<(), Halt> {
+        let Err(halt) = self.spawn(cycle, number, &mut unit) else {
+            self.units.insert(number, unit);
+            return Ok(());
+        };
+        let cannot_run = matches!(&halt, Halt::Failed(error) if matches!(error.kind(), ErrorKind::CannotRun { .. }));
+        self.end(cycle, number, unit, if cannot_run { End::Blamed } else { End::Excused });
+        Err(halt)
+    }
+
+    fn spawn(&mut self, cycle: &Cycle<'_, ()>, number: usize, unit: &mut Unit) -> Result<(), Halt> {
+        if let Some(printer) = self.printer.as_ref().filter(|_| unit.captures.is_empty()) {
+            unit.captures = printer.capture().map_err(cannot_capture)?;
+        }
+        let keys: Vec<_> = unit.items.iter().map(|index| cycle.key(*index)).collect();
         let words = self.template.fill(&keys).into_iter().map(os::os_string).collect();
         let mut command = self.job.command_for(CommandLine::Words(words));
-        (command.streams[0], command.timeout) = (Some(&self.null), self.dispatch.timeout);
+        let [stdout, stderr] = [unit.captures.first(), unit.captures.last()]
+            .map(|capture| capture.map(|it| &it.input).or(self.log));
+        command.streams =
+            [Some(&self.null), stdout.or(command.streams[1]), stderr.or(command.streams[2])];
+        command.timeout = self.dispatch.timeout;
         let item = keys.first().filter(|_| !self.dispatch.is_batch);
         command.variables.extend(item.map(|item| (ITEM_VARIABLE, os::os_string(item.to_vec()))));
         self.check_readers(false)?;
-        self.supervisor.spawn(items[0], &command)
+        self.supervisor.spawn(number, &command)
     }
 
-    /// Notes how a command ended, and fails if that ends the cycle.
-    fn note(
-        &self,
-        cycle: &mut Cycle<'_, ()>,
-        items: &[usize],
-        Finished { exit, timed_out, .. }: Finished,
-    ) -> Result<(), Halt> {
-        let has_failed = timed_out || exit != Exit::Code(0);
+    /// Sees to a command that has ended.
+    fn note(&mut self, cycle: &mut Cycle<'_, ()>, finished: Finished) -> Result<(), Halt> {
+        let Finished { id: number, exit, timed_out, .. } = finished;
+        let Some(mut unit) = self.units.remove(&number) else { return Ok(()) };
+        let has_failed = timed_out || !self.job.is_ok(exit);
         // An item is not to blame for a sweep that is stopping, or for output that has nowhere to go.
-        self.supervisor
-            .may_go_on()
-            .and_then(|()| if has_failed { self.check_readers(true) } else { Ok(()) })
-            .inspect_err(|_| cycle.excuse(items))?;
-        let lease = self.supervisor.guard.lease();
-        let first = String::from_utf8_lossy(cycle.key(items[0]));
-        let result = match self.dispatch.timeout.filter(|_| timed_out) {
-            Some(limit) => Err(format!("was stopped after {}", format_duration(limit))),
-            None if exit == Exit::Code(0) => Ok(()),
-            None if exit == FATAL || self.dispatch.is_batch => {
-                lease.warn(format_args!("the sweep of {} failed at '{first}', whose command {exit}; the next call resumes there", lease.key()));
-                cycle.abort(items, Some(exit.code()));
-                return Ok(());
-            }
-            None => Err(exit.to_string()),
-        };
-        if let Err(reason) = &result {
-            lease.explain(format_args!("'{first}' {reason}"));
+        let has_readers = || if has_failed { self.check_readers(true) } else { Ok(()) };
+        if let Err(halt) = self.supervisor.may_go_on().and_then(|()| has_readers()) {
+            self.end(cycle, number, unit, End::Excused);
+            return Err(halt);
         }
-        items.iter().for_each(|index| cycle.finish(*index, result.clone()));
+        if !has_failed {
+            self.end(cycle, number, unit, End::Finished(Ok(())));
+            return Ok(());
+        }
+        let lease = self.supervisor.guard.lease();
+        let first = String::from_utf8_lossy(cycle.key(unit.items[0]));
+        let reason = match self.dispatch.timeout.filter(|_| timed_out) {
+            Some(limit) => format!("was stopped after {}", format_duration(limit)),
+            None => exit.to_string(),
+        };
+        lease.explain(format_args!("'{first}' {reason}"));
+        unit.failures += 1;
+        let aborts = !timed_out && self.dispatch.aborts_on(exit);
+        if let Some(pause) = self.job.retries.pause_after(unit.failures).filter(|_| !aborts) {
+            self.retries.insert((Instant::now() + pause, number));
+            self.units.insert(number, unit);
+        } else if aborts || (self.dispatch.is_batch && !timed_out) {
+            lease.warn(format_args!("the sweep of {} failed at '{first}', whose command {exit}; the next call resumes there", lease.key()));
+            cycle.abort(Some(exit.code()));
+            self.end(cycle, number, unit, End::Blamed);
+        } else {
+            self.end(cycle, number, unit, End::Finished(Err(reason)));
+        }
         Ok(())
+    }
+
+    /// Tells the cycle of a unit's end, once its output is written.
+    fn end(&mut self, cycle: &mut Cycle<'_, ()>, number: usize, unit: Unit, end: End) {
+        let Some(printer) = &self.printer else { return end.tell(cycle, &unit.items) };
+        let fate = match end {
+            End::Finished(_) => Fate::Ended,
+            End::Blamed => Fate::Aborted,
+            End::Excused => Fate::Interrupted,
+        };
+        printer.print(number, fate, unit.captures);
+        self.printing.insert(number, (unit.items, end));
+    }
+
+    fn hear(
+        &mut self,
+        cycle: &mut Cycle<'_, ()>,
+        (number, printed): (usize, Printed),
+    ) -> Result<(), Halt> {
+        let Some((items, end)) = self.printing.remove(&number) else { return Ok(()) };
+        self.parked.remove(&number);
+        match printed {
+            Printed::Parked => {
+                if matches!(end, End::Finished(_)) {
+                    cycle.acquit(&items);
+                }
+                self.parked.insert(number);
+                self.printing.insert(number, (items, end));
+            }
+            Printed::Written => end.tell(cycle, &items),
+            Printed::Dropped => cycle.excuse(&items),
+            Printed::Failed(cause) => {
+                cycle.excuse(&items);
+                return Err(match cause.kind() {
+                    io::ErrorKind::BrokenPipe => self.reader_has_gone(),
+                    _ => Error::os("write an item's output", cause).into(),
+                });
+            }
+        }
+        Ok(())
+    }
+
+    /// A sweep that has been told to stop gives the reader of its output the grace period.
+    fn finish_printing(&mut self, cycle: &mut Cycle<'_, ()>) {
+        let started = Instant::now();
+        while let Some(printer) = self.printer.as_ref().filter(|_| !self.printing.is_empty()) {
+            match printer.answers.recv_timeout(self.job.grace.saturating_sub(started.elapsed())) {
+                Ok(answer) => _ = self.hear(cycle, answer),
+                Err(_) => self.printing.drain().for_each(|(_, (items, _))| cycle.excuse(&items)),
+            }
+        }
+        self.parked.clear();
     }
 }
 
-impl Worker<()> for Commands<'_> {
+impl End {
+    fn tell(self, cycle: &mut Cycle<'_, ()>, items: &[usize]) {
+        match self {
+            Self::Finished(result) => items.iter().for_each(|it| cycle.finish(*it, result.clone())),
+            Self::Blamed => cycle.blame(items),
+            Self::Excused => cycle.excuse(items),
+        }
+    }
+}
+
+fn cannot_capture(cause: io::Error) -> Error {
+    Error::os("collect the items' output", cause)
+}
+
+impl Worker<()> for Commands<'_, '_> {
     type Halt = Halt;
 
     fn start(&mut self, cycle: &mut Cycle<'_, ()>, items: Vec<usize>) -> Result<(), Halt> {
-        self.spawn(cycle, &items).inspect_err(|halt| match halt {
-            Halt::Failed(error) if matches!(error.kind(), ErrorKind::CannotRun { .. }) => {
-                cycle.blame(&items)
-            }
-            _ => cycle.excuse(&items),
-        })?;
-        self.running.insert(items[0], items);
-        Ok(())
+        self.started += 1;
+        self.launch(cycle, self.started - 1, Unit { items, failures: 0, captures: Vec::new() })
     }
 
     fn running(&self) -> usize {
-        self.running.len()
+        self.units.len() + self.printing.len() - self.parked.len()
     }
 
     fn wait(&mut self, cycle: &mut Cycle<'_, ()>, until: Option<Instant>) -> Result<(), Halt> {
+        let until = until.into_iter().chain(self.retries.first().map(|(due, _)| *due)).min();
         let finished = self.supervisor.next_or_news(until, Some(&cycle.lookout));
         cycle.lookout.listen();
-        match finished.and_then(|it| Some((self.running.remove(&it.id)?, it))) {
-            Some((items, finished)) => self.note(cycle, &items, finished),
-            None => self.supervisor.may_go_on(),
+        let mut waited = finished.map_or(Ok(()), |finished| self.note(cycle, finished));
+        while let Some(answer) = self.printer.as_ref().and_then(|it| it.answers.try_recv().ok()) {
+            waited = waited.and(self.hear(cycle, answer));
+        }
+        if let Err(halt) = self.supervisor.may_go_on() {
+            if self.units.is_empty() {
+                // What earlier items left behind may still be being stopped.
+                self.supervisor.next(None);
+                self.finish_printing(cycle);
+            }
+            return Err(halt);
+        }
+        if waited.is_ok()
+            && self.retries.first().is_some_and(|(due, _)| *due <= Instant::now())
+            && let Some((_, number)) = self.retries.pop_first()
+            && let Some(unit) = self.units.remove(&number)
+        {
+            return self.launch(cycle, number, unit);
+        }
+        waited
+    }
+
+    fn wind_down(&mut self, cycle: &mut Cycle<'_, ()>) {
+        while let Some((_, number)) = self.retries.pop_first() {
+            if let Some(unit) = self.units.remove(&number) {
+                self.end(cycle, number, unit, End::Excused);
+            }
         }
     }
 }

@@ -20,34 +20,47 @@ impl<R: Serialize + DeserializeOwned> Cycle<'_, R> {
         }
     }
 
-    /// Ends the claim after [`Cycle::drive`] has returned without a halt.
-    pub fn close(&mut self, exit_code: Option<u32>) -> Result<()> {
-        let ran = |outcome| Ending::Ran { outcome, exit_code };
-        let Progress { failed, total, .. } =
-            self.amended.map_or(self.tally.progress, |it| it.after(self.tally.progress));
+    /// Whether it was this worker that brought the cycle to its end.
+    pub fn is_closer(&self) -> bool {
+        self.is_closer
+    }
+
+    /// What the call has come to, once [`Cycle::drive`] has returned without a halt.
+    pub fn outcome(&self) -> Outcome {
+        let Progress { failed, total, .. } = self.whole_progress();
         let is_whole = self.tally.is_finished() && self.amended.is_none_or(|it| it.was_finished);
         let is_allowed = failed <= self.settings.allowed_failures.of(total);
         let has_passed = match self.tally.verdict {
             Some(Verdict::Completed) => true,
             Some(Verdict::Failed) => false,
             _ if is_whole => is_allowed || self.amended.is_some_and(|it| it.was_completed),
-            Some(Verdict::Aborted(_)) => {
-                return self.stop(SweepState::Failed, ran(Outcome::Failed));
-            }
-            None => return self.stop(SweepState::Paused, ran(Outcome::Paused)),
+            Some(Verdict::Aborted(_)) => false,
+            None => return Outcome::Paused,
         };
-        if has_passed {
-            let outcome = if failed > 0 { Outcome::Partial } else { Outcome::Succeeded };
-            return self.complete(Ending::Completed {
-                outcome,
-                began: self.header.began,
-                exit_code,
-            });
+        match (has_passed, failed) {
+            (false, _) => Outcome::Failed,
+            (true, 0) => Outcome::Succeeded,
+            (true, _) => Outcome::Partial,
         }
-        if self.amended.is_none() && self.tally.verdict != Some(Verdict::Failed) {
+    }
+
+    fn whole_progress(&self) -> Progress {
+        self.amended.map_or(self.tally.progress, |it| it.after(self.tally.progress))
+    }
+
+    /// Ends the claim with its [`Cycle::outcome`].
+    pub fn close(&mut self, exit_code: Option<u32>) -> Result<()> {
+        let (outcome, began) = (self.outcome(), self.header.began);
+        if outcome.is_success() {
+            return self.complete(Ending::Completed { outcome, began, exit_code });
+        }
+        let is_judged = self.amended.is_some() || self.tally.verdict == Some(Verdict::Failed);
+        if self.tally.is_finished() && !is_judged {
             self.pass(Verdict::Failed);
         }
-        self.stop(SweepState::Failed, ran(Outcome::Failed))
+        let state =
+            if outcome == Outcome::Paused { SweepState::Paused } else { SweepState::Failed };
+        self.stop(state, Ending::Ran { outcome, exit_code })
     }
 
     fn complete(&mut self, ending: Ending) -> Result<()> {

@@ -71,6 +71,7 @@ impl<R: Serialize + DeserializeOwned> Cycle<'_, R> {
             }
             Ok(taken)
         })?;
+        self.is_closer |= !self.pending.is_empty() && self.tally.is_finished();
         self.pending.clear();
         self.observe();
         if is_checkpoint {

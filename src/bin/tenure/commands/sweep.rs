@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, BufReader};
-use std::num::{NonZeroU32, NonZeroUsize};
+use std::num::{NonZeroU8, NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -13,7 +13,8 @@ use tenure::{AllowedFailures, ItemList, Progress, Separator, SweepState, parse_d
 
 use crate::bar::{self, Relay};
 use crate::options::{
-    Apply, Common, JobOptions, NAME_HELP, NO_WAIT, Schedule, Waiting, count, job_usage,
+    Apply, Common, JobOptions, NAME_HELP, NO_WAIT, ResultOptions, Schedule, Waiting, count,
+    job_usage,
 };
 use crate::output;
 
@@ -53,6 +54,12 @@ pub struct Sweep {
     /// Commands to keep running at once [default: 1]
     #[arg(short, long, value_name = "N", value_parser = count, allow_negative_numbers = true)]
     jobs: Option<NonZeroU32>,
+    /// With several jobs, print the items' output in the order of the list
+    #[arg(short, long)]
+    keep_order: bool,
+    /// The exit codes that stop the cycle, such as 2,255, or none [default: 255]
+    #[arg(long, value_name = "LIST", value_parser = abort_codes)]
+    abort_exit: Option<ExitCodes>,
     /// One command for each chunk, with its items as arguments
     #[arg(long)]
     batch: bool,
@@ -79,9 +86,21 @@ pub struct Sweep {
     #[command(flatten)]
     pub job: JobOptions,
     #[command(flatten)]
+    results: ResultOptions,
+    #[command(flatten)]
     waiting: Waiting<NO_WAIT>,
     #[command(flatten)]
     pub common: Common,
+}
+
+#[derive(Clone)]
+struct ExitCodes(Vec<u8>);
+
+fn abort_codes(text: &str) -> Result<ExitCodes, &'static str> {
+    let codes = text.split(',').map(|code| code.trim().parse::<NonZeroU8>().map(NonZeroU8::get));
+    let codes =
+        if text.trim().eq_ignore_ascii_case("none") { Ok(Vec::new()) } else { codes.collect() };
+    codes.map(ExitCodes).map_err(|_| "give exit codes from 1 to 255, such as 2,255, or none")
 }
 
 impl Sweep {
@@ -110,8 +129,11 @@ impl Sweep {
         } else {
             Dispatch::items(at_once)
         };
-        let (job, dispatch) =
-            (self.job.build(), dispatch.apply(self.item_timeout, Dispatch::timeout));
+        let dispatch = dispatch
+            .apply(self.item_timeout, Dispatch::timeout)
+            .apply(self.abort_exit.clone(), |dispatch, codes| dispatch.abort_exit(codes.0))
+            .apply_if(self.keep_order, Dispatch::keep_order);
+        let job = self.results.apply_to(self.job.build());
 
         let run = |job: &Job, sweep| match &self.replace {
             Some(token) => job.sweep_replacing(token, sweep, dispatch),

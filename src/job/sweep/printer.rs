@@ -1,0 +1,144 @@
+//! Writing each command's output whole, on a thread, so that a slow reader delays no signal or TTL.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::ops::Range;
+use std::sync::mpsc::{self, Receiver, Sender};
+
+use super::capture::{Capture, Outlet};
+use crate::core::Wake;
+use crate::os::Inbox;
+
+/// What becomes of a command's items, as far as their output goes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Fate {
+    Ended,
+    /// It has stopped the cycle. Its output may say why, though it will run again.
+    Aborted,
+    /// It was cut short and will run again, so only its errors are shown.
+    Interrupted,
+}
+
+/// What the printer has done with a command's output.
+pub(super) enum Printed {
+    /// It waits for that of an earlier command, and another answer will follow.
+    Parked,
+    Written,
+    /// An earlier command will run again, so to keep the order this one must too.
+    Dropped,
+    Failed(io::Error),
+}
+
+pub(super) struct Printer {
+    /// Standard output and standard error, or one for both.
+    outlets: Vec<Outlet>,
+    queue: Sender<(usize, Fate, Vec<Capture>)>,
+    pub answers: Receiver<(usize, Printed)>,
+}
+
+impl Printer {
+    /// Commands are numbered from 0 in the list's order. `bell` is rung at each answer.
+    pub fn start(outlets: Vec<Outlet>, keeps_order: bool, bell: Inbox) -> io::Result<Self> {
+        let ((queue, commands), (sender, answers)) = (mpsc::channel(), mpsc::channel());
+        let mut desk = Desk { outlets: outlets.clone(), keeps_order, ..Desk::default() };
+        std::thread::Builder::new().spawn(move || {
+            for (number, fate, captures) in commands {
+                desk.take(number, fate, captures, &mut |number, printed| {
+                    _ = sender.send((number, printed));
+                    bell.wake(Wake::Now);
+                });
+            }
+        })?;
+        Ok(Self { outlets, queue, answers })
+    }
+
+    /// The streams for a new command.
+    pub fn capture(&self) -> io::Result<Vec<Capture>> {
+        self.outlets.iter().cloned().map(Capture::start).collect()
+    }
+
+    /// Every number must come here once, whatever became of its command.
+    pub fn print(&self, number: usize, fate: Fate, captures: Vec<Capture>) {
+        _ = self.queue.send((number, fate, captures));
+    }
+}
+
+/// Where in the backlog each stream of a command is.
+type Places = io::Result<Vec<Range<u64>>>;
+
+#[derive(Default)]
+struct Desk {
+    outlets: Vec<Outlet>,
+    keeps_order: bool,
+    /// The command whose turn it is, if the order is kept.
+    next: usize,
+    /// A command before `next` will run again.
+    has_gap: bool,
+    /// The commands that wait for their turn.
+    parked: BTreeMap<usize, (Fate, Places)>,
+    /// One file for them all, however many there are.
+    backlog: Option<File>,
+}
+
+impl Desk {
+    fn take(
+        &mut self,
+        number: usize,
+        fate: Fate,
+        captures: Vec<Capture>,
+        answer: &mut dyn FnMut(usize, Printed),
+    ) {
+        let texts: io::Result<Vec<_>> = captures.into_iter().map(Capture::finish).collect();
+        if self.keeps_order && number != self.next {
+            let places = texts.and_then(|all| all.into_iter().map(|it| self.park(it)).collect());
+            self.parked.insert(number, (fate, places));
+            return answer(number, Printed::Parked);
+        }
+        answer(number, self.write(fate, texts, |text, outlet| outlet.pour(text)));
+        while let Some((fate, places)) = self.parked.remove(&self.next) {
+            let (number, backlog) = (self.next, self.backlog.take());
+            let printed = self.write(fate, places, |place, outlet| {
+                let Some(mut backlog) = backlog.as_ref() else { return Ok(()) };
+                backlog.seek(SeekFrom::Start(place.start))?;
+                outlet.pour(backlog.take(place.end - place.start))
+            });
+            self.backlog = backlog.filter(|_| !self.parked.is_empty());
+            answer(number, printed);
+        }
+    }
+
+    fn park(&mut self, mut text: tempfile::SpooledTempFile) -> io::Result<Range<u64>> {
+        if text.seek(SeekFrom::End(0))? == 0 {
+            return Ok(0..0);
+        }
+        text.rewind()?;
+        let backlog = self.backlog.take().map_or_else(tempfile::tempfile, Ok)?;
+        let backlog = self.backlog.insert(backlog);
+        let start = backlog.seek(SeekFrom::End(0))?;
+        Ok(start..start + io::copy(&mut text, backlog)?)
+    }
+
+    /// Writes the streams of the command whose turn it is.
+    fn write<T>(
+        &mut self,
+        fate: Fate,
+        streams: io::Result<Vec<T>>,
+        mut pour: impl FnMut(T, &Outlet) -> io::Result<()>,
+    ) -> Printed {
+        let is_dropped = self.has_gap && fate == Fate::Ended;
+        let only_errors = is_dropped || fate == Fate::Interrupted;
+        let skipped = if only_errors { self.outlets.len() - 1 } else { 0 };
+        let written = streams.and_then(|streams| {
+            let mut shown = streams.into_iter().zip(&self.outlets).skip(skipped);
+            shown.try_for_each(|(stream, outlet)| pour(stream, outlet))
+        });
+        self.next += 1;
+        self.has_gap |= self.keeps_order && (fate != Fate::Ended || written.is_err());
+        match written {
+            Err(cause) => Printed::Failed(cause),
+            Ok(()) if is_dropped => Printed::Dropped,
+            Ok(()) => Printed::Written,
+        }
+    }
+}
