@@ -73,6 +73,8 @@ pub(crate) struct Cycle<'a, R> {
     tail: RefCell<Tail>,
     /// Lines not yet written.
     pending: Vec<u8>,
+    /// The ends among them.
+    unwritten: u64,
     /// Items that have ended since the last checkpoint.
     unsynced: usize,
     /// Items that it has taken, and that have not ended.
@@ -110,6 +112,7 @@ impl<'a, R: Serialize + DeserializeOwned> Cycle<'a, R> {
             pace: Pace::new(settings),
             tail: tail.into(),
             pending: Vec::new(),
+            unwritten: 0,
             unsynced: 0,
             unfinished: 0,
             runs_alone: false,
@@ -147,6 +150,7 @@ impl<'a, R: Serialize + DeserializeOwned> Cycle<'a, R> {
         }
         self.tally.count(index, result);
         self.unfinished -= 1;
+        self.unwritten += 1;
         self.unsynced += 1;
         self.observe();
     }

@@ -46,7 +46,7 @@ pub fn sabotage(arena: &Arena<'_>, mut dice: Dice) {
 }
 
 /// Returns what it did, if anything.
-fn strike(process: &Process, job: Option<Member>, dice: &mut Dice) -> Option<&'static str> {
+pub fn strike(process: &Process, job: Option<Member>, dice: &mut Dice) -> Option<&'static str> {
     let (blow, names) = *dice.pick(&[
         (Blow::Kill, ["killed a contender", "killed a job", "killed a tree"]),
         (Blow::Interrupt, ["interrupted a contender", "interrupted a job", "interrupted a tree"]),

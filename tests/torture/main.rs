@@ -26,6 +26,7 @@ mod proxy;
 mod server;
 #[path = "../support/mod.rs"]
 mod support;
+mod sweeps;
 mod witness;
 
 use arena::{Arena, Settings};

@@ -260,13 +260,14 @@ impl Worker<()> for Commands<'_, '_> {
     }
 
     fn wait(&mut self, cycle: &mut Cycle<'_, ()>, until: Option<Instant>) -> Result<(), Halt> {
+        let answer = self.printer.as_ref().and_then(|printer| printer.answers.try_recv().ok());
+        if let Some(answer) = answer {
+            return self.hear(cycle, answer);
+        }
         let until = until.into_iter().chain(self.retries.first().map(|(due, _)| *due)).min();
         let finished = self.supervisor.next_or_news(until, Some(&cycle.lookout));
         cycle.lookout.listen();
-        let mut waited = finished.map_or(Ok(()), |finished| self.note(cycle, finished));
-        while let Some(answer) = self.printer.as_ref().and_then(|it| it.answers.try_recv().ok()) {
-            waited = waited.and(self.hear(cycle, answer));
-        }
+        finished.map_or(Ok(()), |finished| self.note(cycle, finished))?;
         if let Err(halt) = self.supervisor.may_go_on() {
             if self.units.is_empty() {
                 // What earlier items left behind may still be being stopped.
@@ -275,14 +276,13 @@ impl Worker<()> for Commands<'_, '_> {
             }
             return Err(halt);
         }
-        if waited.is_ok()
-            && self.retries.first().is_some_and(|(due, _)| *due <= Instant::now())
+        if self.retries.first().is_some_and(|(due, _)| *due <= Instant::now())
             && let Some((_, number)) = self.retries.pop_first()
             && let Some(unit) = self.units.remove(&number)
         {
             return self.launch(cycle, number, unit);
         }
-        waited
+        Ok(())
     }
 
     fn wind_down(&mut self, cycle: &mut Cycle<'_, ()>) {

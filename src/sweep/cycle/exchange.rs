@@ -22,18 +22,28 @@ impl<R: Serialize + DeserializeOwned> Cycle<'_, R> {
 
     /// Syncs the ends that are not synced yet.
     pub(super) fn checkpoint(&mut self) -> Result<()> {
-        match self.unsynced {
-            0 => self.save(),
-            _ => self.transact(0, false, true).map(drop),
+        if self.unsynced == 0 {
+            return self.save();
         }
+        self.transact(0, false, true)?;
+        self.begin_count()
     }
 
-    /// Writes what has been noted, and takes up to `wanted` items. After each chunk it is a checkpoint.
+    /// Starts counting the ends of a new chunk, which has a new TTL.
+    fn begin_count(&mut self) -> Result<()> {
+        self.unsynced = 0;
+        if self.ttl().is_some() { self.guard.renew() } else { Ok(()) }
+    }
+
+    /// Writes what has been noted, and takes up to `wanted` items.
     pub(super) fn exchange(&mut self, wanted: usize, is_idle: bool) -> Result<Vec<usize>> {
-        self.transact(wanted, is_idle, self.unsynced >= self.settings.chunk.get())
+        if self.unsynced >= self.settings.chunk.get() {
+            // Joined workers share the journal's syncs, which go by the whole cycle's count.
+            if self.settings.joins { self.begin_count()? } else { self.checkpoint()? }
+        }
+        self.transact(wanted, is_idle, false)
     }
 
-    /// A checkpoint syncs the journal and renews the TTL.
     fn transact(
         &mut self,
         wanted: usize,
@@ -55,6 +65,9 @@ impl<R: Serialize + DeserializeOwned> Cycle<'_, R> {
                 tally.follow(&mut tail.news, own);
                 tally.board.reclaim(&self.holders);
                 journal::sign(tail, own);
+                let ends_a_chunk =
+                    tally.progress.done % (self.settings.chunk.get() as u64) < self.unwritten;
+                tail.sync |= ends_a_chunk;
             }
             let taken = tally.board.offer(if tally.has_ended() { 0 } else { wanted }, is_idle);
             if has_notes || !taken.is_empty() {
@@ -73,13 +86,8 @@ impl<R: Serialize + DeserializeOwned> Cycle<'_, R> {
         })?;
         self.is_closer |= !self.pending.is_empty() && self.tally.is_finished();
         self.pending.clear();
+        self.unwritten = 0;
         self.observe();
-        if is_checkpoint {
-            self.unsynced = 0;
-            if self.ttl().is_some() {
-                self.guard.renew()?;
-            }
-        }
         Ok(taken)
     }
 

@@ -30,7 +30,11 @@ mod sweep;
 mod sweep_commands;
 mod sweep_failures;
 mod sweep_jobs;
+mod sweep_join;
 mod sweep_library;
+mod sweep_output;
+mod sweep_retries;
+mod sweep_threads;
 #[cfg(feature = "tokio")]
 mod tasks;
 mod watch;
