@@ -105,3 +105,21 @@ impl Board {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::Board;
+
+    #[test]
+    fn the_items_of_a_worker_that_has_gone_come_back_in_order_and_run_alone() {
+        let mut board = Board::new(5);
+        [(1, 7), (2, 8), (3, 7)].into_iter().for_each(|(item, worker)| board.start(item, worker));
+        board.end(3);
+        assert_eq!(board.offer(9, true), [0, 4]);
+        board.reclaim(&[8]);
+        assert_eq!(board.offer(9, true), [0, 1, 4]);
+        assert_eq!((board.offer(1, false), board.offer(2, false)), (vec![0], vec![]));
+        board.excuse(2);
+        assert_eq!([1, 2].map(|item| board.strikes(item)), [1, 0]);
+    }
+}

@@ -14,6 +14,7 @@ mod opening;
 mod pace;
 mod report;
 mod retry;
+mod settings;
 mod tally;
 mod threads;
 
@@ -29,16 +30,16 @@ pub use allowance::AllowedFailures;
 pub(crate) use cycle::{Cycle, Worker};
 pub use items::{ItemList, Separator};
 pub use report::{FailedItem, Report};
+pub(crate) use settings::{Retry, Settings};
 
 use self::opening::Call;
+use self::settings::Resume;
 use crate::core::{Every, Mode, Progress};
 use crate::error::{Error, Hint, Result};
 use crate::lease::{self, Guard, Lease, Lookout, Request};
 use crate::once::{Entry, Precheck, Schedule, Standing};
 
 type Observer<'a> = dyn FnMut(&Progress) + 'a;
-
-const DEFAULT_CHUNK: NonZeroUsize = NonZeroUsize::new(8).expect("8 is not zero");
 
 /// One full cycle over a list of items, made by [`Lease::sweep`] or [`Request::sweep_by`].
 ///
@@ -66,42 +67,6 @@ pub struct Sweep<'a, I> {
     observer: Option<Box<Observer<'a>>>,
 }
 
-#[derive(Clone, Debug)]
-pub(crate) struct Settings {
-    pub chunk: NonZeroUsize,
-    pause: Duration,
-    budget: Option<Duration>,
-    /// A copy of the precheck's, made when the sweep is run.
-    schedule: Schedule,
-    resume: Resume,
-    allow_empty: bool,
-    allowed_failures: AllowedFailures,
-    pub work: Option<WorkId>,
-    pub joins: bool,
-    pub retry: Option<Retry>,
-    /// How many items, or batches, run at once.
-    pub jobs: NonZeroUsize,
-    /// A whole chunk is started as one.
-    pub is_batch: bool,
-}
-
-/// Which of the last cycle's failures are done again.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Retry {
-    /// Those that are in the list.
-    Listed,
-    /// All, for work that needs only the keys.
-    All,
-}
-
-/// When an unfinished cycle is resumed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Resume {
-    SameWork,
-    AnyWork,
-    Never,
-}
-
 impl Lease {
     /// A sweep over items whose `Display` form is their key. It is busy if anyone holds the lease.
     pub fn sweep<'a, I: Display>(&self, items: impl IntoIterator<Item = I>) -> Sweep<'a, I> {
@@ -122,20 +87,7 @@ impl Request {
         items.iter().for_each(|item| keys.push(key(item).as_ref()));
         let mut is_first = keys.drop_repeats().into_iter();
         items.retain(|_| is_first.next() == Some(true));
-        let settings = Settings {
-            chunk: DEFAULT_CHUNK,
-            pause: Duration::ZERO,
-            budget: None,
-            schedule: Schedule::default(),
-            resume: Resume::SameWork,
-            allow_empty: false,
-            allowed_failures: AllowedFailures::default(),
-            work: None,
-            joins: false,
-            retry: None,
-            jobs: NonZeroUsize::MIN,
-            is_batch: false,
-        };
+        let settings = Settings::default();
         Sweep { precheck: Precheck::new(self, false), items, keys, settings, observer: None }
     }
 }

@@ -4,10 +4,10 @@ use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
+use super::items::ItemList;
 use super::journal::{self, Header, Line, Verdict};
-use super::retry::Amended;
-use super::tally::Tally;
-use super::{ItemList, Resume, Settings};
+use super::settings::{Resume, Settings};
+use super::tally::{Amended, Tally};
 use crate::core::{Digest, Note};
 use crate::error::{Error, Hint, Result};
 use crate::lease::{Guard, Lease};

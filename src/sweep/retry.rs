@@ -9,27 +9,10 @@ use serde::de::DeserializeOwned;
 
 use super::journal::{self, Header, Verdict};
 use super::opening::{Call, Opening};
-use super::tally::Tally;
+use super::tally::{Amended, Tally};
 use crate::core::{Note, Progress};
 use crate::error::Result;
 use crate::store::{Tail, Write};
-
-/// How the cycle stood before the retry.
-#[derive(Clone, Copy)]
-pub(super) struct Amended {
-    before: Progress,
-    /// Every item had been tried.
-    pub was_finished: bool,
-    pub was_completed: bool,
-}
-
-impl Amended {
-    /// The whole cycle's progress, given that of the retry.
-    pub fn after(self, retry: Progress) -> Progress {
-        let failed = self.before.failed - (retry.done - retry.failed);
-        Progress { state: retry.state, failed, ..self.before }
-    }
-}
 
 impl<'a> Call<'a> {
     /// Returns `None` if none of the call's items has failed.

@@ -109,3 +109,20 @@ impl<'a, R: DeserializeOwned> Tally<'a, R> {
         self.is_finished() || self.verdict.is_some()
     }
 }
+
+/// How a cycle stood before a retry of its failures.
+#[derive(Clone, Copy)]
+pub(super) struct Amended {
+    pub before: Progress,
+    /// Every item had been tried.
+    pub was_finished: bool,
+    pub was_completed: bool,
+}
+
+impl Amended {
+    /// The whole cycle's progress, given that of the retry.
+    pub fn after(self, retry: Progress) -> Progress {
+        let failed = self.before.failed - (retry.done - retry.failed);
+        Progress { state: retry.state, failed, ..self.before }
+    }
+}

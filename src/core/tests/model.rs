@@ -97,7 +97,7 @@ fn fit(modes: impl Iterator<Item = Mode>) -> bool {
     modes.iter().all(|mode| match mode {
         Mode::Exclusive => modes.len() == 1,
         Mode::Slots(slots) => modes.len() <= slots.get() as usize,
-        Mode::Shared => true,
+        Mode::Shared | Mode::Worker => true,
     })
 }
 
