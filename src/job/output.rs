@@ -35,12 +35,12 @@ impl Job {
 fn stream(path: &Path) -> io::Result<Output> {
     let names_a_folder = path.to_string_lossy().ends_with(std::path::is_separator);
     let old = match fs::metadata(path) {
-        Ok(old) if old.is_file() => Some(old),
+        Ok(old) if old.is_file() => Some(path),
         Err(cause) if cause.kind() == io::ErrorKind::NotFound && !names_a_folder => None,
         Err(cause) => return Err(cause),
         Ok(_) => return Err(os::file_error("it is not a regular file")),
     };
-    let (staging, file) = Staging::with_file(path, old.as_ref())?;
+    let (staging, file) = Staging::with_file(path, old)?;
     Ok(Output::Stream(staging, file, path.into()))
 }
 

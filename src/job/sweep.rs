@@ -21,12 +21,10 @@ use super::supervisor::{Halt, Style, Supervisor, stopped};
 use super::{Exit, Job};
 use crate::core::{Ending, Outcome, Progress, SweepState};
 use crate::error::{Error, ErrorKind, Hint, Result};
+use crate::os::{MAX_ITEM_ARGUMENTS, can_be_argument};
 use crate::sweep::{Cycle, Retry, Sweep};
 
 const SOME_FAILED: u32 = 123;
-
-/// The most that one batch's items may take of a command line, with a pointer and a NUL for each.
-const MAX_BATCH_BYTES: usize = 512 << 10;
 
 /// A command whose output is held back has both ends of two pipes, and perhaps a temporary file.
 const FILES_PER_JOB: usize = 5;
@@ -190,12 +188,19 @@ fn check<I>(template: &Template<'_>, sweep: &Sweep<'_, I>, dispatch: Dispatch) -
     let mut batches = std::iter::from_fn(|| {
         costs.by_ref().take(sweep.settings.chunk.get()).reduce(usize::saturating_add)
     });
-    if dispatch.is_batch && batches.any(|bytes| bytes > MAX_BATCH_BYTES) {
-        let fault = "a batch of items is over the limit of 512 KiB for one command";
-        return Err(Error::invalid(fault).with_hint(Hint::LargeBatch));
+    let too_long = |what| {
+        let limit = MAX_ITEM_ARGUMENTS >> 10;
+        Error::invalid(format_args!("{what} is over the limit of {limit} KiB for one command"))
+    };
+    if sweep.keys.iter().any(|key| template.cost(key) > MAX_ITEM_ARGUMENTS) {
+        return Err(too_long("an item"));
+    } else if dispatch.is_batch && batches.any(|bytes| bytes > MAX_ITEM_ARGUMENTS) {
+        return Err(too_long("a batch of items").with_hint(Hint::LargeBatch));
     }
     Err(Error::invalid(if sweep.keys.iter().any(|key| key.contains(&0)) {
         "an item has a NUL byte, which no program can be given"
+    } else if !sweep.keys.iter().all(can_be_argument) {
+        "an item is not UTF-8, and programs here take only Unicode; save the list as UTF-8 or UTF-16"
     } else if dispatch.timeout == Some(Duration::ZERO) {
         "an item timeout of zero would stop every item; give a longer one"
     } else {

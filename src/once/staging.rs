@@ -5,7 +5,7 @@
 //! that is never used twice, since a builder that has lost its lease may still be writing.
 
 use std::ffi::OsString;
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -49,10 +49,12 @@ impl Staging {
     }
 
     /// Starts with an empty file, which has the owner and mode of `old`.
-    pub fn with_file(target: &Path, old: Option<&Metadata>) -> io::Result<(Self, File)> {
+    pub fn with_file(target: &Path, old: Option<&Path>) -> io::Result<(Self, File)> {
         let target = os::follow_symlinks(target)?;
         let marker = Marker::take(&target)?;
-        let (file, path) = os::temporary_like(old, folder_of(&target), &marker.prefix())?.keep()?;
+        let mut made = os::temporary_like(old, folder_of(&target), &marker.prefix())?;
+        made.disable_cleanup(true);
+        let (path, file) = (made.path().into(), made.into_file());
         Ok((Self { target, path, marker, is_kept: false }, file))
     }
 
@@ -93,13 +95,13 @@ impl Staging {
         let Self { path, target, .. } = self;
         // A rename replaces only a file, and only with a file.
         if !target.symlink_metadata().is_ok_and(|old| old.is_dir() || path.is_dir()) {
-            return fs::rename(path, target);
+            return os::rename(path, target);
         }
         os::exchange(path, target).or_else(|_| {
             let aside = target.with_file_name(self.marker.prefix() + "old");
-            fs::rename(target, &aside)?;
-            fs::rename(path, target).inspect_err(|_| _ = fs::rename(&aside, target))?;
-            _ = fs::rename(&aside, path);
+            os::rename(target, &aside)?;
+            os::rename(path, target).inspect_err(|_| _ = os::rename(&aside, target))?;
+            _ = os::rename(&aside, path);
             Ok(())
         })
     }
@@ -111,7 +113,7 @@ impl Drop for Staging {
             _ = fs::remove_file(&self.marker.path);
         }
         // Explicit, because a child forked meanwhile has a copy of the descriptor.
-        _ = self.marker.file.unlock();
+        os::unlock_file(&self.marker.file);
     }
 }
 
@@ -151,7 +153,7 @@ impl Marker {
     /// Until a new marker is locked, another builder may take it for a dead one's and remove it.
     /// On a filesystem that has no locks, the lease alone keeps builders apart.
     fn locked(path: PathBuf, file: File) -> Option<Self> {
-        let is_taken = matches!(file.try_lock(), Err(fs::TryLockError::WouldBlock));
+        let is_taken = matches!(os::try_lock_file(&file), Ok(false));
         (!is_taken && os::is_at(&file, &path)).then_some(Self { path, file })
     }
 
@@ -194,13 +196,7 @@ fn walk(root: &Path, mut visit: impl FnMut(&Path, bool) -> io::Result<()>) -> io
 fn sync_tree(root: &Path) -> io::Result<()> {
     walk(root, |path, is_folder| match is_folder {
         true => os::sync_folder(path),
-        // Some systems sync only a file that is open for writing, and some files are read-only.
-        false => {
-            File::open(path).and_then(|file| file.sync_all()).or_else(|cause| match cause.kind() {
-                io::ErrorKind::PermissionDenied => os::open_to_write(path)?.sync_all(),
-                _ => Err(cause),
-            })
-        }
+        false => os::sync_path(path),
     })
 }
 

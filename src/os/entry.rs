@@ -34,6 +34,16 @@ unsafe fn arguments(count: c_int, words: *const *const c_char) -> Vec<OsString> 
     indexes.map(|index| OsString::from_vec(word(index).to_bytes().into())).collect()
 }
 
+/// The C runtime's words are in a code page, which has lost some characters.
+///
+/// # Safety
+///
+/// It has no preconditions here.
+#[cfg(windows)]
+unsafe fn arguments(_: c_int, _: *const *const c_char) -> Vec<OsString> {
+    std::env::args_os().collect()
+}
+
 /// musl's allocator maps and unmaps pages so often that it would undo what musl saves at start-up.
 #[cfg(target_env = "musl")]
 #[global_allocator]

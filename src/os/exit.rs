@@ -24,6 +24,8 @@ impl Exit {
 impl Display for Exit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            // Windows's own codes are looked up in this form.
+            Self::Code(code @ 0x8000_0000..) => write!(f, "exited with code {code:#X}"),
             Self::Code(code) => write!(f, "exited with code {code}"),
             Self::Signal(signal) => write!(f, "was killed by signal {signal}"),
         }

@@ -6,6 +6,11 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 
+use crate::error::{Error, Result};
+
+/// The environment variable by which a user vouches for a filesystem.
+const ASSUME_LOCAL: &str = "TENURE_ASSUME_LOCAL";
+
 /// As many symlinks as Linux follows in one path.
 const MAX_LINKS: usize = 40;
 
@@ -39,6 +44,18 @@ pub(crate) fn modified(metadata: &Metadata) -> Timestamp {
 /// An error for a file that opened, but is not what it should be.
 pub(crate) fn file_error(fault: &str) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, fault)
+}
+
+/// Refuses a store on a `shared` kind of filesystem, unless the user vouches for it.
+pub(super) fn admit_filesystem(store: &Path, shared: Option<&str>) -> Result<()> {
+    let is_vouched_for = || std::env::var_os(ASSUME_LOCAL).is_some_and(|it| it == "1");
+    let Some(kind) = shared.filter(|_| !is_vouched_for()) else { return Ok(()) };
+    Err(Error::invalid(format_args!(
+        "the store {} is on a filesystem that is not known to be local ({kind}), where two could hold \
+         a lease at once; use a local folder or a postgres:// URL, or set {ASSUME_LOCAL}=1 if every \
+         caller reaches it through this one mount",
+        store.display()
+    )))
 }
 
 /// The absolute path that a write to `path` would go to, whether or not a file is there yet.

@@ -72,6 +72,7 @@ pub(crate) enum InterruptKind {
     /// The terminal has gone.
     Hangup,
     /// A hangup with no terminal behind it. It ends most programs, and tells a daemon to reload.
+    #[cfg_attr(windows, allow(dead_code))]
     Reload,
     /// One whose meaning is the program's own.
     Other,

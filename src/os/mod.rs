@@ -19,16 +19,19 @@ mod mutex;
 mod stop;
 
 // What the command needs, and a library user does not.
-pub use backend::{Stream, is_in_lock_folder, user_shell};
+pub use backend::{MAX_EXIT_CODE, Stream, can_draw_on, is_in_lock_folder, user_shell};
 // A store's folders.
-pub(crate) use backend::{Folder, FolderWatch, RecordFile, default_store};
+pub(crate) use backend::{Folder, FolderWatch, RecordFile, default_store, is_reserved_name};
+// Locks that keep out only those who ask for them, which std's do not on Windows.
+pub(crate) use backend::{lock_file, try_lock_file, unlock_file};
 // Files that the user chose, and values.
 #[cfg(feature = "postgres")]
 pub(crate) use backend::is_private;
 pub(crate) use backend::{
-    LockFile, ValueFolder, can_create_in, can_rename_over, create_private_folders, exchange, is_at,
-    is_shared, label, memory_file, open_stand_in, open_to_write, open_value, read_start, remedy,
-    reserve, set_label, sync_file, sync_folder, temporary_like, unprotect, write_all_at,
+    LOCKS_BAR_READERS, LockFile, ValueFolder, can_create_in, can_rename_over,
+    create_private_folders, exchange, is_at, is_shared, label, memory_file, open_stand_in,
+    open_to_write, open_value, read_start, remedy, rename, reserve, set_label, sync_file,
+    sync_folder, sync_path, temporary_like, unprotect, write_all_at,
 };
 // Sleeping, and being woken.
 #[cfg(feature = "tokio")]
@@ -36,8 +39,8 @@ pub(crate) use backend::wait_async;
 pub(crate) use backend::{DeathWatch, Inbox, Presence, Probe, Source, wait};
 // Starting and supervising a job.
 pub(crate) use backend::{
-    Copier, Environment, Lent, NULL_DEVICE, OwnTree, Parent, Watchdog, descendants, has_no_reader,
-    os_string, prepare_process, requests_to_end,
+    Copier, Environment, Lent, MAX_ITEM_ARGUMENTS, NULL_DEVICE, OwnTree, Parent, Watchdog,
+    can_be_argument, descendants, has_no_reader, os_string, prepare_process, requests_to_end,
 };
 // Other processes.
 pub(crate) use backend::{OtherTree, is_frozen, is_gone, is_running, process, program_of};

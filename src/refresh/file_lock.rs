@@ -1,8 +1,9 @@
 //! The lock that makes all who refresh one file take turns, whatever their lease, store or user.
 //!
 //! It is a `flock` on the file itself, the one thing that every symlink, hard link and bind mount of
-//! it has in common. Until the file exists, a lock file beside it stands in. Saving usually puts a
-//! new file in the old one's place, so whoever gets the lock must check that it is still current.
+//! it has in common. Until the file exists, and where a lock would keep its readers out, a lock file
+//! beside it stands in. Saving usually puts a new file in the old one's place, so whoever gets the
+//! lock must check that it is still current.
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -39,7 +40,9 @@ fn shared<E>(path: &Path, open: impl FnOnce() -> Result<File, E>) -> Result<Arc<
 
 impl FileLock {
     pub fn choose(value: &Path) -> Result<Self> {
-        if let Ok(opened) = shared(value, || os::open_value(value).ok().flatten().ok_or(())) {
+        if !os::LOCKS_BAR_READERS
+            && let Ok(opened) = shared(value, || os::open_value(value).ok().flatten().ok_or(()))
+        {
             return Ok(Self { value: value.into(), stand_in: None, opened });
         }
         let (folder, name) = Shelf::locate(value)?;
@@ -57,7 +60,8 @@ impl FileLock {
 
     /// Whether a caller that came now would lock the same file.
     pub fn is_current(&self) -> bool {
-        self.is_in_place() && (self.stand_in.is_none() || !self.value.exists())
+        self.is_in_place()
+            && (self.stand_in.is_none() || os::LOCKS_BAR_READERS || !self.value.exists())
     }
 
     fn is_in_place(&self) -> bool {

@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use windows_sys::Win32::Foundation::{
-    HANDLE, INVALID_HANDLE_VALUE, LocalFree, STATUS_CONTROL_C_EXIT, STATUS_STACK_BUFFER_OVERRUN,
+    HANDLE, INVALID_HANDLE_VALUE, LocalFree, STATUS_CONTROL_C_EXIT, STATUS_PROCESS_IS_TERMINATING,
     WAIT_TIMEOUT,
 };
 use windows_sys::Win32::Security::Authorization::{
@@ -47,10 +47,10 @@ unsafe extern "system" {
 }
 
 /// The exit code of a process that was killed, and of a `tenure` whose job was. The killer chooses
-/// it, and the tests choose that of a program that aborts.
-pub const KILLED: i32 = STATUS_STACK_BUFFER_OVERRUN;
+/// it, and the tests choose the one that `tenure` does.
+pub const KILLED: i32 = STATUS_PROCESS_IS_TERMINATING;
 /// How `tenure` words that.
-pub const WAS_KILLED: &str = "exited with code 0xC0000409";
+pub const WAS_KILLED: &str = "exited with code 0xC000010A";
 /// The exit code of a process that an interruption ended.
 pub const INTERRUPTED: i32 = STATUS_CONTROL_C_EXIT;
 

@@ -29,7 +29,7 @@ pub fn aside(write: impl FnOnce()) {
 }
 
 pub fn is_wanted() -> bool {
-    io::stderr().is_terminal() && std::env::var_os("TERM").is_some_and(|term| term != "dumb")
+    tenure::command_support::can_draw_on(io::stderr())
 }
 
 pub fn update(progress: &Progress) {

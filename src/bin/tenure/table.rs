@@ -116,10 +116,8 @@ fn wrap(mut text: &str, width: usize) -> Vec<&str> {
 /// Lines up the rows' cells, and wraps them between words to fit the [`line_width`]. A row of one
 /// cell is a note, which is indented under the row before it.
 pub fn render(rows: &[Vec<Cell>]) -> String {
-    let is_set = |name| std::env::var_os(name).filter(|value| !value.is_empty());
-    let colour = is_terminal()
-        && is_set("NO_COLOR").is_none()
-        && is_set("TERM").is_none_or(|term| term != "dumb");
+    let colour = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+        && tenure::command_support::can_draw_on(std::io::stdout());
     let limit = line_width();
     let (widths, mut table) = (fitted_widths(rows, limit), String::new());
     let mut line = |cells: &[(&str, Tone, usize)]| {

@@ -29,8 +29,9 @@ impl Supervisor<'_> {
         if interrupt.kind == InterruptKind::Other {
             return self.parent.pass_on(interrupt);
         }
-        if let Exit::Signal(number) = interrupt.exit {
-            self.guard.lease().explain(format_args!("got signal {number}"));
+        match interrupt.exit {
+            Exit::Signal(number) => self.guard.lease().explain(format_args!("got signal {number}")),
+            Exit::Code(_) => self.guard.lease().explain(format_args!("got signal from a console")),
         }
         self.told.get_or_insert(interrupt.exit);
         if self.style != Style::Direct {

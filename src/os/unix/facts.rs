@@ -1,7 +1,7 @@
 //! Clocks, well-known paths and the spelling of text.
 
 use std::ffi::OsString;
-use std::io;
+use std::io::{self, IsTerminal};
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 use std::time::Duration;
@@ -10,6 +10,12 @@ use super::platform;
 
 /// Somewhere that a command's output can go: a file, a pipe or a terminal.
 pub type Stream = std::os::fd::OwnedFd;
+
+/// The highest code that a process can exit with.
+pub const MAX_EXIT_CODE: u32 = 255;
+
+/// The most bytes that items may add to one command line, with a pointer and a NUL for each.
+pub(crate) const MAX_ITEM_ARGUMENTS: usize = 512 << 10;
 
 pub(crate) const NULL_DEVICE: &str = "/dev/null";
 
@@ -22,6 +28,21 @@ pub fn user_shell() -> [OsString; 2] {
 /// Whether `path` is in the folder where programs keep their lock files.
 pub fn is_in_lock_folder(path: &Path) -> bool {
     ["/var/lock", "/run/lock", "/var/run/lock"].into_iter().any(|folder| path.starts_with(folder))
+}
+
+/// Whether `stream` is a terminal that takes escape sequences.
+pub fn can_draw_on(stream: impl IsTerminal) -> bool {
+    stream.is_terminal() && std::env::var_os("TERM").is_some_and(|term| term != "dumb")
+}
+
+/// Whether a file of this name would be taken for a device.
+pub(crate) fn is_reserved_name(_name: &str) -> bool {
+    false
+}
+
+/// Whether [`os_string`] keeps these bytes as they are.
+pub(crate) fn can_be_argument(_bytes: &[u8]) -> bool {
+    true
 }
 
 /// Bytes from a list of items, or from [`std::ffi::OsStr::as_encoded_bytes`], as an argument.

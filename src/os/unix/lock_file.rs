@@ -1,5 +1,6 @@
 //! A file that other programs lock with a plain `flock`.
 
+use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
@@ -11,6 +12,26 @@ use super::platform;
 use super::spawn::Lent;
 use crate::os::files::FileId;
 use crate::os::machine::pid;
+
+/// Whether nobody else can read a file while it is locked as a [`LockFile`].
+pub(crate) const LOCKS_BAR_READERS: bool = false;
+
+/// Waits for an exclusive lock.
+pub(crate) fn lock_file(file: &File) -> io::Result<()> {
+    file.lock()
+}
+
+/// [`lock_file`] if that needs no wait. Returns whether it got the lock.
+pub(crate) fn try_lock_file(file: &File) -> io::Result<bool> {
+    match file.try_lock() {
+        Err(std::fs::TryLockError::WouldBlock) => Ok(false),
+        locked => Ok(locked.map(|()| true)?),
+    }
+}
+
+pub(crate) fn unlock_file(file: &File) {
+    _ = file.unlock();
+}
 
 /// Dropping it unlocks every copy of its descriptor, so that a daemon which inherited one holds nothing.
 #[derive(Debug)]

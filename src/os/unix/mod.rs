@@ -35,12 +35,14 @@ mod wait;
 mod watchdog;
 
 pub(crate) use copier::Copier;
-pub(crate) use facts::{NULL_DEVICE, os_string, remedy};
-pub use facts::{Stream, is_in_lock_folder, user_shell};
+pub use facts::{MAX_EXIT_CODE, Stream, can_draw_on, is_in_lock_folder, user_shell};
+pub(crate) use facts::{
+    MAX_ITEM_ARGUMENTS, NULL_DEVICE, can_be_argument, is_reserved_name, os_string, remedy,
+};
 pub(super) use facts::{host, steady_micros, uptime, zone_rules};
 pub(crate) use folder::Folder;
 pub(crate) use inbox::{DeathWatch, Inbox};
-pub(crate) use lock_file::LockFile;
+pub(crate) use lock_file::{LOCKS_BAR_READERS, LockFile, lock_file, try_lock_file, unlock_file};
 pub(crate) use other_tree::OtherTree;
 pub(crate) use own_tree::{OwnTree, descendants};
 pub(crate) use parent::Parent;
@@ -56,8 +58,8 @@ pub(crate) use spawn::{Environment, Lent};
 pub(crate) use user_file::is_private;
 pub(crate) use user_file::{
     can_create_in, can_rename_over, exchange, is_at, is_shared, label, open_stand_in,
-    open_to_write, read_start, set_label, sync_file, sync_folder, temporary_like, unprotect,
-    write_all_at,
+    open_to_write, read_start, rename, set_label, sync_file, sync_folder, sync_path,
+    temporary_like, unprotect, write_all_at,
 };
 pub(crate) use value_folder::{ValueFolder, open_value};
 #[cfg(feature = "tokio")]

@@ -35,9 +35,9 @@ impl RecordFile {
         Ok(opened.map(|(file, info)| Self { file: file.into(), id: info.id }))
     }
 
-    /// The file to lock. The lock counts only if [`RecordFile::size_if_current`] then gives a size.
-    pub fn lock_file(&self) -> Arc<File> {
-        Arc::clone(&self.file)
+    /// Taking it counts only if [`RecordFile::size_if_current`] then gives a size.
+    pub fn lock(&self) -> fd_lock::RwLock<Arc<File>> {
+        fd_lock::RwLock::new(Arc::clone(&self.file))
     }
 
     /// The pid of the process that has the lock, where the system tells.

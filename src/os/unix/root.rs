@@ -13,9 +13,7 @@ use rustix::process::{getegid, geteuid, getgroups};
 use super::access::Access;
 use super::platform;
 use crate::error::{Error, Result};
-
-/// The environment variable by which a user vouches for a filesystem.
-const ASSUME_LOCAL: &str = "TENURE_ASSUME_LOCAL";
+use crate::os::files::admit_filesystem;
 
 const SET_GROUP: u32 = 0o2000;
 const GROUP_WRITE: u32 = 0o020;
@@ -90,16 +88,7 @@ impl Root {
         }
         let kind =
             platform::shared_filesystem(&fd).map_err(|it| Error::file("examine", path, it))?;
-        if let Some(kind) =
-            kind.filter(|_| std::env::var_os(ASSUME_LOCAL).is_none_or(|it| it != "1"))
-        {
-            return Err(Error::invalid(format_args!(
-                "the store {} is on a filesystem that is not known to be local ({kind}), where two could hold \
-                 a lease at once; use a local folder or a postgres:// URL, or set {ASSUME_LOCAL}=1 if every \
-                 caller reaches it through this one mount",
-                path.display()
-            )));
-        }
+        admit_filesystem(path, kind.as_deref())?;
         let (user, group) = (Uid::from_raw(stat.st_uid), Gid::from_raw(stat.st_gid));
         let access = match () {
             () if mode.contains(Mode::WGRP) => Access::Group(group),

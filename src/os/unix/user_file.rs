@@ -14,10 +14,11 @@ use crate::os::files::file_error;
 
 /// A new file in `folder` with the owner and mode of `old`, or else those of any new file.
 pub(crate) fn temporary_like(
-    old: Option<&Metadata>,
+    old: Option<&Path>,
     folder: &Path,
     prefix: &str,
 ) -> io::Result<NamedTempFile> {
+    let old = old.map(Path::metadata).transpose()?;
     let mode = Permissions::from_mode(if old.is_some() { 0o600 } else { 0o666 });
     let new = tempfile::Builder::new().prefix(prefix).permissions(mode).tempfile_in(folder)?;
     if let Some(old) = old {
@@ -35,6 +36,16 @@ pub(crate) fn temporary_like(
 /// one that cannot flush a drive's cache.
 pub(crate) fn sync_file(file: &File) -> io::Result<()> {
     Ok(sync(file)?)
+}
+
+/// [`sync_file`] for a file that someone else wrote.
+pub(crate) fn sync_path(file: &Path) -> io::Result<()> {
+    sync_file(&File::open(file)?)
+}
+
+/// Puts `from` in the place of `to`, in one step.
+pub(crate) fn rename(from: &Path, to: &Path) -> io::Result<()> {
+    std::fs::rename(from, to)
 }
 
 /// Makes the names in a folder outlast a power cut.
@@ -67,7 +78,8 @@ pub(crate) fn can_rename_over(target: &Path, file: &Metadata, folder: &Path) -> 
 }
 
 /// Whether a new, private file in its place would cut off another user or a hard link.
-pub(crate) fn is_shared(file: &Metadata) -> bool {
+pub(crate) fn is_shared(file: &Path) -> bool {
+    let Ok(file) = &file.metadata() else { return false };
     let is_for_its_group = file.mode() & 0o067 == 0o060;
     is_anothers(file) || is_for_its_group || file.nlink() > 1
 }

@@ -33,7 +33,7 @@ fn parse(digits: &[u8]) -> u64 {
 pub(super) fn raise(lease: &Folder, fence: u64) -> Result<()> {
     let store = lease.parent()?;
     let (file, _) = store.writable(FLOOR, Open::ReadWrite)?;
-    file.lock().map_err(|cause| store.error("lock", FLOOR, cause))?;
+    os::lock_file(&file).map_err(|cause| store.error("lock", FLOOR, cause))?;
     let written = write_and_unlock(&file, fence).and_then(|()| file.sync_data());
     written.map_err(|cause| store.error("write", FLOOR, cause))?;
     store.sync(false)
@@ -44,7 +44,13 @@ pub(super) fn raise(lease: &Folder, fence: u64) -> Result<()> {
 pub(super) fn raise_in_passing(lease: &Folder, fence: u64) -> bool {
     let opened = lease.parent().and_then(|store| store.writable(FLOOR, Open::ReadWrite));
     let Ok((file, _)) = opened else { return false };
-    let is_locked = (0..TRIES).any(|_| file.try_lock().inspect_err(|_| sleep(PAUSE)).is_ok());
+    let mut tries = (0..TRIES).map(|_| os::try_lock_file(&file).unwrap_or(false));
+    let is_locked = tries.any(|is_locked| {
+        if !is_locked {
+            sleep(PAUSE);
+        }
+        is_locked
+    });
     is_locked && write_and_unlock(&file, fence).is_ok()
 }
 
@@ -55,6 +61,6 @@ fn write_and_unlock(file: &File, fence: u64) -> io::Result<()> {
         os::write_all_at(file, digits.as_bytes(), 0)
     });
     // Explicit, because a child forked meanwhile has a copy of the descriptor.
-    _ = file.unlock();
+    os::unlock_file(file);
     written
 }

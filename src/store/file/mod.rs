@@ -19,7 +19,7 @@ use uuid::Uuid;
 use super::{Backend, Changes, Session};
 use crate::core::{Name, Token};
 use crate::error::{Error, Result};
-use crate::os::Folder;
+use crate::os::{self, Folder};
 
 /// Marks the folders that are ours, in case the store's folder holds other things too.
 const SUFFIX: &str = ".lease";
@@ -42,6 +42,9 @@ impl FileStore {
 
     fn folder_name(name: &Name) -> String {
         let mut folder = name.escaped();
+        if os::is_reserved_name(&folder) {
+            folder = format!("%{:02x}{}", folder.as_bytes()[0], &folder[1..]);
+        }
         if folder.len() > LONGEST_PLAIN {
             folder.truncate(KEPT_OF_LONG);
             folder = format!(
@@ -52,7 +55,7 @@ impl FileStore {
         folder + SUFFIX
     }
 
-    /// The lease that a folder belongs to. Only the record knows a name that was too long for it.
+    /// The lease that a folder belongs to. Only the record knows a name that was too long for it, or reserved.
     fn name_of(&self, folder: &str) -> Option<Name> {
         Name::unescape(folder.strip_suffix(SUFFIX)?).or_else(|| {
             let name = record::name_in(&self.open(folder, false).ok()??)?;

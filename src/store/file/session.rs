@@ -90,7 +90,7 @@ impl FileSession {
                 continue;
             };
             batch.stage(folder, me.token)?;
-            let mut lock = fd_lock::RwLock::new(record.file.lock_file());
+            let mut lock = record.file.lock();
             let locked = match lock.try_write() {
                 Ok(locked) => locked,
                 Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {

@@ -1,6 +1,5 @@
 //! A value in a file of the caller's choosing, which a rename cannot always replace.
 
-use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
@@ -21,7 +20,7 @@ impl Shelf {
     /// Syncs a file that someone else wrote, and the folder that it may have been renamed in.
     pub fn sync_file(file: &Path) -> Result<()> {
         let sync = |file: PathBuf| {
-            os::sync_file(&File::open(&file)?)?;
+            os::sync_path(&file)?;
             file.parent().map_or(Ok(()), os::sync_folder)
         };
         file.canonicalize().and_then(sync).map_err(|cause| Error::file("sync", file, cause))
@@ -48,7 +47,7 @@ impl Shelf {
         let can_rename =
             takes_drafts && present.as_ref().is_none_or(|it| can_rename_over(&target, it, &folder));
         let in_place = if can_rename {
-            present.as_ref().is_some_and(is_shared) && open_to_write(&target).is_ok()
+            is_shared(&target) && open_to_write(&target).is_ok()
         } else {
             open_to_write(&target).map(|_| true).map_err(|cause| {
                 Error::file("replace or write", file, cause).and("no refresh was started")

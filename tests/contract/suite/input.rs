@@ -41,6 +41,7 @@ fn a_job_renews_under_the_longest_and_oddest_names() {
 fn bad_input_gets_125_and_one_line_and_changes_nothing() {
     let sandbox = Sandbox::new();
     let long = "x".repeat(201);
+    let too_high = u64::from(tenure::command_support::MAX_EXIT_CODE) + 1;
     let refusals: [(&str, OsString, &str); 14] = [
         ("run", "".into(), "1 to 200 bytes"),
         ("run", long.into(), "1 to 200 bytes"),
@@ -51,7 +52,7 @@ fn bad_input_gets_125_and_one_line_and_changes_nothing() {
         ("run l --ttl", "0".into(), "longer"),
         ("run l --grace", "1e999".into(), "350ms"),
         ("run l", "--wait=-1s".into(), "350ms"),
-        ("run l --busy-exit", "256".into(), "255"),
+        ("run l --busy-exit", too_high.to_string().into(), "from 0 to"),
         ("acquire l --ttl 1h --id", " ".into(), "id is empty"),
         ("renew l --id", "".into(), "id is empty"),
         ("renew", "l".into(), "--id"),

@@ -4,6 +4,7 @@ use std::num::NonZeroU32;
 use std::str::FromStr;
 
 use clap::Arg;
+use tenure::command_support::MAX_EXIT_CODE;
 
 pub const NAME_HELP: &str = "The lease: any text of up to 200 bytes";
 
@@ -35,7 +36,8 @@ pub fn whole_number(text: &str) -> Result<u32, String> {
 }
 
 pub fn exit_code(text: &str) -> Result<u32, String> {
-    number(text, "0 to 255").map(u8::into)
+    let code = text.parse().ok().filter(|code| (0..=MAX_EXIT_CODE).contains(code));
+    code.ok_or_else(|| format!("{text:?} is not a whole number from 0 to {MAX_EXIT_CODE}"))
 }
 
 pub fn fence(text: &str) -> Result<u64, String> {

@@ -1,0 +1,71 @@
+//! The back end for Windows 10 and later.
+//!
+//! A participant is alive while it has a file open, and is woken through named events. A job is a
+//! job object. Nothing forks, so what must outlive a supervisor runs in a [`helper`].
+
+mod console;
+mod copier;
+mod event;
+mod facts;
+mod file;
+mod folder;
+mod folder_watch;
+mod handle;
+mod helper;
+mod inbox;
+mod job_object;
+mod lock_file;
+mod locks;
+mod occupancy;
+mod other_tree;
+mod parent;
+mod presence;
+mod processes;
+mod program;
+mod receipt;
+mod record_file;
+mod root;
+mod security;
+mod start;
+mod user_file;
+mod value_folder;
+mod wait;
+mod watchdog;
+
+pub use console::can_draw_on;
+pub(crate) use console::requests_to_end;
+pub(crate) use copier::Copier;
+pub use facts::{MAX_EXIT_CODE, Stream, is_in_lock_folder};
+pub(crate) use facts::{
+    MAX_ITEM_ARGUMENTS, NULL_DEVICE, can_be_argument, has_no_reader, is_reserved_name, os_string,
+    remedy,
+};
+pub(super) use facts::{boot, host, steady_micros, uptime, zone_rules};
+pub(crate) use file::rename;
+pub(crate) use folder::Folder;
+pub(crate) use folder_watch::FolderWatch;
+pub(crate) use inbox::{DeathWatch, Inbox};
+pub(crate) use job_object::{Lent, OwnTree};
+pub(crate) use lock_file::{LOCKS_BAR_READERS, LockFile};
+pub(crate) use locks::{lock_file, try_lock_file, unlock_file};
+pub(crate) use other_tree::OtherTree;
+pub(crate) use parent::{Environment, Parent, descendants};
+pub(crate) use presence::{Presence, Probe};
+pub(super) use processes::own_identity;
+pub(crate) use processes::{is_frozen, is_gone, is_running, process, program_of};
+pub use program::user_shell;
+pub(crate) use record_file::RecordFile;
+pub(crate) use root::{create_private_folders, default_store};
+pub(crate) use start::prepare_process;
+#[cfg(feature = "postgres")]
+pub(crate) use user_file::is_private;
+pub(crate) use user_file::{
+    can_create_in, can_rename_over, exchange, is_at, is_shared, label, memory_file, open_stand_in,
+    open_to_write, read_start, reserve, set_label, sync_file, sync_folder, sync_path,
+    temporary_like, unprotect, write_all_at,
+};
+pub(crate) use value_folder::{ValueFolder, open_value};
+#[cfg(feature = "tokio")]
+pub(crate) use wait::wait_async;
+pub(crate) use wait::{Source, wait};
+pub(crate) use watchdog::Watchdog;

@@ -1,0 +1,77 @@
+//! The processes of a job that another process supervises, found by the name of its job object.
+
+use std::io;
+
+use super::console::Key;
+use super::folder::Folder;
+use super::job_object::JobObject;
+use super::presence::Presence;
+use super::processes::{is_gone, is_running};
+use crate::core::{Job, Liveness, Process, Wake};
+use crate::os::machine::process_at;
+use crate::os::stop::{Left, Order, Remains, Tree};
+
+/// It reaches no process by a pid that the record gives. And it keeps no handle on the job object,
+/// since that would keep alive a job that has lost its lease.
+pub(crate) struct OtherTree<'a> {
+    job: &'a Job,
+    /// The folder of its lease.
+    folder: &'a Folder,
+    supervisor: Process,
+    found: Vec<Process>,
+}
+
+impl<'a> OtherTree<'a> {
+    /// Returns `None` if the job's pids mean nothing here.
+    pub fn new(job: &'a Job, _mark: String, folder: &'a Folder) -> Option<Self> {
+        Some(Self { job, folder, supervisor: process_at(job.pid, job.place)?, found: Vec::new() })
+    }
+
+    fn look(&self) -> (Left, Vec<Process>) {
+        let look = || -> io::Result<_> {
+            Ok(match JobObject::open(self.job.id)? {
+                Some(job) => (job.left(), job.processes()?),
+                None => (Left::Nothing, Vec::new()),
+            })
+        };
+        look().unwrap_or((Left::Unknown, Vec::new()))
+    }
+
+    /// Whether the job lives on though nothing keeps its presence, and if so one of its processes.
+    pub fn survivor(&self) -> (Liveness, Option<Process>) {
+        match self.look() {
+            (Left::Nothing, _) => (Liveness::Dead, None),
+            (Left::Some, found) => (Liveness::Alive, found.first().copied()),
+            (Left::Unknown, _) => (Liveness::Unknown, None),
+        }
+    }
+
+    /// What is left of the job, if its supervisor has died.
+    pub fn remains(&self) -> Option<Remains> {
+        let (_, found) = is_gone(self.supervisor).then(|| self.look())?;
+        Some(if found.is_empty() { Remains::Suspected(found) } else { Remains::Seen(found) })
+    }
+
+    /// What the last survey found, parents first.
+    pub fn processes(&self) -> &[Process] {
+        &self.found
+    }
+}
+
+impl Tree for OtherTree<'_> {
+    /// With its supervisor dead this never answers `Nothing`: the job's presence tells when it has gone.
+    fn survey(&mut self) -> Left {
+        // Told before the look, so that a command which the look is too early for does not start.
+        let is_told = Presence::wake(self.folder, self.job.id, Wake::Evicted);
+        let left;
+        (left, self.found) = self.look();
+        match left {
+            Left::Nothing if !(is_told && is_running(self.supervisor)) => Left::Unknown,
+            left => left,
+        }
+    }
+
+    fn send(&mut self, order: Order) -> bool {
+        matches!(JobObject::open(self.job.id), Ok(Some(job)) if job.carry_out(order, Key::CtrlC))
+    }
+}

@@ -1,0 +1,197 @@
+//! This process as the parent of a job: it starts its commands in a job object, and catches console
+//! events for it.
+//!
+//! Each command is given the claim's presence and a handle on the job object, and what it starts may
+//! inherit them. So the job keeps its lease if this process is killed. When the last process that has
+//! them ends, the lease is free and Windows kills the rest.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::windows::io::OwnedHandle;
+use std::os::windows::process::CommandExt;
+use std::process::{Command, Stdio};
+
+use windows_sys::Win32::Foundation::HANDLE;
+use windows_sys::Win32::System::Threading::{CREATE_NEW_PROCESS_GROUP, CREATE_SUSPENDED};
+
+use super::console::{Interrupts, Key};
+use super::handle::{check, give, raw};
+use super::helper::Helper;
+use super::job_object::{JobObject, Lent, OwnTree};
+use super::processes::{exit_code, start_of};
+use super::wait::Source;
+use super::{program, receipt};
+use crate::core::{ClaimRef, Process};
+use crate::os::exit::Exit;
+use crate::os::launch::{Child, Interrupt, Launch, SpawnError};
+use crate::os::stop::{Order, Tree};
+
+// std does not give out a child's first thread, which `ResumeThread` would need.
+#[link(name = "ntdll")]
+unsafe extern "system" {
+    fn NtResumeProcess(process: HANDLE) -> i32;
+}
+
+/// The variables that every command of a job gets.
+pub(crate) struct Environment(Vec<(OsString, OsString)>);
+
+impl Environment {
+    pub fn new(variables: impl IntoIterator<Item = (OsString, OsString)>) -> Self {
+        Self(variables.into_iter().collect())
+    }
+}
+
+/// The processes that must be told from a job's. None need be, since they are not in its job object.
+pub(crate) fn descendants() -> Vec<Process> {
+    Vec::new()
+}
+
+struct Running {
+    pid: u32,
+    process: OwnedHandle,
+    receipt_writer: Option<Helper>,
+}
+
+pub(crate) struct Parent {
+    environment: Environment,
+    lent: Vec<OwnedHandle>,
+    tree: OwnTree,
+    running: Vec<Running>,
+    interrupts: Interrupts,
+}
+
+impl Parent {
+    /// `mark` is the job's own word in its chain. Returns `None` if this process is the parent of a
+    /// job already.
+    pub fn start(
+        mark: String,
+        _spared: &[Process],
+        environment: Environment,
+        all_lent: Vec<Lent>,
+    ) -> io::Result<Option<Self>> {
+        let Some(interrupts) = Interrupts::catch()? else { return Ok(None) };
+        let (mut lent, mut watched) = (Vec::new(), None);
+        for it in all_lent {
+            match it {
+                Lent::Handle(handle) => lent.push(handle),
+                Lent::Watched(job) => watched = Some(job),
+                Lent::Nothing => {}
+            }
+        }
+        let job = match watched {
+            Some(job) => job,
+            None => {
+                let job = JobObject::create(ClaimRef::parse(&mark).map(|claim| claim.id))?;
+                lent.push(job.0.try_clone()?);
+                job
+            }
+        };
+        let tree = OwnTree::new(job);
+        Ok(Some(Self { environment, lent, tree, running: Vec::new(), interrupts }))
+    }
+
+    /// The whole job.
+    pub fn tree(&mut self) -> &mut OwnTree {
+        &mut self.tree
+    }
+
+    /// Ready when there is an interrupt to take or a command to reap.
+    pub fn sources(&self) -> impl Iterator<Item = Source<'_>> {
+        let commands = self.running.iter().map(|command| Source::of(&command.process));
+        commands.chain([self.interrupts.source()])
+    }
+
+    /// Starts a command, unless there is an interrupt to take or one of `vetoes` is ready.
+    ///
+    /// It looks once the command is in the job object and before it runs, so whoever makes one ready
+    /// and then looks in the job either prevents the command or finds it.
+    pub fn spawn<'a>(
+        &mut self,
+        launch: &Launch<'_>,
+        mut vetoes: impl Iterator<Item = Source<'a>>,
+    ) -> Result<Child<OwnTree>, SpawnError> {
+        let mut command = program::command_for(launch.line).map_err(SpawnError::Exec)?;
+        self.prepare(&mut command, launch).map_err(SpawnError::System)?;
+        // Until it is set free, this kills the command if we die: suspended, it would never end.
+        let own = JobObject::create(None).map_err(SpawnError::System)?;
+        let mut child = command.spawn().map_err(SpawnError::Exec)?;
+        let mut admit = || {
+            self.tree.job.add(&child).and_then(|()| own.add(&child))?;
+            self.lent.iter().try_for_each(|handle| give(handle, &child).map(drop))?;
+            let start = |file| receipt::start(&child, file, launch.streams[1], &self.lent);
+            let receipt_writer = launch.receipt.map(start).transpose()?;
+            if self.interrupts.source().is_ready() || vetoes.any(Source::is_ready) {
+                return Ok(None);
+            }
+            // SAFETY: the handle is open.
+            check((unsafe { NtResumeProcess(raw(&child)) } >= 0).into())?;
+            own.set_free().map(|()| Some(receipt_writer))
+        };
+        let admitted = admit().map_err(SpawnError::System);
+        let receipt_writer =
+            admitted.and_then(|it| it.ok_or(SpawnError::Vetoed)).inspect_err(|_| {
+                _ = child.kill().and_then(|()| child.wait());
+            })?;
+        if launch.is_sheltered {
+            self.tree.key = Key::CtrlBreak;
+        }
+        let (pid, start) = (child.id(), start_of(&child));
+        self.running.push(Running { pid, process: child.into(), receipt_writer });
+        let tree = launch.mark.map(|_| OwnTree::new(own));
+        Ok(Child { pid, process: Some(Process { pid, start }), tree })
+    }
+
+    fn prepare(&self, command: &mut Command, launch: &Launch<'_>) -> io::Result<()> {
+        let shared = self.environment.0.iter().map(|(name, value)| (name, value));
+        command.env_clear().envs(shared).envs(launch.variables.iter().copied());
+        let [input, output, errors] = launch.streams.map(|stream| {
+            stream.map_or(Ok(Stdio::inherit()), |it| it.try_clone().map(Stdio::from))
+        });
+        command.stdin(input?).stdout(output?).stderr(errors?);
+        // The processes of a new group ignore Ctrl-C.
+        let shelter = if launch.is_sheltered { CREATE_NEW_PROCESS_GROUP } else { 0 };
+        command.creation_flags(CREATE_SUSPENDED | shelter);
+        Ok(())
+    }
+
+    /// The console events that have come since the last call.
+    pub fn interrupts(&mut self) -> Vec<Interrupt> {
+        self.interrupts.take()
+    }
+
+    /// Gives the job an interrupt, unless it has had it.
+    pub fn pass_on(&mut self, interrupt: Interrupt) {
+        if !interrupt.from_terminal {
+            self.tree.send(Order::Terminate);
+        }
+    }
+
+    /// The commands that have ended since the last call, by pid.
+    pub fn reap(&mut self) -> Vec<(u32, Exit)> {
+        let mut ended = Vec::new();
+        self.running.retain(|command| {
+            let Some(code) = exit_code(&command.process) else { return true };
+            command.receipt_writer.iter().for_each(|helper| helper.wait_for(None));
+            ended.push((command.pid, Exit::Code(code)));
+            false
+        });
+        ended
+    }
+
+    /// A console has no Ctrl-Z.
+    pub fn follow_suspension(&mut self) {}
+
+    /// Stops catching console events, and lets each that was not taken have the effect it would have had.
+    pub fn hand_back(self) {
+        self.interrupts.hand_back();
+    }
+}
+
+impl Drop for Parent {
+    /// What a job leaves behind when its commands have ended is left alone.
+    fn drop(&mut self) {
+        if self.running.is_empty() {
+            _ = self.tree.job.set_free();
+        }
+    }
+}

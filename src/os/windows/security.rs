@@ -1,0 +1,130 @@
+//! Who owns a file, and who may use what this process creates.
+
+use std::ffi::c_void;
+use std::fs::File;
+use std::io;
+use std::ptr::{null_mut, slice_from_raw_parts};
+use std::sync::OnceLock;
+
+use windows_sys::Win32::Foundation::LocalFree;
+use windows_sys::Win32::Security::Authorization::{
+    ConvertSidToStringSidW, ConvertStringSecurityDescriptorToSecurityDescriptorW, GetSecurityInfo,
+    SDDL_REVISION_1, SE_FILE_OBJECT,
+};
+use windows_sys::Win32::Security::{
+    DACL_SECURITY_INFORMATION, GetTokenInformation, OWNER_SECURITY_INFORMATION, PSID,
+    SECURITY_ATTRIBUTES, TOKEN_QUERY, TOKEN_USER, TokenUser,
+};
+use windows_sys::Win32::System::Threading::{GetCurrentProcess, OpenProcessToken};
+
+use super::handle::{check, own, raw, wide};
+
+/// The system and the administrators, who can take any file anyway.
+const TRUSTED: [&str; 2] = ["S-1-5-18", "S-1-5-32-544"];
+
+/// A security descriptor.
+pub(super) struct Descriptor(*mut c_void);
+
+/// What a [`Descriptor`] is for.
+#[derive(Clone, Copy)]
+pub(super) enum Object {
+    File,
+    Folder,
+    /// An event or a job object.
+    Named,
+}
+
+impl Descriptor {
+    /// Admits this user and the [`TRUSTED`], whatever the folder would pass down. It names the user,
+    /// since what an elevated process makes would otherwise be the administrators' alone.
+    pub fn private(object: Object) -> io::Result<Self> {
+        let (inheritance, rights) = match object {
+            Object::File => ("", "FA"),
+            Object::Folder => ("OICI", "FA"),
+            Object::Named => ("", "GA"),
+        };
+        let user = user()?;
+        let entries =
+            [user, TRUSTED[0], TRUSTED[1]].map(|who| format!("(A;{inheritance};{rights};;;{who})"));
+        let (text, mut made) = (wide(format!("O:{user}D:P{}", entries.concat())), null_mut());
+        let convert = ConvertStringSecurityDescriptorToSecurityDescriptorW;
+        // SAFETY: the text ends with a NUL.
+        check(unsafe { convert(text.as_ptr(), SDDL_REVISION_1, &mut made, null_mut()) })?;
+        Ok(Self(made))
+    }
+
+    /// The access list of `file`.
+    pub fn of(file: &File) -> io::Result<Self> {
+        Ok(Self::read(file, DACL_SECURITY_INFORMATION)?.0)
+    }
+
+    /// A part of a file's descriptor, and a pointer into it to the owner, if that is the part.
+    fn read(file: &File, part: u32) -> io::Result<(Self, PSID)> {
+        let (mut read, mut owner, kind) = (null_mut(), null_mut(), SE_FILE_OBJECT);
+        let (group, access, audit) = (null_mut(), null_mut(), null_mut());
+        // SAFETY: the file is open, and the parts that are not wanted may be null.
+        match unsafe {
+            GetSecurityInfo(raw(file), kind, part, &mut owner, group, access, audit, &mut read)
+        } {
+            0 => Ok((Self(read), owner)),
+            code => Err(io::Error::from_raw_os_error(code.cast_signed())),
+        }
+    }
+
+    /// It is valid for as long as `self` is.
+    pub fn attributes(&self) -> SECURITY_ATTRIBUTES {
+        let length = size_of::<SECURITY_ATTRIBUTES>() as u32;
+        SECURITY_ATTRIBUTES { nLength: length, lpSecurityDescriptor: self.0, bInheritHandle: 0 }
+    }
+}
+
+impl Drop for Descriptor {
+    fn drop(&mut self) {
+        // SAFETY: the calls that make one leave it to be freed so.
+        unsafe { LocalFree(self.0) };
+    }
+}
+
+/// Whether `file` belongs to another ordinary user. On FAT, files belong to nobody.
+pub(super) fn is_anothers(file: &File) -> io::Result<bool> {
+    const EVERYONE: &str = "S-1-1-0";
+    let (_descriptor, owner) = Descriptor::read(file, OWNER_SECURITY_INFORMATION)?;
+    if owner.is_null() {
+        return Ok(false);
+    }
+    // SAFETY: it points into the descriptor, which is still there.
+    let owner = unsafe { spell(owner) }?;
+    Ok(![user()?, TRUSTED[0], TRUSTED[1], EVERYONE].contains(&owner.as_str()))
+}
+
+/// The id of the user that this process runs as.
+fn user() -> io::Result<&'static str> {
+    static USER: OnceLock<String> = OnceLock::new();
+    if let Some(user) = USER.get() {
+        return Ok(user);
+    }
+    let (mut token, mut buffer, mut length) = (null_mut(), [0_u64; 16], 0);
+    // SAFETY: the buffer is aligned for a `TOKEN_USER`, and has room for the longest id after it.
+    let user = unsafe {
+        check(OpenProcessToken(GetCurrentProcess(), TOKEN_QUERY, &mut token))?;
+        let (token, size, start) = (own(token)?, size_of_val(&buffer) as u32, buffer.as_mut_ptr());
+        check(GetTokenInformation(raw(&token), TokenUser, start.cast(), size, &mut length))?;
+        spell((*start.cast::<TOKEN_USER>()).User.Sid)?
+    };
+    Ok(USER.get_or_init(|| user))
+}
+
+/// # Safety
+///
+/// `id` must point to a security identifier.
+unsafe fn spell(id: PSID) -> io::Result<String> {
+    let mut text = null_mut();
+    // SAFETY: the call gives text that ends with a NUL, and that is ours to free.
+    unsafe {
+        check(ConvertSidToStringSidW(id, &mut text))?;
+        let length = (0..).take_while(|index| *text.add(*index) != 0).count();
+        let spelt = String::from_utf16_lossy(&*slice_from_raw_parts(text, length));
+        LocalFree(text.cast());
+        Ok(spelt)
+    }
+}
