@@ -82,7 +82,9 @@ impl Attempt {
         if is_first && !self.request.waits && !parting::settle(self.lease.key(), lock_wait) {
             return Err(Error::new(ErrorKind::Stalled, "a release takes time"));
         }
-        if !is_first || timing.was_held_back {
+        let held_back = timing.place.as_ref().filter(|_| is_first && timing.was_held_back);
+        let held_back = held_back.map(|place| (place, Instant::now()));
+        if !is_first {
             self.request.waited = timing.started.elapsed();
         }
         // Other threads may have started children since the request was made.
@@ -92,6 +94,9 @@ impl Attempt {
         let (mut answer, now, terms, jobs, holders) =
             participant.update(&Plan { joins: true, lock_wait, ..Plan::default() }, |change| {
                 let terms = self.stopping.write_down(change);
+                if let Some((place, asked)) = held_back {
+                    self.request.waited = place.age(timing.started, asked, change.now().wall);
+                }
                 let answer = match change.claim(&self.request) {
                     Answer::Wait(plan) if is_last => {
                         change.leave(true);

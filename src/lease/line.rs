@@ -7,6 +7,9 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
 
 use super::blockers::Blockers;
 use crate::os;
@@ -34,6 +37,8 @@ struct Line {
     members: BTreeMap<u64, Option<Waker>>,
     /// What its front last had to wait for.
     blockers: Option<Arc<Blockers>>,
+    /// One moment by this machine's clock and by the store's.
+    clocks: Option<(Instant, Timestamp)>,
 }
 
 impl Line {
@@ -79,6 +84,15 @@ impl Place {
     /// Whether the request may go to the store.
     pub fn is_at_front(&self) -> bool {
         self.in_line(|line, ticket| line.is_at_front(ticket)).unwrap_or(true)
+    }
+
+    /// How long before the store's `now`, which was read after `asked`, a request `arrived`. A whole
+    /// line goes by one comparison of the clocks, so that a slow answer cannot change its order.
+    pub fn age(&self, arrived: Instant, asked: Instant, now: Timestamp) -> Duration {
+        let clocks = self.in_line(|line, _| *line.clocks.get_or_insert((asked, now)));
+        let (here, there) = clocks.unwrap_or((asked, now));
+        let passed = Duration::try_from(now.duration_since(there)).unwrap_or_default();
+        (here + passed).saturating_duration_since(arrived)
     }
 
     pub fn blockers(&self) -> Option<Arc<Blockers>> {

@@ -14,7 +14,8 @@ use crate::support::{Sandbox, Spawn, refusal, role};
 fn alone(test: impl AsyncFnOnce(Lease)) {
     if role().is_none() {
         let sandbox = Sandbox::new();
-        sandbox.child("alone").finish().exits(0);
+        let done = sandbox.child("alone").finish();
+        assert_eq!(done.code(), 0, "{}", done.stderr);
         return;
     }
     #[cfg(unix)]
