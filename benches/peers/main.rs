@@ -2,6 +2,7 @@
 
 mod bench;
 mod commands;
+mod contention;
 mod library;
 mod postgres;
 mod queue;
@@ -15,10 +16,11 @@ use bench::Bench;
 
 type Section = (&'static str, fn(&Bench));
 
-const SECTIONS: [Section; 6] = [
+const SECTIONS: [Section; 7] = [
     ("commands", commands::run),
     ("queue", queue::run),
     ("library", library::run),
+    ("contention", contention::run),
     ("scale", scale::run),
     ("sweep", sweep::run),
     ("postgres", postgres::run),
@@ -30,6 +32,11 @@ fn main() {
         && role == sweep::ROLE
     {
         return sweep::in_own_process(rest);
+    }
+    if let [role, lock] = &words[..]
+        && role == contention::ROLE
+    {
+        return contention::in_own_process(lock);
     }
     bench::level_the_cache();
     for (name, run) in SECTIONS
