@@ -245,8 +245,8 @@ impl Change<'_> {
             other.rank < rank
                 || (other.rank == rank && arrived.is_some_and(|since| other.since > since))
         };
-        let place =
-            self.record.waiters.iter().position(is_behind).unwrap_or(self.record.waiters.len());
+        let last_ahead = self.record.waiters.iter().rposition(|other| !is_behind(other));
+        let place = last_ahead.map_or(0, |place| place + 1);
         let waiter = Waiter {
             id: self.me,
             pid: request.pid,

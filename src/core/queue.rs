@@ -38,7 +38,9 @@ impl Waiter {
 
 impl Change<'_> {
     pub(super) fn place_of(&self, token: Token) -> Option<usize> {
-        self.record.waiters.iter().position(|waiter| waiter.id == token)
+        let mut buffer = Token::encode_buffer();
+        let text = token.hyphenated().encode_lower(&mut buffer);
+        self.record.waiters.iter().position(|waiter| waiter.is(token, text))
     }
 
     /// Goes through the queue for as long as there is room for everyone, dropping the dead. Returns

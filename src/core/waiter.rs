@@ -66,6 +66,11 @@ pub(crate) struct Queued {
 }
 
 impl Queued {
+    /// Whether this is the waiter `id`, whose spelling is `text`. It parses no entry that cannot be.
+    pub(super) fn is(&self, id: Token, text: &str) -> bool {
+        self.json.as_ref().is_none_or(|json| json.get().contains(text)) && self.id == id
+    }
+
     fn parse(json: Option<&RawValue>) -> Box<Waiter> {
         json.and_then(|json| serde_json::from_str(json.get()).ok()).unwrap_or_default()
     }
