@@ -9,6 +9,8 @@ use crate::core::{ClaimRef, Holder, Job, Liveness, Name, Peers, Process, Waiter}
 use crate::os::{self, DeathWatch, Folder, OtherTree, Presence, Probe, Remains};
 use crate::store::seam::Watch;
 
+const JUST_JOINED_MICROS: u64 = 5000;
+
 pub(super) struct FolderPeers<'a> {
     pub folder: &'a Folder,
     pub name: &'a Name,
@@ -128,8 +130,10 @@ impl Peers for FolderPeers<'_> {
         }
     }
 
+    /// One that joined the queue a moment ago was running then, which is as good a hint.
     fn is_frozen(&mut self, waiter: &Waiter) -> bool {
-        waiter.pid != os::pid() && os::is_frozen(waiter.pid)
+        let is_new = os::now().wall.as_microsecond().abs_diff(waiter.since) < JUST_JOINED_MICROS;
+        !is_new && waiter.pid != os::pid() && os::is_frozen(waiter.pid)
     }
 
     /// Every waiter here has an inbox.
