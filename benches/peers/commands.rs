@@ -18,15 +18,15 @@ pub fn run(bench: &Bench) {
             "@setlock c /bin/true",
         ],
     );
-    row("`run -- /bin/true`, added", ours - bare, "`flock`", flock - bare, Some(0.9));
-    row("the same, static with glibc", glibc - bare, "`flock`", flock - bare, Some(0.9));
+    row("`run -- /bin/true`, added", ours - bare, "`flock`", flock - bare, Some(0.75));
+    row("the same, static with glibc", glibc - bare, "`flock`", flock - bare, None);
     row("the same, plain `cargo install` build", plain - bare, "`flock`", flock - bare, Some(1.2));
     row(
         "`run --ttl`, added",
         with_ttl - bare,
         "`flock` + `timeout`",
         with_timeout - bare,
-        Some(0.5),
+        Some(0.4),
     );
     row(
         "`setlock`, which only locks and execs, added",
@@ -35,6 +35,18 @@ pub fn run(bench: &Bench) {
         flock - bare,
         None,
     );
+
+    // The period is short so that every call is due.
+    let [bare, ours, peers] = bench.race(
+        ROUNDS / 5,
+        [
+            "/bin/true",
+            "@tenure run logged --ttl 1h --log --every 1us -- /bin/true",
+            "@flock logged @timeout 1h @chronic /bin/true",
+        ],
+    );
+    let peer = "`flock` + `timeout` + `chronic`";
+    row("`run --ttl --log --every`, due, added", ours - bare, peer, peers - bare, Some(0.1));
 
     let token = r#"/bin/echo {"access_token":"secret","expires_in":86400}"#;
     let [once, refresh, locked, bkt] = bench.race(
@@ -49,7 +61,7 @@ pub fn run(bench: &Bench) {
     for (work, ours) in
         [("`once` with nothing to do", once), ("`refresh` with nothing to do", refresh)]
     {
-        row(work, ours, "`flock` + `bkt`", locked, Some(0.5));
+        row(work, ours, "`flock` + `bkt`", locked, Some(0.25));
         row(work, ours, "`bkt` alone", bkt, Some(0.85));
     }
 
@@ -64,7 +76,7 @@ pub fn run(bench: &Bench) {
         ],
     );
     row("`sweep` of 2,000 `/bin/true`", ours, "`xargs -n1`", xargs, Some(0.9));
-    row("the same, static with glibc", glibc, "`xargs -n1`", xargs, Some(0.9));
+    row("the same, static with glibc", glibc, "`xargs -n1`", xargs, None);
     row("`sweep` of 2,000 `/bin/true`", ours, "`parallel -j1 --joblog`", parallel, Some(0.15));
 
     let [bare] = bench.race(ROUNDS, ["/bin/true item"]);

@@ -66,3 +66,24 @@ fn a_watcher_whose_store_is_removed_says_so_and_ends() {
     std::fs::remove_dir_all(&sandbox.store).unwrap();
     watcher.finish().exits(125).says("the store was removed");
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn it_follows_more_leases_than_the_system_has_watches_for() {
+    let sandbox = Sandbox::new();
+    let limited =
+        "unshare -Ur sh -c 'echo 3 >/proc/sys/user/max_inotify_watches && exec \"$@\"' sh";
+    if sandbox.shell(&format!("{limited} true")).finish().code() != 0 {
+        return eprintln!("skipped: the number of watches cannot be limited here");
+    }
+    let run_all = || (0..8).for_each(|name| drop(sandbox.lease(&name.to_string()).acquire()));
+    let count =
+        |event: &str| sandbox.read("events").matches(&format!(r#""event":"{event}""#)).count();
+    run_all();
+    let _watch = sandbox.shell(&format!("exec {limited} tenure watch >events")).start();
+    wait_until("the first events", || count("initial") == 8);
+    for round in 1..=2 {
+        run_all();
+        wait_until("every release", || count("released") == 8 * round);
+    }
+}

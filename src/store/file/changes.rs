@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use super::{FileStore, SUFFIX};
 use crate::core::Name;
@@ -19,8 +20,13 @@ pub(super) struct FolderChanges {
     folders: BTreeMap<i32, String>,
     /// The lease of each folder. A long name cannot be read from a folder that has gone.
     names: BTreeMap<String, Name>,
+    /// Those past the system's limit on watches, each with when its record was last seen to change.
+    unwatched: BTreeMap<String, Option<SystemTime>>,
     started: bool,
 }
+
+/// A file's time moves in steps, so one this new may change again and keep it.
+const UNSETTLED: Duration = Duration::from_millis(100);
 
 fn failure(store: &FileStore, cause: io::Error) -> Error {
     Error::file("watch", &store.path, cause)
@@ -38,14 +44,30 @@ impl FolderChanges {
             watch,
             root,
             folders: BTreeMap::new(),
+            unwatched: BTreeMap::new(),
             started: false,
         })
+    }
+
+    /// The unwatched folders whose records may have changed since the last call.
+    fn poll_unwatched(&mut self) -> Vec<String> {
+        let mut changed = Vec::new();
+        self.unwatched.retain(|folder, seen| {
+            let path = self.store.path.join(folder);
+            let modified = path.join(RecordFile::NAME).metadata().and_then(|it| it.modified()).ok();
+            let settled = modified.filter(|it| it.elapsed().is_ok_and(|age| age > UNSETTLED));
+            if settled.is_none() || std::mem::replace(seen, settled) != settled {
+                changed.push(folder.clone());
+            }
+            modified.is_some() || path.exists()
+        });
+        changed
     }
 }
 
 impl Changes for FolderChanges {
     fn source(&self) -> Option<Source<'_>> {
-        self.watch.source()
+        self.watch.source().filter(|_| self.unwatched.is_empty())
     }
 
     fn take(&mut self) -> Result<Vec<Name>> {
@@ -80,13 +102,14 @@ impl Changes for FolderChanges {
             match self.watch.add(&self.store.path.join(&folder)) {
                 Ok(key) => _ = self.folders.insert(key, folder.clone()),
                 Err(cause) if cause.kind() == io::ErrorKind::QuotaExceeded => {
-                    return Err(failure(&self.store, cause));
+                    self.unwatched.insert(folder.clone(), None);
                 }
                 // It has gone again, or is not ours to read. Looking at the lease will tell which.
                 Err(_) => {}
             }
             changed.insert(folder);
         }
+        changed.extend(self.poll_unwatched());
         let name_of = |folder: String| {
             let name = self.names.remove(&folder).or_else(|| self.store.name_of(&folder))?;
             if self.only.is_some() || self.store.path.join(&folder).exists() {
