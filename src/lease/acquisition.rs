@@ -142,6 +142,12 @@ impl Acquisition {
         }
     }
 
+    /// Whether it has gathered leases, which the next step may have to renew.
+    #[cfg(feature = "tokio")]
+    pub fn has_claims(&self) -> bool {
+        !self.claims.is_empty()
+    }
+
     pub fn is_in_line(&self) -> bool {
         matches!(self.stage, Stage::Line)
     }

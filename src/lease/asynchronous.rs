@@ -56,8 +56,10 @@ impl Request {
     pub async fn acquire_async(self) -> Result<Guard> {
         let mut acquisition = Acquisition::new(self)?;
         loop {
-            let mut advanced = acquisition.advance(LockWait::Brief);
-            if advanced.is_ok() && acquisition.stall.is_some() {
+            let may_block = acquisition.has_claims();
+            let mut advanced =
+                if may_block { Ok(None) } else { acquisition.advance(LockWait::Brief) };
+            if may_block || (advanced.is_ok() && acquisition.stall.is_some()) {
                 let step = move || (acquisition.advance(LockWait::Short), acquisition);
                 (advanced, acquisition) = off_workers(step).await?;
             }

@@ -1,6 +1,8 @@
 //! Waiting behind a process that has stalled while it has a lease's record locked.
 
-use std::time::{Duration, Instant};
+#[cfg(feature = "tokio")]
+use std::time::Duration;
+use std::time::Instant;
 
 use super::blockers::Blockers;
 use super::request::Request;

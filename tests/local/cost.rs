@@ -168,29 +168,3 @@ fn a_guard_takes_two_descriptors_and_all_idle_handles_64() {
         }
     });
 }
-
-#[test]
-fn a_forked_child_keeps_the_lease_that_its_parent_hands_over() {
-    if role().is_none() {
-        let sandbox = Sandbox::new();
-        sandbox.child("parent").finish().exits(0);
-        let child: u32 = sandbox.wait_for_line("resumed").parse().unwrap();
-        assert_eq!(sandbox.lease("l").try_acquire().unwrap_err().holders()[0].pid, Some(child));
-        sandbox.write("stop", "");
-        let previous = sandbox.lease("l").acquire().unwrap().previous().unwrap();
-        return assert_eq!(previous.outcome, tenure::Outcome::Succeeded);
-    }
-    let lease = Store::open_default().unwrap().lease("l").unwrap();
-    let (handover, parent) = (lease.acquire().unwrap().hand_over().unwrap(), std::process::id());
-    #[allow(unsafe_code, reason = "a daemon forks")]
-    // SAFETY: the only other thread is waiting for this one.
-    if unsafe { libc::fork() } == 0 {
-        wait_until("the parent to end", || std::os::unix::process::parent_id() != parent);
-        assert_eq!(refusal(lease.try_acquire()), ErrorKind::Busy);
-        let guard = handover.resume().unwrap();
-        fs::write("resumed", format!("{}\n", std::process::id())).unwrap();
-        wait_until("the word to stop", || fs::exists("stop").unwrap());
-        guard.succeed().unwrap();
-        std::process::exit(0);
-    }
-}

@@ -17,6 +17,9 @@ use crate::store::logs::Logs;
 use crate::store::seam::{Blob, Body, Lifeline, Plan, Session, Snapshot, Watch};
 use crate::store::shelf::{Shelf, Stored, read_value};
 
+/// The pid of a session that has been disowned.
+const NOBODY: u32 = 0;
+
 pub(super) struct FileSession {
     store: Arc<FileStore>,
     me: Caller,
@@ -244,7 +247,7 @@ impl Session for FileSession {
     }
 
     fn disown(&mut self) {
-        self.pid = 0;
+        self.pid = NOBODY;
     }
 
     /// A daemon that a job left still has its token in its chain, and a copy of its folder.
@@ -255,6 +258,8 @@ impl Session for FileSession {
 
 impl Drop for FileSession {
     fn drop(&mut self) {
+        // If no child has it, this is its end, which those in this process would not see.
+        self.folder.iter().filter(|_| self.pid == NOBODY).for_each(local::wake_all);
         if self.me.role == Role::Outside || self.pid != os::pid() {
             return;
         }

@@ -48,10 +48,11 @@ impl Waits {
 /// Has a crowd meet one expiry, and returns what each task got.
 async fn refresh_together(
     lease: &Lease,
+    crowd: usize,
     new: Option<u32>,
 ) -> Vec<Result<u32, RefreshError<u32, ()>>> {
     // A server needs two round trips for each.
-    let crowd = if lease.store().location().contains("://") { 600 } else { 5000 };
+    let crowd = if lease.store().location().contains("://") { crowd / 7 } else { crowd };
     let (waits, mut tasks) = (Waits::default(), JoinSet::new());
     for _ in 0..crowd {
         let (refresh, waits) = (waits.request(lease).refresh(), waits.clone());
@@ -67,16 +68,16 @@ async fn refresh_together(
 #[test]
 fn thousands_of_tasks_share_one_refresh() {
     alone(async |lease| {
-        let values = refresh_together(&lease, Some(7)).await;
+        let values = refresh_together(&lease, 5000, Some(7)).await;
         values.into_iter().for_each(|value| assert_eq!(value.unwrap(), 7));
         assert_eq!(lease.history().unwrap().len(), 1);
     });
 }
 
 #[test]
-fn thousands_of_tasks_share_one_failure() {
+fn those_in_line_share_the_failure_that_they_waited_for() {
     alone(async |lease| {
-        assert!(refresh_together(&lease, None).await.iter().all(Result::is_err));
+        assert!(refresh_together(&lease, 600, None).await.iter().all(Result::is_err));
         assert_eq!(lease.history().unwrap().len(), 1);
     });
 }

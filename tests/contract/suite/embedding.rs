@@ -107,3 +107,44 @@ fn a_watch_gives_up_at_its_timeout_and_can_go_on() {
     let _held = lease.acquire().unwrap();
     assert_eq!(next(DEADLINE), Some(EventKind::Granted));
 }
+
+#[test]
+fn a_handover_that_nobody_resumes_ends_as_a_crash() {
+    let sandbox = Sandbox::new();
+    let lease = sandbox.lease("l");
+    let handover = lease.acquire().unwrap().hand_over().unwrap();
+    let waiter = enqueue(&lease, lease.request());
+    drop(handover);
+    assert_eq!(served(waiter).unwrap().previous().unwrap().outcome, tenure::Outcome::Crashed);
+}
+
+#[cfg(unix)]
+#[test]
+fn a_forked_child_keeps_the_lease_that_its_parent_hands_over() {
+    use std::fs;
+
+    use crate::support::{Spawn, role};
+
+    if role().is_none() {
+        let sandbox = Sandbox::new();
+        sandbox.child("parent").finish().exits(0);
+        let child: u32 = sandbox.wait_for_line("resumed").parse().unwrap();
+        assert_eq!(sandbox.lease("l").try_acquire().unwrap_err().holders()[0].pid, Some(child));
+        sandbox.write("stop", "");
+        let previous = sandbox.lease("l").acquire().unwrap().previous().unwrap();
+        return assert_eq!(previous.outcome, tenure::Outcome::Succeeded);
+    }
+    let lease = tenure::Store::open_default().unwrap().lease("l").unwrap();
+    let (handover, parent) = (lease.acquire().unwrap().hand_over().unwrap(), std::process::id());
+    #[allow(unsafe_code, reason = "a daemon forks")]
+    // SAFETY: the other threads are asleep, and the child uses nothing of theirs.
+    if unsafe { libc::fork() } == 0 {
+        wait_until("the parent to end", || std::os::unix::process::parent_id() != parent);
+        assert_eq!(refusal(lease.try_acquire()), ErrorKind::Busy);
+        let guard = handover.resume().unwrap();
+        fs::write("resumed", format!("{}\n", std::process::id())).unwrap();
+        wait_until("the word to stop", || fs::exists("stop").unwrap());
+        guard.succeed().unwrap();
+        std::process::exit(0);
+    }
+}
