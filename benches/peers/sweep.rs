@@ -1,11 +1,13 @@
-//! A long sweep through the library, in a process of its own so that its memory can be measured.
+//! Sweeps: long ones through the library, uneven items, and workers that share a cycle.
 
 use tenure::Store;
 
-use crate::bench::{Bench, peak_kilobytes, row, row_in, time};
+use crate::bench::{Bench, peak_kilobytes, race, row, row_in, time, write_lines};
+use crate::server::{Server, url};
 
 pub const ROLE: &str = "sweep-of";
 
+/// A long sweep has a process of its own, so that its memory can be measured.
 pub fn in_own_process(words: &[String]) {
     let count: u64 = words[0].parse().unwrap();
     let lease = Store::open_default().unwrap().lease(&words[0]).unwrap();
@@ -22,6 +24,64 @@ pub fn in_own_process(words: &[String]) {
 }
 
 pub fn run(bench: &Bench) {
+    long(bench);
+    uneven(bench);
+    joined(bench);
+}
+
+/// Every eighth item takes 2 s, and the rest 50 ms.
+fn uneven(bench: &Bench) {
+    let seconds =
+        (0..32).map(|item| if item % 8 == 0 { 2.0 } else { 0.05 } + f64::from(item) / 1e6);
+    let items: String = seconds.map(|seconds| format!("{seconds:.6}\n")).collect();
+    std::fs::write(bench.path("uneven"), items).unwrap();
+    let [ours, xargs] = bench.race(
+        5,
+        ["@tenure sweep uneven --items uneven -j 4 -- @sleep", "@xargs -a uneven -n1 -P4 @sleep"],
+    );
+    row("32 uneven items at `-j 4`", ours, "`xargs -P4`", xargs, Some(1.05));
+}
+
+fn joined(bench: &Bench) {
+    // The items are so many different ways to write 20 ms.
+    let items: String = (0..800).map(|item| format!("0.020000{item:03}\n")).collect();
+    std::fs::write(bench.path("even"), items).unwrap();
+    let server = Server::start(|server| server.configure("fsync = on"));
+    let remote = format!("@tenure-postgres sweep --store {}", url(server.port, &bench.path("")));
+    for (store, caller, speedup) in
+        [("in a folder", "@tenure sweep", 7.0), ("on PostgreSQL", &remote, 6.0)]
+    {
+        let line = format!("{caller} even --join --items even -- @sleep");
+        let [eight, one] = race(3, |index| time(|| crew(bench, &line, [8, 1][index])));
+        let work = format!("800 items of 20 ms with 8 workers {store}");
+        row(&work, eight, "one worker", one, Some((1e3_f64 / speedup).floor() / 1e3));
+    }
+    let cost = |items: usize, workers| {
+        write_lines(&bench.path("quick"), items);
+        let before = children_seconds();
+        crew(bench, "@tenure sweep quick --join --items quick -- /bin/true", workers);
+        (children_seconds() - before) / items as f64
+    };
+    let [base, more_workers, more_items] =
+        [(4_000, 2), (4_000, 8), (40_000, 2)].map(|(items, workers)| cost(items, workers));
+    row("CPU for each `/bin/true` with 8 workers", more_workers, "with 2", base, Some(1.5));
+    row("CPU for each of 40,000 with 2 workers", more_items, "of 4,000", base, Some(1.5));
+}
+
+/// Starts `workers` together, and waits for them all.
+fn crew(bench: &Bench, line: &str, workers: usize) {
+    let crew: Vec<_> = (0..workers).map(|_| bench.command(line).spawn().unwrap()).collect();
+    crew.into_iter().for_each(|mut worker| assert!(worker.wait().unwrap().success(), "{line}"));
+}
+
+/// The CPU time of all the children that have ended.
+fn children_seconds() -> f64 {
+    let stat = std::fs::read_to_string("/proc/self/stat").unwrap();
+    let fields = stat.rsplit(") ").next().unwrap().split(' ');
+    fields.skip(13).take(2).map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
+}
+
+fn long(bench: &Bench) {
     let own = format!("{} {ROLE}", std::env::current_exe().unwrap().display());
     let [small, large] = ["100000", "1000000"].map(|count| {
         bench
