@@ -182,7 +182,13 @@ impl<'a> Supervisor<'a> {
             timed_out: false,
             exit: None,
         });
-        self.look();
+        // A look for each item would tell a store between hosts nothing, unless it has a TTL to learn.
+        let is_needless = self.style == Style::Items
+            && self.watchdog.is_some()
+            && (self.next_look.is_some() || self.guard.holder().ttl.is_none());
+        if !is_needless {
+            self.look();
+        }
         Ok(())
     }
 

@@ -185,7 +185,7 @@ impl Client {
             }
         };
         drop(slot);
-        let answer = timeout(limit, statement.run(&connection.driver)).await;
+        let answer = timeout(limit, statement.run_often(&connection)).await;
         let answer = answer.unwrap_or_else(|_| Err(Fault::silence()));
         // If the slot is locked, this connection is being replaced already.
         if let Ok(mut slot) = self.slot.try_lock()

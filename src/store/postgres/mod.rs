@@ -15,6 +15,7 @@ mod fault;
 mod heartbeat;
 mod participants;
 mod passfile;
+mod prepared;
 mod row;
 mod schema;
 mod session;

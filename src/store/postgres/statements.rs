@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use tokio_postgres::types::{ToSql, Type};
 
+use super::connection::Connection;
 use super::fault::Fault;
 use super::row::{Row, micros, server_time};
 use crate::core::{Heartbeat, Name, Token};
@@ -56,6 +57,18 @@ impl<T> Statement<T> {
 
     pub fn with_name(self, name: &Name) -> Self {
         self.with(Type::TEXT, name.as_str().to_owned())
+    }
+
+    /// [`Statement::run`] on a connection that may send it again and again.
+    pub async fn run_often(&self, connection: &Connection) -> Result<T, Fault> {
+        let Connection { driver, prepared, .. } = connection;
+        let types: Vec<_> = self.parameters.iter().map(|(_, kind)| kind.clone()).collect();
+        let Some(statement) = prepared.get(driver, &self.sql, &types).await? else {
+            return self.run(driver).await;
+        };
+        let values = self.parameters.iter().map(|(value, _)| &**value as _);
+        let (values, sent): (Vec<&(dyn ToSql + Sync)>, _) = (values.collect(), Instant::now());
+        Ok((self.parse)(&driver.query(&statement, &values).await?, sent)?)
     }
 
     pub async fn run(&self, driver: &tokio_postgres::Client) -> Result<T, Fault> {
