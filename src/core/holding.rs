@@ -129,6 +129,8 @@ impl Change<'_> {
             self.effects.sync = holder.token().is_none();
             let index = self.find(key)?;
             self.wake_holder(index, Wake::Now);
+            // Workers watch each other's deadlines, as waiters do the holder's.
+            self.wake_workers();
             self.has_news = true;
             self.call_next();
         }

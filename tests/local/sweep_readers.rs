@@ -48,3 +48,24 @@ fn no_item_starts_once_standard_output_has_no_reader() {
         assert_eq!(sandbox.progress(), "interrupted 0/2, 0 failed");
     }
 }
+
+#[test]
+fn output_that_is_held_back_survives_being_opened_again_by_name() {
+    let script = "echo 1 >/dev/stdout; echo 2 >/dev/stdout";
+    Sandbox::new().sweep("-j 2", "a", script).finish().exits(0).prints("1\n2\n");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn an_item_whose_output_cannot_be_written_is_not_done() {
+    let sandbox = Sandbox::new();
+    let sweep = sandbox.shell("seq 3 | tenure sweep l -j 2 -- echo >/dev/full").finish();
+    sweep.exits(125).says("cannot write an item's output");
+    assert_eq!(sandbox.progress(), "interrupted 0/3, 0 failed");
+}
+
+#[test]
+fn more_jobs_than_there_are_descriptors_for_run_fewer_at_once() {
+    let sweep = "ulimit -n 100; seq 40 | tenure sweep l -j 40 -- true";
+    Sandbox::new().shell(sweep).finish().exits(0).says("leaves room for only");
+}

@@ -107,6 +107,27 @@ fn a_hung_worker_loses_its_item_at_its_ttl() {
 }
 
 #[test]
+fn a_frozen_worker_is_stopped_at_its_ttl_by_one_that_waits_for_its_item() {
+    let sandbox = with_items("a b");
+    if sandbox.is_remote() {
+        // Only its own host can stop a job there.
+        return;
+    }
+    let gate = sandbox.gate("gate");
+    let first = worker(&sandbox, "--grace 10ms", &stuck_at_a(&gate, ":"));
+    gate.reached();
+    sandbox.wait_until_supervised("l");
+    let second = worker(&sandbox, "", &stuck_at_a(&gate, ":"));
+    wait_for_progress(&sandbox, "running 1/2, 0 failed");
+    sandbox.write("again", "");
+    first.strike(Blow::Freeze);
+    let id = sandbox.status("l")["holders"][0]["id"].as_str().unwrap().to_owned();
+    sandbox.run(&format!("renew l --id {id} --ttl 1ms")).exits(0);
+    second.finish().exits(0);
+    assert_eq!(sandbox.take_log(), "a,b,a");
+}
+
+#[test]
 fn another_command_or_list_cannot_join_and_nobody_else_gets_the_lease() {
     let sandbox = with_items("a b");
     let gate = sandbox.gate("gate");
