@@ -62,7 +62,7 @@ pub fn run(bench: &Bench) {
     std::fs::write(&made, "").unwrap();
     let [ours, stat] = race(21, |index| match index {
         0 => each(CALLS, || _ = lease.ensure(&made, |_| Err::<(), _>("it exists")).unwrap()),
-        _ => each(CALLS, || drop(black_box(made.metadata().unwrap()))),
+        _ => each(CALLS, || _ = black_box(made.metadata().unwrap())),
     });
     row("`ensure` when the path exists", ours, "one `stat`", stat, Some(1.5));
 

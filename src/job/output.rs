@@ -59,7 +59,7 @@ impl Output {
     pub fn install(self, is_allowed: impl FnOnce() -> Result<()>) -> Result<()> {
         match self {
             Self::Stream(staging, file, target) => {
-                file.sync_all().map_err(|cause| Error::file("sync", &target, cause))?;
+                os::sync_file(&file).map_err(|cause| Error::file("sync", &target, cause))?;
                 staging.install(is_allowed)
             }
             Self::Built(staging) => staging.finish(is_allowed),
