@@ -243,6 +243,7 @@ impl<'a> Supervisor<'a> {
                     // The stop was only of what a killed command left, and another may follow.
                     let is_halted = self.told.is_some() || self.lost.is_some();
                     self.stop.take_if(|_| self.style == Style::Direct && !is_halted);
+                    self.has_news = false;
                     return Some(Finished { id, exit, timed_out });
                 }
                 wakes.extend([stopping_it, command.deadline.filter(|_| command.exit.is_none())]);
