@@ -105,6 +105,7 @@ impl Job {
         mut sweep: Sweep<'_, I>,
         dispatch: Dispatch,
     ) -> Result<Option<Swept>> {
+        template.check_first_item()?;
         check(&template, &sweep, dispatch)?;
         sweep.settings.work.get_or_insert_with(|| template.work_id());
         sweep.settings.retry = sweep.settings.retry.and(Some(Retry::All));

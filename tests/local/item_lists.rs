@@ -82,3 +82,15 @@ fn an_item_may_be_64_kib_and_a_batch_512_kib() {
     sweep(&sandbox, "--batch", &eight).exits(125).prints("").says("512 KiB").says("--chunk");
     sweep(&sandbox, "--batch --chunk 7", &eight).exits(0);
 }
+
+#[test]
+fn a_script_that_would_lose_its_first_item_to_its_name_is_refused() {
+    let sandbox = Sandbox::new();
+    let sweep =
+        |tail: &str| sandbox.shell(&format!("printf 'a\\nb\\n' | tenure sweep l {tail}")).finish();
+    sweep(r#"--batch -- sh -c 'echo "$@"'"#).exits(125).says("add a name after the script");
+    sweep(r#"-- sh -c 'echo "$1"' {}"#).exits(125);
+    sweep(r#"--batch -- sh -c 'echo "$@"' sh"#).exits(0).prints("a b\n");
+    sweep(r#"--batch -- sh -c 'echo "$0" "$@"'"#).exits(0).prints("a b\n");
+    sweep(r#"-- sh -c 'echo "$TENURE_ITEM"'"#).exits(0).prints("a\nb\n");
+}

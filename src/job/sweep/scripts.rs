@@ -9,6 +9,9 @@ const SHELLS: [&str; 19] = [
 /// Programs that take a script as the value of `-c`, which may come after their operands.
 const WITH_SCRIPT_OPTION: [&str; 6] = ["su", "runuser", "fish", "nu", "elvish", "xonsh"];
 
+/// Programs that take a lock's name, and then `-c` with a script or else a command of its own.
+const LOCKERS: [&str; 2] = ["flock", "tenure"];
+
 /// The scripts in `words`. Any word may be the shell, since `sudo`, `env`, `timeout` and their like
 /// can stand before it.
 pub(super) fn scripts<'a>(words: &[&'a [u8]]) -> Vec<&'a [u8]> {
@@ -19,9 +22,31 @@ pub(super) fn scripts<'a>(words: &[&'a [u8]]) -> Vec<&'a [u8]> {
             scripts.extend(script_operand(&words[index + 1..]));
         } else if is_among(&WITH_SCRIPT_OPTION) {
             scripts.extend(script_values(&words[index + 1..]));
+        } else if is_among(&LOCKERS) {
+            let own = words[index + 1..].split(|word| *word == b"--").next().unwrap_or_default();
+            // Such a script is always the last word, with no operand but the name before it.
+            if let [before @ .., b"-c" | b"--command", script] = own {
+                let operands =
+                    before.iter().filter(|word| !word.starts_with(b"-") && !is_number(word));
+                let most = if program(word) == b"flock" { 1 } else { usize::MAX };
+                scripts.extend((operands.count() <= most).then_some(script));
+            }
         }
     }
     scripts
+}
+
+fn is_number(word: &[u8]) -> bool {
+    word.iter().all(|byte| byte.is_ascii_digit() || *byte == b'.')
+}
+
+/// The script of a shell that would take the word after `words` for its `$0`.
+pub(super) fn script_before_name<'a>(words: &[&'a [u8]]) -> Option<&'a [u8]> {
+    let (last, is_shell) =
+        (*words.last()?, |word| SHELLS.iter().any(|it| it.as_bytes() == program(word)));
+    let is_last =
+        |index: usize| script_operand(&words[index + 1..]).is_some_and(|it| std::ptr::eq(it, last));
+    (0..words.len()).any(|index| is_shell(words[index]) && is_last(index)).then_some(last)
 }
 
 /// A program's name without its folder or its version: `ksh` for `/bin/ksh93`.
@@ -106,6 +131,8 @@ mod tests {
             "runuser me --command=X",
             "su --session-command X",
             "fish -c X",
+            "flock -w 5 file -c X",
+            "tenure run name --ttl 1h -c X",
         ] {
             assert!(has_script_x(line), "{line}");
         }
@@ -121,6 +148,8 @@ mod tests {
             "sh file.sh -c X",
             "gzip -c X",
             "ssh -c X",
+            "flock file gzip -c X",
+            "tenure run name -- gzip -c X",
             "su me -c script X",
             "runuser -u me -- gzip -c X",
         ] {

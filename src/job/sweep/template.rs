@@ -1,6 +1,6 @@
 //! A command line with places for items.
 
-use super::scripts::scripts;
+use super::scripts::{script_before_name, scripts};
 use crate::error::{Error, Result};
 use crate::sweep::WorkId;
 
@@ -9,6 +9,9 @@ const BRACES: &[u8] = b"{}";
 /// GNU parallel replaces these with a part of the item or with a number. Passed on as they stand,
 /// they would give every item the same name.
 const PARALLEL_FORMS: [&str; 6] = ["{.}", "{/}", "{//}", "{/.}", "{#}", "{%}"];
+
+/// How a script names its arguments, in quotes. A bare `$1` is as often awk's.
+const ARGUMENTS: [&str; 5] = ["\"$1", "${1", "$@", "${@", "$*"];
 
 /// Each word is cut at the places where an item goes, so a word of one piece has no such place.
 pub(super) struct Template<'a>(Vec<Vec<&'a [u8]>>);
@@ -33,6 +36,23 @@ impl<'a> Template<'a> {
             words.push(vec![b"", b""]);
         }
         Ok(Self(words))
+    }
+
+    /// Refuses `sh -c SCRIPT ITEM` if the script looks for the item in its arguments. A shell takes the
+    /// first word after a script for its name, so that item would be skipped.
+    pub fn check_first_item(&self) -> Result<()> {
+        let before: Vec<_> = self.0.iter().take_while(|it| it.len() == 1).map(|it| it[0]).collect();
+        let uses =
+            |script, forms: &[&str]| forms.iter().any(|it| find(script, it.as_bytes()).is_some());
+        match script_before_name(&before) {
+            Some(script) if uses(script, &ARGUMENTS) && !uses(script, &["$0", "${0"]) => {
+                Err(Error::invalid(
+                    "the shell would take the first item for the script's name, $0; add a name after the \
+                     script, as in sh -c 'echo \"$1\"' sh",
+                ))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// The command line for `items`. A word with a place in it is repeated for each of them.
