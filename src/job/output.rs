@@ -2,17 +2,23 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::time::{Duration, Instant};
 
 use super::Job;
 use super::command::Command;
+use super::supervisor::{Halt, Supervisor};
 use crate::error::{Error, Result};
 use crate::once::Staging;
 use crate::os;
 
+/// How often output that is still being written is looked at, and when that wait is announced.
+const PAUSE: Duration = Duration::from_millis(20);
+const ANNOUNCE: Duration = Duration::from_secs(1);
+
 pub(super) enum Output {
-    /// Its standard output, which is to replace the file at this path.
-    Stream(Staging, File, PathBuf),
+    /// Its standard output.
+    Stream(Staging, File),
     /// What it builds at a path that it is told.
     Built(Staging),
 }
@@ -41,28 +47,54 @@ fn stream(path: &Path) -> io::Result<Output> {
         Ok(_) => return Err(os::file_error("it is not a regular file")),
     };
     let (staging, file) = Staging::with_file(path, old)?;
-    Ok(Output::Stream(staging, file, path.into()))
+    // The job inherits this lock, which lasts until the last of its processes closes the file.
+    _ = os::try_lock_file(&file);
+    Ok(Output::Stream(staging, file))
 }
 
 impl Output {
     /// Has `command` write to it.
     pub fn direct<'a>(&'a self, command: &mut Command<'a>) {
         match self {
-            Self::Stream(_, file, _) => command.streams[1] = Some(file),
+            Self::Stream(_, file) => command.streams[1] = Some(file),
             Self::Built(staging) => {
                 command.variables.push(("TENURE_OUTPUT", staging.path().into()))
             }
         }
     }
 
-    /// Syncs the output and renames it into place, if `is_allowed` still holds after the sync.
-    pub fn install(self, is_allowed: impl FnOnce() -> Result<()>) -> Result<()> {
-        match self {
-            Self::Stream(staging, file, target) => {
-                os::sync_file(&file).map_err(|cause| Error::file("sync", &target, cause))?;
-                staging.install(is_allowed)
+    /// Syncs the output and renames it into place, if the lease is still held after the sync.
+    pub fn install(self, supervisor: &mut Supervisor<'_>) -> Result<(), Halt> {
+        let staging = match self {
+            Self::Built(staging) => staging,
+            Self::Stream(staging, file) => {
+                drop(file);
+                await_writers(staging.path(), supervisor)?;
+                staging
             }
-            Self::Built(staging) => staging.finish(is_allowed),
+        };
+        Ok(staging.finish(|| supervisor.guard.check())?)
+    }
+}
+
+/// Waits, as a shell's `$(…)` does, for whatever the command left that still has its output open.
+fn await_writers(path: &Path, supervisor: &mut Supervisor<'_>) -> Result<(), Halt> {
+    let file = File::open(path).map_err(|cause| Error::file("open", path, cause))?;
+    let mut announce_at = Some(Instant::now() + ANNOUNCE);
+    while matches!(os::try_lock_file(&file), Ok(false)) {
+        if announce_at.take_if(|due| *due <= Instant::now()).is_some() {
+            let lease = supervisor.guard.lease();
+            lease.warn(format_args!(
+                "waiting for a process of the job that still has its output open"
+            ));
+        }
+        supervisor.next(Some(Instant::now() + PAUSE));
+        if let Err(halt) = supervisor.may_go_on() {
+            supervisor.stop();
+            supervisor.next(None);
+            return Err(halt);
         }
     }
+    os::unlock_file(&file);
+    Ok(())
 }

@@ -56,8 +56,12 @@ impl Job {
         });
         let own_code = ran.as_ref().ok().map(|exit| exit.code());
         if ran.as_ref().is_ok_and(|exit| self.is_ok(*exit)) && supervisor.may_go_on().is_ok() {
-            let installed = output.map_or(Ok(()), |output| output.install(|| guard.check()));
-            ran = installed.map(|()| Exit::Code(0)).map_err(Halt::from);
+            let installed = output.map_or(Ok(()), |output| output.install(&mut supervisor));
+            ran = installed.map(|()| Exit::Code(0));
+        } else if own_code == Some(0) && output.is_some() && supervisor.told.is_some() {
+            guard
+                .lease()
+                .warn(format_args!("the job was told to end, so what it made is not kept"));
         }
         if let Ending::Ran { outcome, exit_code } = supervisor.ending(&ran) {
             supervisor.wrap_up(self, log.as_mut(), outcome, exit_code.and(own_code).or(exit_code));
