@@ -36,6 +36,7 @@
 //! | Feature | Gives |
 //! |---|---|
 //! | `cli` (default) | The `tenure` command. A library user turns it off with `default-features = false`. |
+//! | `utf16` | [`ItemList::read`] also reads UTF-16. `cli` turns it on. |
 //! | `cron` | Cron expressions as an [`Every`]. `cli` turns it on. |
 //! | `tokio` | An `_async` form of each call that waits, and `Guard::lost`. |
 //! | `postgres` | Stores at `postgres://` URLs, shared between hosts. |

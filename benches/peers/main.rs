@@ -1,21 +1,33 @@
 //! Times `tenure` beside its peers. Run it through `scripts/bench`, which builds and finds them.
 
+#[cfg(unix)]
 mod bench;
+#[cfg(unix)]
 mod commands;
+#[cfg(unix)]
 mod contention;
+#[cfg(unix)]
 mod library;
+#[cfg(unix)]
 mod postgres;
+#[cfg(unix)]
 mod queue;
+#[cfg(unix)]
 mod scale;
+#[cfg(unix)]
 #[path = "../../tests/postgres/server.rs"]
 #[allow(dead_code, reason = "the benchmark only starts a server")]
 mod server;
+#[cfg(unix)]
 mod sweep;
 
+#[cfg(unix)]
 use bench::Bench;
 
+#[cfg(unix)]
 type Section = (&'static str, fn(&Bench));
 
+#[cfg(unix)]
 const SECTIONS: [Section; 7] = [
     ("commands", commands::run),
     ("queue", queue::run),
@@ -26,6 +38,7 @@ const SECTIONS: [Section; 7] = [
     ("postgres", postgres::run),
 ];
 
+#[cfg(unix)]
 fn main() {
     let words: Vec<_> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
     if let [role, rest @ ..] = &words[..]
@@ -48,4 +61,9 @@ fn main() {
         );
         run(&Bench::new());
     }
+}
+
+#[cfg(not(unix))]
+fn main() {
+    println!("The peers that this compares with run only on Unix.");
 }

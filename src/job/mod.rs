@@ -9,6 +9,7 @@
 //! a time. On Linux a daemon that the job leaves behind becomes a child of that process.
 //!
 //! ```
+//! # if !cfg!(unix) { return Ok(()); }
 //! # let folder = tempfile::tempdir()?;
 //! # let lease = tenure::Store::open(folder.path())?.lease("backup")?;
 //! use std::time::Duration;

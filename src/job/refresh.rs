@@ -55,6 +55,7 @@ impl Job {
     /// If the refresh fails while the stored value has not expired, that is returned with a warning.
     ///
     /// ```
+    /// # if !cfg!(unix) { return Ok(()); }
     /// # let folder = tempfile::tempdir()?;
     /// # let lease = tenure::Store::open(folder.path())?.lease("api")?;
     /// use tenure::job::{Job, Refreshed};

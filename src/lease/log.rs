@@ -33,6 +33,7 @@ impl Lease {
     /// that are under way.
     ///
     /// ```
+    /// # if !cfg!(unix) { return Ok(()); }
     /// # let folder = tempfile::tempdir()?;
     /// # let lease = tenure::Store::open(folder.path())?.lease("backup")?;
     /// tenure::job::Job::new("echo").args(["done"]).log().run(lease.request())?;

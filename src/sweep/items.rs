@@ -31,7 +31,8 @@ pub struct ItemList {
 
 impl ItemList {
     /// Reads a list, with or without a byte order mark. Blank lines are skipped, and every other
-    /// item is kept byte for byte.
+    /// item is kept byte for byte. With the feature `utf16`, a list that starts with the mark of
+    /// UTF-16, as Windows PowerShell saves one, is turned into UTF-8.
     ///
     /// ```
     /// use tenure::{ItemList, Separator};
@@ -43,9 +44,17 @@ impl ItemList {
     ///
     /// # Errors
     ///
-    /// Refuses what is not text, such as UTF-16, an item over 64 KiB, and a list over 10,000,000
+    /// Refuses what is not text, such as other UTF-16, an item over 64 KiB, and a list over 10,000,000
     /// lines or 1 GiB.
-    pub fn read(mut input: impl BufRead, separator: Separator) -> Result<Self> {
+    pub fn read(input: impl BufRead, separator: Separator) -> Result<Self> {
+        #[cfg(feature = "utf16")]
+        let input = std::io::BufReader::new(
+            encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).build(input),
+        );
+        Self::read_bytes(input, separator)
+    }
+
+    fn read_bytes(mut input: impl BufRead, separator: Separator) -> Result<Self> {
         let end = if separator == Separator::Nul { 0 } else { b'\n' };
         let (mut list, mut line) = (Self::default(), Vec::new());
         for number in 1.. {

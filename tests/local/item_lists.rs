@@ -8,6 +8,10 @@ fn sweep(sandbox: &Sandbox, options: &str, list: impl AsRef<[u8]>) -> Done {
     sandbox.run(&format!("sweep l --items list {options} -- printf [%s]"))
 }
 
+fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
+    text.encode_utf16().flat_map(bytes).collect()
+}
+
 #[test]
 fn line_ends_byte_order_marks_blanks_and_repeats_make_no_difference() {
     let sandbox = Sandbox::new();
@@ -56,11 +60,7 @@ fn a_placeholder_must_be_a_whole_argument() {
 #[test]
 fn a_list_that_is_not_text_is_named_and_none_of_it_runs() {
     let sandbox = Sandbox::new();
-    let utf16 =
-        |text: &str, bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect();
-    let lists: [(Vec<u8>, _); 5] = [
-        (utf16("\u{feff}a\r\nb\r\n", u16::to_le_bytes), "is UTF-16"),
-        (utf16("\u{feff}a\nb\n", u16::to_be_bytes), "is UTF-16"),
+    let lists: [(Vec<u8>, _); 3] = [
         (utf16("a\nb\n", u16::to_le_bytes), "save UTF-16 as UTF-8"),
         ("a\nb\0c\0".into(), "line 2 has a NUL byte"),
         ("a\rb\r".into(), "carriage return inside line 1"),

@@ -13,16 +13,17 @@ use std::process::{Child, Command, ExitStatus};
 use std::ptr::{null, null_mut};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use windows_sys::Win32::Foundation::{
-    HANDLE, INVALID_HANDLE_VALUE, LocalFree, STATUS_CONTROL_C_EXIT, STATUS_PROCESS_IS_TERMINATING,
-    WAIT_TIMEOUT,
+    FILETIME, HANDLE, INVALID_HANDLE_VALUE, LocalFree, STATUS_CONTROL_C_EXIT,
+    STATUS_PROCESS_IS_TERMINATING, WAIT_TIMEOUT,
 };
 use windows_sys::Win32::Security::Authorization::{
     ConvertSecurityDescriptorToStringSecurityDescriptorW, SDDL_REVISION_1,
 };
 use windows_sys::Win32::Security::{DACL_SECURITY_INFORMATION, GetFileSecurityW};
-use windows_sys::Win32::System::Console::{CTRL_BREAK_EVENT, SetConsoleCtrlHandler};
+use windows_sys::Win32::System::Console::{CTRL_BREAK_EVENT, CTRL_C_EVENT, SetConsoleCtrlHandler};
 use windows_sys::Win32::System::JobObjects::{
     AssignProcessToJobObject, CreateJobObjectW, IsProcessInJob, JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE,
     JOBOBJECT_EXTENDED_LIMIT_INFORMATION, JobObjectBasicProcessIdList,
@@ -31,9 +32,9 @@ use windows_sys::Win32::System::JobObjects::{
 };
 use windows_sys::Win32::System::LibraryLoader::{GetModuleHandleW, GetProcAddress};
 use windows_sys::Win32::System::Threading::{
-    CREATE_SUSPENDED, CreateRemoteThread, GetCurrentProcess, INFINITE, LPTHREAD_START_ROUTINE,
-    OpenProcess, PROCESS_ALL_ACCESS, PROCESS_SYNCHRONIZE, QueryFullProcessImageNameW,
-    TerminateProcess, WaitForSingleObject,
+    CREATE_SUSPENDED, CreateRemoteThread, GetCurrentProcess, GetProcessTimes, INFINITE,
+    LPTHREAD_START_ROUTINE, OpenProcess, PROCESS_ALL_ACCESS, PROCESS_SYNCHRONIZE,
+    QueryFullProcessImageNameW, TerminateProcess, WaitForSingleObject,
 };
 use windows_sys::core::{BOOL, s, w};
 
@@ -90,6 +91,15 @@ pub fn is_alive(pid: u32) -> bool {
     open(pid, PROCESS_SYNCHRONIZE).map(wait) == Some(WAIT_TIMEOUT)
 }
 
+pub fn processor_time(child: &Child) -> Duration {
+    let [mut start, mut end, mut kernel, mut user] = [FILETIME::default(); 4];
+    // SAFETY: the handle is open.
+    check(unsafe {
+        GetProcessTimes(child.as_raw_handle(), &mut start, &mut end, &mut kernel, &mut user)
+    });
+    [kernel, user].iter().map(|it| Duration::from_nanos(100) * it.dwLowDateTime).sum()
+}
+
 /// Freezes a process that the test started.
 pub fn suspend(pid: u32) {
     strike(pid, Blow::Freeze);
@@ -113,7 +123,7 @@ impl Member {
         unsafe {
             match blow {
                 Blow::Kill => TerminateProcess(process, KILLED as u32) != 0,
-                Blow::Interrupt => self.press_ctrl_break(),
+                Blow::Interrupt => self.press(CTRL_BREAK_EVENT),
                 Blow::Freeze => NtSuspendProcess(process) >= 0,
                 Blow::Thaw => NtResumeProcess(process) >= 0,
             }
@@ -134,13 +144,13 @@ impl Member {
 
     /// Does what a console does: starts a thread in the process that calls its handlers. Unlike
     /// `GenerateConsoleCtrlEvent`, this needs no console and can reach no other process.
-    fn press_ctrl_break(&self) -> bool {
+    fn press(&self, key: u32) -> bool {
         // SAFETY: `CtrlRoutine` is a thread's start routine whose argument is the event, and
         // kernelbase.dll is at the same address in every process of one architecture.
         unsafe {
             let routine = GetProcAddress(GetModuleHandleW(w!("kernelbase")), s!("CtrlRoutine"));
             let routine: LPTHREAD_START_ROUTINE = std::mem::transmute(routine.unwrap());
-            let (process, event) = (self.0.as_raw_handle(), CTRL_BREAK_EVENT as *const c_void);
+            let (process, event) = (self.0.as_raw_handle(), key as *const c_void);
             own(CreateRemoteThread(process, null(), 0, routine, event, 0, null_mut())).is_some()
         }
     }
@@ -197,6 +207,11 @@ impl Tree {
             Blow::Freeze => frozen.extend(self.members().filter(|member| member.strike(blow))),
             Blow::Thaw => frozen.drain(..).for_each(|member| _ = member.strike(blow)),
         }
+    }
+
+    /// As at a console, all of its processes get it.
+    pub fn press_ctrl_c(&self) {
+        self.members().for_each(|member| _ = member.press(CTRL_C_EVENT));
     }
 
     /// The script that this tree's `tenure` is running.

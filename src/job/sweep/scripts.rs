@@ -49,6 +49,32 @@ pub(super) fn script_before_name<'a>(words: &[&'a [u8]]) -> Option<&'a [u8]> {
     (0..words.len()).any(|index| is_shell(words[index]) && is_last(index)).then_some(last)
 }
 
+/// Whether `cmd` or PowerShell would read a word that came after `words` as code. They join all that
+/// follows `/c` or `-Command` into one script.
+pub(super) fn ends_in_script(words: &[&[u8]]) -> bool {
+    let words: Vec<_> = words.iter().map(|it| String::from_utf8_lossy(it).to_lowercase()).collect();
+    words.iter().enumerate().any(|(index, word)| {
+        let mut arguments = words[index + 1..].iter();
+        // An option may be cut short, as `-c` or `-comm`.
+        let is_option = |word: &str, full: &str| {
+            word.strip_prefix(['-', '/']).is_some_and(|it| !it.is_empty() && full.starts_with(it))
+        };
+        let names_a_file = |word: &&String| is_option(word, "file");
+        match word.rsplit(['/', '\\']).next().unwrap_or(word).trim_end_matches(".exe") {
+            "cmd" => arguments
+                .any(|it| it.starts_with('/') && it.split('/').any(|it| ["c", "k"].contains(&it))),
+            "pwsh" => {
+                arguments.take_while(|it| !names_a_file(it)).any(|it| is_option(it, "command"))
+            }
+            // Here `-Command` is the default.
+            "powershell" => {
+                (index == 0 || arguments.len() > 0) && !arguments.any(|it| names_a_file(&it))
+            }
+            _ => false,
+        }
+    })
+}
+
 /// A program's name without its folder or its version: `ksh` for `/bin/ksh93`.
 fn program(word: &[u8]) -> &[u8] {
     let mut name = word.rsplit(|byte| *byte == b'/').next().unwrap_or(word);
@@ -135,6 +161,23 @@ mod tests {
             "tenure run name --ttl 1h -c X",
         ] {
             assert!(has_script_x(line), "{line}");
+        }
+    }
+
+    #[test]
+    fn cmd_and_powershell_read_all_the_rest_as_a_script() {
+        let ends_in_script = |line: &str| {
+            super::ends_in_script(&line.split(' ').map(str::as_bytes).collect::<Vec<_>>())
+        };
+        for line in
+            ["cmd /c echo", r"C:\Windows\CMD.EXE /d/C a.cmd", "pwsh -nop -c ls", "powershell ls"]
+        {
+            assert!(ends_in_script(line), "{line}");
+        }
+        for line in
+            ["a.cmd /c", "ls cmd", "pwsh a.ps1", "pwsh -File a.ps1 -c", "powershell -f a.ps1"]
+        {
+            assert!(!ends_in_script(line), "{line}");
         }
     }
 

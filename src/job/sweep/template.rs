@@ -1,6 +1,6 @@
 //! A command line with places for items.
 
-use super::scripts::{script_before_name, scripts};
+use super::scripts::{ends_in_script, script_before_name, scripts};
 use crate::error::{Error, Result};
 use crate::sweep::WorkId;
 
@@ -25,6 +25,12 @@ impl<'a> Template<'a> {
             None => words.iter().try_for_each(|word| check_braces(word))?,
         }
         let token = token.unwrap_or(BRACES);
+        let last_place = words.iter().rposition(|word| find(word, token).is_some());
+        if ends_in_script(&words[..last_place.unwrap_or(words.len())]) {
+            return Err(Error::invalid(
+                "cmd /c and PowerShell's -Command would read the item as code; name the batch file itself, or use -File",
+            ));
+        }
         let mut words: Vec<_> = words.iter().map(|word| split(word, token)).collect();
         if words.first().is_some_and(|program| program.len() > 1) {
             return Err(Error::invalid(format_args!(

@@ -36,6 +36,9 @@ fn flags_for(purpose: Open) -> OFlags {
 }
 
 impl Folder {
+    /// A file that [`Folder::occupy`] leaves, on systems where it needs one.
+    pub const OCCUPANCY: &str = "occupied";
+
     fn new(fd: OwnedFd, path: PathBuf, access: Access) -> Self {
         Self { fd, path, access, doubt: Cell::new(None), is_ours: Cell::new(false) }
     }

@@ -79,6 +79,11 @@ impl ValueFolder {
         Ok(rustix::fs::renameat(&self.fd, from, &self.fd, to)?)
     }
 
+    /// [`ValueFolder::rename`] over a file that is open, which on some systems takes two steps.
+    pub fn rename_over_open(&self, from: &OsStr, to: &OsStr) -> io::Result<()> {
+        self.rename(from, to)
+    }
+
     pub fn remove(&self, name: &OsStr) {
         _ = rustix::fs::unlinkat(&self.fd, name, AtFlags::empty());
     }

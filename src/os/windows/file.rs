@@ -124,6 +124,18 @@ pub(super) fn patiently<T>(mut attempt: impl FnMut() -> io::Result<T>) -> io::Re
     }
 }
 
+/// Whether any process has the file open for writing, or `None` if there is no such file. A reader,
+/// such as a virus scanner or another caller of this, is not taken for one.
+pub(super) fn has_writer(path: &Path) -> io::Result<Option<bool>> {
+    let barring_writers = Opening { share: FILE_SHARE_READ | FILE_SHARE_DELETE, ..Opening::READ };
+    patiently(|| match barring_writers.try_open(path, None) {
+        Ok(_) => Ok(Some(false)),
+        Err(cause) if is_among(&cause, &[ERROR_SHARING_VIOLATION]) => Ok(Some(true)),
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(cause) => Err(cause),
+    })
+}
+
 pub(super) fn info(file: &File) -> io::Result<FileInfo> {
     let mut it = BY_HANDLE_FILE_INFORMATION::default();
     // SAFETY: the file is open.

@@ -18,11 +18,13 @@ pub(crate) struct Folder {
     store: PathBuf,
     /// Why someone was taken to be at work without our being able to look.
     pub(super) doubt: Cell<Option<io::Error>>,
-    /// The file that [`Folder::occupy`] keeps open.
     pub(super) occupancy: RefCell<Option<File>>,
 }
 
 impl Folder {
+    /// The file that [`Folder::occupy`] keeps open.
+    pub const OCCUPANCY: &str = "occupied";
+
     fn new(path: &Path, store: &Path) -> Self {
         Self { path: path.into(), store: store.into(), doubt: None.into(), occupancy: None.into() }
     }
@@ -131,6 +133,11 @@ impl Folder {
     /// Removes a file, if there is one. A folder of that name is not ours, and is left.
     pub fn remove(&self, name: &str) -> Result<()> {
         let path = self.path.join(name);
+        if name == Self::OCCUPANCY && matches!(file::has_writer(&path), Ok(Some(true))) {
+            let fault =
+                "a holder that has lost the lease has not yet noticed; end it, or try later";
+            return Err(self.error("remove", name, file_error(fault)));
+        }
         let removed = if path.is_dir() { Ok(()) } else { file::remove(&path, &self.store) };
         removed.map_err(|cause| self.error("remove", name, cause))
     }

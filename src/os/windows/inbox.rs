@@ -72,8 +72,8 @@ impl DeathWatch {
         Some(Self(vec![processes::open_running(process)?]))
     }
 
-    pub(super) fn or_leaving(mut self, farewell: OwnedHandle) -> Self {
-        self.0.push(farewell);
+    pub(super) fn or_leaving(mut self, farewell: Option<OwnedHandle>) -> Self {
+        self.0.extend(farewell);
         self
     }
 

@@ -7,17 +7,15 @@ use std::io;
 
 use windows_sys::Win32::Storage::FileSystem::{FILE_SHARE_READ, FILE_SHARE_WRITE};
 
-use super::file::Opening;
+use super::file::{Opening, has_writer};
 use super::folder::Folder;
-use super::presence::{Presence, has_writer};
+use super::presence::Presence;
 use crate::error::{Error, Result};
-
-const OCCUPIED: &str = "occupied";
 
 impl Folder {
     /// Marks the caller as at work. Returns true if it is certain that nobody else is.
     pub fn occupy(&self) -> Result<bool> {
-        let (mut own, path) = (self.occupancy.borrow_mut(), self.path().join(OCCUPIED));
+        let (mut own, path) = (self.occupancy.borrow_mut(), self.path().join(Self::OCCUPANCY));
         if own.is_some() {
             return Ok(false);
         }
@@ -35,7 +33,8 @@ impl Folder {
     /// Whether anyone has called [`Folder::occupy`]. When in doubt, someone has.
     pub fn is_occupied(&self) -> bool {
         let look = || -> io::Result<bool> {
-            Ok(has_writer(&self.path().join(OCCUPIED))? == Some(true) || Presence::any_lent(self)?)
+            Ok(has_writer(&self.path().join(Self::OCCUPANCY))? == Some(true)
+                || Presence::any_lent(self)?)
         };
         look().map_err(|cause| self.doubt.set(Some(cause))).unwrap_or(true)
     }

@@ -45,13 +45,9 @@ pub(super) fn this_process() -> BorrowedHandle<'static> {
     unsafe { BorrowedHandle::borrow_raw(GetCurrentProcess()) }
 }
 
-pub(super) fn own_process() -> Process {
-    Process { pid: std::process::id(), start: start_of(&this_process()) }
-}
-
 /// The namespace of this process's pids, of which Windows has one, and its start.
 pub(in crate::os) fn own_identity() -> Option<(u64, u64)> {
-    Some((0, own_process().start))
+    Some((0, start_of(&this_process())))
 }
 
 /// The process with this pid and a handle on it, or `None` if it is certain that there is none.

@@ -92,7 +92,7 @@ pub(super) fn add_history(folder: &Folder, runs: &[RunEntry]) {
 
 /// Whether a file is of no use once an ephemeral lease's participants have left.
 pub(super) fn is_passing(name: &str) -> bool {
-    [RecordFile::NAME, RecordFile::SPARE, HISTORY, OLDER_HISTORY].contains(&name)
+    [RecordFile::NAME, RecordFile::SPARE, Folder::OCCUPANCY, HISTORY, OLDER_HISTORY].contains(&name)
         || name.ends_with(os::Presence::SUFFIX)
 }
 
@@ -100,7 +100,8 @@ pub(super) fn is_passing(name: &str) -> bool {
 pub(super) fn erase(folder: &Folder, mut names: Vec<String>) -> Result<()> {
     // Whoever comes next must not find it occupied with no record.
     folder.vacate();
-    names.sort_by_key(|name| name == RecordFile::NAME);
+    // The one that may be refused goes first.
+    names.sort_by_key(|name| (name == RecordFile::NAME, name != Folder::OCCUPANCY));
     names.iter().try_for_each(|name| folder.remove(name))?;
     _ = std::fs::remove_dir(folder.path());
     Ok(())

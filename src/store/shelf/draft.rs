@@ -68,7 +68,7 @@ impl Draft<'_> {
         let fill = || {
             (&copy.file).write_all(&contents.bytes)?;
             copy.file.set_modified(contents.obtained.try_into().map_err(io::Error::other)?)?;
-            folder.rename(&copy.name, &name)
+            folder.rename_over_open(&copy.name, &name)
         };
         if fill().is_err() {
             return copy.discard();

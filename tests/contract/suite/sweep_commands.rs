@@ -109,3 +109,14 @@ fn every_copy_of_an_item_counts_towards_the_limit_of_a_batch() {
     sandbox.run("sweep l --items items --batch -I @ -- true @").exits(0);
     sandbox.run("sweep l --items items --batch -I @ -- true @ @.bak").exits(125).says("512 KiB");
 }
+
+#[test]
+fn a_list_in_utf16_is_read_by_its_byte_order_mark() {
+    let sandbox = Sandbox::new();
+    for bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+        let list = "\u{feff}a b\r\n\r\n\u{e9}\u{a0a}\u{1f600}\r\n".encode_utf16().flat_map(bytes);
+        sandbox.write("list", list.collect::<Vec<_>>());
+        let done = sandbox.run("sweep l --items list -- echo");
+        done.exits(0).prints("a b\n\u{e9}\u{a0a}\u{1f600}\n");
+    }
+}
