@@ -32,7 +32,7 @@ impl Store {
     }
 
     /// Opens the store that the command uses: `TENURE_STORE`, else `/var/lib/tenure` for root and
-    /// `~/.local/state/tenure` for anyone else.
+    /// `~/.local/state/tenure` for anyone else. On Windows it is `%LOCALAPPDATA%\tenure`.
     pub fn open_default() -> Result<Self> {
         match std::env::var_os("TENURE_STORE").filter(|location| !location.is_empty()) {
             Some(location) => Self::open(location),

@@ -28,7 +28,7 @@ pub(crate) use backend::{lock_file, try_lock_file, unlock_file};
 #[cfg(feature = "postgres")]
 pub(crate) use backend::is_private;
 pub(crate) use backend::{
-    LOCKS_BAR_READERS, LockFile, ValueFolder, can_create_in, can_rename_over,
+    LOCKS_BAR_READERS, LockFile, ValueFolder, can_create_in, can_rename_over, create_private,
     create_private_folders, exchange, is_at, is_shared, label, memory_file, open_stand_in,
     open_to_write, open_value, read_start, remedy, rename, reserve, set_label, sync_file,
     sync_folder, sync_path, temporary_like, unprotect, write_all_at,

@@ -13,6 +13,8 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use uuid::Uuid;
+
 pub(crate) use self::draft::Draft;
 pub(crate) use self::first_seen::Part;
 pub use self::stored::MAX_VALUE_BYTES;
@@ -126,12 +128,11 @@ impl Shelf {
     /// disk that is not full.
     pub fn keep(&self, bytes: &[u8]) -> Option<PathBuf> {
         [self.path.clone(), std::env::temp_dir()].iter().find_map(|folder| {
-            let mut file = tempfile::Builder::new()
-                .prefix(&self.sibling("", ".kept-"))
-                .tempfile_in(folder)
-                .ok()?;
-            file.write_all(bytes).and_then(|()| os::sync_file(file.as_file())).ok()?;
-            Some(file.keep().ok()?.1)
+            let name = self.sibling("", &format!(".kept-{}", Uuid::new_v4().simple()));
+            let mut file = os::create_private(&folder.join(&name)).ok()?;
+            let written = file.write_all(bytes).and_then(|()| os::sync_file(&file));
+            written.inspect_err(|_| _ = std::fs::remove_file(folder.join(&name))).ok()?;
+            Some(folder.join(name))
         })
     }
 

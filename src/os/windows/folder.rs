@@ -151,7 +151,11 @@ impl Folder {
     /// Syncs the folder, and with `parents` the store's and the one above that.
     pub fn sync(&self, parents: bool) -> Result<()> {
         let mut folders = self.path.ancestors().take(if parents { 3 } else { 1 });
-        folders.try_for_each(|it| sync_folder(it).map_err(|cause| Error::file("sync", it, cause)))
+        folders.try_for_each(|folder| match sync_folder(folder) {
+            // The lease has just been erased.
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(()),
+            synced => synced.map_err(|cause| Error::file("sync", folder, cause)),
+        })
     }
 }
 

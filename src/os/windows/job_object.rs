@@ -12,6 +12,7 @@ use windows_sys::Win32::System::JobObjects::{
     QueryInformationJobObject, SetInformationJobObject, TerminateJobObject,
 };
 use windows_sys::Win32::System::SystemServices::{JOB_OBJECT_QUERY, JOB_OBJECT_TERMINATE};
+use windows_sys::Win32::System::Threading::PROCESS_QUERY_INFORMATION;
 
 use super::console::Key;
 use super::event::{global_name, is_set};
@@ -110,7 +111,8 @@ impl JobObject {
     /// Those of its processes that can be examined, oldest first.
     pub(super) fn processes(&self) -> io::Result<Vec<Process>> {
         let identify = |(pid, handle)| Process { pid, start: processes::start_of(&handle) };
-        let mut all: Vec<_> = self.members(LOOK)?.into_iter().map(identify).collect();
+        let mut all: Vec<_> =
+            self.members(PROCESS_QUERY_INFORMATION)?.into_iter().map(identify).collect();
         all.sort_by_key(|process| process.start);
         Ok(all)
     }

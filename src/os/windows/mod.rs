@@ -60,9 +60,9 @@ pub(crate) use start::prepare_process;
 #[cfg(feature = "postgres")]
 pub(crate) use user_file::is_private;
 pub(crate) use user_file::{
-    can_create_in, can_rename_over, exchange, is_at, is_shared, label, memory_file, open_stand_in,
-    open_to_write, read_start, reserve, set_label, sync_file, sync_folder, sync_path,
-    temporary_like, unprotect, write_all_at,
+    can_create_in, can_rename_over, create_private, exchange, is_at, is_shared, label, memory_file,
+    open_stand_in, open_to_write, read_start, reserve, set_label, sync_file, sync_folder,
+    sync_path, temporary_like, unprotect, write_all_at,
 };
 pub(crate) use value_folder::{ValueFolder, open_value};
 #[cfg(feature = "tokio")]

@@ -92,6 +92,11 @@ pub(crate) fn read_start(file: &File, bytes: &mut [u8]) -> io::Result<usize> {
     at(file, 0, |mut file| file.read(bytes))
 }
 
+/// Makes a file that no other user can read, where there is none.
+pub(crate) fn create_private(path: &Path) -> io::Result<File> {
+    Opening::CREATE.open(path)
+}
+
 pub(crate) fn open_to_write(target: &Path) -> io::Result<File> {
     Opening::WRITE.through_links().open(target)
 }

@@ -55,5 +55,7 @@ fn an_ok_exit_is_a_success_and_the_history_keeps_its_code() {
     assert_eq!(sandbox.read("out"), "done\n");
     let last = sandbox.lease("l").history().unwrap().pop().unwrap();
     assert_eq!((last.outcome, last.exit_code), (tenure::Outcome::Succeeded, Some(24)));
-    sandbox.run("run l --ok-exit 256 -- true").exits(125).says("0 to 255");
+    let most = u64::from(tenure::command_support::MAX_EXIT_CODE);
+    let refused = sandbox.run(&format!("run l --ok-exit {} -- true", most + 1));
+    refused.exits(125).says(&format!("0 to {most}"));
 }

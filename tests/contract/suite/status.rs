@@ -179,7 +179,7 @@ fn history_lists_runs_newest_last_with_outcome_wait_and_duration() {
 
     let runs = sandbox.run("history job --json").exits(0).json();
     assert_eq!(each(&runs, "outcome"), ["succeeded", "failed", "killed"]);
-    assert_eq!(each(&runs, "exit_code"), [0, 3, KILLED]);
+    assert_eq!(each(&runs, "exit_code"), [0, 3, KILLED as u32]);
     assert!(runs[0]["duration"].as_f64() > Some(0.0) && runs[1]["wait"].as_f64() > Some(0.0));
 
     let table = sandbox.tenure("history job").env("TZ", "UTC").finish().exits(0).stdout;
@@ -187,7 +187,10 @@ fn history_lists_runs_newest_last_with_outcome_wait_and_duration() {
     assert_eq!(rows[0], ["STARTED", "OUTCOME", "WAIT", "DURATION", "PROGRAM", "LABEL"]);
     assert_eq!(runs[0]["started"], rows[1][0].replace(' ', "T") + "Z");
     assert_eq!([rows[1][1], rows[1][4], rows[1][5]], ["succeeded", MINISH, "first"]);
-    assert_eq!([rows[2][1], rows[3][1]], ["failed (exit 3)", &format!("killed (exit {KILLED})")]);
+    assert_eq!(
+        [rows[2][1], rows[3][1]],
+        ["failed (exit 3)", &format!("killed (exit {})", KILLED as u32)]
+    );
 }
 
 #[test]

@@ -104,10 +104,11 @@ fn a_token_is_refused_where_the_item_would_become_code() {
 #[test]
 fn every_copy_of_an_item_counts_towards_the_limit_of_a_batch() {
     let sandbox = Sandbox::new();
+    let (length, limit) = if cfg!(windows) { (4000, "30 KiB") } else { (60_000, "512 KiB") };
     sandbox
-        .write("items", (0..5).map(|n| format!("{n}{}\n", "x".repeat(60_000))).collect::<String>());
+        .write("items", (0..5).map(|n| format!("{n}{}\n", "x".repeat(length))).collect::<String>());
     sandbox.run("sweep l --items items --batch -I @ -- true @").exits(0);
-    sandbox.run("sweep l --items items --batch -I @ -- true @ @.bak").exits(125).says("512 KiB");
+    sandbox.run("sweep l --items items --batch -I @ -- true @ @.bak").exits(125).says(limit);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use tenure::{Freshness, RefreshError};
 
 use super::reject;
 use crate::support::tokens::{SPEND, kept, pair, printing};
-use crate::support::{INTERRUPTED, Sandbox, Spawn};
+use crate::support::{INTERRUPTED, KILLED, Sandbox, Spawn};
 
 /// Options under which the value of [`with_expiring_value`] is due, but has not expired.
 const EARLY: &str = "--print access_token --skew 2h";
@@ -68,7 +68,8 @@ fn a_call_that_was_told_to_end_does_not_fall_back() {
     let sandbox = with_expiring_value();
     let caller = sandbox.hold(&format!("refresh l {EARLY} --grace 10ms"), &sandbox.gate("gate"));
     caller.interrupt();
-    caller.finish().exits(INTERRUPTED).prints("");
+    // The grace is short, so the command may not have heard the request by the time it is killed.
+    assert!([INTERRUPTED, KILLED].contains(&caller.finish().prints("").code()));
 }
 
 #[test]
