@@ -1,5 +1,6 @@
 //! Hearing of changes in folders.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::os::windows::io::OwnedHandle;
@@ -7,8 +8,9 @@ use std::path::{Path, PathBuf};
 use std::ptr::null_mut;
 
 use windows_sys::Win32::Storage::FileSystem::{
-    FILE_FLAG_OVERLAPPED, FILE_LIST_DIRECTORY, FILE_NOTIFY_CHANGE_DIR_NAME,
-    FILE_NOTIFY_CHANGE_FILE_NAME, FILE_NOTIFY_CHANGE_LAST_WRITE, ReadDirectoryChangesW,
+    FILE_ACTION_MODIFIED, FILE_ACTION_REMOVED, FILE_ACTION_RENAMED_OLD_NAME, FILE_FLAG_OVERLAPPED,
+    FILE_LIST_DIRECTORY, FILE_NOTIFY_CHANGE_DIR_NAME, FILE_NOTIFY_CHANGE_FILE_NAME,
+    FILE_NOTIFY_CHANGE_LAST_WRITE, ReadDirectoryChangesW,
 };
 use windows_sys::Win32::System::IO::{CancelIoEx, GetOverlappedResult, OVERLAPPED};
 
@@ -18,17 +20,22 @@ use super::handle::{check, raw};
 use super::user_file::is_at;
 use super::wait::Source;
 
-/// Reports which of some folders have had their contents changed.
+/// The key of the first folder.
+const ROOT: i32 = 0;
+
+/// Reports which of some folders have had their contents changed. One watch on the first covers those
+/// in it, so no handle keeps them from being removed.
 pub(crate) struct FolderWatch {
-    folders: Vec<Watched>,
-    /// For each of the folders, the event that is set when its read is complete.
-    events: Vec<OwnedHandle>,
+    root: Option<Watched>,
+    /// Set when the read is complete.
+    event: OwnedHandle,
+    /// Those of the other folders, by name.
+    keys: BTreeMap<String, i32>,
     last_key: i32,
 }
 
 /// A folder with a read of its changes under way.
 struct Watched {
-    key: i32,
     path: PathBuf,
     folder: File,
     /// A box, which the system writes to until the read is complete.
@@ -38,7 +45,7 @@ struct Watched {
 
 struct Read {
     state: OVERLAPPED,
-    buffer: [u32; 1024],
+    buffer: [u32; 16 << 10],
 }
 
 // SAFETY: it owns what it points to, and any thread may finish a read.
@@ -61,7 +68,7 @@ impl Watched {
                 folder,
                 start.cast(),
                 size as u32,
-                0,
+                1,
                 kinds,
                 null_mut(),
                 state,
@@ -72,8 +79,8 @@ impl Watched {
         Ok(())
     }
 
-    /// Waits for the read to be complete. Returns the names that have changed, unless some were lost.
-    fn finish(&mut self) -> Option<Vec<String>> {
+    /// Waits for the read to be complete. Returns each action and its path, unless some were lost.
+    fn finish(&mut self) -> Option<Vec<(u32, String)>> {
         let mut length = 0;
         self.is_reading = false;
         // SAFETY: the buffer is looked at only once the system has done with it.
@@ -86,8 +93,11 @@ impl Watched {
         // Each entry is the offset of the next, an action, the length of a name and that name.
         let mut names = Vec::new();
         loop {
-            let (&[next, _, _, _, length, _], name) = rest.split_first_chunk()?;
-            names.push(String::from_utf16_lossy(name.get(..usize::from(length) / 2)?));
+            let (&[next, _, action, _, length, _], name) = rest.split_first_chunk()?;
+            names.push((
+                action.into(),
+                String::from_utf16_lossy(name.get(..usize::from(length) / 2)?),
+            ));
             if next == 0 {
                 return Some(names);
             }
@@ -110,54 +120,54 @@ impl Drop for Watched {
 
 impl FolderWatch {
     pub fn new() -> io::Result<Self> {
-        Ok(Self { folders: Vec::new(), events: Vec::new(), last_key: 0 })
+        Ok(Self { root: None, event: event::unnamed()?, keys: BTreeMap::new(), last_key: ROOT })
     }
 
-    /// Returns the key that changes to `path` are reported under.
+    /// Returns the key that changes to `path` are reported under. Every folder but the first must be
+    /// in the first.
     pub fn add(&mut self, path: &Path) -> io::Result<i32> {
-        let is_it = |it: &&Watched| it.path == path && is_at(&it.folder, path);
-        if let Some(known) = self.folders.iter().find(is_it) {
-            return Ok(known.key);
-        }
         let usual = Opening::EXAMINE.through_links();
-        let (access, flags) =
-            (usual.access | FILE_LIST_DIRECTORY, usual.flags | FILE_FLAG_OVERLAPPED);
-        let (folder, event) = (Opening { access, flags, ..usual }.open(path)?, event::unnamed()?);
-        let read =
-            Box::into_raw(Box::new(Read { state: OVERLAPPED::default(), buffer: [0; 1024] }));
-        self.last_key += 1;
-        let mut watched =
-            Watched { key: self.last_key, path: path.into(), folder, read, is_reading: false };
-        watched.begin(&event)?;
-        self.folders.push(watched);
-        self.events.push(event);
-        Ok(self.last_key)
+        let access = usual.access | FILE_LIST_DIRECTORY;
+        let folder =
+            Opening { access, flags: usual.flags | FILE_FLAG_OVERLAPPED, ..usual }.open(path)?;
+        if self.root.is_some() {
+            let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+            self.last_key = self.last_key.wrapping_add(1).max(ROOT + 1);
+            return Ok(*self.keys.entry(name).or_insert(self.last_key));
+        }
+        let read = Box::into_raw(Box::new(Read { state: OVERLAPPED::default(), buffer: [0; _] }));
+        let root = Watched { path: path.into(), folder, read, is_reading: false };
+        self.root.insert(root).begin(&self.event).map(|()| ROOT)
     }
 
     /// Ready when there are changes to take.
     pub fn source(&self) -> Option<Source<'_>> {
-        Some(Source(&self.events))
+        Some(Source::of(&self.event))
     }
 
     /// Each changed folder's key with the name of the entry, or `None` if anything may have changed.
     /// The name is empty if the folder itself has gone.
     pub fn take(&mut self) -> Option<Vec<(i32, String)>> {
-        let (mut changes, mut is_complete) = (Vec::new(), true);
-        for index in (0..self.folders.len()).rev() {
-            let (watched, event) = (&mut self.folders[index], &self.events[index]);
-            if !event::is_set(event) {
-                continue;
-            }
-            let (key, names) = (watched.key, watched.finish());
-            if watched.begin(event).is_ok() && is_at(&watched.folder, &watched.path) {
-                is_complete &= names.is_some();
-                changes.extend(names.into_iter().flatten().map(|name| (key, name)));
-            } else {
-                changes.push((key, String::new()));
-                self.folders.swap_remove(index);
-                self.events.swap_remove(index);
+        let Some(root) = self.root.as_mut().filter(|_| event::is_set(&self.event)) else {
+            return Some(Vec::new());
+        };
+        let reported = root.is_reading.then(|| root.finish()).flatten();
+        if root.begin(&self.event).is_err() || !is_at(&root.folder, &root.path) {
+            return Some(vec![(ROOT, String::new())]);
+        }
+        let mut changes = Vec::new();
+        for (action, path) in reported? {
+            match (path.split_once('\\'), action) {
+                (Some((folder, name)), _) => {
+                    changes.extend(self.keys.get(folder).map(|key| (*key, name.into())));
+                }
+                (None, FILE_ACTION_MODIFIED) => {}
+                (None, FILE_ACTION_REMOVED | FILE_ACTION_RENAMED_OLD_NAME) => {
+                    changes.extend(self.keys.remove(&path).map(|key| (key, String::new())));
+                }
+                (None, _) => changes.push((ROOT, path)),
             }
         }
-        is_complete.then_some(changes)
+        Some(changes)
     }
 }
