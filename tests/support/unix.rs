@@ -235,3 +235,8 @@ impl Process {
         _ = rustix::process::kill_process_group(self.tree.0, signal);
     }
 }
+
+/// Whether a refresh's command, which ignores Ctrl-C, can be asked to end.
+pub fn can_ask_a_refresh_to_end() -> bool {
+    true
+}

@@ -287,6 +287,16 @@ pub fn assert_private(path: impl AsRef<Path>) {
     assert!(list.contains("(A;") && !is_open, "{list}");
 }
 
+/// Whether a refresh's command, which ignores Ctrl-C, can be asked to end. Under Wine 8.0 such a process
+/// ignores Ctrl-Break too.
+pub fn can_ask_a_refresh_to_end() -> bool {
+    // SAFETY: both names end with a NUL.
+    let is_wine = unsafe { GetProcAddress(GetModuleHandleW(w!("ntdll")), s!("wine_get_version")) };
+    is_wine
+        .inspect(|_| eprintln!("skipped: Wine drops Ctrl-Break in a new process group"))
+        .is_none()
+}
+
 /// An argument that is not Unicode.
 pub fn not_unicode() -> OsString {
     OsString::from_wide(&[0xd800])

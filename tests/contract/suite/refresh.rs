@@ -198,6 +198,9 @@ fn a_command_that_outlasts_the_grace_is_stopped_and_the_next_is_told() {
 
 #[test]
 fn a_refresh_that_lost_its_lease_leaves_whole_output_for_the_next_holder() {
+    if !crate::support::os::can_ask_a_refresh_to_end() {
+        return;
+    }
     let expire = "tenure renew --ttl 1ms";
     for (loss, code, exit) in [(expire, 124, 0), ("echo >ready", 75, 0), (expire, 124, 1)] {
         let sandbox = with_expired_value();
