@@ -24,6 +24,8 @@ pub(super) struct OpenRecord {
     /// What `stored` means, if this session wrote it. That saves parsing it.
     cached: Option<Box<Record>>,
     scratch: Vec<u8>,
+    /// What was prepared differs from what is stored.
+    has_changed: bool,
 }
 
 /// A record to work on.
@@ -73,7 +75,13 @@ pub(super) fn name_in(folder: &Folder) -> Option<Name> {
 impl OpenRecord {
     /// Returns `None` if the folder has been removed.
     pub fn open(folder: &Folder) -> Result<Option<Self>> {
-        let open = |file| Self { file, stored: Vec::new(), cached: None, scratch: Vec::new() };
+        let open = |file| Self {
+            file,
+            stored: Vec::new(),
+            cached: None,
+            scratch: Vec::new(),
+            has_changed: false,
+        };
         Ok(RecordFile::open(folder)?.map(open))
     }
 
@@ -104,14 +112,17 @@ impl OpenRecord {
 
     /// Lays `record` out for [`OpenRecord::commit`], and returns whether that will swap the file.
     pub fn prepare(&mut self, record: &Record) -> Result<bool> {
+        self.scratch.clear();
+        self.scratch.reserve(self.stored.len() + self.stored.len() / 8);
         record.write(&mut self.scratch)?;
         let swaps = RecordFile::pad(&mut self.scratch, &self.stored, record.has_detached());
-        Ok(swaps && self.scratch != self.stored)
+        self.has_changed = self.scratch != self.stored;
+        Ok(swaps && self.has_changed)
     }
 
     /// Writes what was prepared. A failure leaves the old record whole.
     pub fn commit(&mut self, record: Box<Record>, folder: &Folder) -> Result<()> {
-        if self.scratch != self.stored {
+        if self.has_changed {
             self.file.write(folder, &self.scratch, &self.stored, record.has_detached())?;
         }
         std::mem::swap(&mut self.scratch, &mut self.stored);
