@@ -42,7 +42,7 @@ pub(crate) enum Wake {
     Soon,
     /// Look now.
     Now,
-    /// Your claim has been taken from you.
+    /// Your claim has been taken from you, or will be once your job has stopped.
     Evicted,
 }
 

@@ -190,7 +190,7 @@ pub(crate) struct Job {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub commands: Vec<Process>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub stop: Option<Stop>,
+    pub stop: Option<StopOrder>,
     /// Its work is over, and its hook has a short TTL in which no thief stops it.
     #[serde(rename = "in_hook", default, skip_serializing_if = "is_default")]
     pub is_in_hook: bool,
@@ -227,7 +227,7 @@ pub(crate) struct Process {
 
 /// An order to stop a job. It cannot be taken back.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Stop {
+pub(crate) struct StopOrder {
     pub reason: Loss,
     pub since: Stamp,
     /// Someone has taken on the sending of TERM, so nobody else sends it.
@@ -283,7 +283,7 @@ impl Holder {
         if let HolderKind::Job(job) = &mut self.kind { Some(job) } else { None }
     }
 
-    pub fn stop(&self) -> Option<Stop> {
+    pub fn stop(&self) -> Option<StopOrder> {
         self.job()?.stop
     }
 

@@ -102,7 +102,7 @@ impl Change<'_> {
         self.effects.may_write = true;
     }
 
-    /// Has the store take a claim for newly granted, even one that is under orders to stop.
+    /// Has the store register this holder again, as after a grant, even if it is under orders to stop.
     #[allow(dead_code, reason = "a build may have no store that needs it")]
     pub fn confirm(&mut self, key: Key<'_>) -> Result<(), Loss> {
         self.find(key)?;
@@ -209,7 +209,7 @@ impl Change<'_> {
         let loss = holder.stop().map(|stop| stop.reason);
         self.effects.sync = holder.token().is_none();
         let (result, began) = match ending {
-            Ending::Unused | Ending::Fresh => (None, holder.since),
+            Ending::Unused | Ending::NothingToDo => (None, holder.since),
             _ if holder.purpose == Purpose::Also => (Some((Outcome::Released, None)), holder.since),
             Ending::Ran { outcome, exit_code } => (Some((outcome, exit_code)), holder.since),
             Ending::Completed { outcome, began, exit_code } => (Some((outcome, exit_code)), began),
@@ -219,7 +219,7 @@ impl Change<'_> {
         if result.is_some_and(|(outcome, _)| outcome.is_success()) {
             let (success, now) = (Success { started: began, fence: holder.fence, boot }, self.now);
             self.record.count(&holder, |results| results.add_success(success, now.wall));
-        } else if ending == Ending::Fresh && loss.is_none() {
+        } else if ending == Ending::NothingToDo && loss.is_none() {
             let now = Some(self.now.wall);
             self.record.count(&holder, |results| results.last_fresh = now);
         }

@@ -61,7 +61,7 @@ impl Change<'_> {
                 waiter.turn = Some(now.steady);
             }
             if !waiter.is_passed_over(&now) {
-                // A thief is still here only if it will evict the holders and take nothing.
+                // While the lease is disabled, the only steal that queues is a forced release.
                 let is_barred = self.record.disabled.is_some() && waiter.rank != Rank::Steal;
                 let has_room = !self.record.is_incomplete && !is_barred && room.admits(waiter.mode);
                 if !has_room || is_goal(waiter) {

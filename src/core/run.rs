@@ -78,7 +78,7 @@ pub(crate) enum Ending {
     /// It did no work, so nothing is recorded.
     Unused,
     /// It looked at the real thing and found nothing to do.
-    Fresh,
+    NothingToDo,
     Ran {
         outcome: Outcome,
         exit_code: Option<u32>,

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use super::change::{Change, Wake};
-use super::holder::{Holder, Process, Stop};
+use super::holder::{Holder, Process, StopOrder};
 use super::loss::Loss;
 use super::time::Now;
 
@@ -69,7 +69,7 @@ impl Change<'_> {
                 self.evict(index, reason);
                 continue;
             };
-            job.stop = Some(Stop { reason, since: self.now.steady, has_had_term: false });
+            job.stop = Some(StopOrder { reason, since: self.now.steady, has_had_term: false });
             self.wake_holder(index, Wake::Evicted);
             self.has_news = true;
         }

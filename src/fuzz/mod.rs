@@ -13,7 +13,7 @@ use jiff::tz::TimeZone;
 use uuid::Uuid;
 
 use crate::core::{ClaimRef, Ledger, Machine, Name, Secs, Unreadable};
-use crate::refresh::Judge;
+use crate::refresh::Validator;
 use crate::store::Stored;
 use crate::{Credential, Every, ItemList, Separator, format_duration, parse_duration, printable};
 

@@ -112,7 +112,7 @@ impl Job {
         credential: &Credential,
     ) -> Result<Rotated> {
         let mut draft = turn.draft()?;
-        let receipt = turn.shelf.receipt().inspect_err(|_| {
+        let receipt = turn.value_file.receipt().inspect_err(|_| {
             draft.discard();
             turn.guard.withdraw();
         })?;
@@ -122,7 +122,7 @@ impl Job {
             let whole = matches!(ran, Ok(Exit::Code(0))).then(|| draft.read().ok()?).flatten();
             let kept = turn.keep_safe(&mut draft, whole.as_ref(), true);
             if whole.is_none() || !draft.exists() {
-                turn.shelf.discard_receipt(&receipt);
+                turn.value_file.discard_receipt(&receipt);
             }
             let exit = supervisor
                 .conclude(ran, |_| Ok(()))
@@ -136,7 +136,7 @@ impl Job {
         }
         let adopted = adopt(turn, credential, &mut draft);
         if !draft.exists() {
-            turn.shelf.discard_receipt(&receipt);
+            turn.value_file.discard_receipt(&receipt);
         }
         adopted.map(Rotated::Saved).inspect_err(|error| {
             let ending = match error.kind() {
@@ -194,7 +194,7 @@ fn adopt(turn: &Turn, credential: &Credential, draft: &mut Draft<'_>) -> Result<
         .review(&new, old)
         .map_err(|fault| turn.account_for(refused(fault), draft, Some(&new)))?;
     // What cannot be used may be a server's error and no token at all, so the old one is kept too.
-    let spare = old.filter(|_| wanted.is_err()).and_then(|old| turn.shelf.keep(&old.bytes));
+    let spare = old.filter(|_| wanted.is_err()).and_then(|old| turn.value_file.keep(&old.bytes));
     turn.save(draft, &new, credential.expiry_time(&new), Some(0))
         .map_err(|error| turn.account_for(error, draft, Some(&new)))?;
     if credential.arrived_expired(&new) {

@@ -11,7 +11,7 @@ use super::command::{Command, environment};
 use super::log::RunLog;
 use crate::core::{Loss, Process};
 use crate::error::{Error, ErrorKind, Result};
-use crate::lease::{Guard, Lifelines, Lookout, StopOrder, ThreadClaims};
+use crate::lease::{Guard, Lifelines, LostClaim, NewsWatch, ThreadClaims};
 use crate::os::{
     self, CHAIN_VARIABLE, Child, Exit, Inbox, Launch, OwnTree, Parent, Source, SpawnError, Stop,
     Watchdog,
@@ -212,11 +212,11 @@ impl<'a> Supervisor<'a> {
         self.next_or_news(until, None)
     }
 
-    /// [`Supervisor::next`], which with a `lookout` also returns after anything has woken it.
+    /// [`Supervisor::next`], which with a `news_watch` also returns after anything has woken it.
     pub fn next_or_news(
         &mut self,
         until: Option<Instant>,
-        lookout: Option<&Lookout<'_>>,
+        news_watch: Option<&NewsWatch<'_>>,
     ) -> Option<Finished> {
         loop {
             self.listen();
@@ -250,14 +250,14 @@ impl<'a> Supervisor<'a> {
             }
             let is_over =
                 self.running.is_empty() && stopping.is_none() && self.may_go_on().is_err();
-            let has_news = std::mem::take(&mut self.has_news) && lookout.is_some();
+            let has_news = std::mem::take(&mut self.has_news) && news_watch.is_some();
             if is_over || has_news || until.is_some_and(|until| until <= now) {
                 return None;
             }
             self.parent.follow_suspension();
             let watchdog = self.watchdog.as_ref().filter(|_| self.lost.is_none());
             let sources = claim_sources(&self.inboxes, watchdog).chain(self.parent.sources());
-            let sources = sources.chain(lookout.into_iter().flat_map(Lookout::sources));
+            let sources = sources.chain(news_watch.into_iter().flat_map(NewsWatch::sources));
             self.has_news = true;
             if os::wait(sources, wakes.into_iter().flatten().min()).is_err() {
                 // The job must not be left unwatched, so this goes on by the clock.
@@ -286,7 +286,7 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    fn lose(&mut self, StopOrder { loss, has_had_term }: StopOrder) {
+    fn lose(&mut self, LostClaim { loss, has_had_term }: LostClaim) {
         self.lost.get_or_insert(loss);
         // With no heartbeat that counts, the lease may soon be someone else's.
         let is_urgent = self.watchdog.is_some() && matches!(loss, Loss::Silent | Loss::Gone);
@@ -299,7 +299,7 @@ impl<'a> Supervisor<'a> {
             if !has_had_term && self.lost.is_none() {
                 self.guard.lease().warn(format_args!("the job's lease-keeper process has died"));
             }
-            self.lose(StopOrder { loss: Loss::Silent, has_had_term });
+            self.lose(LostClaim { loss: Loss::Silent, has_had_term });
         }
         for interrupt in self.parent.interrupts() {
             self.take(interrupt);

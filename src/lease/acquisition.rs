@@ -183,10 +183,10 @@ impl Acquisition {
 
     /// How long a thread may block on a locked record without missing its deadline or cancellation.
     pub fn lock_wait(&self) -> LockWait {
-        let horizon = Instant::now() + LockWait::Bounded.stall();
+        let horizon = Instant::now() + LockWait::Normal.stall();
         let is_pressed = self.request.cancel.is_some()
             || self.timing.deadline().is_some_and(|deadline| deadline < horizon);
-        if is_pressed && self.request.waits() { LockWait::Short } else { LockWait::Bounded }
+        if is_pressed && self.request.waits() { LockWait::Interruptible } else { LockWait::Normal }
     }
 
     /// What to sleep on before the next [`Acquisition::advance`].
@@ -217,7 +217,7 @@ impl Acquisition {
         let guard = match self.step(lock_wait) {
             Err(error) if error.kind() == ErrorKind::Stalled => {
                 let stall = self.stall.insert(stall.unwrap_or(Stall::since(started)));
-                if lock_wait != LockWait::Brief {
+                if lock_wait != LockWait::NonBlocking {
                     stall.endure(error, &self.request, &mut self.timing)?;
                 }
                 None

@@ -58,9 +58,9 @@ impl Request {
         loop {
             let may_block = acquisition.has_claims();
             let mut advanced =
-                if may_block { Ok(None) } else { acquisition.advance(LockWait::Brief) };
+                if may_block { Ok(None) } else { acquisition.advance(LockWait::NonBlocking) };
             if may_block || (advanced.is_ok() && acquisition.stall.is_some()) {
-                let step = move || (acquisition.advance(LockWait::Short), acquisition);
+                let step = move || (acquisition.advance(LockWait::Interruptible), acquisition);
                 (advanced, acquisition) = off_workers(step).await?;
             }
             if let Some(guard) = advanced? {

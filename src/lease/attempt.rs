@@ -91,9 +91,9 @@ impl Attempt {
         if let HolderKind::Job(job) = &mut self.request.kind {
             job.spared = os::descendants();
         }
-        let (mut answer, now, terms, jobs, holders) =
+        let (mut answer, now, to_terminate, jobs, holders) =
             participant.update(&Plan { joins: true, lock_wait, ..Plan::default() }, |change| {
-                let terms = self.stopping.write_down(change);
+                let to_terminate = self.stopping.write_down(change);
                 if let Some((place, asked)) = held_back {
                     self.request.waited = place.age(timing.started, asked, change.now().wall);
                 }
@@ -118,9 +118,9 @@ impl Attempt {
                     _ => is_told,
                 };
                 let holders = if is_listed { holders_in(change) } else { Vec::new() };
-                Ok((answer, change.now(), terms, jobs, holders))
+                Ok((answer, change.now(), to_terminate, jobs, holders))
             })?;
-        self.stopping.committed(&terms, &now);
+        self.stopping.committed(&to_terminate, &now);
         if let Answer::Busy(obstacle) | Answer::Wait(WaitPlan { obstacle, .. }) = &mut answer {
             name_orphans(&mut *participant.session, obstacle, &jobs, &now);
         }
@@ -220,7 +220,7 @@ impl Attempt {
         let path: Vec<_> = cycle.iter().map(Name::to_string).collect();
         let message = format!(
             "deadlock: waiting for {} would close the cycle {}, where each lease's holder waits for the next; \
-             request for the leases together, or outside one another",
+             request the leases together, or outside one another",
             self.lease.key(),
             path.join(" -> ")
         );
@@ -237,14 +237,17 @@ impl Attempt {
         }
         #[cfg(feature = "tokio")]
         if let Some(runtime) = parting::worker() {
-            if let Some(rest) = leave_queue(&self.lease, participant, LockWait::Brief, skipped) {
+            if let Some(rest) =
+                leave_queue(&self.lease, participant, LockWait::NonBlocking, skipped)
+            {
                 let lease = self.lease.clone();
-                let leave = move || drop(leave_queue(&lease, rest, LockWait::Short, skipped));
+                let leave =
+                    move || drop(leave_queue(&lease, rest, LockWait::Interruptible, skipped));
                 parting::hand_off(&runtime, self.lease.key(), leave);
             }
             return;
         }
-        leave_queue(&self.lease, participant, LockWait::Short, skipped);
+        leave_queue(&self.lease, participant, LockWait::Interruptible, skipped);
     }
 
     /// Gives up without another word to a store that has just failed.

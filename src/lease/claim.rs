@@ -126,7 +126,7 @@ impl Claim {
         let participant = ours(&mut self.participant, &self.lease)?;
         let key = if self.is_evicted { Key::Evicted(&self.holder) } else { Key::Own(&self.holder) };
         let mut update = || participant.update(plan, |change| Ok(operation(change, key)));
-        let answer = if plan.lock_wait == LockWait::Endless {
+        let answer = if plan.lock_wait == LockWait::Retrying {
             let has_value = plan.writes.iter().any(|write| matches!(write, Write::Value(..)));
             self.limits.persist(&self.lease, has_value, update)
         } else {
@@ -158,10 +158,10 @@ impl Claim {
         let is_result =
             !matches!(ending, Ending::Unused | Ending::Ran { outcome: Outcome::Expired, .. });
         let lock_wait = match () {
-            () if is_result && !self.is_evicted => LockWait::Endless,
+            () if is_result && !self.is_evicted => LockWait::Retrying,
             // It has begun no work, so it leaves no trace if it has to leave without a word.
-            () if self.holder.provisional => LockWait::Short,
-            () => LockWait::Bounded,
+            () if self.holder.provisional => LockWait::Interruptible,
+            () => LockWait::Normal,
         };
         self.release(&Plan { lock_wait, writes, ..Plan::default() }, ending, note)
     }
@@ -181,7 +181,7 @@ impl Claim {
     /// Ends the claim at once if that can be done, and otherwise on another thread.
     #[cfg(feature = "tokio")]
     pub fn end_or_hand_off(&mut self, runtime: &tokio::runtime::Handle, ending: Ending) {
-        if self.is_held_up(LockWait::Brief, ending) {
+        if self.is_held_up(LockWait::NonBlocking, ending) {
             let mut rest = self.take();
             parting::hand_off(runtime, self.lease.key(), move || rest.end_soon(ending));
         }
@@ -191,7 +191,7 @@ impl Claim {
     /// must not wait for that.
     #[cfg(feature = "tokio")]
     pub fn end_soon(&mut self, ending: Ending) {
-        if self.is_held_up(LockWait::Short, ending) {
+        if self.is_held_up(LockWait::Interruptible, ending) {
             let mut rest = self.take();
             rest.limits = Limits::default();
             _ = std::thread::Builder::new().spawn(move || rest.end(ending, &[], None));

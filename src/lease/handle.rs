@@ -103,7 +103,7 @@ impl Lease {
         work: impl FnOnce(&mut Participant) -> Result<T>,
     ) -> Result<T> {
         #[cfg(feature = "tokio")]
-        super::parting::settle(self.key(), crate::store::LockWait::Bounded);
+        super::parting::settle(self.key(), crate::store::LockWait::Normal);
         let mut participant = self.take_participant();
         let result = work(&mut participant);
         self.return_participant(participant);

@@ -47,7 +47,7 @@ impl Limits {
 
     /// A result is given some time, however short the request's timeout.
     fn are_past(&self, started: Instant) -> bool {
-        let timeout = self.timeout.map(|timeout| timeout.max(LockWait::Bounded.stall()));
+        let timeout = self.timeout.map(|timeout| timeout.max(LockWait::Normal.stall()));
         timeout.is_some_and(|timeout| started.elapsed() >= timeout)
             || self.cancel.as_ref().is_some_and(Cancel::is_cancelled)
     }

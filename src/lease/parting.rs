@@ -69,9 +69,9 @@ pub(super) fn settle(name: &Name, lock_wait: LockWait) -> bool {
         pending.iter().any(|(pid, other)| other == name && *pid == os::pid())
     };
     let mut pending = os::lock(&PENDING);
-    if lock_wait == LockWait::Brief {
+    if lock_wait == LockWait::NonBlocking {
         return !is_pending(&mut pending);
     }
-    drop(SETTLED.wait_timeout_while(pending, LockWait::Bounded.stall(), is_pending));
+    drop(SETTLED.wait_timeout_while(pending, LockWait::Normal.stall(), is_pending));
     true
 }

@@ -50,7 +50,7 @@ impl Lease {
             || snapshot.damage.is_some()
             || snapshot.record.holders.iter().any(|holder| holder.token().is_some())
             || reader.value()?.is_some()
-            || (self.store().is_local() && reader.shelf()?.has_copies());
+            || (self.store().is_local() && reader.value_file()?.has_copies());
         if must_stay { Ok(None) } else { Ok(Some((reader.ledger()?, snapshot.record.fence))) }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::handle::Lease;
 use crate::core::{Ledger, Name, RunEntry, Unreadable};
 use crate::error::{Error, Result};
-use crate::store::{Blob, Logs, Session, Shelf, Snapshot, Stored};
+use crate::store::{Blob, Logs, Session, Snapshot, Stored, ValueFile};
 
 /// All that a recipe may read.
 pub(crate) struct Reader<'a> {
@@ -82,7 +82,7 @@ impl Reader<'_> {
     }
 
     /// Where a new value is drafted.
-    pub fn shelf(&mut self) -> Result<Shelf> {
-        self.session.shelf()
+    pub fn value_file(&mut self) -> Result<ValueFile> {
+        self.session.value_file()
     }
 }

@@ -26,7 +26,7 @@ impl Stall {
     fn is_due(&self, request: &Request, timing: &Timing) -> bool {
         match request.waits() {
             true => timing.is_over() || (!self.is_named && self.since.elapsed() >= ANNOUNCE),
-            false => self.since.elapsed() >= LockWait::Bounded.stall(),
+            false => self.since.elapsed() >= LockWait::Normal.stall(),
         }
     }
 

@@ -67,10 +67,10 @@ pub(super) fn with_latest(mut runs: Vec<RunEntry>, snapshot: &Snapshot) -> Vec<R
 }
 
 pub(super) fn status_of(reader: &mut Reader<'_>, snapshot: &Snapshot) -> Result<Status> {
-    let Snapshot { record, now, orphans, .. } = snapshot;
+    let Snapshot { record, now, unsupervised, .. } = snapshot;
     let state_of = |holder: &Holder| match () {
         () if holder.is_expired(now) => State::Expired,
-        () if orphans.contains(&holder.fence) => State::Orphaned,
+        () if unsupervised.contains(&holder.fence) => State::Orphaned,
         () => State::Held,
     };
     let states =
@@ -89,13 +89,13 @@ pub(super) fn status_of(reader: &mut Reader<'_>, snapshot: &Snapshot) -> Result<
         outlook.failure().map(|(outcome, exit_code)| Problem::Failed { outcome, exit_code }),
         outlook.overdue_since().map(|since| Problem::Overdue { since }),
         record.holders.iter().any(|holder| holder.is_expired(now)).then_some(Problem::Expired),
-        (!orphans.is_empty()).then_some(Problem::Orphaned),
+        (!unsupervised.is_empty()).then_some(Problem::Orphaned),
         snapshot.damage.is_some().then_some(Problem::Damaged),
     ];
     let counted = record.counted(&ledger);
     let latest = Success::later(counted.last_success, record.jobs.last_success);
     let mut describe = |holder: &Holder| HolderInfo {
-        orphans: orphans
+        orphans: unsupervised
             .contains(&holder.fence)
             .then(|| orphans_of(reader.session, holder))
             .flatten(),

@@ -47,20 +47,22 @@ pub(super) struct Next {
 impl Stopping {
     /// Returns the jobs whose TERM it has taken on, for [`Stopping::committed`].
     pub fn write_down(&self, change: &mut Change<'_>) -> Vec<Holder> {
-        let mut terms = Vec::new();
+        let mut to_terminate = Vec::new();
         for (fence, finding) in &self.findings {
             match finding {
-                Finding::NeedsTerm(found) => terms.extend(change.take_on_term(*fence, found)),
+                Finding::NeedsTerm(found) => {
+                    to_terminate.extend(change.take_on_term(*fence, found))
+                }
                 Finding::Unreachable => change.give_back_term(*fence),
                 Finding::Gone => change.note_stopped(*fence),
             }
         }
-        terms
+        to_terminate
     }
 
-    pub fn committed(&mut self, terms: &[Holder], now: &Now) {
+    pub fn committed(&mut self, to_terminate: &[Holder], now: &Now) {
         self.findings.clear();
-        for job in terms {
+        for job in to_terminate {
             self.owed_term.insert(job.fence);
             self.stops.insert(job.fence, Stop::new(job.grace_left(now), false));
         }

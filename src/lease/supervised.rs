@@ -23,7 +23,7 @@ pub(crate) struct Lifelines {
 }
 
 /// Why a job must stop.
-pub(crate) struct StopOrder {
+pub(crate) struct LostClaim {
     pub loss: Loss,
     /// Someone else has sent it TERM.
     pub has_had_term: bool,
@@ -61,15 +61,15 @@ impl Guard {
     }
 
     /// Tells the record which `commands` are running. Returns how soon to look again, if at all.
-    pub(crate) fn supervise(&self, commands: &[Process]) -> Result<Option<Duration>, StopOrder> {
+    pub(crate) fn supervise(&self, commands: &[Process]) -> Result<Option<Duration>, LostClaim> {
         let looks: Vec<_> = self.claims().iter().map(|claim| claim.supervise(commands)).collect();
         Ok(looks.into_iter().collect::<Result<Vec<_>, _>>()?.into_iter().flatten().min())
     }
 }
 
 impl Claim {
-    fn supervise(&mut self, commands: &[Process]) -> Result<Option<Duration>, StopOrder> {
-        let plan = Plan { lock_wait: LockWait::Short, ..Plan::default() };
+    fn supervise(&mut self, commands: &[Process]) -> Result<Option<Duration>, LostClaim> {
+        let plan = Plan { lock_wait: LockWait::Interruptible, ..Plan::default() };
         let looked =
             self.act(&plan, |change, key| Ok((change.supervise(key, commands)?, change.now())));
         let (now, retry) = match looked.map_err(|error| (error.kind(), error)) {
@@ -77,16 +77,16 @@ impl Claim {
                 self.holder = holder;
                 (now, None)
             }
-            Err((ErrorKind::Lost(loss), _)) => return Err(StopOrder { loss, has_had_term: false }),
+            Err((ErrorKind::Lost(loss), _)) => return Err(LostClaim { loss, has_had_term: false }),
             Err((_, error)) => {
                 self.lease.explain(format_args!("{error}"));
                 (self.read_own().unwrap_or_else(os::now), Some(RETRY))
             }
         };
         match self.holder.stop() {
-            Some(stop) => Err(StopOrder { loss: stop.reason, has_had_term: stop.has_had_term }),
+            Some(stop) => Err(LostClaim { loss: stop.reason, has_had_term: stop.has_had_term }),
             None if self.holder.is_expired(&now) => {
-                Err(StopOrder { loss: Loss::Expired, has_had_term: false })
+                Err(LostClaim { loss: Loss::Expired, has_had_term: false })
             }
             None => {
                 let expiry = self.holder.ttl_left(&now).map(|left| left + Duration::from_micros(1));

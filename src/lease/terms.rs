@@ -12,7 +12,7 @@ impl Lease {
     /// Writes down the terms of a call that takes no lease. They are only for reports and the next
     /// call tries again, so a store that is locked or read-only is no error.
     pub(crate) fn keep_terms(&self, terms: &Terms) {
-        let plan = Plan { lock_wait: LockWait::Short, ..Plan::default() };
+        let plan = Plan { lock_wait: LockWait::Interruptible, ..Plan::default() };
         _ = self.with_participant(|it| {
             it.update(&plan, |change| {
                 change.keep_terms(terms);

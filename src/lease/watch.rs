@@ -169,7 +169,7 @@ impl Watch {
         // A holder may take two: one for its job and one for its supervisor.
         let watched = record.holders.len().min(MAX_DEATH_WATCHES.saturating_sub(in_use) / 2);
         let watch = if record.holders.is_empty() && record.waiters.is_empty() {
-            store::Watch::default()
+            store::DeathWatches::default()
         } else {
             // Each waiter but the last is watched by the one behind it, which writes its death down.
             let last = record.waiters.last().map(|waiter| Waiter::clone(waiter));

@@ -292,7 +292,7 @@ impl Task {
             )),
             Tested::Passed => {
                 lease.explain(format_args!("the test says that there is nothing to do"));
-                guard.end(Ending::Fresh).map(|()| Some(done.clone()))
+                guard.end(Ending::NothingToDo).map(|()| Some(done.clone()))
             }
             Tested::Interrupted(result) => Ok(Some(result)),
         }

@@ -10,12 +10,12 @@ use std::path::Path;
 use jiff::Timestamp;
 
 use super::fields::objects_in;
-use super::judge::Judge;
+use super::validator::Validator;
 use super::value::Refresh;
 use crate::error::Result;
 use crate::lease::{self, Guard};
 use crate::os;
-use crate::store::{Part, Shelf, Stored};
+use crate::store::{Part, Stored, ValueFile};
 
 const LABEL: &str = "ages";
 
@@ -69,10 +69,10 @@ impl Ages {
 }
 
 impl Refresh {
-    pub(super) fn read_with_age(&self, judge: &impl Judge) -> Result<Option<Stored>> {
+    pub(super) fn read_with_age(&self, validator: &impl Validator) -> Result<Option<Stored>> {
         let mut stored = self.read(None)?;
         if let Some(stored) = &mut stored {
-            stored.obtained = self.age_starts(judge, None, stored);
+            stored.obtained = self.age_starts(validator, None, stored);
         }
         Ok(stored)
     }
@@ -80,14 +80,14 @@ impl Refresh {
     /// The earliest of the value's own time and what is known of its bytes and of the part in use.
     pub(super) fn age_starts(
         &self,
-        judge: &impl Judge,
+        validator: &impl Validator,
         guard: Option<&Guard>,
         stored: &Stored,
     ) -> Timestamp {
-        if !judge.goes_by_age(stored) {
+        if !validator.goes_by_age(stored) {
             return stored.obtained;
         }
-        let (notes, part) = (self.notes(guard, stored), part_in_use(stored, judge.field()));
+        let (notes, part) = (self.notes(guard, stored), part_in_use(stored, validator.field()));
         let labelled = part.as_ref().map(|it| Ages::of(self.file.as_deref()).start_of(it, stored));
         let start = labelled.unwrap_or(stored.obtained);
         let Some(notes) = notes else { return start };
@@ -105,15 +105,15 @@ impl Refresh {
     }
 
     /// Where the store notes when the value was first seen.
-    fn notes(&self, guard: Option<&Guard>, value: &Stored) -> Option<Shelf> {
-        let shelf = || lease::read(self.lease(), guard, |reader| reader.shelf());
-        let shelf = value.is_dated_by_file.then(shelf)?.ok()?;
-        Some(self.file.iter().fold(shelf, |shelf, file| shelf.for_file(file)))
+    fn notes(&self, guard: Option<&Guard>, value: &Stored) -> Option<ValueFile> {
+        let value_file = || lease::read(self.lease(), guard, |reader| reader.value_file());
+        let value_file = value.is_dated_by_file.then(value_file)?.ok()?;
+        Some(self.file.iter().fold(value_file, |value_file, file| value_file.for_file(file)))
     }
 }
 
 /// The earlier of `time` and the note on `part`, which is brought up to date.
-fn first_seen(notes: &Shelf, guard: Option<&Guard>, part: &Part, time: Timestamp) -> Timestamp {
+fn first_seen(notes: &ValueFile, guard: Option<&Guard>, part: &Part, time: Timestamp) -> Timestamp {
     let noted = notes.first_seen(part);
     let earliest = noted.map_or(time, |noted| noted.min(time));
     // Only a holder moves the note back: a refresh that gave the same bytes may have just set it.

@@ -9,7 +9,7 @@ use tokio::runtime::{Builder, Runtime};
 
 use super::start::Wait;
 use super::typed::{Typed, parse, unless_rejected};
-use super::{Fault, Freshness, Judge, Refresh, RefreshError, Start, Turn};
+use super::{Fault, Freshness, Refresh, RefreshError, Start, Turn, Validator};
 use crate::error::{Error, Result};
 use crate::lease::{Guard, consulting, off_workers};
 use crate::once::Entry;
@@ -36,17 +36,18 @@ impl Refresh {
         F: Future<Output = Result<T, E>>,
         U: Into<Freshness>,
     {
-        let mut judge = Typed::new(is_usable);
-        let rotated = match self.start_async(&mut judge).await {
+        let mut validator = Typed::new(is_usable);
+        let rotated = match self.start_async(&mut validator).await {
             Ok(Start::Usable(value)) => return Ok(value),
             Ok(Start::Turn(turn)) => turn.rotate_async(rotate).await,
             Err(error) => Err(error.into()),
         };
         match rotated {
-            Ok(new) => Ok(self.arrived(new, &mut judge.test)),
+            Ok(new) => Ok(self.arrived(new, &mut validator.test)),
             Err(failure) => {
-                let (refresh, test) = (self.clone(), failure.test_for(judge.test));
-                with_remote_judge(test, move |judge| refresh.recover(judge, failure)).await?
+                let (refresh, test) = (self.clone(), failure.test_for(validator.test));
+                with_remote_judge(test, move |validator| refresh.recover(validator, failure))
+                    .await?
             }
         }
     }
@@ -69,13 +70,13 @@ impl Refresh {
 
     async fn start_async<T: DeserializeOwned + Send + 'static, U: Into<Freshness>>(
         &self,
-        judge: &mut Typed<T, impl FnMut(&T) -> U>,
+        validator: &mut Typed<T, impl FnMut(&T) -> U>,
     ) -> Result<Start<T>> {
         self.check()?;
         loop {
             let refresh = self.clone();
             let stored = off_workers(move || refresh.read(None)).await??;
-            if let Some(value) = self.usable_at_first(judge, stored) {
+            if let Some(value) = self.usable_at_first(validator, stored) {
                 return Ok(Start::Usable(value));
             }
             let refresh = self.clone();
@@ -83,9 +84,10 @@ impl Refresh {
             let precheck = wait.precheck.clone();
             let approached = precheck.approach(|_: Option<&Guard>| Ok(None::<()>)).await?;
             let Entry::Turn(guard) = approached else { continue };
-            let look_again = with_remote_judge(&mut judge.test, move |judge| {
-                let entry = precheck.look_again(guard, |it: Option<&Guard>| wait.look(judge, it));
-                entry.map(|entry| wait.finish(judge, entry))
+            let look_again = with_remote_judge(&mut validator.test, move |validator| {
+                let entry =
+                    precheck.look_again(guard, |it: Option<&Guard>| wait.look(validator, it));
+                entry.map(|entry| wait.finish(validator, entry))
             });
             if let Some(start) = look_again.await?? {
                 return Ok(start);
@@ -108,13 +110,13 @@ async fn with_remote_judge<T: DeserializeOwned, U: Into<Freshness>, R: Send + 's
 }
 
 impl<T: DeserializeOwned> Remote<'_, T> {
-    fn on(&self, stored: &Stored) -> impl Judge<Value = T> {
+    fn on(&self, stored: &Stored) -> impl Validator<Value = T> {
         let copy = || Stored { bytes: stored.bytes.clone(), ..*stored };
         Typed::new(move |_: &T| self.0(copy()).unwrap_or(Freshness::Expired))
     }
 }
 
-impl<T: DeserializeOwned> Judge for Remote<'_, T> {
+impl<T: DeserializeOwned> Validator for Remote<'_, T> {
     type Value = T;
 
     fn usable(&mut self, stored: &Stored, is_ours: bool) -> Result<Option<T>, Fault> {

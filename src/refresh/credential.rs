@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::value::RawValue;
 
-use super::Judge;
+use super::Validator;
 use super::expiry::Expiry;
 use super::fault::Fault;
 use super::fields::{Fields, place_of};
@@ -199,7 +199,7 @@ impl Credential {
     }
 }
 
-impl Judge for &Credential {
+impl Validator for &Credential {
     type Value = Vec<u8>;
 
     fn usable(&mut self, stored: &Stored, is_ours: bool) -> Result<Option<Vec<u8>>, Fault> {

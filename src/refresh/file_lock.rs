@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex, Weak};
 
 use crate::error::{Error, Result};
 use crate::os;
-use crate::store::Shelf;
+use crate::store::ValueFile;
 
 /// The file to lock. [`Request::flock`](crate::Request::flock) does the locking.
 pub(super) struct FileLock {
@@ -45,7 +45,7 @@ impl FileLock {
         {
             return Ok(Self { value: value.into(), stand_in: None, opened });
         }
-        let (folder, name) = Shelf::locate(value)?;
+        let (folder, name) = ValueFile::locate(value)?;
         let name =
             [OsStr::new("."), name.as_os_str(), OsStr::new(".tenure-lock")].join(OsStr::new(""));
         let stand_in = folder.join(name);

@@ -2,13 +2,13 @@
 
 use super::age::Ages;
 use super::file_lock::FileLock;
-use super::judge::Judge;
 use super::turn::{Found, Turn};
+use super::validator::Validator;
 use super::value::Refresh;
 use crate::error::Result;
 use crate::lease::Guard;
 use crate::once::{Entry, Precheck};
-use crate::store::{Shelf, Stored};
+use crate::store::{Stored, ValueFile};
 
 /// How a call goes on once it has looked at the value.
 pub(crate) enum Start<V> {
@@ -18,15 +18,15 @@ pub(crate) enum Start<V> {
 
 impl Refresh {
     /// Returns a usable value, or else waits for the caller's turn to refresh it.
-    pub(crate) fn start<J: Judge>(&self, judge: &mut J) -> Result<Start<J::Value>> {
+    pub(crate) fn start<J: Validator>(&self, validator: &mut J) -> Result<Start<J::Value>> {
         loop {
-            if let Some(value) = self.look_first(judge)? {
+            if let Some(value) = self.look_first(validator)? {
                 return Ok(Start::Usable(value));
             }
             let mut wait = Wait::new(self)?;
             let entry =
-                wait.precheck.clone().enter(|guard: Option<&Guard>| wait.look(judge, guard))?;
-            if let Some(start) = wait.finish(judge, entry) {
+                wait.precheck.clone().enter(|guard: Option<&Guard>| wait.look(validator, guard))?;
+            if let Some(start) = wait.finish(validator, entry) {
                 return Ok(start);
             }
         }
@@ -38,7 +38,7 @@ pub(super) struct Wait {
     refresh: Refresh,
     pub precheck: Precheck,
     lock: Option<FileLock>,
-    due: Option<(Option<Stored>, Shelf)>,
+    due: Option<(Option<Stored>, ValueFile)>,
 }
 
 impl Wait {
@@ -53,34 +53,34 @@ impl Wait {
     }
 
     /// Settles the wait with a usable value, or with none if it must be made again.
-    pub fn look<J: Judge>(
+    pub fn look<J: Validator>(
         &mut self,
-        judge: &mut J,
+        validator: &mut J,
         guard: Option<&Guard>,
     ) -> Result<Option<Option<J::Value>>> {
         let Some(guard) = guard else { return Ok(None) };
-        Ok(match self.refresh.look_again(judge, guard, self.lock.as_ref())? {
+        Ok(match self.refresh.look_again(validator, guard, self.lock.as_ref())? {
             Found::Usable(value) => Some(Some(value)),
             Found::Replaced => Some(None),
-            Found::Due(old, shelf) => {
-                self.due = Some((old, shelf));
+            Found::Due(old, value_file) => {
+                self.due = Some((old, value_file));
                 None
             }
         })
     }
 
-    pub fn finish<J: Judge>(
+    pub fn finish<J: Validator>(
         self,
-        judge: &J,
+        validator: &J,
         entry: Entry<Option<J::Value>>,
     ) -> Option<Start<J::Value>> {
         match entry {
             Entry::Done(value) => value.map(Start::Usable),
             Entry::Turn(guard) => {
-                let ((old, shelf), refresh) = (self.due?, self.refresh);
+                let ((old, value_file), refresh) = (self.due?, self.refresh);
                 let (field, ages) =
-                    (judge.field().map(String::from), Ages::of(refresh.file.as_deref()));
-                let turn = Turn { refresh, guard, old, shelf, field, ages, _lock: self.lock };
+                    (validator.field().map(String::from), Ages::of(refresh.file.as_deref()));
+                let turn = Turn { refresh, guard, old, value_file, field, ages, _lock: self.lock };
                 Some(Start::Turn(turn.into()))
             }
         }

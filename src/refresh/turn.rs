@@ -8,18 +8,18 @@ use super::age::Ages;
 use super::fault::Fault;
 use super::file_lock::FileLock;
 use super::replies::what_is_lost;
-use super::{Judge, Refresh};
+use super::{Refresh, Validator};
 use crate::core::{Ending, Note, Outcome};
 use crate::error::{Error, ErrorKind, Hint, Result};
 use crate::lease::Guard;
-use crate::store::{Draft, Shelf, Stored, Write};
+use crate::store::{Draft, Stored, ValueFile, Write};
 
 /// The right to refresh: the lease is held, and the value is still not usable.
 pub(crate) struct Turn {
     pub refresh: Refresh,
     pub guard: Guard,
     pub old: Option<Stored>,
-    pub shelf: Shelf,
+    pub value_file: ValueFile,
     /// The field that the caller uses.
     pub(super) field: Option<String>,
     /// Read before the command can replace the file.
@@ -32,75 +32,76 @@ pub(crate) struct Turn {
 pub(super) enum Found<V> {
     Usable(V),
     /// The old value, if any, and where its successor is drafted.
-    Due(Option<Stored>, Shelf),
+    Due(Option<Stored>, ValueFile),
     /// The file that is locked is no longer the value's, so the caller must start again.
     Replaced,
 }
 
 impl Refresh {
-    pub(super) fn look_again<J: Judge>(
+    pub(super) fn look_again<J: Validator>(
         &self,
-        judge: &mut J,
+        validator: &mut J,
         guard: &Guard,
         lock: Option<&FileLock>,
     ) -> Result<Found<J::Value>> {
         let is_replaced = || lock.is_some_and(|lock| !lock.is_current());
         let mut old = self.read(Some(guard))?;
-        let mut usable = self.judge_under(guard, judge, old.as_ref());
+        let mut usable = self.validate_under(guard, validator, old.as_ref());
         if let Ok(Some(value)) = usable {
             self.lease().explain(format_args!("the value is usable at a second look"));
             return Ok(Found::Usable(value));
         } else if is_replaced() {
             return Ok(Found::Replaced);
         }
-        let shelf = self.shelf(guard);
+        let value_file = self.value_file(guard);
         if let Err(error) = usable {
             // A caller that cannot read the value is no judge of a draft, which may be the remedy.
-            let drafts = shelf.iter().flat_map(|shelf| shelf.leftovers(old.as_ref(), None));
+            let drafts =
+                value_file.iter().flat_map(|value_file| value_file.leftovers(old.as_ref(), None));
             return Err(drafts.fold(error, |error, draft| {
                 error.and(format_args!("an interrupted refresh left {}", draft.path().display()))
             }));
         }
-        let shelf = shelf?;
-        if let Some(adopted) = self.adopt_leftover(judge, guard, &shelf, old.as_ref())? {
+        let value_file = value_file?;
+        if let Some(adopted) = self.adopt_leftover(validator, guard, &value_file, old.as_ref())? {
             // Read again, since a write in place gives the file a time of its own.
             old = self.read(Some(guard))?.or(Some(adopted));
-            usable = self.judge_under(guard, judge, old.as_ref());
+            usable = self.validate_under(guard, validator, old.as_ref());
         }
         Ok(match usable? {
             Some(value) => Found::Usable(value),
             None if is_replaced() => Found::Replaced,
-            None => Found::Due(old, shelf),
+            None => Found::Due(old, value_file),
         })
     }
 
-    fn judge_under<J: Judge>(
+    fn validate_under<J: Validator>(
         &self,
         guard: &Guard,
-        judge: &mut J,
+        validator: &mut J,
         stored: Option<&Stored>,
     ) -> Result<Option<J::Value>> {
         let Some(stored) = stored else { return Ok(None) };
-        let obtained = self.age_starts(judge, Some(guard), stored);
+        let obtained = self.age_starts(validator, Some(guard), stored);
         let stored = Stored { bytes: stored.bytes.clone(), obtained, ..*stored };
         let is_ours = self.file.is_none()
             || guard.read(|reader| reader.record())?.record.value_obtained == Some(stored.obtained);
-        judge.usable(&stored, is_ours).map_err(|fault| {
+        validator.usable(&stored, is_ours).map_err(|fault| {
             let hint = fault.hint.or(self.file.is_none().then_some(Hint::BadStoredValue));
             self.unreadable(Fault { hint, ..fault })
         })
     }
 
-    fn shelf(&self, guard: &Guard) -> Result<Shelf> {
-        let in_store = || guard.read(|reader| reader.shelf());
-        self.file.as_ref().map_or_else(in_store, |file| Shelf::around(file, in_store))
+    fn value_file(&self, guard: &Guard) -> Result<ValueFile> {
+        let in_store = || guard.read(|reader| reader.value_file());
+        self.file.as_ref().map_or_else(in_store, |file| ValueFile::around(file, in_store))
     }
 
     /// Keeps `old` aside if it has something that would be lost with it.
-    fn spare(&self, shelf: &Shelf, old: Option<&Stored>, new: &Stored) -> Result<()> {
+    fn spare(&self, value_file: &ValueFile, old: Option<&Stored>, new: &Stored) -> Result<()> {
         let lost = old.and_then(|old| Some((old, what_is_lost(old.text(), new.text())?)));
         let Some((old, why)) = lost else { return Ok(()) };
-        let path = shelf.keep(&old.bytes).ok_or_else(|| {
+        let path = value_file.keep(&old.bytes).ok_or_else(|| {
             Error::new(ErrorKind::Io, format_args!("the new value {why}, which cannot be copied"))
         })?;
         self.lease().warn(format_args!("the new value {why}, which is kept in {}", path.display()));
@@ -111,20 +112,20 @@ impl Refresh {
     /// that has expired since is adopted too, because it holds the only token that still works.
     fn adopt_leftover(
         &self,
-        judge: &impl Judge,
+        validator: &impl Validator,
         guard: &Guard,
-        shelf: &Shelf,
+        value_file: &ValueFile,
         old: Option<&Stored>,
     ) -> Result<Option<Stored>> {
         let previous = guard.previous().map(|run| run.fence);
-        let (leftovers, mut adopted) = (shelf.leftovers(old, previous), None);
+        let (leftovers, mut adopted) = (value_file.leftovers(old, previous), None);
         // If the lease has passed on, one may be the new holder's, as is the token to spend.
         guard.check()?;
         for mut draft in leftovers {
             let is_next = |new: &Stored| {
                 adopted.is_none()
                     && draft.follows(old)
-                    && judge.is_whole(new, old, draft.shelf.has_receipt())
+                    && validator.is_whole(new, old, draft.value_file.has_receipt())
             };
             // One that cannot be read just now is left for a later caller to adopt.
             let contents = draft.read().or_else(|error| {
@@ -133,18 +134,18 @@ impl Refresh {
             if let Some(new) = contents.filter(is_next) {
                 draft.detach(guard.fence(), old, &new);
                 draft.seal()?;
-                self.spare(shelf, old, &new)?;
+                self.spare(value_file, old, &new)?;
                 // The draft may be another account's, so the caller's part is no younger for it.
                 self.restart_age(guard, &new, None);
                 if let Some((file, old)) = self.file.as_deref().zip(old) {
                     Ages::of(Some(file)).pass_on(&draft.carrier(), old, &new, None);
                 }
-                let note = Note::Value(new.obtained, judge.expires_at(&new));
+                let note = Note::Value(new.obtained, validator.expires_at(&new));
                 guard.save(&[Write::Value(&draft, &new)], Some(note))?;
                 self.lease().explain(format_args!(
                     "adopted the value that an interrupted refresh had obtained"
                 ));
-                draft.shelf.clear_receipt();
+                draft.value_file.clear_receipt();
                 adopted = Some(new);
             } else if let Some(path) = draft.set_aside() {
                 self.lease().warn(format_args!(
@@ -153,7 +154,7 @@ impl Refresh {
                 ));
             }
         }
-        shelf.clear_receipt();
+        value_file.clear_receipt();
         Ok(adopted)
     }
 }
@@ -161,7 +162,7 @@ impl Refresh {
 impl Turn {
     /// The file for the new value, with its room set aside. A failure gives the turn up.
     pub fn draft(&self) -> Result<Draft<'_>> {
-        self.shelf
+        self.value_file
             .draft(self.guard.fence(), self.old.as_ref())
             .inspect_err(|_| self.guard.withdraw())
     }
@@ -182,15 +183,15 @@ impl Turn {
                 self.ages.pass_on(file, old, new, self.field.as_deref());
             }
         };
-        refresh.spare(&self.shelf, old.as_ref(), new)?;
+        refresh.spare(&self.value_file, old.as_ref(), new)?;
         let written = refresh.file.as_ref().and_then(|file| {
-            let present = Shelf::read_file(file).ok()??;
+            let present = ValueFile::read_file(file).ok()??;
             (!draft.follows(Some(&present))).then_some((file, present))
         });
         match written {
             // The command has saved the value itself.
             Some((file, present)) if is_same(&present, new) => {
-                Shelf::sync_file(file)?;
+                ValueFile::sync_file(file)?;
                 draft.discard();
                 date(file, &present);
                 return guard.end_with(ending, &[], Some(Note::Value(present.obtained, expires)));

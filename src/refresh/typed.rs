@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 
 use super::fields::place_of;
 use super::merge::with_unknown_fields;
-use super::{Freshness, Judge, Refresh, RefreshError, Start, Turn};
+use super::{Freshness, Refresh, RefreshError, Start, Turn, Validator};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::{Lease, ThreadClaims};
 use crate::os;
@@ -34,7 +34,7 @@ pub(super) fn parse<T: DeserializeOwned>(stored: &Stored) -> Result<T, String> {
     })
 }
 
-impl<T: DeserializeOwned, U: Into<Freshness>, F: FnMut(&T) -> U> Judge for Typed<T, F> {
+impl<T: DeserializeOwned, U: Into<Freshness>, F: FnMut(&T) -> U> Validator for Typed<T, F> {
     type Value = T;
 
     fn usable(&mut self, stored: &Stored, _: bool) -> Result<Option<T>, super::Fault> {
@@ -112,15 +112,17 @@ impl Refresh {
         is_usable: impl FnMut(&T) -> U,
         rotate: impl FnOnce(Option<T>) -> Result<T, E>,
     ) -> Result<T, RefreshError<T, E>> {
-        let mut judge = Typed::new(is_usable);
-        let rotated = match self.start(&mut judge) {
+        let mut validator = Typed::new(is_usable);
+        let rotated = match self.start(&mut validator) {
             Ok(Start::Usable(value)) => return Ok(value),
             Ok(Start::Turn(turn)) => turn.rotate(rotate),
             Err(error) => Err(error.into()),
         };
         match rotated {
-            Ok(new) => Ok(self.arrived(new, &mut judge.test)),
-            Err(failure) => self.recover(&mut Typed::new(failure.test_for(judge.test)), failure),
+            Ok(new) => Ok(self.arrived(new, &mut validator.test)),
+            Err(failure) => {
+                self.recover(&mut Typed::new(failure.test_for(validator.test)), failure)
+            }
         }
     }
 
@@ -147,17 +149,18 @@ impl Refresh {
     /// Falls back on the stored value, if `judge` accepts it.
     pub(super) fn recover<T, E>(
         &self,
-        judge: &mut impl Judge<Value = T>,
+        validator: &mut impl Validator<Value = T>,
         failure: RefreshError<T, E>,
     ) -> Result<T, RefreshError<T, E>> {
         let stored = match &failure {
             RefreshError::Lease(error) | RefreshError::Unsaved { error, .. } => {
-                self.fall_back_after(judge, error)
+                self.fall_back_after(validator, error)
             }
             // The closure's error may quote a token.
-            RefreshError::Work(_) => {
-                self.fall_back(judge, &format_args!("the refresh of {} failed", self.lease().key()))
-            }
+            RefreshError::Work(_) => self.fall_back(
+                validator,
+                &format_args!("the refresh of {} failed", self.lease().key()),
+            ),
         };
         stored.ok_or(failure)
     }

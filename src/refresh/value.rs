@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::fault::Fault;
-use super::judge::Judge;
+use super::validator::Validator;
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::{self, Guard, Lease, Request};
 use crate::once::Precheck;
-use crate::store::{Shelf, Stored};
+use crate::store::{Stored, ValueFile};
 
 /// A value that is refreshed under a lease, made by [`Request::refresh`].
 ///
@@ -54,10 +54,10 @@ impl Refresh {
         self.precheck.lease()
     }
 
-    pub(super) fn look_first<J: Judge>(&self, judge: &mut J) -> Result<Option<J::Value>> {
+    pub(super) fn look_first<J: Validator>(&self, validator: &mut J) -> Result<Option<J::Value>> {
         self.check()?;
-        let stored = self.read_with_age(judge)?;
-        Ok(self.usable_at_first(judge, stored))
+        let stored = self.read_with_age(validator)?;
+        Ok(self.usable_at_first(validator, stored))
     }
 
     pub(super) fn check(&self) -> Result<()> {
@@ -71,32 +71,34 @@ impl Refresh {
         self.precheck.request.check().map(drop)
     }
 
-    pub(super) fn usable_at_first<J: Judge>(
+    pub(super) fn usable_at_first<J: Validator>(
         &self,
-        judge: &mut J,
+        validator: &mut J,
         stored: Option<Stored>,
     ) -> Option<J::Value> {
         // What cannot be read may be a login tool's write in progress, so it gets a second look.
-        let usable = stored.and_then(|stored| judge.usable(&stored, self.file.is_none()).ok()?);
+        let usable =
+            stored.and_then(|stored| validator.usable(&stored, self.file.is_none()).ok()?);
         usable.inspect(|_| self.lease().explain(format_args!("the stored value is usable")))
     }
 
     /// After `failure`, the stored value if it works: the old one, or one that was saved meanwhile.
-    pub(crate) fn fall_back<J: Judge>(
+    pub(crate) fn fall_back<J: Validator>(
         &self,
-        judge: &mut J,
+        validator: &mut J,
         failure: &dyn Display,
     ) -> Option<J::Value> {
-        let stored = self.read_with_age(judge).ok()??;
-        let value = judge.usable(&stored, false).ok()?.or_else(|| judge.unexpired(&stored))?;
+        let stored = self.read_with_age(validator).ok()??;
+        let value =
+            validator.usable(&stored, false).ok()?.or_else(|| validator.unexpired(&stored))?;
         self.lease().warn(format_args!("{failure}; using the stored value, which has not expired"));
         Some(value)
     }
 
     /// [`Refresh::fall_back`], unless the caller must hear of `error` whatever is stored.
-    pub(crate) fn fall_back_after<J: Judge>(
+    pub(crate) fn fall_back_after<J: Validator>(
         &self,
-        judge: &mut J,
+        validator: &mut J,
         error: &Error,
     ) -> Option<J::Value> {
         match error.kind() {
@@ -104,14 +106,16 @@ impl Refresh {
             // Another read would only wait for the server again.
             ErrorKind::Io if error.io_error().is_none() => None,
             // A usable value may be the one that could not be synced.
-            ErrorKind::Io if self.look_first(judge).is_ok_and(|usable| usable.is_some()) => None,
-            _ => self.fall_back(judge, error),
+            ErrorKind::Io if self.look_first(validator).is_ok_and(|usable| usable.is_some()) => {
+                None
+            }
+            _ => self.fall_back(validator, error),
         }
     }
 
     pub(super) fn read(&self, guard: Option<&Guard>) -> Result<Option<Stored>> {
         match &self.file {
-            Some(file) => Shelf::read_file(file),
+            Some(file) => ValueFile::read_file(file),
             None => lease::read(self.lease(), guard, |reader| reader.value()),
         }
     }

@@ -9,15 +9,15 @@ mod logs;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod seam;
-mod shelf;
+mod value_file;
 
 use std::path::Path;
 use std::sync::Arc;
 
 pub(crate) use logs::{Archive, LogName, Logs};
 pub(crate) use seam::*;
-pub use shelf::MAX_VALUE_BYTES;
-pub(crate) use shelf::{Draft, Part, Shelf, Stored};
+pub use value_file::MAX_VALUE_BYTES;
+pub(crate) use value_file::{Draft, Part, Stored, ValueFile};
 
 use crate::error::{Error, Result};
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::logs::Logs;
-use super::shelf::{Draft, Shelf, Stored};
+use super::value_file::{Draft, Stored, ValueFile};
 use crate::core::{Change, Holder, Name, Now, Peers, Record, RunEntry, Token, Waiter};
 use crate::error::Result;
 use crate::os::{DeathWatch, HeartbeatFollower, Inbox, Lent, OtherTree, Source};
@@ -55,7 +55,7 @@ pub(crate) trait Session: Send {
     fn value(&mut self) -> Result<Option<Stored>>;
 
     /// Where a new value is drafted, and kept if it is not adopted.
-    fn shelf(&mut self) -> Result<Shelf>;
+    fn value_file(&mut self) -> Result<ValueFile>;
 
     /// The output that its runs have kept. With `make`, they are ready to be written to.
     fn logs(&mut self, make: bool) -> Result<Logs>;
@@ -65,7 +65,7 @@ pub(crate) trait Session: Send {
     fn inbox(&self) -> Option<&Inbox>;
 
     /// Prepares to sleep until its inbox has a message or one of these participants dies.
-    fn watch(&mut self, holders: &[Holder], waiters: &[Waiter]) -> Watch;
+    fn watch(&mut self, holders: &[Holder], waiters: &[Waiter]) -> DeathWatches;
 
     /// The processes of a holder's job, if they can be seen from here.
     fn processes_of<'a>(&'a mut self, holder: &'a Holder) -> Option<OtherTree<'a>>;
@@ -105,22 +105,22 @@ pub(crate) struct Plan<'a> {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum LockWait {
     /// Hardly at all, and not for a server either, because the thread has other work.
-    Brief,
+    NonBlocking,
     /// Not for long, because the caller has signals, a deadline or a cancellation to see to.
-    Short,
+    Interruptible,
     #[default]
-    Bounded,
+    Normal,
     /// A result would be lost, so the caller goes before others, and asks again after `Stalled`.
-    Endless,
+    Retrying,
 }
 
 impl LockWait {
     /// How long the record may be locked without changing before that is a stall.
     pub fn stall(self) -> Duration {
         match self {
-            Self::Brief | Self::Short => Duration::from_millis(100),
-            Self::Bounded => Duration::from_secs(5),
-            Self::Endless => Duration::from_secs(1),
+            Self::NonBlocking | Self::Interruptible => Duration::from_millis(100),
+            Self::Normal => Duration::from_secs(5),
+            Self::Retrying => Duration::from_secs(1),
         }
     }
 }
@@ -197,14 +197,14 @@ pub(crate) struct Snapshot {
     /// The runs of the dead who were left out. They reach the history at the next change.
     pub crashed: Vec<RunEntry>,
     /// Jobs whose supervisor has died, by fence. It is filled in when the dead are left out.
-    pub orphans: Vec<u64>,
+    pub unsupervised: Vec<u64>,
     /// What is wrong with the stored record, if `record` stands in for it.
     pub damage: Option<String>,
 }
 
 impl Snapshot {
     pub fn new(record: Record, now: Now, exists: bool) -> Self {
-        Self { record, now, exists, crashed: Vec::new(), orphans: Vec::new(), damage: None }
+        Self { record, now, exists, crashed: Vec::new(), unsupervised: Vec::new(), damage: None }
     }
 
     pub(super) fn drop_dead(&mut self, peers: &mut dyn Peers) {
@@ -216,7 +216,7 @@ impl Snapshot {
 }
 
 #[derive(Default)]
-pub(crate) struct Watch {
+pub(crate) struct DeathWatches {
     pub deaths: Vec<DeathWatch>,
     /// Someone cannot be watched, so look again from time to time.
     pub blind: bool,

@@ -20,7 +20,7 @@ use super::tally::{Amended, Tally};
 use super::{ItemList, Observer, Settings};
 use crate::core::{Board, Progress, Secs};
 use crate::error::{Error, Result};
-use crate::lease::{Guard, Lookout};
+use crate::lease::{Guard, NewsWatch};
 use crate::store::Tail;
 
 /// The most characters of a failure's reason that are kept.
@@ -42,9 +42,9 @@ pub(crate) trait Worker<R> {
         0
     }
 
-    /// Sleeps until an item ends, [`Cycle::lookout`] has news, or `until`.
+    /// Sleeps until an item ends, [`Cycle::news_watch`] has news, or `until`.
     fn wait(&mut self, cycle: &mut Cycle<'_, R>, until: Option<Instant>) -> Result<(), Self::Halt> {
-        Ok(cycle.lookout.sleep(until)?)
+        Ok(cycle.news_watch.sleep(until)?)
     }
 
     /// It will be given no more items, and should see out those that it has.
@@ -59,7 +59,7 @@ enum Step {
 
 pub(crate) struct Cycle<'a, R> {
     guard: &'a Guard,
-    pub lookout: Lookout<'a>,
+    pub news_watch: NewsWatch<'a>,
     settings: &'a Settings,
     keys: &'a ItemList,
     observer: &'a mut Observer<'a>,
@@ -92,14 +92,14 @@ pub(crate) struct Cycle<'a, R> {
 impl<'a, R: Serialize + DeserializeOwned> Cycle<'a, R> {
     pub(super) fn new(
         guard: &'a Guard,
-        lookout: Lookout<'a>,
+        news_watch: NewsWatch<'a>,
         (settings, keys): (&'a Settings, &'a ItemList),
         Opening { header, tally, tail, amended }: Opening<'a, R>,
         observer: &'a mut Observer<'a>,
     ) -> Self {
         let mut cycle = Self {
             guard,
-            lookout,
+            news_watch,
             settings,
             keys,
             observer,
@@ -239,7 +239,7 @@ impl<'a, R: Serialize + DeserializeOwned> Cycle<'a, R> {
                 self.exchange(0, false)?;
                 return Ok(self.see_out());
             }
-            self.lookout.check()?;
+            self.news_watch.check()?;
             if running >= self.settings.jobs.get() || (running > 0 && self.runs_alone) {
                 self.save()?;
                 return Ok(Step::Wait(None));
@@ -273,7 +273,7 @@ impl<'a, R: Serialize + DeserializeOwned> Cycle<'a, R> {
 
     fn look(&mut self) -> Result<Instant> {
         self.last_look = Instant::now();
-        self.lookout.look()
+        self.news_watch.look()
     }
 
     /// Ends a pause that is over, and says what may be taken.

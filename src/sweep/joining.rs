@@ -17,7 +17,7 @@ use super::journal::{self, Header};
 use super::opening::{Call, Opening};
 use super::tally::Tally;
 use crate::error::{Error, Result};
-use crate::lease::Lookout;
+use crate::lease::NewsWatch;
 use crate::notice::NoticeKind;
 use crate::store::{Tail, Write};
 
@@ -29,13 +29,13 @@ impl<'a> Call<'a> {
     /// Joins the cycle that is under way, or opens one. Returns `None` if that is no longer due.
     pub fn join<R: DeserializeOwned>(
         &self,
-        lookout: &mut Lookout<'_>,
+        news_watch: &mut NewsWatch<'_>,
         is_due: impl Fn() -> Result<bool>,
     ) -> Result<Option<Opening<'a, R>>> {
         let mut pause = SHORTEST_PAUSE;
         loop {
-            lookout.check()?;
-            let next_look = lookout.look()?;
+            news_watch.check()?;
+            let next_look = news_watch.look()?;
             let holders = self.guard.transact(&[], |change, key| change.workers(key))?;
             let (journal, end) = self.guard.read(|reader| reader.journal_from(0))?;
             let members = journal::members(&journal);
@@ -49,7 +49,7 @@ impl<'a> Call<'a> {
             {
                 return Ok(Some(opening));
             }
-            lookout.sleep(Some(next_look.min(Instant::now() + pause)))?;
+            news_watch.sleep(Some(next_look.min(Instant::now() + pause)))?;
             self.guard.holder().ttl.map(|_| self.guard.renew()).transpose()?;
             if pause < LONGEST_PAUSE && pause * 2 >= LONGEST_PAUSE {
                 let name = self.lease.key();

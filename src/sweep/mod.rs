@@ -36,7 +36,7 @@ use self::opening::Call;
 use self::settings::Resume;
 use crate::core::{Every, Mode, Progress};
 use crate::error::{Error, Hint, Result};
-use crate::lease::{self, Guard, Lease, Lookout, Request};
+use crate::lease::{self, Guard, Lease, NewsWatch, Request};
 use crate::once::{Entry, Precheck, Schedule, Standing};
 
 type Observer<'a> = dyn FnMut(&Progress) + 'a;
@@ -255,16 +255,17 @@ impl<'a, I> Sweep<'a, I> {
     ) -> Result<Option<Cycle<'c, R>>> {
         let (keys, settings, now) = (&self.keys, &self.settings, guard.holder().since);
         let call = Call { guard, lease: guard.lease(), keys, settings, now };
-        let mut lookout = Lookout::new(guard)?;
+        let mut news_watch = NewsWatch::new(guard)?;
         let journal = || guard.read(|reader| reader.journal());
         let opening = if settings.joins {
-            call.join(&mut lookout, || self.is_due(Some(guard)))?
+            call.join(&mut news_watch, || self.is_due(Some(guard)))?
         } else if settings.retry.is_some() {
             call.retry(&journal()?)?
         } else {
             Some(call.open(&journal()?)?)
         };
-        Ok(opening.map(|opening| Cycle::new(guard, lookout, (settings, keys), opening, observer)))
+        Ok(opening
+            .map(|opening| Cycle::new(guard, news_watch, (settings, keys), opening, observer)))
     }
 
     fn check(&self) -> Result<()> {

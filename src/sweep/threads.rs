@@ -29,7 +29,7 @@ pub(super) struct Ticket<R> {
     pub index: usize,
     fate: Fate<R>,
     fates: Sender<(usize, Fate<R>)>,
-    bell: Inbox,
+    inbox: Inbox,
 }
 
 impl<R> Ticket<R> {
@@ -43,7 +43,7 @@ impl<R> Drop for Ticket<R> {
         let fate = std::mem::replace(&mut self.fate, Fate::Dropped);
         let fate = if thread::panicking() { Fate::Panicked } else { fate };
         _ = self.fates.send((self.index, fate));
-        self.bell.wake(Wake::Now);
+        self.inbox.wake(Wake::Now);
     }
 }
 
@@ -70,9 +70,9 @@ where
     type Halt = RunError<Infallible>;
 
     fn start(&mut self, cycle: &mut Cycle<'_, R>, items: Vec<usize>) -> Result<(), Self::Halt> {
-        let bell = cycle.lookout.bell().cloned().inspect_err(|_| cycle.excuse(&items))?;
+        let inbox = cycle.news_watch.inbox().cloned().inspect_err(|_| cycle.excuse(&items))?;
         let ticket =
-            Ticket { index: items[0], fate: Fate::Dropped, fates: self.sender.clone(), bell };
+            Ticket { index: items[0], fate: Fate::Dropped, fates: self.sender.clone(), inbox };
         self.running += 1;
         Ok((self.hand_over)(ticket, self.running)?)
     }
@@ -82,7 +82,7 @@ where
     }
 
     fn wait(&mut self, cycle: &mut Cycle<'_, R>, until: Option<Instant>) -> Result<(), Self::Halt> {
-        let mut waited = cycle.lookout.sleep(until);
+        let mut waited = cycle.news_watch.sleep(until);
         for (index, fate) in self.fates.try_iter() {
             self.running -= 1;
             match fate {

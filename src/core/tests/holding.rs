@@ -85,7 +85,7 @@ fn each_ending_is_recorded_as_what_it_is() {
     let (granted, began) = (Bench::new().now.wall, Timestamp::UNIX_EPOCH);
     let endings = [
         (Ending::Unused, None, None),
-        (Ending::Fresh, None, None),
+        (Ending::NothingToDo, None, None),
         (Outcome::Failed.into(), Some(Outcome::Failed), None),
         (Outcome::Succeeded.into(), Some(Outcome::Succeeded), Some(granted)),
         (
@@ -102,7 +102,7 @@ fn each_ending_is_recorded_as_what_it_is() {
         assert_eq!(bench.record.jobs.last_success.map(|success| success.started), success);
         assert_eq!(
             bench.record.jobs.last_fresh,
-            (ending == Ending::Fresh).then_some(bench.now.wall)
+            (ending == Ending::NothingToDo).then_some(bench.now.wall)
         );
 
         let mut bench = Bench::after([job(1), guard(2).stealing()]);

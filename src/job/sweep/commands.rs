@@ -70,9 +70,9 @@ impl<'a, 's> Commands<'a, 's> {
                 job.stderr.as_ref().map_or(Ok(Outlet::Stderr), own)?,
             ]),
         };
-        let bell =
-            (dispatch.at_once.get() > 1).then(|| cycle.lookout.bell().cloned()).transpose()?;
-        let printer = bell.map(|bell| Printer::start(outlets()?, dispatch.keeps_order, bell));
+        let inbox =
+            (dispatch.at_once.get() > 1).then(|| cycle.news_watch.inbox().cloned()).transpose()?;
+        let printer = inbox.map(|inbox| Printer::start(outlets()?, dispatch.keeps_order, inbox));
         Ok(Self {
             job,
             template,
@@ -265,8 +265,8 @@ impl Worker<()> for Commands<'_, '_> {
             return self.hear(cycle, answer);
         }
         let until = until.into_iter().chain(self.retries.first().map(|(due, _)| *due)).min();
-        let finished = self.supervisor.next_or_news(until, Some(&cycle.lookout));
-        cycle.lookout.listen();
+        let finished = self.supervisor.next_or_news(until, Some(&cycle.news_watch));
+        cycle.news_watch.listen();
         finished.map_or(Ok(()), |finished| self.note(cycle, finished))?;
         if let Err(halt) = self.supervisor.may_go_on() {
             if self.units.is_empty() {

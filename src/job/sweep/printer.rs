@@ -38,15 +38,15 @@ pub(super) struct Printer {
 }
 
 impl Printer {
-    /// Commands are numbered from 0 in the list's order. `bell` is rung at each answer.
-    pub fn start(outlets: Vec<Outlet>, keeps_order: bool, bell: Inbox) -> io::Result<Self> {
+    /// Commands are numbered from 0 in the list's order. `inbox` is woken at each answer.
+    pub fn start(outlets: Vec<Outlet>, keeps_order: bool, inbox: Inbox) -> io::Result<Self> {
         let ((queue, commands), (sender, answers)) = (mpsc::channel(), mpsc::channel());
         let mut desk = Desk { outlets: outlets.clone(), keeps_order, ..Desk::default() };
         std::thread::Builder::new().spawn(move || {
             for (number, fate, captures) in commands {
                 desk.take(number, fate, captures, &mut |number, printed| {
                     _ = sender.send((number, printed));
-                    bell.wake(Wake::Now);
+                    inbox.wake(Wake::Now);
                 });
             }
         })?;

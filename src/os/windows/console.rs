@@ -79,7 +79,7 @@ pub(super) fn add_handler(handler: Handler) -> io::Result<()> {
 
 /// What has been caught since the present [`Interrupts`] was made.
 struct Caught {
-    bell: Arc<OwnedHandle>,
+    inbox: Arc<OwnedHandle>,
     waiting: Vec<InterruptKind>,
     count: usize,
 }
@@ -97,7 +97,7 @@ extern "system" fn record(event: u32) -> BOOL {
         Some(caught) => {
             caught.waiting.push(kind);
             caught.count += 1;
-            event::set(&caught.bell);
+            event::set(&caught.inbox);
         }
         None => return 0,
     }
@@ -114,12 +114,14 @@ pub(super) struct Interrupts(Arc<OwnedHandle>);
 impl Interrupts {
     /// Returns `None` if this process is catching them already.
     pub fn catch() -> io::Result<Option<Self>> {
-        let bell = Arc::new(event::unnamed()?);
+        let inbox = Arc::new(event::unnamed()?);
         match &mut *lock(&CAUGHT) {
             Some(_) => return Ok(None),
-            slot => *slot = Some(Caught { bell: Arc::clone(&bell), waiting: Vec::new(), count: 0 }),
+            slot => {
+                *slot = Some(Caught { inbox: Arc::clone(&inbox), waiting: Vec::new(), count: 0 })
+            }
         }
-        let catching = Self(bell);
+        let catching = Self(inbox);
         add_handler(record).map(|()| Some(catching))
     }
 
@@ -150,7 +152,7 @@ impl Interrupts {
 
 impl Drop for Interrupts {
     fn drop(&mut self) {
-        lock(&CAUGHT).take_if(|caught| Arc::ptr_eq(&caught.bell, &self.0));
+        lock(&CAUGHT).take_if(|caught| Arc::ptr_eq(&caught.inbox, &self.0));
         // SAFETY: it has no preconditions.
         unsafe { SetConsoleCtrlHandler(Some(record), 0) };
     }

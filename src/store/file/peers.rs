@@ -7,7 +7,7 @@ use super::local;
 use super::survivors::Survivors;
 use crate::core::{ClaimRef, Holder, Job, Liveness, Name, Peers, Process, Waiter};
 use crate::os::{self, DeathWatch, Folder, OtherTree, Presence, Probe, Remains};
-use crate::store::seam::Watch;
+use crate::store::seam::DeathWatches;
 
 const JUST_JOINED_MICROS: u64 = 5000;
 
@@ -72,8 +72,8 @@ impl<'a> FolderPeers<'a> {
 
     /// A caller with a presence (`is_present`) is woken by those in its own process, and need not
     /// watch them.
-    pub fn watch(&self, is_present: bool, holders: &[Holder], waiters: &[Waiter]) -> Watch {
-        let mut watch = Watch::default();
+    pub fn watch(&self, is_present: bool, holders: &[Holder], waiters: &[Waiter]) -> DeathWatches {
+        let mut watch = DeathWatches::default();
         let holders = holders.iter().filter(|holder| holder.pid().is_some());
         let holders = holders.map(|holder| (holder.token(), Some(holder), None));
         let waiters = waiters.iter().map(|waiter| (Some(waiter.id), None, Some(waiter.pid)));

@@ -32,7 +32,7 @@ pub(super) struct OpenRecord {
 pub(super) struct Loaded {
     pub record: Box<Record>,
     /// The stored one was missing, empty or damaged, and this is a fresh one.
-    pub is_fresh: bool,
+    pub is_new: bool,
     pub damage: Option<String>,
 }
 
@@ -41,14 +41,14 @@ pub(super) fn interpret(bytes: &[u8], folder: &Folder, name: &Name) -> Result<Lo
     match Record::parse(bytes) {
         Ok(record) => {
             let record = Box::new(Record { name: name.clone(), ..record });
-            Ok(Loaded { record, is_fresh: false, damage: None })
+            Ok(Loaded { record, is_new: false, damage: None })
         }
         Err(Unreadable::Newer(version)) => {
             Err(Error::newer_format(folder.path().display(), version))
         }
         Err(Unreadable::Damaged(fault)) => Ok(Loaded {
             record: Box::new(Record { is_incomplete: true, ..Record::new(name.clone()) }),
-            is_fresh: true,
+            is_new: true,
             damage: Some(fault).filter(|_| !bytes.is_empty()),
         }),
     }
@@ -91,7 +91,7 @@ impl OpenRecord {
         self.scratch.truncate(length);
         std::mem::swap(&mut self.scratch, &mut self.stored);
         match self.cached.take().filter(|_| self.scratch == self.stored) {
-            Some(record) => Ok(Loaded { record, is_fresh: false, damage: None }),
+            Some(record) => Ok(Loaded { record, is_new: false, damage: None }),
             None => interpret(&self.stored, folder, name),
         }
     }
@@ -150,7 +150,7 @@ impl Backoff {
         self.tries = self.tries.saturating_add(1);
         match (self.tries, self.lock_wait) {
             (..8, _) => return Ok(Duration::ZERO),
-            (12.., LockWait::Brief) => return Err(Error::stalled(folder.path(), None)),
+            (12.., LockWait::NonBlocking) => return Err(Error::stalled(folder.path(), None)),
             (12.., _) => {
                 let modified = record.modified();
                 match self.progress.filter(|(_, before)| *before == modified) {
@@ -165,7 +165,7 @@ impl Backoff {
         }
         // A crowd that kept trying would take the processor from whoever has the lock, so its pauses
         // grow and spread out. A holder's stay short, since the crowd is waiting for its release.
-        let doublings = if self.lock_wait == LockWait::Endless { 9 } else { 14 };
+        let doublings = if self.lock_wait == LockWait::Retrying { 9 } else { 14 };
         let half = 10 << (self.tries - 8).min(doublings);
         Ok(Duration::from_micros(half + os::now().steady.micros.unsigned_abs() % half))
     }

@@ -14,8 +14,8 @@ use crate::core::{Holder, Name, Record, Role, Token, Waiter};
 use crate::error::{Error, Result};
 use crate::os::{self, Folder, Inbox, OtherTree, Presence, ValueFolder};
 use crate::store::logs::Logs;
-use crate::store::seam::{Blob, Body, Lifeline, Plan, Session, Snapshot, Watch};
-use crate::store::shelf::{Shelf, Stored, read_value};
+use crate::store::seam::{Blob, Body, DeathWatches, Lifeline, Plan, Session, Snapshot};
+use crate::store::value_file::{Stored, ValueFile, read_value};
 
 /// The pid of a session that has been disowned.
 const NOBODY: u32 = 0;
@@ -175,7 +175,7 @@ impl Session for FileSession {
             }
             snapshot.drop_dead(&mut FolderPeers::new(folder, name));
             let orphans = snapshot.record.holders.iter().filter(|it| peers::is_orphaned(it));
-            snapshot.orphans = orphans.map(|holder| holder.fence).collect();
+            snapshot.unsupervised = orphans.map(|holder| holder.fence).collect();
             tries += 1;
             if snapshot.record.is_incomplete && tries < 10 {
                 // The first grant of a lease occupies the folder a moment before it is written down.
@@ -183,7 +183,8 @@ impl Session for FileSession {
                 continue;
             }
             // A holder that released after the record was read looks just like one that crashed.
-            let has_dead = snapshot.record.holders.len() < holders || !snapshot.orphans.is_empty();
+            let has_dead =
+                snapshot.record.holders.len() < holders || !snapshot.unsupervised.is_empty();
             if !has_dead || tries == 100 || record::read_unlocked(folder)? == bytes {
                 return Ok(snapshot);
             }
@@ -204,11 +205,13 @@ impl Session for FileSession {
         })
     }
 
-    fn shelf(&mut self) -> Result<Shelf> {
+    fn value_file(&mut self) -> Result<ValueFile> {
         let path = self.store.path.clone();
         let missing = || Error::file("open", &path, io::ErrorKind::NotFound);
         let folder = self.connect(true)?.ok_or_else(missing)?;
-        Shelf::new(folder.path().into(), VALUE.into(), |name| ValueFolder::of_lease(folder, name))
+        ValueFile::new(folder.path().into(), VALUE.into(), |name| {
+            ValueFolder::of_lease(folder, name)
+        })
     }
 
     fn logs(&mut self, make: bool) -> Result<Logs> {
@@ -220,11 +223,11 @@ impl Session for FileSession {
         self.me.presence.as_ref().map(|own| own.presence.inbox())
     }
 
-    fn watch(&mut self, holders: &[Holder], waiters: &[Waiter]) -> Watch {
+    fn watch(&mut self, holders: &[Holder], waiters: &[Waiter]) -> DeathWatches {
         let (name, is_present) = (self.me.name.clone(), self.me.presence.is_some());
         let mut watch = match self.connect(false) {
             Ok(Some(folder)) => FolderPeers::new(folder, &name).watch(is_present, holders, waiters),
-            _ => Watch { blind: true, ..Watch::default() },
+            _ => DeathWatches { blind: true, ..DeathWatches::default() },
         };
         if !is_present {
             // Only an onlooker cares whether a job that lives on still has its supervisor.
@@ -250,7 +253,8 @@ impl Session for FileSession {
         self.pid = NOBODY;
     }
 
-    /// A daemon that a job left still has its token in its chain, and a copy of its folder.
+    /// A job's session is never used again: a daemon that the job left has inherited its token and its
+    /// descriptors.
     fn is_reusable(&self) -> bool {
         !self.me.has_job && self.me.role == Role::Outside
     }

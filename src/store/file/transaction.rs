@@ -79,8 +79,8 @@ impl Caller {
             }
             return Ok(None);
         };
-        let Loaded { mut record, is_fresh, damage } = open.load(size, folder, &self.name)?;
-        if is_fresh {
+        let Loaded { mut record, is_new, damage } = open.load(size, folder, &self.name)?;
+        if is_new {
             record.start_above(floor::read(folder)?);
         }
         if let Some((tail, position)) = Tail::to_follow(plan.writes) {

@@ -21,9 +21,9 @@ use crate::os::{Inbox, OtherTree};
 use crate::store::file::FileStore;
 use crate::store::logs::Logs;
 use crate::store::seam::{
-    Backend, Blob, Body, Lifeline, LockWait, Plan, RECHECK, Session, Snapshot, Watch, Write,
+    Backend, Blob, Body, DeathWatches, Lifeline, LockWait, Plan, RECHECK, Session, Snapshot, Write,
 };
-use crate::store::shelf::{Shelf, Stored};
+use crate::store::value_file::{Stored, ValueFile};
 
 /// How many waiters at the front of a queue keep a connection.
 const LISTENERS: usize = 8;
@@ -159,7 +159,7 @@ impl PostgresSession {
 
 impl Session for PostgresSession {
     fn transact(&mut self, plan: &Plan<'_>, body: &mut Body<'_>) -> Result<Option<String>> {
-        if plan.lock_wait == LockWait::Brief {
+        if plan.lock_wait == LockWait::NonBlocking {
             return Err(Error::new(ErrorKind::Stalled, "the server takes time to answer"));
         }
         self.ledger = None;
@@ -169,7 +169,7 @@ impl Session for PostgresSession {
         }
         // A result is worth offering even after a lapse, and the record says whether it is too late.
         let is_result =
-            plan.lock_wait == LockWait::Endless && !std::mem::replace(&mut self.has_waited, true);
+            plan.lock_wait == LockWait::Retrying && !std::mem::replace(&mut self.has_waited, true);
         let mut committed = match is_result {
             true => self.commit(plan.writes, None, body)?,
             false => self.until_lapse(|lapse| self.commit(plan.writes, lapse, body))?,
@@ -223,11 +223,11 @@ impl Session for PostgresSession {
         self.client.ask(statements::value(&self.who.1))
     }
 
-    fn shelf(&mut self) -> Result<Shelf> {
+    fn value_file(&mut self) -> Result<ValueFile> {
         let (token, name) = self.who.clone();
         let spool = self.client.address.spool()?;
-        let shelf = Arc::new(FileStore::new(&spool)?).session(name, token).shelf()?;
-        Ok(shelf.also_in(spools_beside(&spool)))
+        let value_file = Arc::new(FileStore::new(&spool)?).session(name, token).value_file()?;
+        Ok(value_file.also_in(spools_beside(&spool)))
     }
 
     fn logs(&mut self, make: bool) -> Result<Logs> {
@@ -244,13 +244,13 @@ impl Session for PostgresSession {
         self.inbox.as_ref()
     }
 
-    fn watch(&mut self, holders: &[Holder], waiters: &[Waiter]) -> Watch {
+    fn watch(&mut self, holders: &[Holder], waiters: &[Waiter]) -> DeathWatches {
         let blind = match self.inbox {
             _ if waiters.is_empty() => false,
             Some(_) => !holders.is_empty() && self.wake_after(WATCHER_PAUSE).is_err(),
             None => true,
         };
-        Watch { blind, ..Watch::default() }
+        DeathWatches { blind, ..DeathWatches::default() }
     }
 
     /// Only the job's own host can stop it, and does so at the order or when its heartbeat lapses.

@@ -36,7 +36,7 @@ impl Report {
             Self::Failed => Outcome::Failed.into(),
             Self::Paused => Outcome::Paused.into(),
             Self::Released => Outcome::Released.into(),
-            Self::Fresh => Ending::Fresh,
+            Self::Fresh => Ending::NothingToDo,
             Self::Unused => Ending::Unused,
         }
     }

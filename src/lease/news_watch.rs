@@ -26,31 +26,32 @@ impl Guard {
 }
 
 /// All that may end a worker's sleep, besides its own items.
-pub(crate) struct Lookout<'a> {
+pub(crate) struct NewsWatch<'a> {
     guard: &'a Guard,
     cancel: Option<Cancel>,
     /// Its name among those whom the cancellation wakes.
     id: Token,
-    bell: Option<Inbox>,
+    inbox: Option<Inbox>,
     deaths: Vec<DeathWatch>,
     stopping: Stopping,
 }
 
-impl<'a> Lookout<'a> {
+impl<'a> NewsWatch<'a> {
     pub fn new(guard: &'a Guard) -> Result<Self> {
         let (cancel, id) = (guard.claims().main.limits.cancel.clone(), Token::new_v4());
         let (deaths, stopping) = Default::default();
-        let mut lookout = Self { guard, cancel: cancel.clone(), id, bell: None, deaths, stopping };
+        let mut news_watch =
+            Self { guard, cancel: cancel.clone(), id, inbox: None, deaths, stopping };
         if let Some(cancel) = cancel {
-            cancel.wake_through(id, Some(ringing(lookout.bell()?)));
+            cancel.wake_through(id, Some(ringing(news_watch.inbox()?)));
         }
-        Ok(lookout)
+        Ok(news_watch)
     }
 
-    /// What another thread rings to wake the worker.
-    pub fn bell(&mut self) -> Result<&Inbox> {
-        let bell = self.bell.take().map_or_else(Inbox::private, Ok);
-        Ok(self.bell.insert(bell.map_err(|cause| Error::os("wait for the items", cause))?))
+    /// What another thread uses to wake the worker.
+    pub fn inbox(&mut self) -> Result<&Inbox> {
+        let inbox = self.inbox.take().map_or_else(Inbox::private, Ok);
+        Ok(self.inbox.insert(inbox.map_err(|cause| Error::os("wait for the items", cause))?))
     }
 
     /// Fails once the request has been cancelled.
@@ -95,12 +96,12 @@ impl<'a> Lookout<'a> {
 
     /// What to sleep on, besides the guard's inboxes.
     pub fn sources(&self) -> impl Iterator<Item = Source<'_>> {
-        self.bell.iter().map(Inbox::source).chain(self.deaths.iter().map(DeathWatch::source))
+        self.inbox.iter().map(Inbox::source).chain(self.deaths.iter().map(DeathWatch::source))
     }
 
     /// Takes in whatever has made its sources ready.
     pub fn listen(&mut self) {
-        self.bell.iter().for_each(|bell| _ = bell.take());
+        self.inbox.iter().for_each(|inbox| _ = inbox.take());
         self.deaths.retain(|death| death.take().is_none());
     }
 
@@ -114,7 +115,7 @@ impl<'a> Lookout<'a> {
     }
 }
 
-impl Drop for Lookout<'_> {
+impl Drop for NewsWatch<'_> {
     fn drop(&mut self) {
         self.cancel.iter().for_each(|cancel| cancel.wake_through(self.id, None));
     }

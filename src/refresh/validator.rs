@@ -4,7 +4,7 @@ use super::fault::Fault;
 use crate::store::Stored;
 
 /// Makes sense of a value's bytes.
-pub(crate) trait Judge {
+pub(crate) trait Validator {
     type Value;
 
     /// The value if it is usable. `is_ours` tells that `stored.obtained` is when it was issued. An

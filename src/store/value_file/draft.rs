@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use super::Shelf;
+use super::ValueFile;
 use super::stored::{MAX_VALUE_BYTES, Stored, read_open};
 use super::user_file::overwrite;
 use crate::error::{Error, ErrorKind, Result};
@@ -14,7 +14,7 @@ use crate::os;
 
 /// A file that a new value is written into.
 pub(crate) struct Draft<'a> {
-    pub shelf: &'a Shelf,
+    pub value_file: &'a ValueFile,
     pub(super) name: OsString,
     pub(super) file: File,
 }
@@ -25,12 +25,12 @@ impl Draft<'_> {
     }
 
     pub fn path(&self) -> PathBuf {
-        self.shelf.path.join(&self.name)
+        self.value_file.path.join(&self.name)
     }
 
     /// The file that will hold the value once this draft is installed.
     pub fn carrier(&self) -> PathBuf {
-        self.shelf.in_place.clone().unwrap_or_else(|| self.path())
+        self.value_file.in_place.clone().unwrap_or_else(|| self.path())
     }
 
     /// Whether `old` is the value that this draft was to replace.
@@ -46,7 +46,7 @@ impl Draft<'_> {
 
     /// Whether it is still a draft, and so has not become the value or been moved aside.
     pub fn exists(&self) -> bool {
-        self.shelf.folder.has(&self.name)
+        self.value_file.folder.has(&self.name)
     }
 
     pub fn read(&self) -> Result<Option<Stored>> {
@@ -62,9 +62,11 @@ impl Draft<'_> {
     /// process knows. A daemon that a command left could otherwise write into the value, and a holder
     /// that lost the lease could move it aside. With no room for a copy, the draft stays as it is.
     pub fn detach(&mut self, fence: u64, old: Option<&Stored>, contents: &Stored) {
-        let (folder, name) = (&self.shelf.folder, self.shelf.draft_name(fence, old));
+        let (folder, name) = (&self.value_file.folder, self.value_file.draft_name(fence, old));
         let unfinished = [&name, OsStr::new(".copy")].into_iter().collect();
-        let Ok(copy) = self.shelf.create(unfinished, contents.bytes.len() as u64) else { return };
+        let Ok(copy) = self.value_file.create(unfinished, contents.bytes.len() as u64) else {
+            return;
+        };
         let fill = || {
             (&copy.file).write_all(&contents.bytes)?;
             copy.file.set_modified(contents.obtained.try_into().map_err(io::Error::other)?)?;
@@ -91,11 +93,13 @@ impl Draft<'_> {
 
     /// Makes a sealed draft the value, unless another has been put there since it was started.
     pub(in crate::store) fn install(&self) -> Result<()> {
-        let Shelf { folder, name, in_place, .. } = self.shelf;
-        let target = in_place.clone().unwrap_or_else(|| self.shelf.path.join(name));
+        let ValueFile { folder, name, in_place, .. } = self.value_file;
+        let target = in_place.clone().unwrap_or_else(|| self.value_file.path.join(name));
         let present = match in_place {
-            Some(_) => Shelf::read_file(&target)?,
-            None => self.shelf.read(name).map_err(|cause| Error::file("read", &target, cause))?,
+            Some(_) => ValueFile::read_file(&target)?,
+            None => {
+                self.value_file.read(name).map_err(|cause| Error::file("read", &target, cause))?
+            }
         };
         if !self.follows(present.as_ref()) {
             let message = format!(
@@ -121,17 +125,20 @@ impl Draft<'_> {
 
     /// Makes the last rename in the draft's folder durable.
     pub(in crate::store) fn sync_folder(&self) -> Result<()> {
-        self.shelf.folder.sync().map_err(|cause| Error::file("sync", &self.shelf.path, cause))
+        self.value_file
+            .folder
+            .sync()
+            .map_err(|cause| Error::file("sync", &self.value_file.path, cause))
     }
 
     pub fn discard(&self) {
-        self.shelf.folder.remove(&self.name);
+        self.value_file.folder.remove(&self.name);
     }
 
     /// Keeps the draft where it will not be adopted, and returns where. A blank draft is dropped,
     /// and so is a copy of what is kept already, or a command that fails alike would fill the disk.
     pub fn set_aside(&self) -> Option<PathBuf> {
-        let shelf = self.shelf;
+        let value_file = self.value_file;
         let contents = self.exists().then(|| self.read())?;
         if let Ok(None) = contents {
             self.discard();
@@ -139,13 +146,14 @@ impl Draft<'_> {
         }
         let is_copy = |name: &&OsString| {
             let Ok(Some(Stored { bytes, .. })) = &contents else { return false };
-            shelf.read(name).is_ok_and(|kept| kept.is_some_and(|kept| kept.bytes == *bytes))
+            value_file.read(name).is_ok_and(|kept| kept.is_some_and(|kept| kept.bytes == *bytes))
         };
         let fresh = || {
-            shelf.sibling("", &format!(".kept-{}", os::now().wall.strftime("%Y%m%dT%H%M%S%.6fZ")))
+            value_file
+                .sibling("", &format!(".kept-{}", os::now().wall.strftime("%Y%m%dT%H%M%S%.6fZ")))
         };
-        let name = shelf
-            .list(&shelf.sibling("", ".kept-"))
+        let name = value_file
+            .list(&value_file.sibling("", ".kept-"))
             .iter()
             .rev()
             .take(16)
@@ -153,11 +161,11 @@ impl Draft<'_> {
             .cloned()
             .unwrap_or_else(fresh);
         _ = self.seal();
-        if shelf.folder.rename(&self.name, &name).is_err() {
+        if value_file.folder.rename(&self.name, &name).is_err() {
             return self.exists().then(|| self.path());
         }
         _ = self.sync_folder();
-        Some(shelf.path.join(name))
+        Some(value_file.path.join(name))
     }
 
     pub fn holds(&self, bytes: &[u8]) -> bool {
@@ -169,6 +177,6 @@ impl Draft<'_> {
         if self.holds(bytes) {
             return self.set_aside();
         }
-        self.shelf.keep(bytes).inspect(|_| self.discard())
+        self.value_file.keep(bytes).inspect(|_| self.discard())
     }
 }

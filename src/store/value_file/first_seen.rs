@@ -9,7 +9,7 @@ use std::io::Write;
 use jiff::Timestamp;
 use uuid::Uuid;
 
-use super::Shelf;
+use super::ValueFile;
 
 /// A value, or a part of one that has an age of its own.
 #[derive(PartialEq)]
@@ -25,7 +25,7 @@ impl Part {
     }
 }
 
-impl Shelf {
+impl ValueFile {
     pub fn set_first_seen(&self, part: &Part, time: Timestamp) {
         // Every note is as long as the last, so one write replaces it.
         let (name, note) =

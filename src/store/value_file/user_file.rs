@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 
 use uuid::Uuid;
 
-use super::{Shelf, Stored, read_value};
+use super::{Stored, ValueFile, read_value};
 use crate::error::{Error, Result};
 use crate::os::{self, ValueFolder, can_create_in, can_rename_over, is_shared, open_to_write};
 
 const DRAFTS: &str = "drafts";
 
-impl Shelf {
+impl ValueFile {
     /// Reads a file that the caller chose.
     pub fn read_file(file: &Path) -> Result<Option<Stored>> {
         read_value(os::open_value(file)).map_err(|cause| Error::file("read", file, cause))
@@ -38,7 +38,7 @@ impl Shelf {
     }
 
     /// Finds a way to save to `file`, or fails while no token has been spent. Drafts go beside the
-    /// file, or to the shelf that `in_store` gives if its folder is read-only.
+    /// file, or to the value's file that `in_store` gives if its folder is read-only.
     pub fn around(file: &Path, in_store: impl FnOnce() -> Result<Self>) -> Result<Self> {
         let (folder, name) = Self::locate(file)?;
         let target = folder.join(&name);
@@ -53,16 +53,16 @@ impl Shelf {
                 Error::file("replace or write", file, cause).and("no refresh was started")
             })?
         };
-        let shelf = if takes_drafts {
+        let value_file = if takes_drafts {
             Self::new(folder.clone(), name.into(), |name| ValueFolder::open(&folder, name))?
         } else {
             in_store()?.for_file(file)
         };
-        let mut shelf = Self { in_place: in_place.then_some(target), ..shelf };
+        let mut value_file = Self { in_place: in_place.then_some(target), ..value_file };
         if in_place {
-            shelf.look_also_at(os::os_string(os::label(file, DRAFTS)).as_ref());
+            value_file.look_also_at(os::os_string(os::label(file, DRAFTS)).as_ref());
         }
-        Ok(shelf)
+        Ok(value_file)
     }
 
     /// Labels a file that is written in place with where its drafts are. Nothing else leads from

@@ -29,17 +29,17 @@ const HEADROOM: u64 = 64 << 10;
 const RECEIPT: &str = ".receipt";
 
 /// The folder that holds a value's file.
-pub(crate) struct Shelf {
+pub(crate) struct ValueFile {
     folder: ValueFolder,
     path: PathBuf,
     name: OsString,
     /// The value's file, if a draft is to be copied into it and not renamed over it.
     in_place: Option<PathBuf>,
     /// Where a caller that reached the value by another way may have left a draft.
-    others: Vec<Shelf>,
+    others: Vec<ValueFile>,
 }
 
-impl Shelf {
+impl ValueFile {
     /// `open` opens the folder at `path`, given the name of the value's file.
     pub(super) fn new(
         path: PathBuf,
@@ -50,7 +50,7 @@ impl Shelf {
         Ok(Self { folder, path, name, in_place: None, others: Vec::new() })
     }
 
-    /// Adds to its `others` the shelf of the value's file at `path`, if that folder is there.
+    /// Adds to its `others` the value's file of the value's file at `path`, if that folder is there.
     fn look_also_at(&mut self, path: &Path) {
         let other = path.parent().zip(path.file_name()).and_then(|(folder, name)| {
             Self::new(folder.into(), name.into(), |name| ValueFolder::open(folder, name)).ok()
@@ -58,7 +58,7 @@ impl Shelf {
         self.others.extend(other.map(|other| Self { in_place: self.in_place.clone(), ..other }));
     }
 
-    /// Has a lease's shelf look for drafts under the same lease in these stores too.
+    /// Has a lease's value's file look for drafts under the same lease in these stores too.
     #[cfg(feature = "postgres")]
     pub(super) fn also_in(mut self, stores: impl Iterator<Item = PathBuf>) -> Self {
         let within = Path::new(self.path.file_name().unwrap_or_default()).join(&self.name);
@@ -119,7 +119,7 @@ impl Shelf {
     }
 
     fn create(&self, name: OsString, room: u64) -> io::Result<Draft<'_>> {
-        let draft = Draft { shelf: self, file: self.folder.create(&name)?, name };
+        let draft = Draft { value_file: self, file: self.folder.create(&name)?, name };
         os::reserve(&draft.file, room).inspect_err(|_| draft.discard())?;
         Ok(draft)
     }
@@ -143,20 +143,23 @@ impl Shelf {
     }
 
     /// Drafts that earlier holders left behind: all that are here, newest first, and those on other
-    /// shelves that are known to be this value's. That is shown by the `old` value that they follow,
+    /// value_files that are known to be this value's. That is shown by the `old` value that they follow,
     /// or if there is none by the fence of the lease's `previous` run.
     pub fn leftovers(&self, old: Option<&Stored>, previous: Option<u64>) -> Vec<Draft<'_>> {
         let is_ours = |draft: &Draft<'_>| match old {
             Some(_) => draft.follows(old),
-            None => previous.is_some_and(|fence| draft.name == draft.shelf.draft_name(fence, old)),
+            None => {
+                previous.is_some_and(|fence| draft.name == draft.value_file.draft_name(fence, old))
+            }
         };
         let elsewhere = self.others.iter().flat_map(Self::drafts).filter(is_ours);
         self.drafts().into_iter().chain(elsewhere).collect()
     }
 
     fn drafts(&self) -> Vec<Draft<'_>> {
-        let open =
-            |name: OsString| Some(Draft { shelf: self, file: self.folder.open_own(&name)?, name });
+        let open = |name: OsString| {
+            Some(Draft { value_file: self, file: self.folder.open_own(&name)?, name })
+        };
         self.list(&self.sibling(".", ".draft-")).into_iter().rev().filter_map(open).collect()
     }
 }
