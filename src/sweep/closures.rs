@@ -68,7 +68,7 @@ impl<I> Sweep<'_, I> {
     {
         let swept = self.run_with::<R, Infallible>(|cycle, items, chunk| {
             for &index in chunk {
-                cycle.finish(index, work(&items[index]).map_err(|reason| reason.to_string()));
+                cycle.finish(index, work(&items[index]).map_err(|reason| format!("{reason:#}")));
             }
             Ok(())
         });
@@ -110,7 +110,7 @@ impl<I> Sweep<'_, I> {
                 .into());
             }
             chunk.iter().zip(results).for_each(|(index, result)| {
-                cycle.finish(*index, result.map_err(|reason| reason.to_string()))
+                cycle.finish(*index, result.map_err(|reason| format!("{reason:#}")))
             });
             Ok(())
         })

@@ -17,7 +17,19 @@ use crate::store::{Tail, Write};
 impl<'a> Call<'a> {
     /// Returns `None` if none of the call's items has failed.
     pub fn retry<R: DeserializeOwned>(&self, journal: &[u8]) -> Result<Option<Opening<'a, R>>> {
-        let Some(saved) = journal::header(journal, self.lease.key())? else { return Ok(None) };
+        let name = self.lease.key();
+        let Some(saved) = journal::header(journal, name)? else {
+            self.lease
+                .warn(format_args!("{name} has no sweep on record, so there is nothing to retry"));
+            return Ok(None);
+        };
+        let recorded = self.guard.read(|reader| reader.record())?.record.sweep;
+        if let Some(Progress { total, done, .. }) = recorded.filter(|it| it.done < it.total) {
+            self.lease.warn(format_args!(
+                "the cycle of {name} has {} of {total} items not yet tried, which a retry leaves to the next sweep",
+                total - done
+            ));
+        }
         let failures: HashSet<_> = journal::failures(journal).into_iter().map(|it| it.0).collect();
         let mut tally = Tally::new(self.keys);
         let others = self.keys.iter().enumerate().filter(|(_, key)| !failures.contains(*key));
@@ -26,7 +38,6 @@ impl<'a> Call<'a> {
             return Ok(None);
         }
         let failed = failures.len() as u64;
-        let recorded = self.guard.read(|reader| reader.record())?.record.sweep;
         let Progress { total, done, .. } = recorded.unwrap_or(tally.progress);
         let (total, done) = (total.max(failed), done.max(failed));
         let has_failed = Verdict::of(journal) == Some(Verdict::Failed);

@@ -34,7 +34,7 @@ pub(super) struct Ticket<R> {
 
 impl<R> Ticket<R> {
     pub fn finish(mut self, result: Result<R, impl Display>) {
-        self.fate = Fate::Ended(result.map_err(|reason| reason.to_string()));
+        self.fate = Fate::Ended(result.map_err(|reason| format!("{reason:#}")));
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tenure::{Delay, Problem, ScheduleInfo, State, Status, Timestamp, format_duration};
 
-use crate::table::{age, relative};
+use crate::table::{age, ended, relative};
 
 pub fn schedule(schedule: &ScheduleInfo) -> String {
     let every = schedule.every.as_deref().map(|every| match every {
@@ -72,9 +72,18 @@ pub fn problem(problem: Problem, status: &Status) -> String {
     match problem {
         Problem::Failed { outcome, exit_code } => {
             let code = exit_code.map_or(String::new(), |code| format!(" (exit {code})"));
-            let when = status.last_job.as_ref().map(|run| relative(run.finished, status.read_at));
+            let when = status.last_job.as_ref().map(|run| ended(run, status.read_at));
             let how = if outcome == tenure::Outcome::Killed { "was " } else { "" };
-            format!("has failed: its last run {how}{outcome}{code} {}", when.unwrap_or_default())
+            let is_mended = status.sweep.is_some_and(|it| it.failed == 0 && it.done == it.total)
+                && status.last_run.as_ref().is_some_and(|run| run.outcome.is_success());
+            let hope = match is_mended {
+                true => "; its items have succeeded since, and the next scheduled call clears this",
+                false => "",
+            };
+            format!(
+                "has failed: its last run {how}{outcome}{code} {}{hope}",
+                when.unwrap_or_default()
+            )
         }
         Problem::Overdue { since } => {
             format!("is overdue: it should have run {}", relative(since, status.read_at))

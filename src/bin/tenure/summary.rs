@@ -53,8 +53,7 @@ fn mode(mode: Mode) -> String {
 }
 
 fn last_run(status: &Status) -> Cell {
-    let describe =
-        |run| format!("{} {}", table::outcome(run), relative(run.finished, status.read_at));
+    let describe = |run| format!("{} {}", table::outcome(run), table::ended(run, status.read_at));
     status
         .last_run
         .as_ref()

@@ -192,3 +192,11 @@ pub fn outcome(run: &Run) -> String {
         _ => run.outcome.to_string(),
     }
 }
+
+/// When a run ended, in words that follow its outcome. Nobody saw a crash happen.
+pub fn ended(run: &Run, now: Timestamp) -> String {
+    match run.outcome {
+        Outcome::Crashed => format!("(began {}, end unknown)", relative(run.started, now)),
+        _ => relative(run.finished, now),
+    }
+}

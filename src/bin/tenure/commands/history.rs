@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use jiff::tz::TimeZone;
-use tenure::{Run, format_duration};
+use tenure::{Outcome, Run, format_duration};
 
 use crate::options::{NAME_HELP, StoreOptions, hide};
 use crate::output;
@@ -51,7 +51,7 @@ fn render(runs: &[Run]) -> String {
             Cell::plain(run.started.to_zoned_datetime(zone.clone()).strftime("%Y-%m-%d %H:%M:%S")),
             Cell::new(table::outcome(run), Tone::of(run.outcome)),
             Cell::plain(format_duration(run.wait)),
-            Cell::plain(format_duration(run.duration)),
+            Cell::plain(duration(run).map_or("unknown".into(), format_duration)),
             Cell::maybe(run.program.as_ref()),
         ];
         row.extend(has_labels.then(|| Cell::maybe(run.label.as_ref())));
@@ -59,15 +59,19 @@ fn render(runs: &[Run]) -> String {
     }
     let width = table::room_beside(&rows).min(WIDEST_BAR);
     if table::is_terminal() && width >= NARROWEST_BAR {
-        let longest = runs.iter().map(|run| run.duration).max().unwrap_or_default();
-        let bars = runs
-            .iter()
-            .map(|run| Cell::new(bar(run.duration, longest, width), Tone::of(run.outcome)));
+        let longest = runs.iter().filter_map(duration).max().unwrap_or_default();
+        let bar_of = |run| duration(run).map_or(String::new(), |it| bar(it, longest, width));
+        let bars = runs.iter().map(|run| Cell::new(bar_of(run), Tone::of(run.outcome)));
         for (row, cell) in rows.iter_mut().zip([Cell::plain("")].into_iter().chain(bars)) {
             row.insert(BAR_COLUMN, cell);
         }
     }
     table::render(&rows)
+}
+
+/// A crash has none, since it is found only some time after it happened.
+fn duration(run: &Run) -> Option<Duration> {
+    (run.outcome != Outcome::Crashed).then_some(run.duration)
 }
 
 fn bar(duration: Duration, longest: Duration, width: usize) -> String {
