@@ -17,7 +17,7 @@ pub struct Notice<'a> {
 pub enum NoticeKind {
     /// A decision, and the reason for it.
     Decision,
-    /// Work was not due, and this is until when.
+    /// Work was not due or is put off by a splay, and this is until when.
     NotDue,
     /// A request has waited for a second, and this is for whom.
     Waiting,

@@ -32,3 +32,11 @@ impl Digest {
         Uuid::new_v5(&self.salt, &work.0) == self.hash
     }
 }
+
+/// Which work a run was at, so that only those who waited for the same work share its failure.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Attempt {
+    pub fence: u64,
+    /// Its path and its key.
+    pub work: Digest,
+}

@@ -7,6 +7,7 @@ use uuid::Uuid;
 
 use super::change::{Change, Role, Wake};
 use super::claim::Obstacle;
+use super::digest::Attempt;
 use super::holder::{Holder, HolderKind, Mode, Process, Purpose, Token};
 use super::loss::Loss;
 use super::room::Room;
@@ -34,6 +35,7 @@ pub(crate) enum Note {
     SweepLeft(SweepState),
     /// When a new value was obtained, and when it expires if that is known.
     Value(Timestamp, Option<Timestamp>),
+    Attempt(Attempt),
     /// The claim was given up because the rest of its request was turned away.
     TurnedAway,
 }
@@ -96,6 +98,7 @@ impl Change<'_> {
             Some(Note::Value(obtained, expires)) => {
                 (self.record.value_obtained, self.record.value_expires) = (Some(obtained), expires)
             }
+            Some(Note::Attempt(attempt)) => self.record.attempt = Some(attempt),
             Some(Note::TurnedAway) => self.count_refusal(),
             None => {}
         }

@@ -40,7 +40,7 @@ pub(crate) struct Ledger {
     pub unfinished: Option<u64>,
     /// The boots that have seen a success, oldest first.
     pub boots: Vec<Uuid>,
-    /// The key that the last success had.
+    /// The path and the key that the last success had.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key: Option<Digest>,
     /// How long a splay had put the last success off.

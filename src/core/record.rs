@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::holder::is_default;
 use super::{
-    Disabled, FORMAT_VERSION, Heartbeat, Holder, Ledger, Name, Progress, Purpose, Queued, Results,
-    RunEntry, Success, SweepState, Terms, Unreadable, Unreported, stored_holders,
+    Attempt, Disabled, FORMAT_VERSION, Heartbeat, Holder, Ledger, Name, Progress, Purpose, Queued,
+    Results, RunEntry, Success, SweepState, Terms, Unreadable, Unreported, stored_holders,
 };
 
 pub(crate) const MAX_RECORD_BYTES: usize = 16 << 20;
@@ -62,6 +62,8 @@ pub(crate) struct Record {
     pub value_expires: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sweep: Option<Progress>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub attempt: Option<Attempt>,
     /// Runs that the next job's failure hook is to be told of.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unreported: Vec<Unreported>,
@@ -88,6 +90,7 @@ impl Record {
             value_obtained: None,
             value_expires: None,
             sweep: None,
+            attempt: None,
             unreported: Vec::new(),
             waiters: Vec::new(),
         }
@@ -110,7 +113,9 @@ impl Record {
             || self.scheduled.is_some()
             || ledger.last.is_some()
             || ledger.unfinished.is_some()
-            || self.sweep.is_some_and(|sweep| sweep.state != SweepState::Completed)
+            || self
+                .sweep
+                .is_some_and(|sweep| sweep.state != SweepState::Completed || sweep.failed > 0)
     }
 
     /// The terms that the work was last called on, by a caller with a schedule if there has been one.

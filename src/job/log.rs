@@ -33,6 +33,8 @@ pub(super) struct RunLog<'a> {
     upload: Option<Upload>,
     /// The output to print, once it is known that the run has failed.
     failure: Vec<u8>,
+    /// The line that ends the log with an error, which is the caller's to print.
+    last_line: String,
     /// Whether an archive, if there is one, has all of it.
     is_saved: bool,
 }
@@ -62,7 +64,17 @@ impl<'a> RunLog<'a> {
                 .transpose()?;
         }
         let (name, copier) = (LogName { fence, went_well: false }, Some(copier));
-        Ok(Self { job, guard, logs, name, copier, upload, failure: Vec::new(), is_saved: false })
+        Ok(Self {
+            job,
+            guard,
+            logs,
+            name,
+            copier,
+            upload,
+            failure: Vec::new(),
+            last_line: String::new(),
+            is_saved: false,
+        })
     }
 
     /// Where commands are to write, until it is closed.
@@ -73,6 +85,12 @@ impl<'a> RunLog<'a> {
     /// A process of the log's own, which is no part of the job.
     pub fn process(&self) -> Option<Process> {
         self.copier.as_ref()?.process()
+    }
+
+    /// Adds the error that cut the run short.
+    pub fn note_error(&mut self, error: &Error) {
+        self.last_line = format!("[tenure: {error}]\n");
+        _ = self.input().map(|mut log| log.write_all(self.last_line.as_bytes()));
     }
 
     /// Takes the last of the output, and stores the log as that of a run with this outcome.
@@ -100,6 +118,9 @@ impl Drop for RunLog<'_> {
         self.close(Outcome::Failed);
         if self.is_saved {
             self.logs.drop_local_copy(self.name.fence);
+        }
+        if let Some(rest) = self.failure.strip_suffix(self.last_line.as_bytes()) {
+            self.failure.truncate(rest.len());
         }
         // What `tenure` says next starts a line.
         self.failure.extend(self.failure.last().filter(|last| **last != b'\n').map(|_| b'\n'));

@@ -64,7 +64,8 @@ impl Output {
     }
 
     /// Syncs the output and renames it into place, if the lease is still held after the sync.
-    pub fn install(self, supervisor: &mut Supervisor<'_>) -> Result<(), Halt> {
+    /// If it `yields`, what someone else has put there meanwhile stays.
+    pub fn install(self, yields: bool, supervisor: &mut Supervisor<'_>) -> Result<(), Halt> {
         let staging = match self {
             Self::Built(staging) => staging,
             Self::Stream(staging, file) => {
@@ -73,7 +74,8 @@ impl Output {
                 staging
             }
         };
-        Ok(staging.finish(|| supervisor.guard.check())?)
+        staging.finish(yields, || supervisor.guard.check())?;
+        Ok(())
     }
 }
 

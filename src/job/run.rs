@@ -37,7 +37,7 @@ impl Job {
             return Err(Error::invalid("a job makes a path or saves its output, and not both"));
         }
         let mut task = task.into();
-        task.makes.clone_from(&self.makes);
+        task.precheck.schedule.path.clone_from(&self.makes);
         if self.has_log {
             task.precheck.request.check_lasting("a log")?;
         }
@@ -47,7 +47,8 @@ impl Job {
             Entry::Done(exit) => return Ok(exit),
             Entry::Turn(guard) => guard,
         };
-        let mut output = self.begin_output().inspect_err(|_| guard.withdraw())?;
+        let missing = self.makes.as_ref().filter(|path| !path.exists());
+        let mut output = None;
         let mut log = self.begin_log(&guard);
         let mut supervisor = Supervisor::with_log(self, &guard, Style::Direct, log.as_ref())
             .inspect_err(|_| guard.withdraw())?;
@@ -56,7 +57,8 @@ impl Job {
         });
         let own_code = ran.as_ref().ok().map(|exit| exit.code());
         if ran.as_ref().is_ok_and(|exit| self.is_ok(*exit)) && supervisor.may_go_on().is_ok() {
-            let installed = output.map_or(Ok(()), |output| output.install(&mut supervisor));
+            let yields = task.precheck.schedule.is_made_once();
+            let installed = output.map_or(Ok(()), |it| it.install(yields, &mut supervisor));
             ran = installed.map(|()| Exit::Code(0));
         } else if own_code == Some(0) && output.is_some() && supervisor.told.is_some() {
             guard
@@ -64,6 +66,22 @@ impl Job {
                 .warn(format_args!("the job was told to end, so what it made is not kept"));
         }
         if let Ending::Ran { outcome, exit_code } = supervisor.ending(&ran) {
+            if !outcome.is_success() {
+                task.note_failure(&guard);
+                // With a schedule, the work is marked as unfinished and so is done again.
+                if let Some(path) =
+                    missing.filter(|it| it.exists() && !task.precheck.schedule.is_set())
+                {
+                    guard.lease().warn(format_args!(
+                        "{} appeared while the job ran, and later calls will take it as made; if the job \
+                         wrote it, remove it and have the job write to $TENURE_OUTPUT",
+                        path.display()
+                    ));
+                }
+            }
+            if let (Some(log), Err(Halt::Failed(error))) = (&mut log, &ran) {
+                log.note_error(error);
+            }
             supervisor.wrap_up(self, log.as_mut(), outcome, exit_code.and(own_code).or(exit_code));
         }
         let exit = supervisor.conclude(ran, |_| task.succeed(&guard, own_code))?;
@@ -83,6 +101,8 @@ impl Job {
     ) -> Result<Exit, Halt> {
         let mut failures = 0_u32;
         loop {
+            // A new file for each try, since something that the last one left may still write to the old.
+            *output = self.begin_output()?;
             let mut command = self.command();
             command.streams[1] = log.or(command.streams[1]);
             command.streams[2] = log.or(command.streams[2]);
@@ -105,8 +125,6 @@ impl Job {
                 Err(Halt::Failed(_)) => return Ok(exit),
                 go_on => go_on?,
             }
-            // A new file, since something that the last try left may still write to the old one.
-            *output = self.begin_output()?;
         }
     }
 

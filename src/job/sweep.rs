@@ -134,6 +134,9 @@ impl Job {
                 Err(Halt::Told(exit)) => ending_of(*exit, true),
                 Err(Halt::Failed(error)) => ending_after(error),
             };
+            if let (Some(log), Err(Halt::Failed(error))) = (&mut log, &ran) {
+                log.note_error(error);
+            }
             if let Ending::Ran { outcome, exit_code } = ending {
                 // The end of a cycle is told once, however many workers it has.
                 match ran.is_err() || cycle.is_closer() {

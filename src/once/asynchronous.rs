@@ -57,17 +57,19 @@ impl Task {
         build: impl AsyncFnOnce(&Path, &Guard) -> Result<T, E>,
     ) -> Result<Option<T>, RunError<E>> {
         let path = path.as_ref().to_owned();
-        self.makes = Some(path.clone());
+        self.precheck.schedule.path = Some(path.clone());
         let no_test = None::<fn() -> std::future::Ready<bool>>;
         let Some(guard) = self.enter_async(no_test).await? else { return Ok(None) };
-        let staged = off_workers(move || Staging::beside(&path).map(Building::new)).await?;
+        let task = self.clone();
+        let stage = move || (task.stage(&guard, &path).map(Building::new), guard);
+        let (staged, guard) = off_workers(stage).await?;
         let (mut building, guard) = (staged?, guard.expecting_an_ending());
         let built = ThreadClaims::during_async(&guard, build(&building.path, &guard)).await;
         let (staging, is_built) = (building.staging.take(), built.is_ok());
-        let end = move || staging.map_or(Ok(()), |it| self.end_build(guard, it, is_built));
+        let end = move || staging.map_or(Ok(false), |it| self.end_build(guard, it, is_built));
         let ended = off_workers(end).await.flatten();
         let value = built.map_err(RunError::Work)?;
-        Ok(ended.map(|()| Some(value))?)
+        Ok(ended?.then_some(value))
     }
 
     async fn run_tested_async<T, E>(

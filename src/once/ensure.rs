@@ -5,6 +5,7 @@ use std::path::Path;
 use super::precheck::Entry;
 use super::staging::Staging;
 use super::task::{Task, Tested, exists};
+use crate::core::Outcome;
 use crate::error::{Result, RunError};
 use crate::lease::{Guard, Lease, ThreadClaims};
 
@@ -12,7 +13,7 @@ use crate::lease::{Guard, Lease, ThreadClaims};
 pub(super) type NoTest = fn(&Guard) -> Result<Tested<()>>;
 
 impl Lease {
-    /// Makes sure that `path` exists, and is whole. Returns `None` if it did not have to make it.
+    /// Makes sure that `path` exists, and is whole. Returns `None` if someone else made it.
     ///
     /// If `path` exists, this takes no lease and writes nothing. Otherwise one caller runs `build`
     /// while the rest wait. `build` makes a file or a folder at the temporary path that it is given,
@@ -56,27 +57,33 @@ impl Task {
         path: impl AsRef<Path>,
         build: impl FnOnce(&Path, &Guard) -> Result<T, E>,
     ) -> Result<Option<T>, RunError<E>> {
-        self.makes = Some(path.as_ref().into());
+        self.precheck.schedule.path = Some(path.as_ref().into());
         let Entry::Turn(guard) = self.enter((), None::<NoTest>)? else { return Ok(None) };
-        let staging = Staging::beside(path.as_ref()).inspect_err(|_| guard.withdraw())?;
+        let staging = self.stage(&guard, path.as_ref())?;
         let built = ThreadClaims::of(&guard).during(|| build(staging.path(), &guard));
         let ended = self.end_build(guard, staging, built.is_ok());
         let value = built.map_err(RunError::Work)?;
-        Ok(ended.map(|()| Some(value))?)
+        Ok(ended?.then_some(value))
     }
 
-    /// Installs what was built or removes it, and then releases the lease.
-    pub(super) fn end_build(&self, guard: Guard, staging: Staging, is_built: bool) -> Result<()> {
+    /// Chooses where to build. If there is nowhere, the run has failed.
+    pub(super) fn stage(&self, guard: &Guard, path: &Path) -> Result<Staging> {
+        Staging::beside(path).inspect_err(|_| _ = self.fail(guard))
+    }
+
+    /// Installs what was built or removes it, and then releases the lease. Returns whether it is in place.
+    pub(super) fn end_build(&self, guard: Guard, staging: Staging, is_built: bool) -> Result<bool> {
         if !is_built {
             drop(staging);
-            return guard.fail();
+            return self.fail(&guard).map(|()| false);
         }
-        match staging.finish(|| guard.check()) {
-            Ok(()) => self.succeed(&guard, None),
-            Err(error) => {
-                _ = guard.fail();
-                Err(error)
-            }
-        }
+        let installed = staging.finish(self.precheck.schedule.is_made_once(), || guard.check());
+        let is_installed = installed.inspect_err(|_| _ = self.fail(&guard))?;
+        self.succeed(&guard, None).map(|()| is_installed)
+    }
+
+    fn fail(&self, guard: &Guard) -> Result<()> {
+        self.note_failure(guard);
+        guard.end(Outcome::Failed.into())
     }
 }

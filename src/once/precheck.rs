@@ -2,10 +2,14 @@
 
 use std::time::Duration;
 
-use super::schedule::Schedule;
+use jiff::Timestamp;
+
+use super::schedule::{Schedule, local_time};
 use crate::core::{Mode, Outcome, Purpose, backoff, format_duration};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::{Guard, Lease, Request};
+use crate::notice::NoticeKind;
+use crate::os;
 
 /// The way in to every recipe.
 #[derive(Clone, Debug)]
@@ -84,7 +88,10 @@ impl Precheck {
     /// The sleeps that a splay asks for, if any. Someone else may do the work during them.
     fn splay(&self) -> Option<impl Iterator<Item = Duration> + use<>> {
         let delay = Some(self.schedule.delay(self.lease().key())).filter(|it| !it.is_zero())?;
-        self.lease().explain(format_args!("waiting {} for the splay", format_duration(delay)));
+        let end = os::now().wall.checked_add(delay).unwrap_or(Timestamp::MAX);
+        let until = local_time(end, delay);
+        let store = self.lease().store();
+        store.tell(NoticeKind::NotDue, format_args!("waiting until {until} for the splay"));
         Some(self.request.naps(delay))
     }
 
@@ -113,7 +120,10 @@ impl Precheck {
         let last = claim.last_job.as_ref().filter(|_| !self.schedule.force)?;
         let code =
             || last.exit_code.map_or(String::new(), |code| format!(" with exit code {code}"));
-        if self.shares_failure && claim.waited_for(last.fence) && last.outcome == Outcome::Failed {
+        let saw_it_fail = claim.waited_for(last.fence) && last.outcome == Outcome::Failed;
+        let attempt = || guard.read(|reader| Ok(reader.record()?.record.attempt));
+        let is_own = |attempt| self.schedule.was_attempted_by(last.fence, attempt);
+        if self.shares_failure && saw_it_fail && attempt().is_ok_and(is_own) {
             let message = format!(
                 "the run of {name} that this call waited for failed{}; a new call will try again",
                 code()

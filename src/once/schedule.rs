@@ -1,5 +1,6 @@
 //! Asking whether work is due, and recording that it was done. Tasks and sweeps share it.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -7,8 +8,8 @@ use uuid::Uuid;
 
 use crate::calendar::Local;
 use crate::core::{
-    Calendar, Digest, Due, Every, Ledger, Mode, Name, Purpose, Secs, Success, Terms, WorkId,
-    format_duration,
+    Attempt, Calendar, Digest, Due, Every, Ledger, Mode, Name, Note, Purpose, Secs, Success, Terms,
+    WorkId, format_duration,
 };
 use crate::error::{Error, Result};
 use crate::lease::{Guard, Lease, Reader};
@@ -24,6 +25,8 @@ const MAX_ZONE_BYTES: usize = 100;
 pub(crate) struct Schedule {
     pub every: Option<Every>,
     pub key: Option<WorkId>,
+    /// The path that the work makes.
+    pub path: Option<PathBuf>,
     pub splay: Secs,
     pub retry_after: Option<Duration>,
     /// Work that is marked as unfinished is due, whatever the last success says.
@@ -89,9 +92,37 @@ impl Schedule {
         }
     }
 
-    /// Whether `key` is the digest of this schedule's key, if it has one.
+    /// Whether the work makes a path, and any that is there will do.
+    pub fn is_made_once(&self) -> bool {
+        self.path.is_some() && !self.force && !self.is_set()
+    }
+
+    /// The path and the key, which tell this work from other work under the same lease.
+    fn work(&self) -> Option<WorkId> {
+        let Some(path) = &self.path else { return self.key.clone() };
+        let path =
+            path.canonicalize().or_else(|_| std::path::absolute(path)).unwrap_or(path.into());
+        let key = self.key.as_ref().map_or(&[][..], |key| &key.0);
+        Some(WorkId([path.as_os_str().as_encoded_bytes(), b"\0", key].concat()))
+    }
+
+    /// Whether `key` is the digest of this schedule's path and key, if it has either.
     pub fn accepts_key(&self, key: Option<Digest>) -> bool {
-        self.key.as_ref().is_none_or(|own| key.is_some_and(|key| key.matches(own)))
+        self.work().is_none_or(|own| key.is_some_and(|key| key.matches(&own)))
+    }
+
+    /// Says which work `guard`'s run is at, if that has a path or a key.
+    pub(super) fn attempt(&self, guard: &Guard) -> Option<Note> {
+        let work = Digest::new(&self.work()?);
+        Some(Note::Attempt(Attempt { fence: guard.fence(), work }))
+    }
+
+    /// Whether the failed run with this fence had the same path and key.
+    pub(super) fn was_attempted_by(&self, fence: u64, last: Option<Attempt>) -> bool {
+        match last.filter(|attempt| attempt.fence == fence) {
+            Some(attempt) => self.work().is_some_and(|own| attempt.work.matches(&own)),
+            None => self.work().is_none(),
+        }
     }
 
     fn due(&self, ledger: &Ledger, now: Timestamp) -> Due {
@@ -144,7 +175,11 @@ impl Schedule {
         };
         if due == Due::Now || has_leftovers()? {
             if self.is_set() {
-                let key = if self.accepts_key(ledger.key) { "" } else { " with a new key" };
+                let key = match self.path {
+                    _ if self.accepts_key(ledger.key) => "",
+                    Some(_) => " with a new path or key",
+                    None => " with a new key",
+                };
                 lease.explain(format_args!("due{key}; {}", last()));
             }
             if guard.is_none() {
@@ -193,7 +228,7 @@ impl Schedule {
                 ledger.last = None;
                 ledger.add(Success { started, fence: holder.fence, boot: os::boot() });
                 ledger.host = Some(os::host().to_owned());
-                ledger.key = self.key.as_ref().map(Digest::new);
+                ledger.key = self.work().as_ref().map(Digest::new);
                 ledger.delay = self.delay(guard.lease().key()).into();
                 ledger.terms = Some(self.terms());
             }
@@ -208,6 +243,12 @@ fn exact(duration: Duration) -> String {
     if is_exact { short } else { format!("{}s", duration.as_secs_f64()) }
 }
 
+/// A time to come, and how long is `left` until then.
+pub(super) fn local_time(time: Timestamp, left: Duration) -> String {
+    let local = time.to_zoned_datetime(os::zone());
+    format!("{} (in {})", local.strftime("%Y-%m-%d %H:%M:%S"), format_duration(left))
+}
+
 /// What work that is not due waits for, as seen at a time.
 struct Until<'a>(&'a Schedule, Due, Timestamp);
 
@@ -216,9 +257,7 @@ impl std::fmt::Display for Until<'_> {
         let Self(Schedule { every, key, .. }, due, now) = *self;
         match (due, every) {
             (Due::At(time), _) => {
-                let left = format_duration(time.duration_since(now).unsigned_abs());
-                let local = time.to_zoned_datetime(os::zone());
-                write!(f, "{} (in {left})", local.strftime("%Y-%m-%d %H:%M:%S"))?
+                f.write_str(&local_time(time, time.duration_since(now).unsigned_abs()))?
             }
             (_, Some(Every::Boot)) => f.write_str("the next boot")?,
             (_, Some(_)) => f.write_str("the end of time")?,

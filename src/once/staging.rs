@@ -62,12 +62,13 @@ impl Staging {
         &self.path
     }
 
-    /// Syncs what was built at [`Staging::path`], and installs it.
-    pub fn finish(self, is_allowed: impl FnOnce() -> Result<()>) -> Result<()> {
+    /// Syncs what was built at [`Staging::path`], and installs it if `is_allowed` still holds.
+    /// Returns false if it `yields` to a target that has appeared meanwhile.
+    pub fn finish(self, yields: bool, is_allowed: impl FnOnce() -> Result<()>) -> Result<bool> {
         let fault = match self.path.symlink_metadata() {
             Ok(made) if made.is_file() || made.is_dir() => {
                 sync_tree(&self.path).map_err(|it| Error::file("sync", &self.target, it))?;
-                return self.install(is_allowed);
+                return is_allowed().and_then(|()| self.install(yields));
             }
             Ok(_) => "neither a file nor a folder",
             Err(_) => "nothing",
@@ -78,16 +79,25 @@ impl Staging {
         Err(Error::new(ErrorKind::BadValue, fault).with_hint(Hint::NothingMade))
     }
 
-    /// Renames what was built and synced into place, if `is_allowed` still holds.
-    pub fn install(mut self, is_allowed: impl FnOnce() -> Result<()>) -> Result<()> {
-        is_allowed()?;
-        self.replace().map_err(|cause| {
+    fn install(mut self, yields: bool) -> Result<bool> {
+        let installed = if yields { self.add() } else { self.replace().map(|()| true) };
+        let is_installed = installed.map_err(|cause| {
             self.is_kept = true;
             let kept = format!("the output is in {} until the next run", self.path.display());
             Error::file("replace", &self.target, cause).and(kept)
         })?;
         let folder = folder_of(&self.target);
-        os::sync_folder(folder).map_err(|cause| Error::file("sync", folder, cause))
+        os::sync_folder(folder).map_err(|cause| Error::file("sync", folder, cause))?;
+        Ok(is_installed)
+    }
+
+    /// Puts it in place unless something is there. A link replaces nothing, and a folder, which
+    /// cannot be linked, is renamed over nothing but an empty one.
+    fn add(&self) -> io::Result<bool> {
+        let Self { path, target, .. } = self;
+        let unless_taken = |cause| if target.exists() { Ok(false) } else { Err(cause) };
+        (fs::hard_link(path, target).map(|()| true).or_else(unless_taken))
+            .or_else(|_| os::rename(path, target).map(|()| true).or_else(unless_taken))
     }
 
     /// Leaves the old one, if it is not yet gone, at [`Staging::path`].
@@ -163,10 +173,13 @@ impl Marker {
     }
 
     fn clear(self) {
-        let (prefix, entries) = (self.prefix(), folder_of(&self.path).read_dir());
+        // The marker must outlast what it marks, or nobody would look for that again.
+        let (prefix, Ok(entries)) = (self.prefix(), folder_of(&self.path).read_dir()) else {
+            return;
+        };
         let is_left =
             |it: &fs::DirEntry| it.file_name().as_encoded_bytes().starts_with(prefix.as_bytes());
-        let left = entries.into_iter().flatten().flatten().filter(is_left);
+        let left = entries.flatten().filter(is_left);
         if left.filter(|entry| !remove(&entry.path())).count() == 0 {
             _ = fs::remove_file(&self.path);
         }

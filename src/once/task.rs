@@ -1,6 +1,6 @@
 //! Work that runs only if its schedule and its test say that it is needed.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use super::precheck::{Entry, Precheck};
@@ -38,21 +38,19 @@ pub struct Task {
     pub(crate) precheck: Precheck,
     /// Its run marks the work as unfinished until it succeeds.
     marks: bool,
-    /// The path that the work makes.
-    pub(crate) makes: Option<PathBuf>,
 }
 
 impl Request {
     /// Work that runs whenever it is called, until [`Task::every`] or a test says otherwise.
     pub fn task(self) -> Task {
-        Task { precheck: Precheck::new(self, false), marks: false, makes: None }
+        Task { precheck: Precheck::new(self, false), marks: false }
     }
 
     /// Work that one of many callers does for them all. With no schedule and no test, it is due once
     /// a boot. If it fails, those who waited for it get [`LeaderFailed`](ErrorKind::LeaderFailed)
     /// rather than repeat it one by one. If its holder dies, the next takes over.
     pub fn once(self) -> Task {
-        Task { precheck: Precheck::new(self, true), marks: false, makes: None }
+        Task { precheck: Precheck::new(self, true), marks: false }
     }
 }
 
@@ -211,23 +209,27 @@ impl Task {
     /// Fills in the defaults, and refuses options that do not go together.
     pub(super) fn prepare(&mut self, has_test: bool) -> Result<()> {
         let Precheck { request, schedule, shares_failure } = &mut self.precheck;
-        if *shares_failure || self.makes.is_some() {
+        if *shares_failure || schedule.path.is_some() {
             request.check_exclusive("work that is done once")?;
         }
-        if *shares_failure && !schedule.is_set() && !has_test && self.makes.is_none() {
+        if *shares_failure && !schedule.is_set() && !has_test && schedule.path.is_none() {
             schedule.every = Some(Every::Boot);
         }
         // These callers go on to use what the work made, so an older success does not serve them.
-        schedule.redoes_unfinished = has_test || *shares_failure || self.makes.is_some();
-        // A path is never half made, but a crash may part it from its key.
-        let may_leave_half =
-            has_test || (schedule.force && self.makes.is_none()) || schedule.key.is_some();
+        let has_version = schedule.key.is_some() && request.mode != Mode::Shared;
+        schedule.redoes_unfinished =
+            has_test || *shares_failure || has_version || schedule.path.is_some();
+        let may_leave_half = match schedule.path {
+            // A path is never half made, but a crash may part it from the record of its success.
+            Some(_) => schedule.is_set(),
+            None => has_test || schedule.force || schedule.key.is_some(),
+        };
         self.marks = may_leave_half && request.mode != Mode::Shared;
         let needs_memory = schedule.is_set() || may_leave_half || schedule.retry_after.is_some();
         if needs_memory {
             request.check_lasting("a schedule, a key or how the last run went")?;
         }
-        match &self.makes {
+        match &schedule.path {
             None => {}
             Some(_) if has_test => return Err(Error::invalid("a path to make is its own test")),
             Some(path) if path.as_os_str().is_empty() => {
@@ -246,9 +248,15 @@ impl Task {
 
     pub(super) fn begin<T>(&self, entry: Entry<T>) -> Result<Entry<T>> {
         if let (Entry::Turn(guard), true) = (&entry, self.marks) {
-            mark_unfinished(guard).inspect_err(|_| guard.withdraw())?;
+            self.mark_unfinished(guard).inspect_err(|_| guard.withdraw())?;
         }
         Ok(entry)
+    }
+
+    /// Synced before the work begins, so that the mark outlasts whatever ends the run.
+    fn mark_unfinished(&self, guard: &Guard) -> Result<()> {
+        let ledger = edited_ledger(guard, |ledger| ledger.unfinished = Some(guard.fence()))?;
+        guard.save(&[Write::Ledger(&ledger)], self.precheck.schedule.attempt(guard))
     }
 
     /// Asks the schedule, and under the lease the test too.
@@ -259,8 +267,8 @@ impl Task {
         test: &mut Option<impl FnOnce(&Guard) -> Result<Tested<T>>>,
     ) -> Result<Option<T>> {
         let (lease, schedule) = (self.precheck.lease(), &self.precheck.schedule);
-        let is_missing = || self.makes.as_deref().map_or(Ok(false), |path| Ok(!exists(path)?));
-        if self.makes.is_some() && !schedule.force && !schedule.is_set() {
+        let is_missing = || schedule.path.as_deref().map_or(Ok(false), |path| Ok(!exists(path)?));
+        if schedule.is_made_once() {
             return Ok((!is_missing()?).then(|| done.clone()));
         }
         if schedule.force || (!schedule.is_set() && (guard.is_none() || test.is_none())) {
@@ -298,6 +306,14 @@ impl Task {
         }
     }
 
+    /// Tells waiters which path the run that is about to fail was for, unless its mark does.
+    pub(crate) fn note_failure(&self, guard: &Guard) {
+        if self.precheck.schedule.path.is_some() && !self.marks {
+            // Without the note, they try for themselves.
+            _ = guard.save(&[], self.precheck.schedule.attempt(guard));
+        }
+    }
+
     pub(crate) fn succeed(&self, guard: &Guard, exit_code: Option<u32>) -> Result<()> {
         let ending = Ending::Ran { outcome: Outcome::Succeeded, exit_code };
         let schedule = &self.precheck.schedule;
@@ -311,10 +327,4 @@ impl Task {
 
 pub(super) fn exists(path: &Path) -> Result<bool> {
     path.try_exists().map_err(|cause| Error::file("look for", path, cause))
-}
-
-/// Synced before the work begins, so that the mark outlasts whatever ends the run.
-fn mark_unfinished(guard: &Guard) -> Result<()> {
-    let ledger = edited_ledger(guard, |ledger| ledger.unfinished = Some(guard.fence()))?;
-    guard.save(&[Write::Ledger(&ledger)], None)
 }

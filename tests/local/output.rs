@@ -98,3 +98,20 @@ fn output_that_is_dropped_after_a_signal_is_said_to_be() {
     let job = sandbox.job("run l --output dump", "trap : HUP; kill -HUP $PPID; sleep 0.3; echo ok");
     { job }.finish().exits(129).says("was told to end, so what it made is not kept");
 }
+
+#[test]
+fn the_next_build_removes_what_was_left_for_want_of_descriptors() {
+    let sandbox = Sandbox::new();
+    // Removing a tree takes a descriptor for each level.
+    let build = format!(
+        "tenure once l --makes it -- sh -c 'mkdir -p $TENURE_OUTPUT/{}; exit 3'",
+        "d/".repeat(30)
+    );
+    sandbox.shell(&format!("ulimit -n 24; {build}")).finish().exits(3);
+    assert_eq!(temporaries(&sandbox), 2);
+    for limit in 6..16 {
+        sandbox.shell(&format!("ulimit -n {limit}; {build}")).finish();
+    }
+    sandbox.job("once l --makes it", "mkdir $TENURE_OUTPUT").finish().exits(0);
+    assert_eq!((temporaries(&sandbox), sandbox.open().leases().unwrap().count()), (0, 0));
+}

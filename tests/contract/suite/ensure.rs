@@ -50,6 +50,7 @@ fn a_failure_or_a_success_that_made_nothing_leaves_nothing() {
     make(&sandbox, "", r#"echo half >"$TENURE_OUTPUT"; exit 3"#).exits(3);
     make(&sandbox, "", "true").exits(125).says("made nothing").says("TENURE_OUTPUT");
     assert_eq!(names_in(sandbox.path("cache")), [""; 0]);
+    assert_eq!(sandbox.open().leases().unwrap().count(), 0);
 }
 
 #[test]
@@ -107,6 +108,73 @@ fn a_new_key_or_a_missing_path_has_it_built_again() {
         (names_in(sandbox.path("cache")), names_in(sandbox.path("cache/it"))),
         (vec!["it".into()], vec!["d".into()])
     );
+}
+
+#[test]
+fn a_success_counts_only_for_the_path_that_it_made() {
+    let sandbox = Sandbox::new();
+    if sandbox.is_remote() {
+        return;
+    }
+    let task = |key| sandbox.lease("l").request().once().key(key);
+    let builds = |name, key| {
+        task(key).ensure(sandbox.path(name), |new, _| fs::write(new, key)).unwrap().is_some()
+    };
+    for (name, key) in [("a", "1"), ("b", "1"), ("a", "2"), ("b", "2")] {
+        assert!(builds(name, key), "{name} {key}");
+    }
+    assert!(!builds("./b", "2"));
+    task("3").run(|_| io::Result::Ok(())).unwrap();
+    assert!(builds("b", "3"));
+}
+
+#[test]
+fn what_another_lease_has_made_meanwhile_stays() {
+    let sandbox = Sandbox::new();
+    for (name, file) in [("file", None), ("folder", Some("f"))] {
+        let path = sandbox.path("cache").join(name);
+        let inside = |path: &Path| file.map_or(path.into(), |file| path.join(file));
+        let build = |new: &Path, text| {
+            file.map_or(Ok(()), |_| fs::create_dir(new))?;
+            fs::write(inside(new), text)
+        };
+        let late = sandbox.lease("l").ensure(&path, |new| {
+            sandbox.lease("m").ensure(&path, |new| build(new, "first")).unwrap();
+            build(new, "second")
+        });
+        assert_eq!(fs::read_to_string(inside(&path)).unwrap(), "first");
+        assert_eq!(late.unwrap(), None);
+    }
+    assert_eq!(names_in(sandbox.path("cache")).len(), 2);
+}
+
+#[test]
+fn a_job_that_fails_is_told_of_a_path_that_it_wrote_directly() {
+    let sandbox = Sandbox::new();
+    make(&sandbox, "", "echo half >cache/it; exit 3").exits(3).says("will take it as made");
+    assert_eq!(make(&sandbox, "--force", "exit 3").exits(3).stderr, "");
+}
+
+#[test]
+fn a_waiter_shares_only_the_failure_of_its_own_work() {
+    for (leader, waiter, code) in [
+        ("once l --makes a", "--makes a", 3),
+        ("once l --makes a", "--makes b", 0),
+        ("once l --key 1", "--key 1", 3),
+        ("once l --key 1", "--key 2", 0),
+        ("run l", "--makes a", 0),
+    ] {
+        let sandbox = Sandbox::new();
+        let gate = sandbox.gate("gate");
+        let leader = sandbox.job(leader, &format!("{}; exit 3", gate.script())).start();
+        gate.reached();
+        let script = r#"[ "$TENURE_OUTPUT" = "" ] || echo >"$TENURE_OUTPUT""#;
+        let waiter = sandbox.job(&format!("once l {waiter}"), script).start();
+        sandbox.wait_for_waiters("l", 1);
+        gate.open();
+        leader.finish().exits(3);
+        waiter.finish().exits(code);
+    }
 }
 
 /// Spawning the calls shows that their futures are `Send`.

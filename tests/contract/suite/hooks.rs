@@ -111,3 +111,36 @@ fn a_crash_is_stale_once_another_job_has_run() {
     hooked(&sandbox, "run l", NOTE, "true").finish().exits(0);
     assert_eq!(sandbox.read("told"), "succeeded:0\n");
 }
+
+#[test]
+fn a_path_that_cannot_be_written_is_a_failed_run_with_its_cause_in_the_log() {
+    for option in ["--output", "--makes"] {
+        let sandbox = Sandbox::new();
+        sandbox.write("file", "");
+        let words = format!("run l --log --force {option} file/it");
+        let done = hooked(&sandbox, &words, NOTE, "true").finish().exits(125);
+        assert_eq!(done.stderr.matches("cannot").count(), 1, "{}", done.stderr);
+        assert_eq!(sandbox.read("told"), "failed:\n");
+        assert_eq!(sandbox.last_outcome("l"), "failed");
+        assert!(sandbox.run("log l").stdout.contains("cannot"));
+    }
+}
+
+#[test]
+fn a_command_that_is_not_found_is_named_in_the_log() {
+    let sandbox = Sandbox::new();
+    sandbox.write("items", "a\n");
+    for call in ["run l", "sweep l --items items"] {
+        sandbox.run(&format!("{call} --log -- no-such-program")).exits(127);
+        assert!(sandbox.run("log l").stdout.contains("no-such-program"), "{call}");
+    }
+}
+
+#[test]
+fn a_crash_is_shown_with_its_start_and_no_end() {
+    let sandbox = Sandbox::new();
+    crash(&sandbox, "run l");
+    crate::support::wait_until("the crash", || sandbox.status("l")["state"] == "free");
+    assert!(sandbox.run("status l").stdout.contains("ago, end unknown)"));
+    assert!(sandbox.run("history l").stdout.contains("unknown"));
+}

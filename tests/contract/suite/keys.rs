@@ -33,14 +33,17 @@ fn a_blank_key_is_refused() {
 }
 
 #[test]
-fn a_failure_uses_up_no_key_and_once_redoes_what_it_may_have_spoilt() {
+fn a_failure_uses_up_no_key_and_what_it_may_have_spoilt_is_done_again() {
     let sandbox = Sandbox::new();
-    sandbox.run("once l --key old -- true").exits(0);
-    for _ in 0..2 {
-        sandbox.run("once l --key new -- false").exits(1);
+    for call in ["once o", "run r"] {
+        let run = |rest| sandbox.run(&format!("{call} --key {rest}"));
+        run("old -- true").exits(0);
+        for _ in 0..2 {
+            run("new -- false").exits(1);
+        }
+        run("old -- echo ran").exits(0).prints("ran\n");
+        run("old -- echo ran").exits(0).prints("");
     }
-    sandbox.run("once l --key old -- echo ran").exits(0).prints("ran\n");
-    sandbox.run("once l --key old -- echo ran").exits(0).prints("");
 }
 
 #[test]

@@ -142,3 +142,16 @@ fn cancelling_ends_a_splay() {
     let ended = sleeper.join().unwrap();
     assert!(matches!(ended, Err(RunError::Lease(error)) if error.kind() == ErrorKind::Cancelled));
 }
+
+#[test]
+fn a_splay_says_until_when_it_waits() {
+    let sandbox = Sandbox::new();
+    let (tell, told) = std::sync::mpsc::channel();
+    let store = sandbox.open().observe(move |it| _ = tell.send((it.kind(), it.to_string())));
+    let task = store.lease("l").unwrap().request().task();
+    task.splay(std::time::Duration::from_millis(50)).run(|_| Ok::<_, ()>(())).unwrap();
+    let is_it = |(kind, text): (_, String)| {
+        kind == tenure::NoticeKind::NotDue && text.starts_with("waiting until")
+    };
+    assert!(told.try_iter().any(is_it));
+}

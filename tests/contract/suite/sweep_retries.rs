@@ -75,3 +75,39 @@ fn a_retry_keeps_the_place_of_an_unfinished_cycle_and_mends_a_failed_one() {
         assert_eq!(sandbox.progress(), "completed 3/3, 0 failed");
     }
 }
+
+#[test]
+fn a_retry_says_when_there_is_no_cycle_or_items_are_undone() {
+    let sandbox = Sandbox::new();
+    let retry = || sandbox.run("sweep l --retry-failed -- true");
+    retry().exits(0).says("no sweep");
+    sandbox.sweep("--chunk 2 --budget 0s", "a b c", "").finish();
+    retry().exits(0).says("1 of 3 items not yet tried");
+}
+
+#[test]
+fn a_check_says_that_the_next_call_clears_a_mended_failure() {
+    let sandbox = Sandbox::new();
+    sandbox.sweep("--every 1h", "a b", "false").finish().exits(123);
+    sandbox.run("sweep l --retry-failed -- true").exits(0);
+    assert!(sandbox.run("status l").stdout.contains("the next scheduled call"));
+    sandbox.sweep("--every 1h", "a b", "false").finish().exits(0);
+    sandbox.run("status l --check").exits(0);
+}
+
+#[test]
+fn prune_keeps_a_cycle_that_has_failed_items() {
+    let sandbox = Sandbox::new();
+    sandbox.sweep("--allow-failures 1", "a b", "[ $1 = a ]").finish();
+    sandbox.run("prune --older-than 0").exits(0).prints("");
+    sandbox.run("sweep l --retry-failed -- true").exits(0);
+    sandbox.run("prune --older-than 0").exits(0).prints("l\n");
+}
+
+#[test]
+fn the_reason_for_a_failure_has_its_causes() {
+    let sandbox = Sandbox::new();
+    let lease = sandbox.lease("l");
+    lease.sweep([1]).run(|_| Err::<(), _>(anyhow::anyhow!("cause").context("fault"))).unwrap();
+    assert_eq!(lease.failed_items().unwrap()[0].reason, "fault: cause");
+}
