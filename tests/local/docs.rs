@@ -51,8 +51,10 @@ fn run_example(script: &str) -> Sandbox {
 
 #[test]
 fn the_shell_examples_run() {
-    for page in ["README.md", "docs/commands.md", "docs/format.md", "docs/recipes.md"] {
-        blocks(page, "sh").iter().for_each(|script| _ = run_example(script));
+    let pages =
+        ["commands", "format", "jobs", "monitoring", "once", "recipes", "schedules", "sweeps"];
+    for page in pages.map(|it| format!("docs/{it}.md")).into_iter().chain(["README.md".into()]) {
+        blocks(&page, "sh").iter().for_each(|script| _ = run_example(script));
     }
 }
 
@@ -69,8 +71,7 @@ fn the_alert_rules_pass_promtool() {
         return;
     }
     let sandbox = Sandbox::new();
-    let rules = blocks("docs/recipes.md", "yaml").into_iter().find(|it| it.starts_with("groups:"));
-    sandbox.write("rules.yml", rules.unwrap());
+    sandbox.write("rules.yml", blocks("docs/monitoring.md", "yaml").concat());
     sandbox.shell("promtool check rules rules.yml").finish().exits(0);
 }
 
@@ -88,15 +89,15 @@ fn the_reference_has_every_subcommand_option_field_and_metric() {
         .shell("echo a | tenure sweep job -- true; tenure acquire job --ttl 1h")
         .finish()
         .exits(0);
-    let status = sandbox.status("job");
+    let (status, monitoring) = (sandbox.status("job"), read("docs/monitoring.md"));
     for object in [&status, &status["holders"][0], &status["last_run"], &status["sweep"]] {
         for field in object.as_object().unwrap().keys() {
-            assert!(reference.contains(&format!("`{field}`")), "{field}");
+            assert!(monitoring.contains(&format!("`{field}`")), "{field}");
         }
     }
-    let (metrics, recipes) = (sandbox.run("status --prometheus").stdout, read("docs/recipes.md"));
+    let metrics = sandbox.run("status --prometheus").stdout;
     for metric in metrics.lines().filter_map(|line| Some(line.split_once('{')?.0)) {
-        assert!(recipes.contains(&format!("`{metric}`")), "{metric}");
+        assert!(monitoring.contains(&format!("`{metric}`")), "{metric}");
     }
 }
 
