@@ -44,6 +44,28 @@ unsafe fn arguments(_: c_int, _: *const *const c_char) -> Vec<OsString> {
     std::env::args_os().collect()
 }
 
+/// Has a console event end this process with the code that Windows would give. Wine's is 0, as if
+/// the work were done. The loader calls this before any thread can deliver one.
+#[cfg(windows)]
+#[used]
+#[unsafe(link_section = ".CRT$XLC")]
+static AT_LOAD: extern "system" fn(usize, u32, usize) = {
+    use windows_sys::Win32::Foundation::STATUS_CONTROL_C_EXIT;
+    use windows_sys::Win32::System::Console::{CTRL_CLOSE_EVENT, SetConsoleCtrlHandler};
+    use windows_sys::Win32::System::SystemServices::DLL_PROCESS_ATTACH;
+
+    extern "system" fn end(event: u32) -> i32 {
+        if event <= CTRL_CLOSE_EVENT { std::process::exit(STATUS_CONTROL_C_EXIT) } else { 0 }
+    }
+    extern "system" fn at_load(_module: usize, reason: u32, _: usize) {
+        if reason == DLL_PROCESS_ATTACH {
+            // SAFETY: the handler may run on any thread.
+            unsafe { SetConsoleCtrlHandler(Some(end), 1) };
+        }
+    }
+    at_load
+};
+
 /// musl's allocator maps and unmaps pages so often that it would undo what musl saves at start-up.
 #[cfg(target_env = "musl")]
 #[global_allocator]

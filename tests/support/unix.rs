@@ -240,3 +240,8 @@ impl Process {
 pub fn can_ask_a_refresh_to_end() -> bool {
     true
 }
+
+/// Writes `bytes` so that no other process's append lands on them.
+pub fn write_whole(mut file: &File, bytes: &[u8]) -> std::io::Result<()> {
+    std::io::Write::write_all(&mut file, bytes)
+}

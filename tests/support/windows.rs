@@ -23,7 +23,9 @@ use windows_sys::Win32::Security::Authorization::{
     ConvertSecurityDescriptorToStringSecurityDescriptorW, SDDL_REVISION_1,
 };
 use windows_sys::Win32::Security::{DACL_SECURITY_INFORMATION, GetFileSecurityW};
+use windows_sys::Win32::Storage::FileSystem::{LOCKFILE_EXCLUSIVE_LOCK, LockFileEx, UnlockFile};
 use windows_sys::Win32::System::Console::{CTRL_BREAK_EVENT, CTRL_C_EVENT, SetConsoleCtrlHandler};
+use windows_sys::Win32::System::IO::OVERLAPPED;
 use windows_sys::Win32::System::JobObjects::{
     AssignProcessToJobObject, CreateJobObjectW, IsProcessInJob, JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE,
     JOBOBJECT_EXTENDED_LIMIT_INFORMATION, JobObjectBasicProcessIdList,
@@ -31,6 +33,7 @@ use windows_sys::Win32::System::JobObjects::{
     TerminateJobObject,
 };
 use windows_sys::Win32::System::LibraryLoader::{GetModuleHandleW, GetProcAddress};
+use windows_sys::Win32::System::SystemServices::DLL_PROCESS_ATTACH;
 use windows_sys::Win32::System::Threading::{
     CREATE_SUSPENDED, CreateRemoteThread, GetCurrentProcess, GetProcessTimes, INFINITE,
     LPTHREAD_START_ROUTINE, OpenProcess, PROCESS_ALL_ACCESS, PROCESS_SYNCHRONIZE,
@@ -290,11 +293,15 @@ pub fn assert_private(path: impl AsRef<Path>) {
 /// Whether a refresh's command, which ignores Ctrl-C, can be asked to end. Under Wine 8.0 such a process
 /// ignores Ctrl-Break too.
 pub fn can_ask_a_refresh_to_end() -> bool {
+    if is_wine() {
+        eprintln!("skipped: Wine drops Ctrl-Break in a new process group");
+    }
+    !is_wine()
+}
+
+fn is_wine() -> bool {
     // SAFETY: both names end with a NUL.
-    let is_wine = unsafe { GetProcAddress(GetModuleHandleW(w!("ntdll")), s!("wine_get_version")) };
-    is_wine
-        .inspect(|_| eprintln!("skipped: Wine drops Ctrl-Break in a new process group"))
-        .is_none()
+    unsafe { GetProcAddress(GetModuleHandleW(w!("ntdll")), s!("wine_get_version")) }.is_some()
 }
 
 /// An argument that is not Unicode.
@@ -314,8 +321,11 @@ pub fn arguments() -> Vec<String> {
     std::env::args_os().map(|word| word.to_string_lossy().into()).collect()
 }
 
-/// Has Ctrl-C and Ctrl-Break end the script as Windows would. Wine would have it exit 0.
-pub fn prepare_script() {
+/// Has Ctrl-C and Ctrl-Break end any test process as Windows would, where Wine would have it exit 0.
+/// The loader calls it before any thread can deliver one.
+#[used]
+#[unsafe(link_section = ".CRT$XLC")]
+static AT_LOAD: extern "system" fn(usize, u32, usize) = {
     extern "system" fn handle(_: u32) -> BOOL {
         if !IS_TRAPPED.load(SeqCst) {
             end_with(INTERRUPTED);
@@ -323,8 +333,28 @@ pub fn prepare_script() {
         STOP_REQUEST.store(!IS_IGNORED.load(SeqCst), SeqCst);
         1
     }
-    // SAFETY: the handler may run on any thread.
-    check(unsafe { SetConsoleCtrlHandler(Some(handle), 1) });
+    extern "system" fn at_load(_module: usize, reason: u32, _: usize) {
+        if reason == DLL_PROCESS_ATTACH {
+            // SAFETY: the handler may run on any thread.
+            unsafe { SetConsoleCtrlHandler(Some(handle), 1) };
+        }
+    }
+    at_load
+};
+
+pub fn prepare_script() {}
+
+/// Writes `bytes` so that no other process's append lands on them, which under Wine takes a lock.
+pub fn write_whole(mut file: &File, bytes: &[u8]) -> io::Result<()> {
+    let (handle, far, mut place) = (file.as_raw_handle(), 1 << 29, OVERLAPPED::default());
+    place.Anonymous.Anonymous.OffsetHigh = far;
+    // SAFETY: the file is open, and not for overlapped I/O. What cannot be locked is refused.
+    let is_locked = is_wine()
+        && unsafe { LockFileEx(handle, LOCKFILE_EXCLUSIVE_LOCK, 0, 1, 0, &mut place) != 0 };
+    let written = io::Write::write_all(&mut file, bytes);
+    // SAFETY: the file is open.
+    is_locked.then(|| unsafe { UnlockFile(handle, 0, far, 1, 0) });
+    written
 }
 
 pub fn standard_streams() -> [File; 3] {

@@ -75,7 +75,7 @@ impl Log {
     /// One write, so that lines never mix.
     pub fn say(&self, line: impl Display) {
         let line = format!("|{}\n", line.to_string().replace(['\n', '|'], " "));
-        (&self.0).write_all(line.as_bytes()).unwrap();
+        crate::support::os::write_whole(&self.0, line.as_bytes()).unwrap();
     }
 }
 

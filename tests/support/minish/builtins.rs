@@ -21,8 +21,8 @@ pub fn call(shell: &mut Shell, name: &str, words: &[&str], streams: &Streams) ->
         ("kill", ["-9" | "-KILL", pid]) if number::<u32>(pid) == std::process::id() => os::die(),
 
         // One write each, so that lines from several processes never mix.
-        ("echo", _) => output.write_all((words.join(" ") + "\n").as_bytes())?,
-        ("printf", [format, values @ ..]) => output.write_all(&printf(format, values))?,
+        ("echo", _) => os::write_whole(output, (words.join(" ") + "\n").as_bytes())?,
+        ("printf", [format, values @ ..]) => os::write_whole(output, &printf(format, values))?,
         ("date", [format @ ("+%s" | "+%s%3N")]) => {
             let millis = UNIX_EPOCH.elapsed().unwrap().as_millis();
             writeln!(output, "{}", if *format == "+%s" { millis / 1000 } else { millis })?;
