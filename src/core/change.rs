@@ -46,6 +46,7 @@ pub(crate) enum Wake {
     Evicted,
 }
 
+#[allow(dead_code, reason = "not every system sends one as a byte")]
 impl Wake {
     pub fn to_byte(self) -> u8 {
         match self {

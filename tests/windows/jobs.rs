@@ -160,13 +160,13 @@ fn a_suspended_job_is_still_stopped() {
 }
 
 #[test]
-fn a_watch_hears_of_more_leases_than_one_thread_can_wait_for() {
+fn a_watch_hears_of_more_holders_than_one_thread_can_wait_for() {
     let sandbox = Sandbox::new();
     let store = sandbox.open();
     let take = |number: usize| store.lease(&number.to_string()).unwrap().acquire().unwrap();
-    (0..70).for_each(|number| drop(take(number)));
+    let mut guards: Vec<_> = (0..70).map(take).collect();
     let watcher = sandbox.tenure("watch --json").start();
     wait_until("the present state", || watcher.stdout().lines().count() == 70);
-    let _guard = take(69);
-    wait_until("the grant", || watcher.stdout().contains("\"granted\""));
+    guards.pop().unwrap().release().unwrap();
+    wait_until("the release", || watcher.stdout().contains("\"event\":\"released\""));
 }
