@@ -3,6 +3,8 @@
 use std::io;
 use std::os::windows::io::{AsHandle, OwnedHandle};
 use std::ptr::{null, null_mut};
+use std::sync::mpsc;
+use std::time::Duration;
 
 use windows_sys::Win32::Foundation::{ERROR_MORE_DATA, STATUS_PROCESS_IS_TERMINATING};
 use windows_sys::Win32::System::JobObjects::{
@@ -21,6 +23,9 @@ use super::processes::{self, LOOK};
 use super::security::{Descriptor, Object};
 use crate::core::{Process, Token};
 use crate::os::stop::{Left, Order, Tree};
+
+/// How long the request to end is given to reach all of a job's processes.
+const ASKING_TIME: Duration = Duration::from_millis(250);
 
 /// What a job gets from those who keep its claims.
 pub(crate) enum Lent {
@@ -127,7 +132,14 @@ impl JobObject {
         match order {
             Order::Terminate => {
                 let members = self.members(Key::ACCESS).unwrap_or_default();
-                members.iter().filter(|(_, process)| key.press_in(process)).count() > 0
+                // In a thread, so that a process which does not answer cannot hold up the kill.
+                let (report, outcome) = mpsc::channel();
+                let press = move || {
+                    let reached = members.iter().filter(|(_, process)| key.press_in(process));
+                    _ = report.send(reached.count() > 0);
+                };
+                std::thread::Builder::new().spawn(press).is_ok()
+                    && outcome.recv_timeout(ASKING_TIME).unwrap_or(true)
             }
             Order::Resume => false,
             // SAFETY: the handle is open.
