@@ -212,15 +212,15 @@ impl Change<'_> {
         let loss = holder.stop().map(|stop| stop.reason);
         self.effects.sync = holder.token().is_none();
         let (result, began) = match ending {
-            Ending::Unused | Ending::NothingToDo => (None, holder.since),
-            _ if holder.purpose == Purpose::Also => (Some((Outcome::Released, None)), holder.since),
-            Ending::Ran { outcome, exit_code } => (Some((outcome, exit_code)), holder.since),
-            Ending::Completed { outcome, began, exit_code } => (Some((outcome, exit_code)), began),
+            Ending::Unused | Ending::NothingToDo => (None, None),
+            _ if holder.purpose == Purpose::Also => (Some((Outcome::Released, None)), None),
+            Ending::Ran { outcome, exit_code, began } => (Some((outcome, exit_code)), began),
         };
         let result =
             result.map(|(outcome, exit_code)| (loss.map_or(outcome, Outcome::from), exit_code));
         if result.is_some_and(|(outcome, _)| outcome.is_success()) {
-            let (success, now) = (Success { started: began, fence: holder.fence, boot }, self.now);
+            let started = began.unwrap_or(holder.since);
+            let (success, now) = (Success { started, fence: holder.fence, boot }, self.now);
             self.record.count(&holder, |results| results.add_success(success, now.wall));
         } else if ending == Ending::NothingToDo && loss.is_none() {
             let now = Some(self.now.wall);

@@ -82,18 +82,21 @@ pub(crate) enum Ending {
     Ran {
         outcome: Outcome,
         exit_code: Option<u32>,
+        /// When the work began, if not at the grant. A sweep's cycle may date from an earlier run.
+        began: Option<Timestamp>,
     },
-    /// It finished work that counts from `began`, which for a sweep may be an earlier run's start.
-    Completed {
-        outcome: Outcome,
-        began: Timestamp,
-        exit_code: Option<u32>,
-    },
+}
+
+impl Ending {
+    /// For work that began at the grant.
+    pub fn ran(outcome: Outcome, exit_code: Option<u32>) -> Self {
+        Self::Ran { outcome, exit_code, began: None }
+    }
 }
 
 impl From<Outcome> for Ending {
     fn from(outcome: Outcome) -> Self {
-        Self::Ran { outcome, exit_code: None }
+        Self::ran(outcome, None)
     }
 }
 

@@ -141,7 +141,7 @@ impl Job {
         adopted.map(Rotated::Saved).inspect_err(|error| {
             let ending = match error.kind() {
                 ErrorKind::Lost(_) => ending_after(error),
-                _ => Ending::Ran { outcome: Outcome::Failed, exit_code: Some(NOT_ADOPTED) },
+                _ => Ending::ran(Outcome::Failed, Some(NOT_ADOPTED)),
             };
             _ = turn.guard.end(ending);
         })

@@ -65,7 +65,7 @@ impl Job {
                 .lease()
                 .warn(format_args!("the job was told to end, so what it made is not kept"));
         }
-        if let Ending::Ran { outcome, exit_code } = supervisor.ending(&ran) {
+        if let Ending::Ran { outcome, exit_code, .. } = supervisor.ending(&ran) {
             if !outcome.is_success() {
                 task.note_failure(&guard);
                 // With a schedule, the work is marked as unfinished and so is done again.
@@ -137,7 +137,7 @@ impl Job {
             supervisor.step_aside();
             return Ok(if *code == 0 { Tested::Passed } else { Tested::Failed });
         }
-        if let Ending::Ran { outcome, exit_code } = supervisor.ending(&ran) {
+        if let Ending::Ran { outcome, exit_code, .. } = supervisor.ending(&ran) {
             supervisor.wrap_up(self, None, outcome, exit_code);
         }
         let exit = supervisor.conclude(ran, |_| Ok(()))?;
@@ -172,7 +172,7 @@ impl Supervisor<'_> {
             (Some(loss), _) => {
                 // A run with no exit code is one that the next job's hook is told of.
                 let exit_code = (!self.owes_hook).then(|| exit.code());
-                self.guard.end(Ending::Ran { outcome: loss.into(), exit_code })
+                self.guard.end(Ending::ran(loss.into(), exit_code))
             }
             (None, Ending::Ran { outcome: Outcome::Succeeded, .. }) => succeed(self.guard),
             (None, ending) => self.guard.end(ending),
@@ -203,7 +203,7 @@ pub(super) fn ending_of(exit: Exit, was_told: bool) -> Ending {
         Exit::Code(0) => Outcome::Succeeded,
         _ => Outcome::Failed,
     };
-    Ending::Ran { outcome, exit_code: Some(exit.code()) }
+    Ending::ran(outcome, Some(exit.code()))
 }
 
 /// How to record a run that `error` cut short.

@@ -13,8 +13,8 @@ use crate::core::{Loss, Process};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::{Guard, Lifelines, LostClaim, NewsWatch, ThreadClaims};
 use crate::os::{
-    self, CHAIN_VARIABLE, Child, Exit, Inbox, Launch, OwnTree, Parent, Source, SpawnError, Stop,
-    Watchdog,
+    self, Alarm, CHAIN_VARIABLE, Child, Exit, Inbox, Launch, OwnTree, Parent, Source, SpawnError,
+    Stop, Watchdog,
 };
 use crate::store::RECHECK;
 
@@ -295,11 +295,11 @@ impl<'a> Supervisor<'a> {
     }
 
     fn listen(&mut self) {
-        if let Some(has_had_term) = self.watchdog.as_ref().and_then(Watchdog::alarm) {
-            if !has_had_term && self.lost.is_none() {
+        if let Some(alarm) = self.watchdog.as_ref().and_then(Watchdog::alarm) {
+            if alarm == Alarm::Died && self.lost.is_none() {
                 self.guard.lease().warn(format_args!("the job's lease-keeper process has died"));
             }
-            self.lose(LostClaim { loss: Loss::Silent, has_had_term });
+            self.lose(LostClaim { loss: Loss::Silent, has_had_term: alarm == Alarm::Lapsed });
         }
         for interrupt in self.parent.interrupts() {
             self.take(interrupt);
@@ -350,7 +350,7 @@ impl<'a> Supervisor<'a> {
                     .lease()
                     .explain(format_args!("stopping the job: {}", order.loss.cause()));
                 order.has_had_term |=
-                    self.watchdog.as_ref().and_then(Watchdog::alarm) == Some(true);
+                    self.watchdog.as_ref().and_then(Watchdog::alarm) == Some(Alarm::Lapsed);
                 self.lose(order);
             }
         }

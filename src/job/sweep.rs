@@ -130,14 +130,14 @@ impl Job {
             let mut supervisor = commands.finish();
             let ran = driven.map(|()| Exit::Code(exit_code(&cycle)));
             let ending = match &ran {
-                Ok(exit) => Ending::Ran { outcome: cycle.outcome(), exit_code: Some(exit.code()) },
+                Ok(exit) => Ending::ran(cycle.outcome(), Some(exit.code())),
                 Err(Halt::Told(exit)) => ending_of(*exit, true),
                 Err(Halt::Failed(error)) => ending_after(error),
             };
             if let (Some(log), Err(Halt::Failed(error))) = (&mut log, &ran) {
                 log.note_error(error);
             }
-            if let Ending::Ran { outcome, exit_code } = ending {
+            if let Ending::Ran { outcome, exit_code, .. } = ending {
                 // The end of a cycle is told once, however many workers it has.
                 match ran.is_err() || cycle.is_closer() {
                     true => supervisor.wrap_up(self, log.as_mut(), outcome, exit_code),

@@ -201,7 +201,7 @@ impl Detached {
     /// Releases a detached claim and records how a script ended: 0 is a success.
     pub fn finish(&self, exit_code: u32) -> Result<()> {
         let outcome = if exit_code == 0 { Outcome::Succeeded } else { Outcome::Failed };
-        self.end(Ending::Ran { outcome, exit_code: Some(exit_code) })
+        self.end(Ending::ran(outcome, Some(exit_code)))
     }
 
     fn end(&self, ending: Ending) -> Result<()> {

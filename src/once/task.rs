@@ -315,7 +315,7 @@ impl Task {
     }
 
     pub(crate) fn succeed(&self, guard: &Guard, exit_code: Option<u32>) -> Result<()> {
-        let ending = Ending::Ran { outcome: Outcome::Succeeded, exit_code };
+        let ending = Ending::ran(Outcome::Succeeded, exit_code);
         let schedule = &self.precheck.schedule;
         match (schedule.is_set() || self.marks).then(|| schedule.ledger_with(guard, None)) {
             None => guard.end(ending),

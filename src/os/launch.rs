@@ -86,6 +86,15 @@ pub(crate) struct Lapse {
     pub kill: Instant,
 }
 
+/// Why a watchdog wants its job stopped.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Alarm {
+    /// The heartbeats have lapsed, and the watchdog itself tells the job to end.
+    Lapsed,
+    /// The watchdog is gone, so nothing would stop the job if they did.
+    Died,
+}
+
 /// Is told of each heartbeat that the store took.
 pub(crate) type HeartbeatFollower = Box<dyn Fn(Lapse) + Send>;
 

@@ -50,8 +50,8 @@ pub(crate) use files::{FileId, Open, file_error, follow_symlinks, modified};
 #[cfg(feature = "postgres")]
 pub(crate) use launch::Lapse;
 pub(crate) use launch::{
-    CHAIN_VARIABLE, Child, CommandLine, HeartbeatFollower, Heartbeats, Interrupt, InterruptKind,
-    Launch, SpawnError,
+    Alarm, CHAIN_VARIABLE, Child, CommandLine, HeartbeatFollower, Heartbeats, Interrupt,
+    InterruptKind, Launch, SpawnError,
 };
 pub(crate) use machine::{boot, host, machine, now, pid, place, process_at, program, zone};
 pub(crate) use mutex::lock;

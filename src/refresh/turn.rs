@@ -176,7 +176,7 @@ impl Turn {
         exit_code: Option<u32>,
     ) -> Result<()> {
         let Self { refresh, guard, old, .. } = self;
-        let ending = Ending::Ran { outcome: Outcome::Succeeded, exit_code };
+        let ending = Ending::ran(Outcome::Succeeded, exit_code);
         let date = |file: &Path, new: &Stored| {
             refresh.restart_age(guard, new, self.field.as_deref());
             if let Some(old) = old.as_ref().filter(|_| refresh.file.is_some()) {

@@ -89,7 +89,7 @@ fn each_ending_is_recorded_as_what_it_is() {
         (Outcome::Failed.into(), Some(Outcome::Failed), None),
         (Outcome::Succeeded.into(), Some(Outcome::Succeeded), Some(granted)),
         (
-            Ending::Completed { outcome: Outcome::Succeeded, began, exit_code: None },
+            Ending::Ran { outcome: Outcome::Succeeded, exit_code: None, began: Some(began) },
             Some(Outcome::Succeeded),
             Some(began),
         ),

@@ -21,7 +21,7 @@ use super::signals::Signals;
 use super::spawn::Lent;
 use super::wait::{Source, is_ready, pipe, wait};
 use crate::core::Process;
-use crate::os::launch::{Heartbeats, Lapse};
+use crate::os::launch::{Alarm, Heartbeats, Lapse};
 use crate::os::machine::{pid, place};
 use crate::os::mutex::lock;
 use crate::os::stop::{Left, Order, Stop, Tree};
@@ -130,9 +130,12 @@ impl Watchdog {
         Source(self.alarm.as_fd())
     }
 
-    /// Whether the job must stop, and if so whether the watchdog sends it TERM.
-    pub fn alarm(&self) -> Option<bool> {
-        is_ready(&self.alarm).then(|| rustix::io::read(&self.alarm, &mut [0]) == Ok(1))
+    /// Why the job must stop, if it must.
+    pub fn alarm(&self) -> Option<Alarm> {
+        is_ready(&self.alarm).then(|| match rustix::io::read(&self.alarm, &mut [0]) {
+            Ok(1) => Alarm::Lapsed,
+            _ => Alarm::Died,
+        })
     }
 
     pub fn note(&self, command: Process) {

@@ -20,7 +20,7 @@ use super::job_object::{JobObject, Lent, OwnTree};
 use super::processes::{self, LOOK};
 use super::wait::{Source, wait};
 use crate::core::Process;
-use crate::os::launch::{Heartbeats, Lapse};
+use crate::os::launch::{Alarm, Heartbeats, Lapse};
 use crate::os::mutex::lock;
 use crate::os::stop::Stop;
 
@@ -94,9 +94,10 @@ impl Watchdog {
         Source(&self.signs)
     }
 
-    /// Whether the job must stop, and if so whether the watchdog asks it to.
-    pub fn alarm(&self) -> Option<bool> {
-        self.source().is_ready().then(|| event::is_set(&self.signs[0]))
+    /// Why the job must stop, if it must.
+    pub fn alarm(&self) -> Option<Alarm> {
+        let alarm = || if event::is_set(&self.signs[0]) { Alarm::Lapsed } else { Alarm::Died };
+        self.source().is_ready().then(alarm)
     }
 
     /// The job object knows the commands.

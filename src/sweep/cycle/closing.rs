@@ -52,7 +52,7 @@ impl<R: Serialize + DeserializeOwned> Cycle<'_, R> {
     pub fn close(&mut self, exit_code: Option<u32>) -> Result<()> {
         let (outcome, began) = (self.outcome(), self.header.began);
         if outcome.is_success() {
-            return self.complete(Ending::Completed { outcome, began, exit_code });
+            return self.complete(Ending::Ran { outcome, exit_code, began: Some(began) });
         }
         let is_judged = self.amended.is_some() || self.tally.verdict == Some(Verdict::Failed);
         if self.tally.is_finished() && !is_judged {
@@ -60,7 +60,7 @@ impl<R: Serialize + DeserializeOwned> Cycle<'_, R> {
         }
         let state =
             if outcome == Outcome::Paused { SweepState::Paused } else { SweepState::Failed };
-        self.stop(state, Ending::Ran { outcome, exit_code })
+        self.stop(state, Ending::ran(outcome, exit_code))
     }
 
     fn complete(&mut self, ending: Ending) -> Result<()> {

@@ -31,7 +31,7 @@ impl Report {
         match self {
             Self::Succeeded => Outcome::Succeeded.into(),
             Self::Partial => {
-                Ending::Completed { outcome: Outcome::Partial, began, exit_code: None }
+                Ending::Ran { outcome: Outcome::Partial, exit_code: None, began: Some(began) }
             }
             Self::Failed => Outcome::Failed.into(),
             Self::Paused => Outcome::Paused.into(),
