@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::format_duration;
+use super::{format_duration, span};
 
 /// Why, and for how long, a lease is [disabled](crate::Lease::disable).
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,7 +22,7 @@ pub struct Disabled {
 impl Disabled {
     /// How long it has left, if it ends by itself. That is zero once it has.
     pub(crate) fn left(&self, now: Timestamp) -> Option<Duration> {
-        self.until.map(|until| until.duration_since(now).try_into().unwrap_or_default())
+        self.until.map(|until| span(now, until))
     }
 
     /// Says so in words that follow "it is", as things stand at `now`.

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::time::{Stamp, UNKNOWN_BOOT, lenient};
-use super::{Decision, Loss, Name, Now, Secs, decide, format_duration};
+use super::{Decision, Loss, Name, Now, Secs, decide, format_duration, span};
 
 /// Names one live participant: its presence, its inbox and its claim id.
 pub(crate) type Token = Uuid;
@@ -326,7 +326,7 @@ impl Holder {
 
     /// Who this is and for how long it has held the lease, for messages.
     pub fn describe(&self, now: &Now) -> impl Display {
-        Description(self, now.wall.duration_since(self.since).try_into().unwrap_or_default())
+        Description(self, span(self.since, now.wall))
     }
 }
 

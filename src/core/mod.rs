@@ -69,5 +69,5 @@ pub(crate) use stopping::StopStep;
 pub(crate) use terms::Terms;
 pub use text::printable;
 pub(crate) use text::without_bom;
-pub(crate) use time::{Now, Secs, UNKNOWN_BOOT};
+pub(crate) use time::{Now, Secs, UNKNOWN_BOOT, just_after, span};
 pub(crate) use waiter::{Queued, Rank, Waiter};

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::schedule::{Calendar, Due, backoff, span};
-use super::{Every, Ledger, Machine, Outcome, Record, SweepState};
+use super::schedule::{Calendar, Due, backoff};
+use super::{Every, Ledger, Machine, Outcome, Record, SweepState, span};
 
 /// The allowance for a late scheduler is a tenth of the period, within these bounds. The upper one
 /// covers a change to summer time, and the lower gives way to a period that is shorter still.

@@ -4,13 +4,11 @@
 //! beside another count for nothing. Once a lease has had a scheduled run, other jobs stop counting
 //! too, so that a restore run by hand cannot hide a backup that fails.
 
-use std::time::Duration;
-
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::holder::is_default;
-use super::{Holder, Mode, Purpose, RunEntry, Secs, Success};
+use super::{Holder, Mode, Purpose, RunEntry, Secs, Success, span};
 
 /// How one kind of work has gone.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -30,8 +28,7 @@ pub(crate) struct Results {
 impl Results {
     pub(super) fn add_success(&mut self, success: Success, finished: Timestamp) {
         self.last_success = Success::later(self.last_success, Some(success));
-        let took: Duration =
-            finished.duration_since(success.started).try_into().unwrap_or_default();
+        let took = span(success.started, finished);
         self.usual_duration = took.max(self.usual_duration.get() * 3 / 4).into();
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Span, Timestamp, ToSpan, ZonedDateTime};
 
-use super::{Cron, Ledger, Machine, Outcome, RunEntry, format_duration, parse_duration};
+use super::{Cron, Ledger, Machine, Outcome, RunEntry, format_duration, parse_duration, span};
 
 /// The most by which a run may come early, so that a scheduler's jitter skips no period.
 const MAX_SLACK: Duration = Duration::from_secs(30);
@@ -80,11 +80,6 @@ pub(crate) enum Due {
 
 fn slack(period: Duration) -> Duration {
     (period / 20).min(MAX_SLACK)
-}
-
-/// The time from one moment to another, or zero if that is earlier.
-pub(super) fn span(from: Timestamp, to: Timestamp) -> Duration {
-    to.duration_since(from).try_into().unwrap_or_default()
 }
 
 impl Every {

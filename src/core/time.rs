@@ -49,6 +49,16 @@ impl Now {
     }
 }
 
+/// The time from one moment to another, or zero if that is earlier.
+pub(crate) fn span(from: Timestamp, to: Timestamp) -> Duration {
+    to.duration_since(from).try_into().unwrap_or_default()
+}
+
+/// How long to sleep for a deadline that is `left` away. One has passed only once it is strictly past.
+pub(crate) fn just_after(left: Duration) -> Duration {
+    left + Duration::from_micros(1)
+}
+
 /// Reads an unreadable stamp as a missing one, so that it costs one TTL and not the whole record.
 pub(super) fn lenient<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Stamp>, D::Error> {
     let raw = <&serde_json::value::RawValue>::deserialize(input)?;

@@ -14,7 +14,7 @@ use super::stopping::Stopping;
 use super::timing::{SOON, Timing};
 use crate::core::{
     Answer, Change, ClaimRequest, HolderKind, Loss, MAX_PARTICIPANTS, Name, Now, WaitPlan, Wake,
-    find_cycle,
+    find_cycle, just_after,
 };
 use crate::error::{Error, ErrorKind, Result};
 use crate::os::{self, DeathWatch, Inbox};
@@ -151,7 +151,6 @@ impl Attempt {
         }
     }
 
-    /// Gets ready to sleep.
     fn prepare_to_sleep(
         &mut self,
         plan: &WaitPlan,
@@ -170,8 +169,7 @@ impl Attempt {
         let blockers = Blockers { obstacle: plan.obstacle.clone(), holders };
         timing.announce(&self.lease, self.lease.key(), &blockers);
         self.next_look = Instant::now() + RECHECK;
-        // A TTL has run out only once it is strictly past.
-        self.look_within(plan.within.map_or(RECHECK, |left| left + Duration::from_micros(1)));
+        self.look_within(plan.within.map_or(RECHECK, just_after));
         self.see_to_stops(plan, blockers, now, timing)?;
         let Some(participant) = &mut self.participant else { return Ok(()) };
         let watch = participant.session.watch(&plan.holders, &plan.waiters);
@@ -207,9 +205,8 @@ impl Attempt {
 
     /// Called once in the queue, so that of two who close a cycle together at least one sees it.
     fn refuse_cycle(&self) -> Result<()> {
-        let load = |name: &Name| {
-            self.lease.store().lease_named(name.clone()).read(|it| it.session.snapshot(true)).ok()
-        };
+        let load =
+            |name: &Name| self.lease.store().lease_named(name.clone()).read(|it| it.living()).ok();
         let find = || {
             find_cycle(self.lease.key(), self.participant.as_ref()?.token, |name| {
                 Some(load(name)?.record)

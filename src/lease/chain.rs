@@ -26,11 +26,11 @@ fn inherited() -> &'static [String] {
 
 /// Those of the jobs that this process is part of, then those of the closures that it is inside.
 pub(super) fn current() -> Vec<ClaimRef> {
-    inherited().iter().filter_map(|word| ClaimRef::parse(word)).chain(held_here()).collect()
-}
-
-pub(super) fn held_here() -> Vec<ClaimRef> {
-    HELD_HERE.with_borrow(Vec::clone)
+    inherited()
+        .iter()
+        .filter_map(|word| ClaimRef::parse(word))
+        .chain(ThreadClaims::here())
+        .collect()
 }
 
 /// A guard's claims, tied to the thread that runs a closure under it.
@@ -43,7 +43,7 @@ impl ThreadClaims {
 
     /// All that the calling thread runs under, for another that works on its behalf.
     pub fn here() -> Vec<ClaimRef> {
-        held_here()
+        HELD_HERE.with_borrow(Vec::clone)
     }
 
     pub fn enter(claims: &[ClaimRef]) -> Self {
@@ -74,8 +74,7 @@ impl ThreadClaims {
     /// The value of the chain's environment variable for a job that this thread starts. It begins
     /// with this process's own, which is how an outer supervisor knows to leave that job to this one.
     pub fn for_job(&self) -> String {
-        let held: Vec<_> =
-            HELD_HERE.with_borrow(|held| held.iter().map(ClaimRef::to_string).collect());
+        let held: Vec<_> = Self::here().iter().map(ClaimRef::to_string).collect();
         [inherited(), &held].concat().join(" ")
     }
 }

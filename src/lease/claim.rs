@@ -127,7 +127,7 @@ impl Claim {
         let key = if self.is_evicted { Key::Evicted(&self.holder) } else { Key::Own(&self.holder) };
         let mut update = || participant.update(plan, |change| Ok(operation(change, key)));
         let answer = if plan.lock_wait == LockWait::Retrying {
-            let has_value = plan.writes.iter().any(|write| matches!(write, Write::Value(..)));
+            let has_value = plan.writes.iter().any(Write::is_value);
             self.limits.persist(&self.lease, has_value, update)
         } else {
             update()

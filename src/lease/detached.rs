@@ -10,7 +10,9 @@ use super::guard::check_ttl;
 use super::reader::Reader;
 use super::request::{Kind, MAX_TEXT_BYTES};
 use super::{Lease, Request, chain};
-use crate::core::{Action, Change, Ending, Key, Loss, Name, Outcome, Owner, Place, Token};
+use crate::core::{
+    Action, Change, Ending, Key, Loss, Name, Outcome, Owner, Place, RunEntry, Token,
+};
 use crate::error::{Error, ErrorKind, Result};
 use crate::os;
 use crate::store::{Plan, Write};
@@ -129,7 +131,7 @@ impl Lease {
     ///
     /// [`Busy`](ErrorKind::Busy) if a job survives.
     pub fn force_release(&self) -> Result<()> {
-        let record = self.read(|reader| reader.session.snapshot(true))?.record;
+        let record = self.read(|reader| reader.living())?.record;
         if record.is_vacant() {
             return Ok(());
         }
@@ -245,7 +247,7 @@ impl Detached {
                 }
                 std::thread::sleep(RESTORE_PAUSE);
             }
-            let was_it = |run: &crate::core::RunEntry| {
+            let was_it = |run: &RunEntry| {
                 run.id == self.id && self.fence.is_none_or(|fence| fence == run.fence)
             };
             let mut reader = Reader { session: &mut *participant.session, name: self.lease.key() };

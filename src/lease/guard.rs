@@ -11,7 +11,7 @@ use super::parting;
 use super::reader::Reader;
 use super::renewal::Renewal;
 use super::report::Run;
-use crate::core::{ClaimRef, Ending, Holder, Loss, Note, Outcome, Wake};
+use crate::core::{Change, ClaimRef, Ending, Holder, Key, Loss, Note, Outcome, Wake};
 use crate::error::{Error, ErrorKind, Result, RunError};
 use crate::os::{self, Inbox, LockFile};
 use crate::store::{Plan, RECHECK, Write};
@@ -62,7 +62,7 @@ impl Claims {
     fn end(&mut self, ending: Ending, writes: &[Write<'_>], note: Option<Note>) -> Result<()> {
         let mut result = self.main.end(ending, writes, note);
         if result.is_err() && !writes.is_empty() {
-            let saves_value = writes.iter().any(|write| matches!(write, Write::Value(..)));
+            let saves_value = writes.iter().any(Write::is_value);
             _ = self.main.end(if saves_value { Outcome::Failed.into() } else { ending }, &[], None);
         }
         for claim in &mut self.others {
@@ -270,10 +270,18 @@ impl Guard {
         work(&mut self.claims().main.reader()?)
     }
 
+    /// Applies an operation of the core as the holder, and carries out `writes` if that allows them.
+    pub(crate) fn transact<T>(
+        &self,
+        writes: &[Write<'_>],
+        operation: impl FnMut(&mut Change<'_>, Key<'_>) -> Result<T, Loss>,
+    ) -> Result<T> {
+        self.claims().main.act(&Plan { writes, ..Plan::default() }, operation)
+    }
+
     /// Carries out `writes` and adds `note` to the record, if the lease is still held.
     pub(crate) fn save(&self, writes: &[Write<'_>], note: Option<Note>) -> Result<()> {
-        let plan = Plan { writes, ..Plan::default() };
-        self.claims().main.act(&plan, |change, key| change.save(key, note))
+        self.transact(writes, |change, key| change.save(key, note))
     }
 
     /// For a holder that ends its claim itself: if the guard is dropped instead, the work was cut short.

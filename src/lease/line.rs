@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 
 use super::blockers::Blockers;
+use crate::core::span;
 use crate::os;
 
 /// How many requests may be under way before lines form. In a folder each has one descriptor.
@@ -91,8 +92,7 @@ impl Place {
     pub fn age(&self, arrived: Instant, asked: Instant, now: Timestamp) -> Duration {
         let clocks = self.in_line(|line, _| *line.clocks.get_or_insert((asked, now)));
         let (here, there) = clocks.unwrap_or((asked, now));
-        let passed = Duration::try_from(now.duration_since(there)).unwrap_or_default();
-        (here + passed).saturating_duration_since(arrived)
+        (here + span(there, now)).saturating_duration_since(arrived)
     }
 
     pub fn blockers(&self) -> Option<Arc<Blockers>> {

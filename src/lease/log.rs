@@ -61,7 +61,7 @@ impl Lease {
 
     /// The fences of the holders that are alive.
     fn running(&self) -> Result<Vec<u64>> {
-        let record = self.read(|reader| reader.session.snapshot(true))?.record;
+        let record = self.read(|reader| reader.living())?.record;
         Ok(record.holders.iter().map(|holder| holder.fence).collect())
     }
 }

@@ -1,4 +1,4 @@
-//! What a sweep asks of its guard: transactions, and news of other workers or of a cancellation.
+//! How a sweep's worker hears of the other workers, and of a cancellation.
 
 use std::time::{Duration, Instant};
 
@@ -6,24 +6,13 @@ use super::cancel::{Cancel, ringing};
 use super::guard::Guard;
 use super::stopping::Stopping;
 use super::timing::SOON;
-use crate::core::{Change, Key, Loss, Token};
+use crate::core::{Token, just_after};
 use crate::error::{Error, ErrorKind, Result};
 use crate::os::{self, DeathWatch, Inbox, Source};
-use crate::store::{Plan, RECHECK, Write};
+use crate::store::RECHECK;
 
 /// The most workers that one watches. It finds the others' deaths by looking from time to time.
 const WATCHED: usize = 16;
-
-impl Guard {
-    /// Applies an operation of the core as the holder, and carries out `writes` if that allows them.
-    pub(crate) fn transact<T>(
-        &self,
-        writes: &[Write<'_>],
-        operation: impl FnMut(&mut Change<'_>, Key<'_>) -> Result<T, Loss>,
-    ) -> Result<T> {
-        self.claims().main.act(&Plan { writes, ..Plan::default() }, operation)
-    }
-}
 
 /// All that may end a worker's sleep, besides its own items.
 pub(crate) struct NewsWatch<'a> {
@@ -66,15 +55,14 @@ impl<'a> NewsWatch<'a> {
     /// Clears away the workers that are dead or past their TTL, and watches the rest. Returns when
     /// to look again if nothing wakes the caller.
     pub fn look(&mut self) -> Result<Instant> {
-        let (others, terms, now) = self.guard.transact(&[], |change, key| {
-            let terms = self.stopping.write_down(change);
-            Ok((change.check_on_workers(key)?, terms, change.now()))
+        let (others, to_terminate, now) = self.guard.transact(&[], |change, key| {
+            let to_terminate = self.stopping.write_down(change);
+            Ok((change.check_on_workers(key)?, to_terminate, change.now()))
         })?;
-        self.stopping.committed(&terms, &now);
+        self.stopping.committed(&to_terminate, &now);
         self.deaths.clear();
-        // A TTL has run out only once it is strictly past.
         let deadlines = others.iter().filter_map(|worker| worker.next_deadline(&now));
-        let mut within = deadlines.fold(RECHECK, Duration::min) + Duration::from_micros(1);
+        let mut within = just_after(deadlines.fold(RECHECK, Duration::min));
         let mut claims = self.guard.claims();
         let session = claims.main.reader()?.session;
         for job in others.iter().filter(|worker| worker.stop().is_some()) {

@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 
 use serde::Serialize;
 
-use crate::core::{Holder, Now, Obstacle, Process, format_duration};
+use crate::core::{Holder, Now, Obstacle, Process, format_duration, span};
 use crate::os::{self, Remains};
 use crate::store::Session;
 
@@ -63,8 +63,7 @@ pub(super) fn name_orphans(
         };
         let program = job.program.as_deref().unwrap_or("a job");
         let label = job.label.as_ref().map_or(String::new(), |label| format!(" \"{label}\""));
-        let age =
-            format_duration(now.wall.duration_since(job.since).try_into().unwrap_or_default());
+        let age = format_duration(span(job.since, now.wall));
         let truth =
             format!("{who}, left by {program}{label} (started {age} ago, and its tenure has died)");
         *text = text.replacen(&job.describe(now).to_string(), &truth, 1);

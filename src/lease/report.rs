@@ -7,7 +7,7 @@ use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
 use super::{Delay, Orphan, Problem, ScheduleInfo};
-use crate::core::{Disabled, Mode, Outcome, Progress, RunEntry};
+use crate::core::{Disabled, Mode, Outcome, Progress, RunEntry, Secs, span};
 
 /// A lease at one moment.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -210,14 +210,13 @@ impl From<RunEntry> for Run {
             program,
             label,
         } = entry;
-        let duration = finished.duration_since(started).try_into().unwrap_or_default();
         Self {
             outcome,
             exit_code,
             started,
             finished,
             wait: waited.get(),
-            duration,
+            duration: span(started, finished),
             fence,
             id,
             pid,
@@ -255,7 +254,7 @@ fn disabled<S: Serializer>(disabled: &Option<Disabled>, output: S) -> Result<S::
 }
 
 fn seconds<S: Serializer>(duration: &Duration, output: S) -> Result<S::Ok, S::Error> {
-    crate::core::Secs::from(*duration).serialize(output)
+    Secs::from(*duration).serialize(output)
 }
 
 fn mode<S: Serializer>(mode: &Mode, output: S) -> Result<S::Ok, S::Error> {

@@ -26,7 +26,7 @@ impl Lease {
     /// ```
     pub fn status(&self) -> Result<Status> {
         self.read(|reader| {
-            let snapshot = reader.session.snapshot(true)?;
+            let snapshot = reader.living()?;
             status_of(reader, &snapshot)
         })
     }
@@ -49,7 +49,7 @@ impl Lease {
     /// ```
     pub fn history(&self) -> Result<Vec<Run>> {
         self.read(|reader| {
-            let snapshot = reader.session.snapshot(true)?;
+            let snapshot = reader.living()?;
             let runs = with_latest(reader.history()?, &snapshot);
             Ok(runs.into_iter().map(Run::from).collect())
         })

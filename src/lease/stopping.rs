@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::handle::Lease;
 use super::timing::SOON;
-use crate::core::{Change, Holder, Now, Process, StopStep};
+use crate::core::{Change, Holder, Now, Process, StopStep, just_after};
 use crate::os::{DeathWatch, Left, Order, Stop, Tree};
 use crate::store::Session;
 
@@ -77,7 +77,7 @@ impl Stopping {
         now: &Now,
     ) -> Next {
         let (step, until_next) = job.stop_step(now).unwrap_or((StopStep::Defer, None));
-        let within = until_next.map_or(OWN_KILL_TIME, |left| left + Duration::from_micros(1));
+        let within = until_next.map_or(OWN_KILL_TIME, just_after);
         let mut next = Next { within, ..Next::default() };
         if step == StopStep::Defer {
             return next;

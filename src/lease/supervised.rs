@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::claim::Claim;
 use super::guard::Guard;
 use super::participant::Participant;
-use crate::core::{Key, Loss, Now, Outcome, Process, Unreported};
+use crate::core::{Key, Loss, Now, Outcome, Process, Unreported, just_after};
 use crate::error::{Error, ErrorKind, Result};
 use crate::os::{self, Heartbeats, Lent};
 use crate::store::{Lifeline, LockWait, Plan};
@@ -47,7 +47,7 @@ impl Guard {
 
     /// The earlier runs that no hook has been told of. Nobody else will get them.
     pub(crate) fn take_unreported(&self) -> Result<Vec<Unreported>> {
-        self.claims().main.act(&Plan::default(), |change, key| change.take_unreported(key))
+        self.transact(&[], |change, key| change.take_unreported(key))
     }
 
     /// Keeps the lease for a hook, for at most `limit`. Returns why the job was to stop, if it was.
@@ -89,7 +89,7 @@ impl Claim {
                 Err(LostClaim { loss: Loss::Expired, has_had_term: false })
             }
             None => {
-                let expiry = self.holder.ttl_left(&now).map(|left| left + Duration::from_micros(1));
+                let expiry = self.holder.ttl_left(&now).map(just_after);
                 Ok(expiry.into_iter().chain(retry).min())
             }
         }

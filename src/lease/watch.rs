@@ -147,7 +147,7 @@ impl Watch {
     }
 
     fn compare(&mut self, reader: &mut Reader<'_>, initial: bool) -> Result<()> {
-        let snapshot = reader.session.snapshot(true)?;
+        let snapshot = reader.living()?;
         let (record, status) = (&snapshot.record, status_of(reader, &snapshot)?);
         let was_free =
             self.seen.get(&record.name).is_none_or(|seen| seen.status.state == State::Free);

@@ -2,7 +2,7 @@
 
 use std::sync::mpsc;
 
-use super::chain::{self, ThreadClaims};
+use super::chain::ThreadClaims;
 use super::parting;
 use crate::error::{Error, ErrorKind, Result};
 
@@ -11,7 +11,7 @@ use crate::error::{Error, ErrorKind, Result};
 pub(crate) fn off_workers<T: Send + 'static>(
     step: impl FnOnce() -> T + Send + 'static,
 ) -> impl Future<Output = Result<T>> {
-    let (claims, step) = (chain::held_here(), Step(Some(step)));
+    let (claims, step) = (ThreadClaims::here(), Step(Some(step)));
     let running = tokio::task::spawn_blocking(move || {
         ThreadClaims::enter(&claims).during(|| parting::blocking(|| step.take().map(|it| it())))
     });

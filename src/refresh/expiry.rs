@@ -13,6 +13,7 @@ use super::formats::{
     EXPIRY_KEYS, Meaning, START_KEYS, TOKEN_KEYS, UTC_FORMATS, WRAPPER_KEYS, meaning_of,
 };
 use super::freshness::Freshness;
+use crate::core::span;
 use crate::os;
 
 /// Epoch numbers from here up are milliseconds. As seconds they would be past the year 5000.
@@ -102,9 +103,6 @@ impl Expiry {
         was_issued: bool,
         now: Timestamp,
     ) -> Freshness {
-        let span = |from: Timestamp, to: Timestamp| {
-            Duration::try_from(to.duration_since(from)).unwrap_or_default()
-        };
         let lifetime = self.lifetime.unwrap_or(Duration::MAX);
         let (left, lifetime) = match self.at {
             Some(at) if was_issued => (span(now, at), lifetime.min(span(obtained, at))),

@@ -20,8 +20,8 @@ pub(crate) trait Backend: Send + Sync {
     fn address(&self) -> &OsStr;
     /// The address as it may be shown.
     fn location(&self) -> String;
-    /// Fails if a caller could not see `what`, which is on this machine. `instead` says what would work.
-    fn admit_local(&self, what: &str, instead: &str) -> Result<()>;
+    /// Whether all its callers are on this machine.
+    fn is_local(&self) -> bool;
     /// Why this process's heartbeats are failing, if they are.
     fn heartbeat_fault(&self) -> Option<String> {
         None
@@ -139,6 +139,12 @@ pub(crate) enum Write<'a> {
     ),
     /// Delete the lease and all that it holds, in place of writing the record.
     Erase,
+}
+
+impl Write<'_> {
+    pub fn is_value(&self) -> bool {
+        matches!(self, Self::Value(..))
+    }
 }
 
 /// The end of the journal, as one worker has it. The body of a transaction may change it.

@@ -83,9 +83,8 @@ impl Backend for FileStore {
         self.path.display().to_string()
     }
 
-    /// Its callers are all on this machine.
-    fn admit_local(&self, _: &str, _: &str) -> Result<()> {
-        Ok(())
+    fn is_local(&self) -> bool {
+        true
     }
 
     fn new_token(&self) -> Token {

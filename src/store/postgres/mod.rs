@@ -32,7 +32,7 @@ use self::address::Address;
 use self::client::Client;
 use super::{Backend, Changes, Session};
 use crate::core::{Name, Token};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::os::lock;
 
 pub(super) struct PostgresStore {
@@ -66,10 +66,8 @@ impl Backend for PostgresStore {
         self.address.shown.clone()
     }
 
-    fn admit_local(&self, what: &str, instead: &str) -> Result<()> {
-        Err(Error::invalid(format_args!(
-            "{what} is on one host, but this store is shared between hosts; {instead}, or use a local store for this lease"
-        )))
+    fn is_local(&self) -> bool {
+        false
     }
 
     fn heartbeat_fault(&self) -> Option<String> {
