@@ -4,6 +4,7 @@
 //! [`Change::release`], and the store then writes the record and carries out the [`Effects`].
 
 use super::decision::Decision;
+use super::disabled::Disabled;
 use super::holder::{Holder, Token, verdict_on};
 use super::loss::Loss;
 use super::record::Record;
@@ -117,12 +118,6 @@ impl<'a> Change<'a> {
         Self { record, now, peers, effects, me, has_news: false, lease_timeout: None }
     }
 
-    /// For a store that hosts share, where processes are known only by their heartbeats.
-    #[allow(dead_code, reason = "a build may have no such store")]
-    pub fn with_heartbeats(self, timeout: Secs) -> Self {
-        Self { lease_timeout: Some(timeout), ..self }
-    }
-
     pub fn record(&self) -> &Record {
         self.record
     }
@@ -135,7 +130,7 @@ impl<'a> Change<'a> {
         Effects { is_spent: self.is_spent(), ..self.effects }
     }
 
-    /// Drops dead holders and a disable that is over, and repairs timestamps that would otherwise never expire.
+    /// Drops dead holders and a disable that is over, and repairs times that would never expire.
     pub(super) fn reap(&mut self) {
         let mut index = 0;
         while let Some(holder) = self.record.holders.get_mut(index) {
@@ -151,7 +146,7 @@ impl<'a> Change<'a> {
             }
         }
         let wall = self.now.wall;
-        let is_over = |it: &mut super::Disabled| it.until.is_some_and(|until| until <= wall);
+        let is_over = |it: &mut Disabled| it.until.is_some_and(|until| until <= wall);
         self.has_news |= self.record.disabled.take_if(is_over).is_some();
         if self.record.is_incomplete && !self.peers.anyone_at_work() {
             self.record.is_incomplete = false;

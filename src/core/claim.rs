@@ -1,24 +1,19 @@
 //! Asking for a lease.
 
-use std::fmt::Write;
 use std::time::Duration;
 
-use super::change::Role;
-use super::queue::{Standing, TURN};
+use super::change::{Role, Wake};
+use super::queue::Standing;
 use super::record::MAX_PARTICIPANTS;
 use super::room::Room;
 use super::{
-    Change, ClaimRef, Decision, Holder, HolderKind, Loss, Mode, Name, Outcome, Purpose, Queued,
-    Rank, RunEntry, Secs, Terms, Waiter,
+    Change, ClaimRef, Decision, Holder, HolderKind, Loss, Mode, Name, Obstacle, Outcome, Purpose,
+    Queued, Rank, RunEntry, Secs, Terms, WaitPlan, Waiter,
 };
 
 /// The TTL of a claim whose request still waits for something else, so that a frozen waiter does
 /// not keep what it has gathered.
 pub(crate) const PROVISIONAL_TTL: Duration = Duration::from_secs(6);
-
-/// The most holders that one waiter watches, and that a message names.
-const WATCHED: usize = 16;
-const NAMED: usize = 3;
 
 /// A request for one lease.
 #[derive(Clone, Debug)]
@@ -72,28 +67,6 @@ pub(crate) struct Grant {
     pub last_job: Option<RunEntry>,
 }
 
-/// What a waiter must watch and do until it looks again.
-#[derive(Debug)]
-pub(crate) struct WaitPlan {
-    pub since: i64,
-    /// Look again when any of these dies.
-    pub holders: Vec<Holder>,
-    pub waiters: Vec<Waiter>,
-    /// Look again after this long at the latest.
-    pub within: Option<Duration>,
-    /// Some who stand in the way cannot be watched, so look again from time to time.
-    pub blind: bool,
-    /// Jobs under orders to stop, which the caller must see to.
-    pub stopping: Vec<Holder>,
-    /// This wait is new and holds up some claim, so it may close a cycle.
-    pub may_deadlock: bool,
-    pub obstacle: Obstacle,
-}
-
-/// Who is in the way, in words that follow the lease's name.
-#[derive(Clone, Debug)]
-pub(crate) struct Obstacle(pub String);
-
 impl Change<'_> {
     /// Grants the request, queues it or turns it away. Asking again is how a waiter looks.
     pub fn claim(&mut self, request: &ClaimRequest) -> Answer {
@@ -112,7 +85,8 @@ impl Change<'_> {
         if request.rank == Rank::Steal && self.record.holders.iter().any(is_own_job) {
             return Answer::OwnJob;
         }
-        if request.rank == Rank::Steal && self.record.disabled.is_some() && !request.only_evicts {
+        let is_barred = self.record.disabled.is_some() && !request.only_evicts;
+        if request.rank == Rank::Steal && is_barred {
             self.leave(true);
             return Answer::Busy(self.obstacle(0));
         }
@@ -135,14 +109,13 @@ impl Change<'_> {
         };
         let now = self.now;
         self.order_stop(Loss::Expired, |holder| holder.job().is_some() && holder.is_expired(&now));
-        let is_barred = self.record.disabled.is_some() && !request.only_evicts;
         if request.waits || (is_first && !is_barred && self.stops_would_admit(request.mode)) {
             if is_new {
                 // The waiter behind must watch this one, or nobody would notice its death.
                 self.alert(place + 1);
             }
             self.effects.role = Some(Role::Waiter);
-            return Answer::Wait(self.plan(request));
+            return Answer::Wait(self.plan(request.queued.is_none()));
         }
         let obstacle = self.obstacle(place);
         self.record.waiters.remove(place);
@@ -150,8 +123,8 @@ impl Change<'_> {
         Answer::Busy(obstacle)
     }
 
-    /// The claim that the caller has already, if any. An attached claim meets itself only when a store retries a transaction whose first
-    /// try had gone through, and no detached id can pass for an attached claim.
+    /// The claim that the caller has already, if any. A process finds one of its own only when a
+    /// store repeats a transaction that had gone through. A detached id never matches a process's.
     fn own_claim(&self, request: &ClaimRequest) -> Option<usize> {
         let detached = matches!(request.kind, HolderKind::Detached { .. });
         // The death of a second owner must not end the claim of one that lives.
@@ -231,7 +204,7 @@ impl Change<'_> {
             for rival in self.record.waiters.iter_mut().filter(|waiter| waiter.rank == Rank::Steal)
             {
                 rival.rank = Rank::Superseded;
-                self.effects.wakes.push((rival.id, super::change::Wake::Now));
+                self.effects.wakes.push((rival.id, Wake::Now));
             }
         }
         // A holder that waits to change its mode goes first, where it hears of every release.
@@ -339,72 +312,5 @@ impl Change<'_> {
             previous: self.record.last_run().cloned(),
             last_job: self.record.jobs.last_run.clone(),
         }))
-    }
-
-    fn plan(&mut self, request: &ClaimRequest) -> WaitPlan {
-        while let Some(ahead) = self.place_of(self.me).and_then(|place| place.checked_sub(1))
-            && self.drop_if_dead(ahead)
-        {}
-        let behind_watchers = self.call_next();
-        let place = self.place_of(self.me).unwrap_or_default();
-        let (record, now) = (&*self.record, &self.now);
-        let (me, ahead) = (&record.waiters[place], &record.waiters[..place]);
-        let mut plan = WaitPlan {
-            since: me.since,
-            holders: Vec::new(),
-            waiters: ahead.last().map(|waiter| Waiter::clone(waiter)).into_iter().collect(),
-            within: None,
-            blind: false,
-            stopping: Vec::new(),
-            may_deadlock: request.queued.is_none()
-                && record.waiters[place..].iter().any(|waiter| !waiter.under.is_empty()),
-            obstacle: self.obstacle(place),
-        };
-        if place < behind_watchers {
-            let attached = record.holders.iter().filter(|holder| holder.pid().is_some());
-            plan.holders = attached.clone().take(WATCHED).cloned().collect();
-            // An exclusive waiter needs them all gone, so it loses nothing by watching only some.
-            plan.blind =
-                record.is_incomplete || (me.mode != Mode::Exclusive && attached.count() > WATCHED);
-            plan.stopping =
-                record.holders.iter().filter(|holder| holder.stop().is_some()).cloned().collect();
-            let turns = ahead.iter().filter_map(|waiter| now.left(waiter.turn?, TURN));
-            plan.within = record
-                .holders
-                .iter()
-                .filter_map(|holder| holder.next_deadline(now))
-                .chain(turns)
-                .chain(record.disabled.as_ref().and_then(|it| it.left(now.wall)))
-                .min();
-        }
-        plan
-    }
-
-    /// Who keeps the lease from a caller with `ahead` waiters before it.
-    pub(super) fn obstacle(&self, ahead: usize) -> Obstacle {
-        if let Some(disabled) = &self.record.disabled {
-            return Obstacle(disabled.describe(self.now.wall).to_string());
-        }
-        let holders = &self.record.holders;
-        let named: Vec<_> = holders
-            .iter()
-            .take(NAMED)
-            .map(|holder| holder.describe(&self.now).to_string())
-            .collect();
-        let mut text = match self.record.waiters[..ahead].first() {
-            _ if !named.is_empty() => format!("held by {}", named.join(", ")),
-            _ if self.record.is_incomplete => {
-                "held by a process that is still at work, whose record was lost".into()
-            }
-            Some(next) => format!("being handed to a waiter (pid {})", next.pid),
-            None => "being handed over".into(),
-        };
-        if holders.len() > NAMED {
-            _ = write!(text, " and {} more", holders.len() - NAMED);
-        }
-        if ahead > 0 {
-            _ = write!(text, ", with {ahead} waiting");
-        }
-        Obstacle(text)
     }
 }

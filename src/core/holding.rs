@@ -6,13 +6,13 @@ use jiff::Timestamp;
 use uuid::Uuid;
 
 use super::change::{Change, Role, Wake};
-use super::claim::Obstacle;
 use super::digest::Attempt;
 use super::holder::{Holder, HolderKind, Mode, Process, Purpose, Token};
 use super::loss::Loss;
 use super::room::Room;
 use super::run::{Ending, Outcome, Progress, Success, SweepState};
 use super::time::Secs;
+use super::wait_plan::Obstacle;
 
 /// Picks out a claim.
 #[derive(Clone, Copy, Debug)]
@@ -103,14 +103,6 @@ impl Change<'_> {
             None => {}
         }
         self.effects.may_write = true;
-    }
-
-    /// Has the store register this holder again, as after a grant, even if it is under orders to stop.
-    #[allow(dead_code, reason = "a build may have no store that needs it")]
-    pub fn confirm(&mut self, key: Key<'_>) -> Result<(), Loss> {
-        self.find(key)?;
-        self.effects.role = Some(Role::Holder { is_sole_guard: false });
-        Ok(())
     }
 
     fn verified(&mut self, key: Key<'_>) -> Result<&mut Holder, Loss> {

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::holder::is_default;
 use super::{
-    Attempt, Disabled, FORMAT_VERSION, Heartbeat, Holder, Ledger, Name, Progress, Purpose, Queued,
-    Results, RunEntry, Success, SweepState, Terms, Unreadable, Unreported, stored_holders,
+    Attempt, Disabled, FORMAT_VERSION, Holder, Ledger, Name, Progress, Purpose, Queued, Results,
+    RunEntry, Success, SweepState, Terms, Unreadable, Unreported, stored_holders,
 };
 
 pub(crate) const MAX_RECORD_BYTES: usize = 16 << 20;
@@ -127,23 +127,6 @@ impl Record {
     /// Whether the participant `token` is a holder.
     pub fn is_held_by(&self, token: super::Token) -> bool {
         self.holders.iter().any(|holder| holder.token() == Some(token))
-    }
-
-    /// For a store that keeps heartbeats outside the record: puts in the one that `find` gives for
-    /// each holder, or with `Some(None)` takes it out again.
-    #[allow(dead_code, reason = "a build may have no such store")]
-    pub fn set_heartbeats(&mut self, find: impl Fn(&Holder) -> Option<Option<Heartbeat>>) {
-        for holder in &mut self.holders {
-            let Some(last) = find(holder) else { continue };
-            holder.heartbeat = last.map(|last| last.received);
-            holder.lease_timeout = last.map(|last| last.timeout.into()).or(holder.lease_timeout);
-        }
-    }
-
-    /// Lets each waiter be alerted again before it has looked.
-    #[allow(dead_code, reason = "a build may have no store that needs it")]
-    pub fn forget_alerts(&mut self) {
-        self.waiters.iter_mut().filter(|it| it.alerted).for_each(|it| it.alerted = false);
     }
 
     pub fn parse(bytes: &[u8]) -> Result<Self, Unreadable> {

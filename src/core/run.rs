@@ -221,7 +221,7 @@ pub enum SweepState {
     Paused,
     /// Its holder crashed, was stopped or lost the lease.
     Interrupted,
-    /// A whole chunk failed.
+    /// A whole chunk failed, or more items than the cycle allows.
     Failed,
     /// Every item is done.
     Completed,

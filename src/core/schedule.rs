@@ -94,18 +94,6 @@ impl Every {
         !matches!(self, Self::Interval(_) | Self::Boot)
     }
 
-    /// Whether work is due at `now` on `machine`.
-    #[cfg(test)]
-    pub(crate) fn is_due(
-        self,
-        ledger: &Ledger,
-        now: Timestamp,
-        machine: Machine<'_>,
-        calendar: &dyn Calendar,
-    ) -> bool {
-        self.due(ledger, now, machine, calendar) == Due::Now
-    }
-
     /// When work is due, as seen at `now` on `machine`.
     pub(crate) fn due(
         self,

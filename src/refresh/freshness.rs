@@ -8,6 +8,7 @@ pub(super) const DEFAULT_SKEW: Duration = Duration::from_secs(30);
 /// What a test of usability says of a value. A test may also give `true` for
 /// [`Fresh`](Self::Fresh) and `false` for [`Expired`](Self::Expired).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Freshness {
     /// It is used as it is.
     Fresh,

@@ -47,6 +47,19 @@ fn ledger(started: Timestamp) -> Ledger {
     ledger
 }
 
+impl Every {
+    /// Whether work is due at `now` on `machine`.
+    pub(in crate::core) fn is_due(
+        self,
+        ledger: &Ledger,
+        now: Timestamp,
+        machine: Machine<'_>,
+        calendar: &dyn Calendar,
+    ) -> bool {
+        self.due(ledger, now, machine, calendar) == Due::Now
+    }
+}
+
 fn is_due(every: Every, zone: &str, last: Timestamp, now: Timestamp) -> bool {
     every.is_due(&ledger(last), now, Machine::in_boot(BOOT), &TimeZone::posix(zone).unwrap())
 }
