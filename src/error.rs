@@ -36,6 +36,7 @@ pub enum Hint {
     NoField,
     BadStoredValue,
     NothingMade,
+    NothingRejected,
 }
 
 /// The kinds of [`Error`] that a caller may want to treat differently.
@@ -107,6 +108,13 @@ impl Error {
     #[cold]
     pub(crate) fn file(verb: &str, path: &Path, cause: impl Into<io::Error>) -> Self {
         Self::os(format_args!("{verb} {}", path.display()), cause)
+    }
+
+    pub(crate) fn lost(lease: impl Display, loss: Loss) -> Self {
+        Self::new(
+            ErrorKind::Lost(loss),
+            format_args!("{lease} is no longer yours: {}", loss.cause()),
+        )
     }
 
     pub(crate) fn newer_format(what: impl Display, version: u64) -> Self {

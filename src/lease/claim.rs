@@ -63,7 +63,7 @@ pub(super) fn lost(
         Some(Outcome::Crashed) => if_crashed,
         _ => loss,
     };
-    Error::new(ErrorKind::Lost(loss), format_args!("{name} is no longer yours: {}", loss.cause()))
+    Error::lost(name, loss)
 }
 
 /// Fails once the claim has ended, and in a forked child.

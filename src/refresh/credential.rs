@@ -66,9 +66,9 @@ impl Credential {
     /// Refuses a blank one, which would match nothing.
     pub fn rejected(self, refused: &[u8]) -> Result<Self> {
         match without_bom(refused).trim_ascii() {
-            [] => Err(Error::invalid(
-                "the rejected value is empty; pass what was printed earlier on standard input",
-            )),
+            [] => {
+                Err(Error::invalid("the rejected value is empty").with_hint(Hint::NothingRejected))
+            }
             refused => Ok(Self { rejected: Some(refused.to_vec()), ..self }),
         }
     }

@@ -88,15 +88,18 @@ impl ValueFile {
         self.clear_receipt();
         self.leave_word_of_drafts();
         let room = HEADROOM + 2 * old.map_or(0, |old| old.bytes.len() as u64);
-        self.create(self.draft_name(fence, old), room)
-            .map_err(|cause| Error::file("make room for a new value in", &self.path, cause))
+        self.create(self.draft_name(fence, old), room).map_err(|cause| self.no_room(cause))
+    }
+
+    fn no_room(&self, cause: io::Error) -> Error {
+        Error::file("make room for a new value in", &self.path, cause)
     }
 
     /// Makes the empty file that gets a byte if the command which writes the newest draft exits 0.
     pub fn receipt(&self) -> Result<File> {
         let file = self.folder.create(&self.sibling(".", RECEIPT));
         file.and_then(|file| os::reserve(&file, 1).map(|()| file))
-            .map_err(|cause| Error::file("make room for a new value in", &self.path, cause))
+            .map_err(|cause| self.no_room(cause))
     }
 
     pub fn has_receipt(&self) -> bool {

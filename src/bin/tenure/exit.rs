@@ -50,6 +50,7 @@ fn remedy(error: &tenure::Error) -> &'static str {
         }
         Some(Hint::LargeBatch) => "; use a smaller --chunk",
         Some(Hint::NoExpiry) => "; name a field with --expires, or give --lifetime",
+        Some(Hint::NothingRejected) => "; pass what was printed earlier on standard input",
         Some(Hint::NoField) => "; check the key given to --print",
         Some(Hint::BadStoredValue) => "; 'tenure forget' deletes the value",
         None if error.kind() == ErrorKind::Unfinished => {

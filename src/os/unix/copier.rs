@@ -11,12 +11,11 @@ use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::process::WaitOptions;
 
 use super::fork::{fork_child, open_descriptors};
 use super::own_tree::is_child;
 use super::platform;
-use super::processes::{process, raw};
+use super::processes::{process, reap};
 use super::signals::Signals;
 use super::wait::{Source, wait};
 use crate::core::Process;
@@ -70,9 +69,7 @@ impl Copier {
         // SAFETY: as above. Signals stay blocked in the copier, so only KILL ends it early.
         let middle = Signals::blocked(|| unsafe { fork_child(&mut detach) })?;
         drop(parts);
-        _ = rustix::io::retry_on_intr(|| {
-            rustix::process::waitpid(raw(middle), WaitOptions::empty())
-        });
+        reap(middle);
         let mut number = [0; 4];
         (&control).read_exact(&mut number)?;
         let number = c_int::from_ne_bytes(number);

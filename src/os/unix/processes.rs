@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use rustix::io::Errno;
-use rustix::process::{Pid, Signal};
+use rustix::process::{Pid, Signal, WaitOptions};
 
 use super::platform;
 use super::stat::ProcessEntry;
@@ -80,6 +80,11 @@ pub(super) fn signal(process: Process, signal: Signal) -> bool {
 /// Safe only for a pid that cannot have been reused, such as that of a child not yet reaped.
 pub(super) fn signal_pid(pid: u32, signal: Signal) -> bool {
     raw(pid).is_some_and(|pid| rustix::process::kill_process(pid, signal).is_ok())
+}
+
+/// Waits for a child that has ended or is about to, so that it leaves no zombie.
+pub(super) fn reap(child: u32) {
+    _ = rustix::io::retry_on_intr(|| rustix::process::waitpid(raw(child), WaitOptions::empty()));
 }
 
 /// The signals that carry out an order. Returns whether `send` reached anyone with the first.

@@ -9,10 +9,10 @@ use std::ptr::null;
 
 use rustix::event::{PollFd, PollFlags};
 use rustix::fs::OFlags;
-use rustix::process::{Signal, WaitOptions};
+use rustix::process::Signal;
 
 use super::fork::fork_child;
-use super::processes::raw;
+use super::processes::reap;
 use super::receipt::Receipt;
 use super::signals::Signals;
 use super::wait::{Source, is_any_ready};
@@ -170,7 +170,7 @@ impl Spawner {
                 [CANNOT_FORK, errno] => SpawnError::System(io::Error::from_raw_os_error(errno)),
                 _ => SpawnError::Vetoed,
             };
-            _ = rustix::process::waitpid(raw(child), WaitOptions::empty());
+            reap(child);
             return Err(failure);
         }
         Ok(Spawned { child, command })

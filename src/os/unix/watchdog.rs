@@ -11,11 +11,13 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Signal, WaitOptions};
+use rustix::process::Signal;
 
 use super::fork::{fork_child, open_descriptors};
 use super::platform;
-use super::processes::{carry_out, is_running, process, raw, signal, signal_job, with_descendants};
+use super::processes::{
+    carry_out, is_running, process, reap, signal, signal_job, with_descendants,
+};
 use super::search::Search;
 use super::signals::Signals;
 use super::spawn::Lent;
@@ -146,8 +148,7 @@ impl Watchdog {
 impl Drop for Watchdog {
     fn drop(&mut self) {
         signal(self.process, Signal::KILL);
-        let child = raw(self.process.pid);
-        _ = rustix::io::retry_on_intr(|| rustix::process::waitpid(child, WaitOptions::empty()));
+        reap(self.process.pid);
     }
 }
 

@@ -17,7 +17,7 @@ use super::statements;
 use super::transaction::{Committed, Transaction};
 use crate::core::{Change, Holder, Key, Loss, Name, Token, Waiter, Wake};
 use crate::error::{Error, ErrorKind, Result};
-use crate::os::{Inbox, OtherTree};
+use crate::os::{Inbox, OtherTree, lock};
 use crate::store::file::FileStore;
 use crate::store::logs::Logs;
 use crate::store::seam::{
@@ -93,11 +93,8 @@ impl PostgresSession {
     }
 
     fn silenced(&self) -> Error {
-        let error = Error::new(
-            ErrorKind::Lost(Loss::Silent),
-            format_args!("{} is no longer yours: {}", self.who.1, Loss::Silent.cause()),
-        );
-        crate::os::lock(&self.client.heartbeat_fault).iter().fold(error, Error::and)
+        let error = Error::lost(&self.who.1, Loss::Silent);
+        lock(&self.client.heartbeat_fault).iter().fold(error, Error::and)
     }
 
     fn commit(
