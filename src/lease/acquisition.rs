@@ -89,6 +89,7 @@ pub(super) struct Acquisition {
 enum Stage {
     /// Behind other requests of this process.
     Line,
+    /// Waiting for nothing: the next lease or the `flock` is yet to be asked for.
     Between,
     Lease(Box<Attempt>),
     Flock(Flock),

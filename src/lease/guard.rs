@@ -221,7 +221,8 @@ impl Guard {
     }
 
     /// Releases the lease and records a success, for [`Status::is_fresh`](crate::Status::is_fresh).
-    /// Only a [`Task`](crate::Task) that has a schedule satisfies a schedule.
+    /// That of a shared or downgraded guard is only kept in the history. Only a
+    /// [`Task`](crate::Task) that has a schedule satisfies a schedule.
     pub fn succeed(self) -> Result<()> {
         self.end(Outcome::Succeeded.into())
     }

@@ -46,7 +46,7 @@ impl Refresh {
             Ok(new) => Ok(self.arrived(new, &mut validator.test)),
             Err(failure) => {
                 let (refresh, test) = (self.clone(), failure.test_for(validator.test));
-                with_remote_judge(test, move |validator| refresh.recover(validator, failure))
+                with_remote_validator(test, move |validator| refresh.recover(validator, failure))
                     .await?
             }
         }
@@ -84,7 +84,7 @@ impl Refresh {
             let precheck = wait.precheck.clone();
             let approached = precheck.approach(|_: Option<&Guard>| Ok(None::<()>)).await?;
             let Entry::Turn(guard) = approached else { continue };
-            let look_again = with_remote_judge(&mut validator.test, move |validator| {
+            let look_again = with_remote_validator(&mut validator.test, move |validator| {
                 let entry =
                     precheck.look_again(guard, |it: Option<&Guard>| wait.look(validator, it));
                 entry.map(|entry| wait.finish(validator, entry))
@@ -96,10 +96,10 @@ impl Refresh {
     }
 }
 
-/// A judge on a blocking thread, which has the caller's task apply the caller's test.
+/// A validator on a blocking thread, which has the caller's task apply the caller's test.
 struct Remote<'a, T>(&'a dyn Fn(Stored) -> Option<Freshness>, PhantomData<T>);
 
-async fn with_remote_judge<T: DeserializeOwned, U: Into<Freshness>, R: Send + 'static>(
+async fn with_remote_validator<T: DeserializeOwned, U: Into<Freshness>, R: Send + 'static>(
     mut test: impl FnMut(&T) -> U,
     step: impl FnOnce(&mut Remote<'_, T>) -> R + Send + 'static,
 ) -> Result<R> {

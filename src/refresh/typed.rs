@@ -146,7 +146,7 @@ impl Refresh {
         new
     }
 
-    /// Falls back on the stored value, if `judge` accepts it.
+    /// Falls back on the stored value, if `validator` accepts it.
     pub(super) fn recover<T, E>(
         &self,
         validator: &mut impl Validator<Value = T>,

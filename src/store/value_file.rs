@@ -28,7 +28,7 @@ const HEADROOM: u64 = 64 << 10;
 
 const RECEIPT: &str = ".receipt";
 
-/// The folder that holds a value's file.
+/// Where a value is kept: a folder, and the name of the value's file in it.
 pub(crate) struct ValueFile {
     folder: ValueFolder,
     path: PathBuf,
@@ -50,7 +50,7 @@ impl ValueFile {
         Ok(Self { folder, path, name, in_place: None, others: Vec::new() })
     }
 
-    /// Adds to its `others` the value's file of the value's file at `path`, if that folder is there.
+    /// Has it look for drafts beside the value at `path` too, if that folder is there.
     fn look_also_at(&mut self, path: &Path) {
         let other = path.parent().zip(path.file_name()).and_then(|(folder, name)| {
             Self::new(folder.into(), name.into(), |name| ValueFolder::open(folder, name)).ok()
@@ -58,7 +58,7 @@ impl ValueFile {
         self.others.extend(other.map(|other| Self { in_place: self.in_place.clone(), ..other }));
     }
 
-    /// Has a lease's value's file look for drafts under the same lease in these stores too.
+    /// Has it look for drafts under the same lease in these stores too.
     #[cfg(feature = "postgres")]
     pub(super) fn also_in(mut self, stores: impl Iterator<Item = PathBuf>) -> Self {
         let within = Path::new(self.path.file_name().unwrap_or_default()).join(&self.name);
@@ -145,9 +145,9 @@ impl ValueFile {
         self.folder.names().any(|name| is_copy(&name.to_string_lossy()))
     }
 
-    /// Drafts that earlier holders left behind: all that are here, newest first, and those on other
-    /// value_files that are known to be this value's. That is shown by the `old` value that they follow,
-    /// or if there is none by the fence of the lease's `previous` run.
+    /// Drafts that earlier holders left behind: all that are here, newest first, and those in other
+    /// folders that are known to be this value's. That is shown by the `old` value that they
+    /// follow, or if there is none by the fence of the lease's `previous` run.
     pub fn leftovers(&self, old: Option<&Stored>, previous: Option<u64>) -> Vec<Draft<'_>> {
         let is_ours = |draft: &Draft<'_>| match old {
             Some(_) => draft.follows(old),

@@ -38,7 +38,7 @@ impl ValueFile {
     }
 
     /// Finds a way to save to `file`, or fails while no token has been spent. Drafts go beside the
-    /// file, or to the value's file that `in_store` gives if its folder is read-only.
+    /// file, or if its folder is read-only, to the place that `in_store` gives.
     pub fn around(file: &Path, in_store: impl FnOnce() -> Result<Self>) -> Result<Self> {
         let (folder, name) = Self::locate(file)?;
         let target = folder.join(&name);

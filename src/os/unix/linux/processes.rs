@@ -204,7 +204,7 @@ pub(crate) fn environment(pid: u32) -> io::Result<Vec<u8>> {
 }
 
 /// Whether a process has `fifo` open through the descriptor that was lent to a job. That one alone
-/// is in append mode, which tells it from those of those who watch or wake it.
+/// is in append mode, which tells it from the ones that others open to watch or wake the job.
 pub(crate) fn holds_lent(pid: u32, fifo: FileId) -> io::Result<bool> {
     any_descriptor(pid, |fd, details| {
         let flags = details.lines().find_map(|line| line.strip_prefix("flags:"));
