@@ -161,16 +161,16 @@ impl Change<'_> {
 
     /// Turns a provisional claim into a full one, now that its request has all that it asked for. A
     /// job's supervisor gives the processes that are `spared` by now. If the lease has been disabled
-    /// meanwhile, the request must start again.
+    /// meanwhile, there is no claim to give, and the request must start again.
     pub fn begin(
         &mut self,
         key: Key<'_>,
         ttl: Option<Secs>,
         waited: Duration,
         spared: &[Process],
-    ) -> Result<Holder, Loss> {
+    ) -> Result<Option<Holder>, Loss> {
         if self.record.disabled.is_some() {
-            return Err(Loss::Gone);
+            return Ok(None);
         }
         let wall = self.now.wall;
         let holder = self.verified(key)?;
@@ -180,7 +180,7 @@ impl Change<'_> {
         (holder.provisional, holder.ttl, holder.since, holder.waited) =
             (false, None, wall, waited.into());
         self.record.busy_skips = 0;
-        self.renew(key, ttl)
+        self.renew(key, ttl).map(Some)
     }
 
     /// Ends a claim, and lets the store make the writes that come with this change. One that is under

@@ -273,7 +273,7 @@ impl Acquisition {
                 }
                 Stage::Between => match &self.request.flock {
                     Some(path) => self.stage = Stage::Flock(Flock::open(path, self.request.mode)?),
-                    None => return self.complete(None).map(Some),
+                    None => return self.complete(None, lock_wait),
                 },
                 Stage::Lease(attempt)
                     if now < attempt.next_look()
@@ -299,7 +299,7 @@ impl Acquisition {
                 }
                 Stage::Flock(flock) => {
                     let lock = flock.take(&self.request, &mut self.timing)?;
-                    return lock.map(|lock| self.complete(Some(lock))).transpose();
+                    return lock.map_or(Ok(None), |lock| self.complete(Some(lock), lock_wait));
                 }
             }
         }
@@ -328,21 +328,28 @@ impl Acquisition {
         Attempt::new(lease, participant, wanted, now)
     }
 
-    fn complete(&mut self, flock: Option<LockFile>) -> Result<Guard> {
+    /// Makes a guard of what was gathered, or starts again if a lease has been disabled meanwhile.
+    fn complete(&mut self, flock: Option<LockFile>, lock_wait: LockWait) -> Result<Option<Guard>> {
         let (ttl, started) = (self.request.ttl.map(Into::into), self.timing.started);
         for claim in self.claims.iter_mut().filter(|claim| claim.holder.provisional) {
             // Other threads may have started children while the rest was waited for.
             let spared = claim.holder.job().map(|_| os::descendants()).unwrap_or_default();
-            claim.holder = claim.act(&Plan::default(), |change, key| {
+            let begun = claim.act(&Plan::default(), |change, key| {
                 change.begin(key, ttl, started.elapsed(), &spared)
             })?;
+            let Some(holder) = begun else {
+                drop(flock);
+                self.reset();
+                return self.step(lock_wait);
+            };
+            claim.holder = holder;
         }
         self.stage = Stage::Between;
         let mut claims = std::mem::take(&mut self.claims);
         let main = claims.remove(
             self.names.iter().position(|name| name == self.request.lease.key()).unwrap_or(0),
         );
-        Guard::new(main, claims, flock, self.request.auto_renews)
+        Guard::new(main, claims, flock, self.request.auto_renews).map(Some)
     }
 
     fn reset(&mut self) {

@@ -75,7 +75,8 @@ fn a_provisional_claim_lapses_unrecorded_unless_it_begins() {
     let own = bench.grants(provisional(2)).holder;
     assert_eq!((bench.outcomes(), bench.record.busy_skips), (vec![], 1));
     bench.pass(secs(1));
-    let begun = bench.by(2, |change| change.begin(Key::Own(&own), None, secs(7), &[])).unwrap();
+    let begun = bench.by(2, |change| change.begin(Key::Own(&own), None, secs(7), &[]));
+    let begun = begun.unwrap().unwrap();
     assert_eq!((begun.provisional, begun.ttl, begun.since), (false, None, bench.now.wall));
     assert_eq!((begun.waited.get(), bench.record.busy_skips), (secs(7), 0));
 }

@@ -65,6 +65,21 @@ fn a_request_that_has_gathered_the_lease_does_not_begin_once_it_is_disabled() {
 }
 
 #[test]
+fn a_steal_that_is_disabled_while_it_stops_a_job_is_told_the_reason() {
+    let sandbox = Sandbox::new();
+    let gate = sandbox.gate("gate");
+    let job = sandbox.job("run b --grace 1h", &format!("trap '' TERM; {}", gate.script())).start();
+    gate.reached();
+    let thief = sandbox.tenure("run a --also b --steal -- touch ran").start();
+    sandbox.wait_for_waiters("b", 1);
+    sandbox.run("disable a --reason repairs").exits(0);
+    gate.open();
+    thief.finish().exits(75).says("disabled until further notice: repairs");
+    job.finish().exits(75);
+    assert!(!sandbox.path("ran").exists());
+}
+
+#[test]
 fn a_disable_ends_by_itself_and_lets_the_waiter_in() {
     let sandbox = Sandbox::new();
     sandbox.run("disable l --for 1h").exits(0);
