@@ -15,8 +15,8 @@ use super::blockers::Blockers;
 use crate::core::span;
 use crate::os;
 
-/// How many requests may be under way before lines form. In a folder each has one descriptor.
-const SEATS: usize = 512;
+/// How many requests may be under way before lines form.
+const SEATS: usize = os::MAX_OWN_WAITERS;
 
 /// The seats that a request to a server takes, since each of its looks costs far more.
 const SEATS_IF_REMOTE: usize = 8;

@@ -36,7 +36,7 @@ pub(crate) use backend::{
 // Sleeping, and being woken.
 #[cfg(feature = "tokio")]
 pub(crate) use backend::wait_async;
-pub(crate) use backend::{DeathWatch, Inbox, Presence, Probe, Source, wait};
+pub(crate) use backend::{DeathWatch, Inbox, MAX_OWN_WAITERS, Presence, Probe, Source, wait};
 // Starting and supervising a job.
 pub(crate) use backend::{
     Copier, Environment, Lent, MAX_ITEM_ARGUMENTS, NULL_DEVICE, OwnTree, Parent, Watchdog,

@@ -17,6 +17,10 @@ use crate::core::{Token, Wake};
 use crate::error::Result;
 use crate::os::files::FileId;
 
+/// How many waiters one process should keep in a store.
+/// Each has one descriptor.
+pub(crate) const MAX_OWN_WAITERS: usize = 512;
+
 pub(crate) struct Presence {
     inbox: Inbox,
     token: Token,

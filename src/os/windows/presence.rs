@@ -23,6 +23,10 @@ use crate::error::Result;
 /// The event that a participant sets when it leaves.
 const FAREWELL: &str = "gone";
 
+/// How many waiters one process should keep in a store.
+/// Each has a file and four events, and a look at one opens its file.
+pub(crate) const MAX_OWN_WAITERS: usize = 64;
+
 pub(crate) struct Presence {
     file: File,
     inbox: Inbox,
