@@ -105,7 +105,8 @@ impl Acquisition {
         }
         let limit = if let Wait::For(limit) = request.wait { Some(limit) } else { None };
         let announced = !request.lease.store().is_observed() || !request.waits();
-        let take = || Place::take(request.lease.store().is_local(), || request.kind_of_wait());
+        let take =
+            || Place::take(request.lease.store().backend.waiter_cost(), || request.kind_of_wait());
         let place = request.may_stand_in_line().then(take);
         let (token, stage) = match place {
             Some(Place::InLine { ticket, .. }) => (Token::from_u128(ticket.into()), Stage::Line),

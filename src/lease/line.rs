@@ -18,9 +18,6 @@ use crate::os;
 /// How many requests may be under way before lines form.
 const SEATS: usize = os::MAX_OWN_WAITERS;
 
-/// The seats that a request to a server takes, since each of its looks costs far more.
-const SEATS_IF_REMOTE: usize = 8;
-
 /// How many of a line are in the store's queue.
 const FRONT: usize = 8;
 
@@ -59,10 +56,9 @@ pub(super) enum Place {
 }
 
 impl Place {
-    /// Requests that give the same `kind` wait for the same things, and share a line.
-    pub fn take(is_local: bool, kind: impl FnOnce() -> String) -> Self {
+    /// A request takes `seats` of the [`SEATS`]. Those that give the same `kind` wait for the same things, and share a line.
+    pub fn take(seats: usize, kind: impl FnOnce() -> String) -> Self {
         let mut crowd = os::lock(&CROWD);
-        let seats = if is_local { 1 } else { SEATS_IF_REMOTE };
         let has_seat = crowd.seated + seats <= SEATS;
         // The pid keeps a forked child out of its parent's lines.
         let kind = (!has_seat || !crowd.lines.is_empty())

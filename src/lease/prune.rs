@@ -49,8 +49,7 @@ impl Lease {
         let must_stay = !snapshot.exists
             || snapshot.damage.is_some()
             || snapshot.record.holders.iter().any(|holder| holder.token().is_some())
-            || reader.value()?.is_some()
-            || (self.store().is_local() && reader.value_file()?.has_copies());
+            || reader.session.keeps_a_value()?;
         if must_stay { Ok(None) } else { Ok(Some((reader.ledger()?, snapshot.record.fence))) }
     }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::notice::{Notice, NoticeKind};
 use crate::os;
 use crate::store::{self, Backend};
@@ -70,21 +70,11 @@ impl Store {
 
     /// Fails if a caller could not see `what`, which is on this machine. `instead` says what would work.
     pub(crate) fn admit_local(&self, what: &str, instead: &str) -> Result<()> {
-        if self.is_local() {
-            return Ok(());
-        }
-        Err(Error::invalid(format_args!(
-            "{what} is on one host, but this store is shared between hosts; {instead}, or use a local store for this lease"
-        )))
+        self.backend.admit_local(what, instead)
     }
 
     pub(crate) fn heartbeat_fault(&self) -> Option<String> {
         self.backend.heartbeat_fault()
-    }
-
-    /// Whether all its callers are on this machine.
-    pub(super) fn is_local(&self) -> bool {
-        self.backend.is_local()
     }
 
     pub(crate) fn is_observed(&self) -> bool {

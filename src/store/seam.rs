@@ -20,8 +20,10 @@ pub(crate) trait Backend: Send + Sync {
     fn address(&self) -> &OsStr;
     /// The address as it may be shown.
     fn location(&self) -> String;
-    /// Whether all its callers are on this machine.
-    fn is_local(&self) -> bool;
+    /// Fails if a caller could not see `what`, which is on this machine. `instead` says what would work.
+    fn admit_local(&self, what: &str, instead: &str) -> Result<()>;
+    /// What one waiter costs this process, beside one in a folder.
+    fn waiter_cost(&self) -> usize;
     /// Why this process's heartbeats are failing, if they are.
     fn heartbeat_fault(&self) -> Option<String> {
         None
@@ -53,6 +55,9 @@ pub(crate) trait Session: Send {
     fn journal(&mut self, position: u64) -> Result<(Vec<u8>, u64)>;
 
     fn value(&mut self) -> Result<Option<Stored>>;
+
+    /// Whether erasing the lease would lose a value, or a draft of one.
+    fn keeps_a_value(&mut self) -> Result<bool>;
 
     /// Where a new value is drafted, and kept if it is not adopted.
     fn value_file(&mut self) -> Result<ValueFile>;

@@ -83,8 +83,13 @@ impl Backend for FileStore {
         self.path.display().to_string()
     }
 
-    fn is_local(&self) -> bool {
-        true
+    /// Its callers are all on this machine.
+    fn admit_local(&self, _: &str, _: &str) -> Result<()> {
+        Ok(())
+    }
+
+    fn waiter_cost(&self) -> usize {
+        1
     }
 
     fn new_token(&self) -> Token {

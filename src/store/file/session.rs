@@ -63,12 +63,13 @@ impl FileSession {
         self.connect(false)?.map_or_else(|| Ok(T::default()), read)
     }
 
-    /// Closes what can be opened again, so that a guard keeps two descriptors, and a waiter one if
-    /// this process has many participants.
+    /// Closes what can be opened again, so that a guard keeps two descriptors and a waiter one. While
+    /// this process has few participants, a waiter and a sole guard keep the record open too: if every
+    /// file is deleted, that is how the guard knows that it was still the holder.
     fn economise(&mut self) {
         let is_present = self.me.presence.is_some();
         let has_spare = is_present || !self.me.is_holder();
-        if (is_present && self.me.is_guard()) || (has_spare && local::is_crowded()) {
+        if (is_present && self.me.is_sharing_guard()) || (has_spare && local::is_crowded()) {
             if self.me.is_holder() { self.record = None } else { self.disconnect() }
         }
     }
@@ -203,6 +204,10 @@ impl Session for FileSession {
         self.read_with(Option::is_none, |folder| {
             read_value(folder.open_value(VALUE)).map_err(|it| folder.error("read", VALUE, it))
         })
+    }
+
+    fn keeps_a_value(&mut self) -> Result<bool> {
+        Ok(self.value()?.is_some() || self.value_file()?.has_copies())
     }
 
     fn value_file(&mut self) -> Result<ValueFile> {

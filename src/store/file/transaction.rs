@@ -60,8 +60,9 @@ impl Caller {
         matches!(self.role, Role::Holder { .. })
     }
 
-    pub fn is_guard(&self) -> bool {
-        self.is_holder() && !self.is_for_job
+    /// Whether it is a guard that holds the lease beside others.
+    pub fn is_sharing_guard(&self) -> bool {
+        self.role == (Role::Holder { is_sole_guard: false }) && !self.is_for_job
     }
 
     /// Read, decide, write. Returns `None`, with nothing written, if the file is no longer the

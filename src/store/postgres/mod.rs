@@ -66,8 +66,15 @@ impl Backend for PostgresStore {
         self.address.shown.clone()
     }
 
-    fn is_local(&self) -> bool {
-        false
+    fn admit_local(&self, what: &str, instead: &str) -> Result<()> {
+        Err(crate::Error::invalid(format_args!(
+            "{what} is on one host, but this store is shared between hosts; {instead}, or use a local store for this lease"
+        )))
+    }
+
+    /// Each of its looks is a round trip, and may outdate those of the others.
+    fn waiter_cost(&self) -> usize {
+        8
     }
 
     fn heartbeat_fault(&self) -> Option<String> {

@@ -220,6 +220,11 @@ impl Session for PostgresSession {
         self.client.ask(statements::value(&self.who.1))
     }
 
+    /// Drafts are on their own hosts, where erasing the lease leaves them.
+    fn keeps_a_value(&mut self) -> Result<bool> {
+        Ok(self.value()?.is_some())
+    }
+
     fn value_file(&mut self) -> Result<ValueFile> {
         let (token, name) = self.who.clone();
         let spool = self.client.address.spool()?;
