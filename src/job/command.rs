@@ -62,7 +62,7 @@ impl Command<'_> {
         let program = self.words().first().map_or(OsStr::new(""), OsString::as_os_str).display();
         let (exit_code, why) = match cause.kind() {
             io::ErrorKind::NotFound => {
-                (127, "command not found; check its path, its #! line and PATH".into())
+                (127, format!("command not found; {}", os::HOW_TO_FIND_A_PROGRAM))
             }
             _ => (126, cause.to_string()),
         };

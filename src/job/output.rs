@@ -47,8 +47,7 @@ fn stream(path: &Path) -> io::Result<Output> {
         Ok(_) => return Err(os::file_error("it is not a regular file")),
     };
     let (staging, file) = Staging::with_file(path, old)?;
-    // The job inherits this lock, which lasts until the last of its processes closes the file.
-    _ = os::try_lock_file(&file);
+    os::track_writers(&file);
     Ok(Output::Stream(staging, file))
 }
 
@@ -83,7 +82,7 @@ impl Output {
 fn await_writers(path: &Path, supervisor: &mut Supervisor<'_>) -> Result<(), Halt> {
     let file = File::open(path).map_err(|cause| Error::file("open", path, cause))?;
     let mut announce_at = Some(Instant::now() + ANNOUNCE);
-    while matches!(os::try_lock_file(&file), Ok(false)) {
+    while os::has_writers(&file, path) {
         if announce_at.take_if(|due| *due <= Instant::now()).is_some() {
             let lease = supervisor.guard.lease();
             lease.warn(format_args!(
@@ -97,6 +96,5 @@ fn await_writers(path: &Path, supervisor: &mut Supervisor<'_>) -> Result<(), Hal
             return Err(halt);
         }
     }
-    os::unlock_file(&file);
     Ok(())
 }

@@ -24,6 +24,8 @@ pub use backend::{MAX_EXIT_CODE, Stream, can_draw_on, is_in_lock_folder, user_sh
 pub(crate) use backend::{Folder, FolderWatch, RecordFile, default_store, is_reserved_name};
 // Locks that keep out only those who ask for them, which std's do not on Windows.
 pub(crate) use backend::{lock_file, try_lock_file, unlock_file};
+// Whether any process still has a file that it inherited to write to.
+pub(crate) use backend::{has_writers, track_writers};
 // Files that the user chose, and values.
 #[cfg(feature = "postgres")]
 pub(crate) use backend::is_private;
@@ -39,8 +41,9 @@ pub(crate) use backend::wait_async;
 pub(crate) use backend::{DeathWatch, Inbox, MAX_OWN_WAITERS, Presence, Probe, Source, wait};
 // Starting and supervising a job.
 pub(crate) use backend::{
-    Copier, Environment, Lent, MAX_ITEM_ARGUMENTS, NULL_DEVICE, OwnTree, Parent, Watchdog,
-    can_be_argument, descendants, has_no_reader, os_string, prepare_process, requests_to_end,
+    Copier, Environment, HOW_TO_FIND_A_PROGRAM, Lent, MAX_ITEM_ARGUMENTS, NULL_DEVICE, OwnTree,
+    Parent, Watchdog, can_be_argument, descendants, has_no_reader, os_string, prepare_process,
+    requests_to_end,
 };
 // Other processes.
 pub(crate) use backend::{OtherTree, is_frozen, is_gone, is_running, process, program_of};

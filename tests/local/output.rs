@@ -84,15 +84,6 @@ fn what_cannot_be_replaced_is_refused_before_the_job() {
 }
 
 #[test]
-fn the_file_is_replaced_only_once_its_last_writer_has_ended() {
-    let (sandbox, late) = (Sandbox::new(), "(sleep 0.3; echo late) & echo early");
-    sandbox.job("run l --output dump", late).finish().exits(0);
-    assert_eq!(sandbox.read("dump"), "early\nlate\n");
-    sandbox.job("run l --output dump --ttl 300ms", "sleep 600 & echo other").finish().exits(124);
-    assert_eq!(sandbox.read("dump"), "early\nlate\n");
-}
-
-#[test]
 fn output_that_is_dropped_after_a_signal_is_said_to_be() {
     let sandbox = Sandbox::new();
     let job = sandbox.job("run l --output dump", "trap : HUP; kill -HUP $PPID; sleep 0.3; echo ok");

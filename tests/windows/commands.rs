@@ -18,7 +18,7 @@ fn a_program_is_found_by_pathext_and_never_in_the_working_folder() {
     run("TOOL", ".CMD;.BAT").exits(4);
     run("tool.cmd", ".BAT").exits(4);
     run("tool", ".EXE").exits(127);
-    run("planted", ".CMD").exits(127);
+    run("planted", ".CMD").exits(127).says(r"put .\ before");
     run(r".\planted", ".CMD").exits(5);
 }
 

@@ -19,6 +19,8 @@ pub(crate) const MAX_ITEM_ARGUMENTS: usize = 512 << 10;
 
 pub(crate) const NULL_DEVICE: &str = "/dev/null";
 
+pub(crate) const HOW_TO_FIND_A_PROGRAM: &str = "check its path, its #! line and PATH";
+
 /// The program and the option by which this user's own shell runs a line.
 pub fn user_shell() -> [OsString; 2] {
     let shell = std::env::var_os("SHELL").filter(|shell| !shell.is_empty());

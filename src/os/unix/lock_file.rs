@@ -33,6 +33,18 @@ pub(crate) fn unlock_file(file: &File) {
     _ = file.unlock();
 }
 
+/// Takes a lock that children inherit, and that lasts until the last of them closes the file.
+pub(crate) fn track_writers(file: &File) {
+    _ = try_lock_file(file);
+}
+
+/// Whether any process still has what [`track_writers`] was given. `reader` is the file opened anew.
+pub(crate) fn has_writers(reader: &File, _path: &Path) -> bool {
+    let is_locked = matches!(try_lock_file(reader), Ok(false));
+    unlock_file(reader);
+    is_locked
+}
+
 /// Dropping it unlocks every copy of its descriptor, so that a daemon which inherited one holds nothing.
 #[derive(Debug)]
 pub(crate) struct LockFile {

@@ -35,14 +35,17 @@ mod wait;
 mod watchdog;
 
 pub(crate) use copier::Copier;
-pub use facts::{MAX_EXIT_CODE, Stream, can_draw_on, is_in_lock_folder, user_shell};
 pub(crate) use facts::{
-    MAX_ITEM_ARGUMENTS, NULL_DEVICE, can_be_argument, is_reserved_name, os_string, remedy,
+    HOW_TO_FIND_A_PROGRAM, MAX_ITEM_ARGUMENTS, NULL_DEVICE, can_be_argument, is_reserved_name,
+    os_string, remedy,
 };
+pub use facts::{MAX_EXIT_CODE, Stream, can_draw_on, is_in_lock_folder, user_shell};
 pub(super) use facts::{host, steady_micros, uptime, zone_rules};
 pub(crate) use folder::Folder;
 pub(crate) use inbox::{DeathWatch, Inbox};
-pub(crate) use lock_file::{LOCKS_BAR_READERS, LockFile, lock_file, try_lock_file, unlock_file};
+pub(crate) use lock_file::{
+    LOCKS_BAR_READERS, LockFile, has_writers, lock_file, track_writers, try_lock_file, unlock_file,
+};
 pub(crate) use other_tree::OtherTree;
 pub(crate) use own_tree::{OwnTree, descendants};
 pub(crate) use parent::Parent;

@@ -39,6 +39,9 @@ pub(crate) const MAX_ITEM_ARGUMENTS: usize = 30 << 10;
 
 pub(crate) const NULL_DEVICE: &str = r"\\.\NUL";
 
+pub(crate) const HOW_TO_FIND_A_PROGRAM: &str =
+    r"check PATH and PATHEXT, or put .\ before one in this folder";
+
 /// Whether `path` is in the folder where programs keep their lock files. Windows has none.
 pub fn is_in_lock_folder(_path: &Path) -> bool {
     false

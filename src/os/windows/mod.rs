@@ -35,11 +35,11 @@ mod watchdog;
 pub use console::can_draw_on;
 pub(crate) use console::requests_to_end;
 pub(crate) use copier::Copier;
-pub use facts::{MAX_EXIT_CODE, Stream, is_in_lock_folder};
 pub(crate) use facts::{
-    MAX_ITEM_ARGUMENTS, NULL_DEVICE, can_be_argument, has_no_reader, is_reserved_name, os_string,
-    remedy,
+    HOW_TO_FIND_A_PROGRAM, MAX_ITEM_ARGUMENTS, NULL_DEVICE, can_be_argument, has_no_reader,
+    is_reserved_name, os_string, remedy,
 };
+pub use facts::{MAX_EXIT_CODE, Stream, is_in_lock_folder};
 pub(super) use facts::{boot, host, steady_micros, uptime, zone_rules};
 pub(crate) use file::rename;
 pub(crate) use folder::Folder;
@@ -60,9 +60,9 @@ pub(crate) use start::prepare_process;
 #[cfg(feature = "postgres")]
 pub(crate) use user_file::is_private;
 pub(crate) use user_file::{
-    can_create_in, can_rename_over, create_private, exchange, is_at, is_shared, label, memory_file,
-    open_stand_in, open_to_write, read_start, reserve, set_label, sync_file, sync_folder,
-    sync_path, temporary_like, unprotect, write_all_at,
+    can_create_in, can_rename_over, create_private, exchange, has_writers, is_at, is_shared, label,
+    memory_file, open_stand_in, open_to_write, read_start, reserve, set_label, sync_file,
+    sync_folder, sync_path, temporary_like, track_writers, unprotect, write_all_at,
 };
 pub(crate) use value_folder::{ValueFolder, open_value};
 #[cfg(feature = "tokio")]

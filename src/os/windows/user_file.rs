@@ -7,7 +7,7 @@ use std::ptr::{null, null_mut};
 
 use tempfile::NamedTempFile;
 use uuid::Uuid;
-use windows_sys::Win32::Foundation::FILETIME;
+use windows_sys::Win32::Foundation::{ERROR_INVALID_FUNCTION, ERROR_NOT_SUPPORTED, FILETIME};
 use windows_sys::Win32::Storage::FileSystem::{
     DELETE, FILE_ADD_FILE, FILE_ALLOCATION_INFO, FILE_ATTRIBUTE_TEMPORARY,
     FILE_FLAG_DELETE_ON_CLOSE, FileAllocationInfo, GetVolumeInformationByHandleW,
@@ -15,8 +15,8 @@ use windows_sys::Win32::Storage::FileSystem::{
 };
 use windows_sys::Win32::System::SystemServices::FILE_NAMED_STREAMS;
 
-use super::file::{Opening, info, patiently};
-use super::handle::{check, raw};
+use super::file::{Opening, has_writer, info, patiently};
+use super::handle::{check, is_among, raw};
 use super::security::{Descriptor, is_anothers};
 
 const EXAMINE: Opening = Opening::EXAMINE.through_links();
@@ -72,9 +72,20 @@ pub(crate) fn sync_path(file: &Path) -> io::Result<()> {
     sync(file, Opening::WRITE)
 }
 
-/// Makes the names in a folder outlast a power cut.
+/// Makes the names in a folder outlast a power cut, where the filesystem can. A share cannot.
 pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
-    sync(folder, ADD_TO_FOLDER)
+    match sync(folder, ADD_TO_FOLDER) {
+        Err(cause) if is_among(&cause, &[ERROR_INVALID_FUNCTION, ERROR_NOT_SUPPORTED]) => Ok(()),
+        synced => synced,
+    }
+}
+
+/// Windows knows who has a file open for writing. A lock would not do: no child inherits one.
+pub(crate) fn track_writers(_file: &File) {}
+
+/// Whether any process has the file at `path` open for writing.
+pub(crate) fn has_writers(_reader: &File, path: &Path) -> bool {
+    matches!(has_writer(path), Ok(Some(true)))
 }
 
 /// Reading or writing at an offset moves a file's position, so this puts it back.

@@ -190,3 +190,12 @@ fn only_verbose_explains_a_run_that_goes_well() {
     assert_eq!(sandbox.run("run l -- true").exits(0).prints("").stderr, "");
     sandbox.run("run l -v -- true").exits(0).prints("").says("granted").says("released");
 }
+
+#[test]
+fn an_output_file_is_replaced_only_once_its_last_writer_has_ended() {
+    let (sandbox, late) = (Sandbox::new(), "(sleep 0.3; echo late) & echo early");
+    sandbox.job("run l --output dump", late).finish().exits(0);
+    assert_eq!(sandbox.read("dump"), "early\nlate\n");
+    sandbox.job("run l --output dump --ttl 300ms", "sleep 600 & echo other").finish().exits(124);
+    assert_eq!(sandbox.read("dump"), "early\nlate\n");
+}
