@@ -24,7 +24,9 @@ use windows_sys::Win32::Security::Authorization::{
 };
 use windows_sys::Win32::Security::{DACL_SECURITY_INFORMATION, GetFileSecurityW};
 use windows_sys::Win32::Storage::FileSystem::{LOCKFILE_EXCLUSIVE_LOCK, LockFileEx, UnlockFile};
-use windows_sys::Win32::System::Console::{CTRL_BREAK_EVENT, CTRL_C_EVENT, SetConsoleCtrlHandler};
+use windows_sys::Win32::System::Console::{
+    CTRL_BREAK_EVENT, CTRL_C_EVENT, CTRL_CLOSE_EVENT, SetConsoleCtrlHandler,
+};
 use windows_sys::Win32::System::IO::OVERLAPPED;
 use windows_sys::Win32::System::JobObjects::{
     AssignProcessToJobObject, CreateJobObjectW, IsProcessInJob, JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE,
@@ -168,6 +170,12 @@ pub struct Tree {
     frozen: Arc<Mutex<Vec<Member>>>,
 }
 
+impl std::fmt::Debug for Tree {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "Tree({}, live: {:?})", self.root, self.pids())
+    }
+}
+
 /// Each tree with its sandbox's folder, so that a daemon lives for as long as its sandbox.
 static TREES: Mutex<Vec<(OsString, Tree)>> = Mutex::new(Vec::new());
 
@@ -217,14 +225,22 @@ impl Tree {
         self.members().for_each(|member| _ = member.press(CTRL_C_EVENT));
     }
 
+    /// Tells all of its processes that their console is closing.
+    pub fn close_console(&self) {
+        self.members().for_each(|member| _ = member.press(CTRL_CLOSE_EVENT));
+    }
+
     /// The script that this tree's `tenure` is running.
     pub fn job(&self, _has_keeper: bool) -> Option<Member> {
         let others = self.pids().into_iter().filter(|pid| *pid != self.root);
         others.filter_map(|pid| self.member(pid)).find(Member::is_minish)
     }
 
+    /// The root comes first, so that a slow test does not have it see the others die unwarned.
     fn members(&self) -> impl Iterator<Item = Member> {
-        self.pids().into_iter().filter_map(|pid| self.member(pid))
+        let mut pids = self.pids();
+        pids.sort_by_key(|pid| *pid != self.root);
+        pids.into_iter().filter_map(|pid| self.member(pid))
     }
 
     fn pids(&self) -> Vec<u32> {

@@ -170,3 +170,26 @@ fn a_watch_hears_of_more_holders_than_one_thread_can_wait_for() {
     guards.pop().unwrap().release().unwrap();
     wait_until("the release", || watcher.stdout().contains("\"event\":\"released\""));
 }
+
+#[test]
+fn a_run_is_recorded_when_its_console_is_closed() {
+    let sandbox = Sandbox::new();
+    let holder = sandbox.hold("run l", &sandbox.gate("gate"));
+    sandbox.wait_until_supervised("l");
+    holder.tree.close_console();
+    holder.finish().exits(INTERRUPTED);
+    assert_eq!(sandbox.last_outcome("l"), "killed");
+}
+
+#[test]
+fn a_daemon_of_a_logged_job_does_not_keep_the_callers_pipe_open() {
+    let sandbox = Sandbox::new();
+    let daemon = sandbox.gate("daemon");
+    let mut job = sandbox.job("run l --log", &format!("({}) &", daemon.script()));
+    let (mut child, _tree) = os::Tree::spawn(job.stdout(std::process::Stdio::piped()));
+    let pipe = child.stdout.take().unwrap();
+    let reader = std::thread::spawn(|| std::io::read_to_string(pipe));
+    let pid = daemon.reached();
+    wait_until("the pipe to end", || reader.is_finished());
+    assert!(child.wait().unwrap().success() && is_alive(pid));
+}

@@ -4,6 +4,7 @@ use std::ffi::c_void;
 use std::io;
 use std::os::windows::io::{AsHandle, OwnedHandle};
 use std::ptr::{null, null_mut};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -86,6 +87,9 @@ struct Caught {
 
 static CAUGHT: Mutex<Option<Caught>> = Mutex::new(None);
 
+/// The console is closing, so [`record`] does not return. Adding or removing a handler would wait for it.
+static IS_CLOSING: AtomicBool = AtomicBool::new(false);
+
 extern "system" fn record(event: u32) -> BOOL {
     let kind = match event {
         CTRL_C_EVENT => InterruptKind::Keyboard,
@@ -95,6 +99,7 @@ extern "system" fn record(event: u32) -> BOOL {
     };
     match &mut *lock(&CAUGHT) {
         Some(caught) => {
+            IS_CLOSING.fetch_or(kind == InterruptKind::Hangup, SeqCst);
             caught.waiting.push(kind);
             caught.count += 1;
             event::set(&caught.inbox);
@@ -122,7 +127,10 @@ impl Interrupts {
             }
         }
         let catching = Self(inbox);
-        add_handler(record).map(|()| Some(catching))
+        if !IS_CLOSING.load(SeqCst) {
+            add_handler(record)?;
+        }
+        Ok(Some(catching))
     }
 
     /// Ready while there is one to take.
@@ -153,8 +161,10 @@ impl Interrupts {
 impl Drop for Interrupts {
     fn drop(&mut self) {
         lock(&CAUGHT).take_if(|caught| Arc::ptr_eq(&caught.inbox, &self.0));
-        // SAFETY: it has no preconditions.
-        unsafe { SetConsoleCtrlHandler(Some(record), 0) };
+        if !IS_CLOSING.load(SeqCst) {
+            // SAFETY: it has no preconditions.
+            unsafe { SetConsoleCtrlHandler(Some(record), 0) };
+        }
     }
 }
 

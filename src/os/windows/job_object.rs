@@ -155,11 +155,12 @@ pub(crate) struct OwnTree {
     pub(super) job: JobObject,
     /// What asks them to end.
     pub(super) key: Key,
+    pub(super) was_asked: bool,
 }
 
 impl OwnTree {
     pub(super) fn new(job: JobObject) -> Self {
-        Self { job, key: Key::CtrlC }
+        Self { job, key: Key::CtrlC, was_asked: false }
     }
 }
 
@@ -169,6 +170,7 @@ impl Tree for OwnTree {
     }
 
     fn send(&mut self, order: Order) -> bool {
+        self.was_asked |= order == Order::Terminate;
         self.job.carry_out(order, self.key)
     }
 }

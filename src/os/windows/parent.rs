@@ -10,16 +10,17 @@ use std::io;
 use std::os::windows::io::OwnedHandle;
 use std::os::windows::process::CommandExt;
 use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
 
 use windows_sys::Win32::Foundation::HANDLE;
 use windows_sys::Win32::System::Threading::{CREATE_NEW_PROCESS_GROUP, CREATE_SUSPENDED};
 
-use super::console::{Interrupts, Key};
+use super::console::{Interrupts, Key, requests_to_end};
 use super::handle::{check, give, raw};
 use super::helper::Helper;
 use super::job_object::{JobObject, Lent, OwnTree};
 use super::processes::{exit_code, start_of};
-use super::wait::Source;
+use super::wait::{Source, wait};
 use super::{program, receipt};
 use crate::core::{ClaimRef, Process};
 use crate::os::exit::Exit;
@@ -31,6 +32,9 @@ use crate::os::stop::{Order, Tree};
 unsafe extern "system" {
     fn NtResumeProcess(process: HANDLE) -> i32;
 }
+
+/// How much later than a command this process may hear of the same Ctrl-C.
+const KEY_DELAY: Duration = Duration::from_millis(250);
 
 /// The variables that every command of a job gets.
 pub(crate) struct Environment(Vec<(OsString, OsString)>);
@@ -175,6 +179,12 @@ impl Parent {
             ended.push((command.pid, Exit::Code(code)));
             false
         });
+        // A console tells its processes of a key one by one, so a command can die of it before this
+        // process has heard. That death must not pass for the command's own failure.
+        let is_explained = self.tree.was_asked || requests_to_end() > 0;
+        if !is_explained && ended.iter().any(|(_, exit)| *exit == Exit::INTERRUPTED) {
+            _ = wait([self.interrupts.source()], Some(Instant::now() + KEY_DELAY));
+        }
         ended
     }
 
