@@ -59,6 +59,7 @@ impl Job {
     /// stops as if by SIGPIPE, keeps its place and counts no item as failed for it.
     ///
     /// ```
+    /// # if !cfg!(unix) { return Ok(()); }
     /// # let folder = tempfile::tempdir()?;
     /// # let lease = tenure::Store::open(folder.path())?.lease("numbers")?;
     /// use tenure::job::{Dispatch, Job};

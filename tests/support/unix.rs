@@ -73,6 +73,7 @@ pub fn wait_for_end(pid: u32) {
 }
 
 /// A process and what it starts: a process group.
+#[derive(Debug)]
 pub struct Tree(Pid);
 
 impl Tree {

@@ -157,8 +157,7 @@ impl<'a> Arena<'a> {
             || self.faults.load(Relaxed) < self.settings.faults
         {
             if let Some((lease, _)) = leases.iter().find(|(_, last)| last.elapsed() > DEADLINE) {
-                let status = self.sandbox.run(&format!("status {lease} --json")).stdout;
-                return self.log.say(format_args!("{lease} referee wedged {status}"));
+                return self.report_wedge(lease);
             }
             log.read_line(&mut line).unwrap();
             if !line.ends_with('\n') {
@@ -172,6 +171,23 @@ impl<'a> Arena<'a> {
                 granted.for_each(|(_, last)| *last = Instant::now());
             }
             line.clear();
+        }
+    }
+
+    /// Logs the lease's state, and prints its record and what each contender has running.
+    fn report_wedge(&self, lease: &str) {
+        let status = self.sandbox.run(&format!("status {lease} --json")).stdout;
+        self.log.say(format_args!("{lease} referee wedged {status}"));
+        if !self.sandbox.is_remote() {
+            let record = std::fs::read(self.sandbox.lease_folder(lease).join("record.json"));
+            println!("record: {}", String::from_utf8_lossy(&record.unwrap_or_default()).trim_end());
+        }
+        for (number, seat) in self.seats.iter().enumerate() {
+            match seat.try_lock().as_deref() {
+                Ok(Some(it)) => println!("seat {number}: {:?} {}", it.tree, it.stderr()),
+                Ok(None) => println!("seat {number}: empty"),
+                Err(_) => println!("seat {number}: a fault is under way"),
+            }
         }
     }
 

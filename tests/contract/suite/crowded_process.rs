@@ -28,6 +28,12 @@ fn alone(test: impl AsyncFnOnce(Lease)) {
     LocalSet::new().block_on(&tokio::runtime::Runtime::new().unwrap(), test(lease));
 }
 
+/// A server needs two round trips for each request, and Wine one for each call. On both, a process
+/// keeps fewer waiters in the store, so a smaller crowd is still too many.
+fn is_slow(lease: &Lease) -> bool {
+    cfg!(windows) || lease.store().location().contains("://")
+}
+
 /// Counts the requests that have had to wait.
 #[derive(Clone, Default)]
 struct Waits(Arc<AtomicUsize>);
@@ -51,8 +57,7 @@ async fn refresh_together(
     crowd: usize,
     new: Option<u32>,
 ) -> Vec<Result<u32, RefreshError<u32, ()>>> {
-    // A server needs two round trips for each.
-    let crowd = if lease.store().location().contains("://") { crowd / 7 } else { crowd };
+    let crowd = if is_slow(lease) { crowd / 7 } else { crowd };
     let (waits, mut tasks) = (Waits::default(), JoinSet::new());
     for _ in 0..crowd {
         let (refresh, waits) = (waits.request(lease).refresh(), waits.clone());
@@ -88,7 +93,7 @@ fn those_in_line_keep_their_order_and_can_time_out_or_be_cancelled() {
         let held = lease.acquire_async().await.unwrap();
         let (waits, mut tasks, order) =
             (Waits::default(), JoinSet::new(), Arc::new(Mutex::new(vec![])));
-        let crowd = if lease.store().location().contains("://") { 100 } else { 600 };
+        let crowd = if is_slow(&lease) { 100 } else { 600 };
         for place in 0..crowd {
             let (request, order) = (waits.request(&lease), Arc::clone(&order));
             tasks.spawn_local(

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::support::{Blow, Process, Sandbox, Spawn};
+use crate::support::{Blow, Process, Sandbox, Spawn, wait_until};
 
 const NOTE: &str = r#"echo "$TENURE_OUTCOME:$TENURE_EXIT_CODE" >>told"#;
 
@@ -78,6 +78,9 @@ fn crash(sandbox: &Sandbox, words: &str) {
     let gate = sandbox.gate("gate");
     let job = sandbox.job(words, &format!("echo last words; {}", gate.script())).start();
     gate.reached();
+    // On Windows the process that copies the output is in the tree too.
+    let is_logged = || sandbox.run("log l").stdout.contains("last words");
+    wait_until("the output to be logged", || !words.contains("--log") || is_logged());
     job.tree.strike(Blow::Kill);
 }
 
