@@ -12,7 +12,7 @@ use std::path::Path;
 use std::process::{Child, Command, ExitStatus};
 use std::ptr::{null, null_mut};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
 use windows_sys::Win32::Foundation::{
@@ -150,6 +150,13 @@ impl Member {
     /// Does what a console does: starts a thread in the process that calls its handlers. Unlike
     /// `GenerateConsoleCtrlEvent`, this needs no console and can reach no other process.
     fn press(&self, key: u32) -> bool {
+        // The call has no time limit, and under Wine it seems to hang if the process is just ending.
+        let (member, (report, outcome)) = (Self(self.0.try_clone().unwrap()), mpsc::channel());
+        std::thread::spawn(move || report.send(member.start_handlers(key)));
+        outcome.recv_timeout(Duration::from_secs(5)).unwrap_or(true)
+    }
+
+    fn start_handlers(&self, key: u32) -> bool {
         // SAFETY: `CtrlRoutine` is a thread's start routine whose argument is the event, and
         // kernelbase.dll is at the same address in every process of one architecture.
         unsafe {

@@ -7,7 +7,7 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::os::windows::io::OwnedHandle;
+use std::os::windows::io::{AsHandle, OwnedHandle};
 use std::os::windows::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -48,6 +48,12 @@ impl Environment {
 /// The processes that must be told from a job's. None need be, since they are not in its job object.
 pub(crate) fn descendants() -> Vec<Process> {
     Vec::new()
+}
+
+fn soon_ends(process: &impl AsHandle) -> bool {
+    let until = Some(Instant::now() + Duration::from_secs(2));
+    let process = process.as_handle().try_clone_to_owned();
+    process.and_then(|it| wait([Source::of(&it)], until)).unwrap_or(false)
 }
 
 struct Running {
@@ -131,7 +137,11 @@ impl Parent {
             check((unsafe { NtResumeProcess(raw(&child)) } >= 0).into())?;
             own.set_free().map(|()| Some(receipt_writer))
         };
-        let admitted = admit().map_err(SpawnError::System);
+        // Windows denies access to a process that someone is killing. That is the command's own end.
+        let admitted = admit().or_else(|cause| {
+            let is_killed = cause.kind() == io::ErrorKind::PermissionDenied && soon_ends(&child);
+            if is_killed { Ok(Some(None)) } else { Err(SpawnError::System(cause)) }
+        });
         let receipt_writer =
             admitted.and_then(|it| it.ok_or(SpawnError::Vetoed)).inspect_err(|_| {
                 _ = child.kill().and_then(|()| child.wait());
