@@ -61,7 +61,10 @@ fn stores(bench: &Bench) {
     let [small, medium] = race(201, |index| {
         time(|| {
             drop(leases[index].acquire().unwrap());
-            lines[index].find(|line| line.as_ref().unwrap().contains("released")).unwrap().unwrap();
+            lines[index]
+                .find(|line| line.as_ref().unwrap().contains(r#""event":"released""#))
+                .unwrap()
+                .unwrap();
         })
     });
     row("`watch` reporting a run, among 1,000 leases", medium, "among 100", small, None);
