@@ -46,7 +46,8 @@ impl Presence {
     /// Follows a participant's token in the name of its file.
     pub const SUFFIX: &str = ".fifo";
 
-    /// Call it with the record locked, or whoever tidies the folder may meet a FIFO that is not yet open.
+    /// Unless the record is locked, whoever tidies the folder may remove it before it is open. Check
+    /// with [`Presence::is_in`] then.
     pub fn create(folder: &Folder, token: Token) -> Result<Self> {
         let name = name_of(token);
         let make = |name: &OsStr| {

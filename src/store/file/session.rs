@@ -94,6 +94,9 @@ impl FileSession {
                 continue;
             };
             batch.stage(folder, me.token)?;
+            if plan.joins {
+                me.get_ready_to_join(folder);
+            }
             let mut lock = record.file.lock();
             let locked = match lock.try_write() {
                 Ok(locked) => locked,

@@ -21,6 +21,8 @@ pub(super) struct Caller {
     pub has_job: bool,
     /// Its last grant was to a job, which may not have begun yet.
     is_for_job: bool,
+    /// Its last request had to wait, so its next is likely to.
+    has_waited: bool,
     /// The fence of its claim.
     fence: u64,
     /// Whether it was still a holder in the record that was lost, if that can be told.
@@ -51,6 +53,7 @@ impl Caller {
             presence: None,
             has_job: false,
             is_for_job: false,
+            has_waited: false,
             fence: 0,
             was_listed: None,
         }
@@ -63,6 +66,13 @@ impl Caller {
     /// Whether it is a guard that holds the lease beside others.
     pub fn is_sharing_guard(&self) -> bool {
         self.role == (Role::Holder { is_sole_guard: false }) && !self.is_for_job
+    }
+
+    /// Makes the presence that it is likely to need, so that nobody waits for that behind the record's lock.
+    pub fn get_ready_to_join(&mut self, folder: &Folder) {
+        if self.has_waited && self.presence.is_none() {
+            self.presence = LocalPresence::create(folder, self.token).ok();
+        }
     }
 
     /// Read, decide, write. Returns `None`, with nothing written, if the file is no longer the
@@ -113,7 +123,9 @@ impl Caller {
             }
         }
         let needs_presence = match effects.role {
-            Some(Role::Holder { is_sole_guard }) => !(is_sole_guard && is_alone),
+            Some(Role::Holder { is_sole_guard }) => {
+                !(is_sole_guard && is_alone) || self.presence.is_some()
+            }
             Some(Role::Waiter) => true,
             Some(Role::Outside) => false,
             None => plan.listens && self.presence.is_none() && record.is_held_by(self.token),
@@ -144,6 +156,9 @@ impl Caller {
                 blobs::add_history(folder, &effects.finished);
             }
             open.commit(record, folder)?;
+        }
+        if plan.joins && self.role == Role::Outside {
+            self.has_waited = !is_granted;
         }
         (self.role, self.was_listed) = (effects.role.unwrap_or(self.role), None);
         Ok(Some(Committed { effects, repair, is_erased }))
