@@ -171,6 +171,7 @@ fn crowded_machine(bench: &Bench) {
             .zip(measure())
             .zip(quiet)
     {
-        row(&format!("{work}, among 2,000 more processes"), crowded, "without them", quiet, None);
+        let limit = work.contains("kill -9").then_some(3.0);
+        row(&format!("{work}, among 2,000 more processes"), crowded, "without them", quiet, limit);
     }
 }
