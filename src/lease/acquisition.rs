@@ -13,7 +13,7 @@ use super::flock::Flock;
 use super::guard::Guard;
 use super::handle::Lease;
 use super::limits::Limits;
-use super::line::Place;
+use super::line::{GIVE_WAY, Place};
 use super::participant::Participant;
 use super::request::{Request, Wait};
 use super::stall::Stall;
@@ -88,7 +88,10 @@ pub(super) struct Acquisition {
 
 enum Stage {
     /// Behind other requests of this process.
-    Line,
+    Line {
+        /// Set once it is at the front.
+        gives_way_until: Option<Instant>,
+    },
     /// Waiting for nothing: the next lease or the `flock` is yet to be asked for.
     Between,
     Lease(Box<Attempt>),
@@ -109,7 +112,9 @@ impl Acquisition {
             || Place::take(request.lease.store().backend.waiter_cost(), || request.kind_of_wait());
         let place = request.may_stand_in_line().then(take);
         let (token, stage) = match place {
-            Some(Place::InLine { ticket, .. }) => (Token::from_u128(ticket.into()), Stage::Line),
+            Some(Place::InLine { ticket, .. }) => {
+                (Token::from_u128(ticket.into()), Stage::Line { gives_way_until: None })
+            }
             _ => (Token::nil(), Stage::Between),
         };
         let (started, on_wait) = (Instant::now(), request.on_wait.take());
@@ -151,7 +156,7 @@ impl Acquisition {
     }
 
     pub fn is_in_line(&self) -> bool {
-        matches!(self.stage, Stage::Line)
+        matches!(self.stage, Stage::Line { .. })
     }
 
     /// Has `waker` woken when there is reason to advance. Returns false if there is already.
@@ -159,14 +164,22 @@ impl Acquisition {
         let Timing { place, on_wait, .. } = &self.timing;
         let cancel = self.request.cancel.as_ref();
         cancel.inspect(|cancel| cancel.wake_through(self.token, Some(waker.clone())));
-        place.as_ref().is_some_and(|place| place.sleep(waker, on_wait.is_some()))
+        let gives_way = matches!(self.stage, Stage::Line { gives_way_until: Some(_) });
+        place.as_ref().is_some_and(|place| place.sleep(waker, gives_way, on_wait.is_some()))
             && !cancel.is_some_and(|cancel| cancel.is_cancelled())
     }
 
-    /// Leaves the line if the request is at its front, and returns whether it has.
+    /// Leaves the line if it is the request's turn, and returns whether it has.
     fn move_up(&mut self) -> Result<bool> {
         let (timing, lease) = (&mut self.timing, &self.request.lease);
-        let Some(place) = timing.place.as_ref().filter(|place| !place.is_at_front()) else {
+        let Stage::Line { gives_way_until } = &mut self.stage else { return Ok(true) };
+        let now = Instant::now();
+        let stays = |place: &&Place| {
+            !place.is_at_front()
+                || (place.could_overtake() && now < *gives_way_until.get_or_insert(now + GIVE_WAY))
+        };
+        let Some(place) = timing.place.as_ref().filter(stays) else {
+            timing.place.iter().for_each(Place::pass_over_earlier);
             self.reset();
             return Ok(true);
         };
@@ -199,14 +212,17 @@ impl Acquisition {
     }
 
     pub fn wake_at(&self) -> Option<Instant> {
-        let look =
-            if let Stage::Lease(attempt) = &self.stage { Some(attempt.next_look()) } else { None };
+        let look = match &self.stage {
+            Stage::Line { gives_way_until } => *gives_way_until,
+            Stage::Lease(attempt) => Some(attempt.next_look()),
+            Stage::Between | Stage::Flock(_) => None,
+        };
         [look, self.timing.next_event(), self.renew_at].into_iter().flatten().min()
     }
 
     fn inbox(&self) -> Option<&Inbox> {
         match &self.stage {
-            Stage::Line | Stage::Between => None,
+            Stage::Line { .. } | Stage::Between => None,
             Stage::Lease(attempt) => attempt.inbox(),
             Stage::Flock(flock) => flock.inbox(),
         }
@@ -246,7 +262,7 @@ impl Acquisition {
 
     fn step(&mut self, lock_wait: LockWait) -> Result<Option<Guard>> {
         match &mut self.stage {
-            Stage::Line | Stage::Between => {}
+            Stage::Line { .. } | Stage::Between => {}
             Stage::Lease(attempt) => attempt.listen(),
             Stage::Flock(flock) => _ = flock.inbox().map(Inbox::take),
         }
@@ -264,7 +280,7 @@ impl Acquisition {
                 self.renew_at = Some(now + KEEP_ALIVE);
             }
             match &mut self.stage {
-                Stage::Line => {
+                Stage::Line { .. } => {
                     if !self.move_up()? {
                         return Ok(None);
                     }

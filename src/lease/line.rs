@@ -2,7 +2,8 @@
 //!
 //! A waiter in a store's queue needs descriptors, and makes the record longer. So once this process
 //! has many, further requests form a line for each lease, and only the front of a line is in the
-//! store's queue. The others join it as they move up, at the place that their arrival gave them.
+//! store's queue. The others join it as they move up, one after another, at the place that their
+//! arrival gave them.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -21,6 +22,9 @@ const SEATS: usize = os::MAX_OWN_WAITERS;
 /// How many of a line are in the store's queue.
 const FRONT: usize = 8;
 
+/// How long one at the front lets those before it go first. A future that nobody polls never goes.
+pub(super) const GIVE_WAY: Duration = Duration::from_secs(5);
+
 static CROWD: Mutex<Crowd> = Mutex::new(Crowd { seated: 0, tickets: 0, lines: BTreeMap::new() });
 
 struct Crowd {
@@ -33,6 +37,8 @@ struct Crowd {
 struct Line {
     /// By ticket, each with the way to wake it if it sleeps.
     members: BTreeMap<u64, Option<Waker>>,
+    /// Members with lower tickets are in the store's queue, or were passed over.
+    joined_below: u64,
     /// What its front last had to wait for.
     blockers: Option<Arc<Blockers>>,
     /// One moment by this machine's clock and by the store's.
@@ -42,6 +48,15 @@ struct Line {
 impl Line {
     fn is_at_front(&self, ticket: u64) -> bool {
         self.members.keys().take(FRONT).any(|member| *member == ticket)
+    }
+
+    fn could_overtake(&self, ticket: u64) -> bool {
+        self.members.range(self.joined_below..).next().is_some_and(|(next, _)| *next < ticket)
+    }
+
+    /// Takes the wakers of the first `count`.
+    fn rouse(&mut self, count: usize) -> Vec<Waker> {
+        self.members.values_mut().take(count).filter_map(Option::take).collect()
     }
 }
 
@@ -78,9 +93,19 @@ impl Place {
         os::lock(&CROWD).lines.get_mut(kind).map(|line| act(line, *ticket))
     }
 
-    /// Whether the request may go to the store.
+    /// Whether there is room for the request in the store's queue.
     pub fn is_at_front(&self) -> bool {
         self.in_line(|line, ticket| line.is_at_front(ticket)).unwrap_or(true)
+    }
+
+    /// Whether one before it has yet to reach the store, and so might be served later.
+    pub fn could_overtake(&self) -> bool {
+        self.in_line(|line, ticket| line.could_overtake(ticket)).unwrap_or(false)
+    }
+
+    /// Spares those further back from giving way to any that this request has left behind.
+    pub fn pass_over_earlier(&self) {
+        self.in_line(|line, ticket| line.joined_below = line.joined_below.max(ticket));
     }
 
     /// How long before the store's `now`, which was read after `asked`, a request `arrived`. A whole
@@ -95,22 +120,24 @@ impl Place {
         self.in_line(|line, _| line.blockers.clone())?
     }
 
-    /// Tells those further back what they are waiting for. They are woken the first time.
+    /// Says that the request is in the store's queue, and tells those further back what they are
+    /// waiting for. All are woken the first time, and after that only the front.
     pub fn report(&self, blockers: &Blockers) {
-        let sleepers =
-            self.in_line(|line, _| match line.blockers.replace(blockers.clone().into()) {
-                None => line.members.values_mut().filter_map(Option::take).collect(),
-                Some(_) => Vec::new(),
-            });
+        let sleepers = self.in_line(|line, ticket| {
+            line.joined_below = line.joined_below.max(ticket + 1);
+            let is_news = line.blockers.replace(blockers.clone().into()).is_none();
+            line.rouse(if is_news { usize::MAX } else { FRONT })
+        });
         sleepers.into_iter().flatten().for_each(Waker::wake);
     }
 
-    /// Returns false if the request is at the front, or `wants_blockers` and they are known.
-    /// Otherwise `waker` is woken when that may have changed.
-    pub fn sleep(&self, waker: &Waker, wants_blockers: bool) -> bool {
+    /// Returns false if the request is at the front, unless it `gives_way` to one that is still before
+    /// it, or if it `wants_blockers` and they are known. Otherwise `waker` is woken when that may have changed.
+    pub fn sleep(&self, waker: &Waker, gives_way: bool, wants_blockers: bool) -> bool {
         let sleeps = self.in_line(|line, ticket| {
             line.members.insert(ticket, Some(waker.clone()));
-            !(line.is_at_front(ticket) || (wants_blockers && line.blockers.is_some()))
+            let stays = !line.is_at_front(ticket) || (gives_way && line.could_overtake(ticket));
+            stays && !(wants_blockers && line.blockers.is_some())
         });
         sleeps == Some(true)
     }
@@ -125,11 +152,31 @@ impl Drop for Place {
         };
         let Some(line) = crowd.lines.get_mut(kind) else { return };
         let own = line.members.remove(ticket);
-        let next = line.members.values_mut().nth(FRONT - 1).and_then(Option::take);
+        let front = line.rouse(FRONT);
         if line.members.is_empty() {
             crowd.lines.remove(kind);
         }
         drop((crowd, own));
-        next.into_iter().for_each(Waker::wake);
+        front.into_iter().for_each(Waker::wake);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_gives_way_until_those_before_it_have_joined_gone_or_been_passed_over() {
+        let take = || Place::take(SEATS + 1, || "giving way".into());
+        let [joins, goes, _parked, passes, last] = std::array::from_fn(|_| take());
+        assert!(!joins.could_overtake() && goes.could_overtake());
+        joins.report(&Blockers::described("held".into()));
+        assert!(!goes.could_overtake());
+        drop(goes);
+        assert!(passes.sleep(Waker::noop(), true, false));
+        passes.pass_over_earlier();
+        assert!(last.could_overtake());
+        drop(passes);
+        assert!(!last.sleep(Waker::noop(), true, false));
     }
 }
