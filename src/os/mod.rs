@@ -16,6 +16,7 @@ mod files;
 mod launch;
 mod machine;
 mod mutex;
+mod presence;
 mod stop;
 
 // What the command needs, and a library user does not.
@@ -38,7 +39,7 @@ pub(crate) use backend::{
 // Sleeping, and being woken.
 #[cfg(feature = "tokio")]
 pub(crate) use backend::wait_async;
-pub(crate) use backend::{DeathWatch, Inbox, MAX_OWN_WAITERS, Presence, Probe, Source, wait};
+pub(crate) use backend::{DeathWatch, Inbox, MAX_OWN_WAITERS, Presence, Source, wait};
 // Starting and supervising a job.
 pub(crate) use backend::{
     Copier, Environment, HOW_TO_FIND_A_PROGRAM, Lent, MAX_ITEM_ARGUMENTS, NULL_DEVICE, OwnTree,
@@ -58,4 +59,5 @@ pub(crate) use launch::{
 };
 pub(crate) use machine::{boot, host, machine, now, pid, place, process_at, program, zone};
 pub(crate) use mutex::lock;
+pub(crate) use presence::Probe;
 pub(crate) use stop::{Left, Order, Remains, Stop, Tree};

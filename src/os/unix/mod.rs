@@ -51,7 +51,7 @@ pub(crate) use own_tree::{OwnTree, descendants};
 pub(crate) use parent::Parent;
 pub(crate) use platform::{FolderWatch, memory_file, program_of, reserve};
 pub(super) use platform::{boot, own_identity};
-pub(crate) use presence::{MAX_OWN_WAITERS, Presence, Probe};
+pub(crate) use presence::{MAX_OWN_WAITERS, Presence};
 pub(crate) use processes::{is_frozen, is_gone, is_running, process};
 pub(crate) use record_file::RecordFile;
 pub(crate) use root::{create_private_folders, default_store};

@@ -16,6 +16,7 @@ use super::spawn::Lent;
 use crate::core::{Token, Wake};
 use crate::error::Result;
 use crate::os::files::FileId;
+use crate::os::presence::Probe;
 
 /// How many waiters one process should keep in a store.
 /// Each has one descriptor.
@@ -25,17 +26,6 @@ pub(crate) struct Presence {
     inbox: Inbox,
     token: Token,
     id: FileId,
-}
-
-/// What a participant's presence shows.
-pub(crate) enum Probe {
-    /// With a way to hear of its end, where the system has one.
-    Alive(Option<DeathWatch>),
-    Dead,
-    /// It has none.
-    Missing,
-    /// It cannot be opened, for want of permission or descriptors.
-    Unsure,
 }
 
 fn name_of(token: Token) -> String {

@@ -50,7 +50,7 @@ pub(crate) use lock_file::{LOCKS_BAR_READERS, LockFile};
 pub(crate) use locks::{lock_file, try_lock_file, unlock_file};
 pub(crate) use other_tree::OtherTree;
 pub(crate) use parent::{Environment, Parent, descendants};
-pub(crate) use presence::{MAX_OWN_WAITERS, Presence, Probe};
+pub(crate) use presence::{MAX_OWN_WAITERS, Presence};
 pub(super) use processes::own_identity;
 pub(crate) use processes::{is_frozen, is_gone, is_running, process, program_of};
 pub use program::user_shell;

@@ -19,6 +19,7 @@ use super::processes::process;
 use super::user_file::is_at;
 use crate::core::{Token, Wake};
 use crate::error::Result;
+use crate::os::presence::Probe;
 
 /// The event that a participant sets when it leaves.
 const FAREWELL: &str = "gone";
@@ -32,17 +33,6 @@ pub(crate) struct Presence {
     inbox: Inbox,
     farewell: OwnedHandle,
     token: Token,
-}
-
-/// What a participant's presence shows.
-pub(crate) enum Probe {
-    /// With a way to hear of its end, where the system has one.
-    Alive(Option<DeathWatch>),
-    Dead,
-    /// It has none.
-    Missing,
-    /// It cannot be opened.
-    Unsure,
 }
 
 fn name_of(token: Token) -> String {
