@@ -1,5 +1,6 @@
-//! A package cache that many processes fill. Each package is fetched once, and nobody sees half of one.
+//! A download cache that many processes fill, use and collect. It needs no store.
 //!
+//! Each package is fetched once, nobody sees half of one, and none is collected while it is in use.
 //! Run it with `cargo run --example cache`.
 
 use std::io::Write;
@@ -8,45 +9,55 @@ use std::process::Command;
 use std::{env, fs, io, process};
 
 use anyhow::{Context, Result, ensure};
-use tenure::{RunError, Store};
+use tenure::{CacheEntry, CacheGuard, RunError};
 
 const WORKERS: usize = 6;
 const PACKAGES: [&str; 3] = ["anvil-1.0", "bellows-2.3", "crucible-0.4"];
 
 struct Cache {
     folder: PathBuf,
-    store: Store,
 }
 
 impl Cache {
-    fn open(folder: &Path) -> Result<Self> {
-        Ok(Self { folder: folder.into(), store: Store::open(folder.join("leases"))? })
-    }
-
-    /// The folder of a package. If it is there already, this costs one `stat`.
-    fn get(&self, package: &str) -> Result<PathBuf> {
-        let path = self.folder.join("packages").join(package);
-        let fetch = |new: &Path| self.fetch(package, new).context("the download failed");
-        self.store.lease(package)?.ensure(&path, fetch).map_err(RunError::flatten)?;
-        Ok(path)
+    /// The folder of a package, which stays for as long as the guard is kept.
+    fn get(&self, package: &'static str) -> Result<CacheGuard> {
+        CacheEntry::at(self.folder.join("packages").join(package))
+            .on_wait(move |_| println!("worker {} waits for {package}", process::id()))
+            .ensure(|new| self.download(package, new).context("the download failed"))
+            .map_err(RunError::flatten)
     }
 
     /// Stands in for downloading and unpacking. It needs no care about crashes or other processes.
-    fn fetch(&self, package: &str, into: &Path) -> io::Result<()> {
-        println!("worker {} fetches {package}", process::id());
+    fn download(&self, package: &str, into: &Path) -> io::Result<()> {
+        println!("worker {} downloads {package}", process::id());
         let log = self.folder.join("downloads");
         let mut log = fs::File::options().append(true).create(true).open(log)?;
         log.write_all(format!("{package}\n").as_bytes())?;
         fs::create_dir(into)?;
         fs::write(into.join("name"), package)
     }
+
+    /// Removes every package that nobody is using, and returns how many that was.
+    fn collect(&self) -> Result<usize> {
+        let (packages, mut removed) = (self.folder.join("packages"), 0);
+        for entry in fs::read_dir(&packages)? {
+            let entry = entry?;
+            // The hidden names are records and unfinished builds, which `clean` sees to.
+            if !entry.file_name().as_encoded_bytes().starts_with(b".") {
+                removed += usize::from(CacheEntry::at(entry.path()).try_remove()?);
+            }
+        }
+        CacheEntry::clean(&packages)?;
+        Ok(removed)
+    }
 }
 
 fn main() -> Result<()> {
     if let Some(folder) = env::args_os().nth(1) {
-        let cache = Cache::open(folder.as_ref())?;
+        let cache = Cache { folder: folder.into() };
         for package in PACKAGES {
-            assert_eq!(fs::read_to_string(cache.get(package)?.join("name"))?, package);
+            let unpacked = cache.get(package)?;
+            assert_eq!(fs::read_to_string(unpacked.join("name"))?, package);
         }
         return Ok(());
     }
@@ -57,8 +68,12 @@ fn main() -> Result<()> {
         ensure!(worker.wait()?.success(), "a worker failed");
     }
     let downloads = fs::read_to_string(folder.path().join("downloads"))?.lines().count();
-    let leases = Cache::open(folder.path())?.store.leases()?.count();
-    println!("{WORKERS} workers made {downloads} downloads, and left {leases} leases");
-    assert_eq!((downloads, leases), (PACKAGES.len(), 0));
+    println!("{WORKERS} workers made {downloads} downloads");
+
+    let cache = Cache { folder: folder.path().into() };
+    let in_use = cache.get(PACKAGES[0])?;
+    let removed = cache.collect()?;
+    println!("a collection removed {removed} packages, and left the one in use");
+    assert_eq!((downloads, removed, in_use.exists()), (PACKAGES.len(), PACKAGES.len() - 1, true));
     Ok(())
 }

@@ -1,11 +1,10 @@
 //! The library's errors.
 
-use std::any::Any;
 use std::fmt::{self, Display};
 use std::io;
 use std::path::Path;
 
-use crate::core::{Loss, printable};
+use crate::core::{HolderInfo, Loss, printable};
 
 /// A result whose error is this crate's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -21,8 +20,7 @@ struct Details {
     message: String,
     io: Option<io::Error>,
     hint: Option<Hint>,
-    /// What a higher layer knows of the cause, in a type of its own.
-    data: Option<Box<dyn Any + Send + Sync>>,
+    holders: Vec<HolderInfo>,
 }
 
 /// A cause whose remedy is an option or a subcommand, which only the `tenure` command can name.
@@ -36,6 +34,8 @@ pub enum Hint {
     NoField,
     BadStoredValue,
     NothingMade,
+    NeedsInPlace,
+    NotOurs,
     NothingRejected,
 }
 
@@ -43,7 +43,7 @@ pub enum Hint {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// Someone else has the lease, and the request would not wait.
+    /// Someone else has the lease or the lock, and the caller would not wait.
     Busy,
     /// The wait reached its time limit.
     TimedOut,
@@ -51,7 +51,7 @@ pub enum ErrorKind {
     Cancelled,
     /// The lease is no longer the caller's.
     Lost(Loss),
-    /// The wait could never end: the caller runs under a claim that it would be waiting for.
+    /// The wait could never end: the caller itself has what it would be waiting for.
     Deadlock,
     /// The last run failed too recently for `retry_after`.
     BackingOff,
@@ -73,6 +73,10 @@ pub enum ErrorKind {
     Invalid,
     /// A stored or newly made value cannot be used. It has not been overwritten or thrown away.
     BadValue,
+    /// The store's folder is refused, since a lease there would not keep two holders apart: its
+    /// filesystem is not known to be local, or strangers can write to it. A
+    /// [`FileLock`](crate::FileLock) or a [`CacheEntry`](crate::CacheEntry) works there.
+    UnsafeStore,
     /// The store was written by a newer release.
     NewerFormat,
     /// A process has stalled in the middle of changing the lease's record.
@@ -85,12 +89,17 @@ impl Error {
     #[cold]
     pub(crate) fn new(kind: ErrorKind, message: impl Display) -> Self {
         let message = printable(&message.to_string()).into_owned();
-        Self(Box::new(Details { kind, message, io: None, hint: None, data: None }))
+        Self(Box::new(Details { kind, message, io: None, hint: None, holders: Vec::new() }))
     }
 
     #[cold]
     pub(crate) fn invalid(message: impl Display) -> Self {
         Self::new(ErrorKind::Invalid, message)
+    }
+
+    #[cold]
+    pub(crate) fn unsafe_store(message: impl Display) -> Self {
+        Self::new(ErrorKind::UnsafeStore, message)
     }
 
     /// `doing` completes "cannot …".
@@ -147,13 +156,24 @@ impl Error {
         self
     }
 
-    pub(crate) fn with_data(mut self, data: impl Any + Send + Sync) -> Self {
-        self.0.data = Some(Box::new(data));
+    pub(crate) fn with_holders(mut self, holders: Vec<HolderInfo>) -> Self {
+        self.0.holders = holders;
         self
     }
 
-    pub(crate) fn data<T: Any>(&self) -> Option<&T> {
-        self.0.data.as_ref()?.downcast_ref()
+    /// Who was in the way, if this is [`Busy`](ErrorKind::Busy) or [`TimedOut`](ErrorKind::TimedOut).
+    /// There may be nobody, as when the lease was being handed to a waiter.
+    ///
+    /// ```
+    /// # let folder = tempfile::tempdir()?;
+    /// # let lease = tenure::Store::open(folder.path())?.lease("index")?;
+    /// let _held = lease.acquire()?;
+    /// let busy = lease.try_acquire().unwrap_err();
+    /// assert_eq!(busy.holders()[0].pid, Some(std::process::id()));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn holders(&self) -> &[HolderInfo] {
+        &self.0.holders
     }
 
     #[doc(hidden)]

@@ -23,8 +23,9 @@
 //!
 //! | To | Use |
 //! |---|---|
+//! | Lock a file, with a timeout and no store | [`FileLock`] |
+//! | Fill a shared cache once, keep it while it is used, and collect it | [`CacheEntry`] |
 //! | Hold a lease, shared or alone, waiting or not | [`Lease::request`] |
-//! | Fill a shared cache once, and never see it half made | [`Lease::ensure`] |
 //! | Have one of many callers do the work, once a period | [`Lease::once`], [`Task`] |
 //! | Share a token that must be refreshed by one caller at a time | [`Lease::refresh`], [`Refresh`] |
 //! | Work through a long list, and resume after a crash | [`Lease::sweep`], [`Sweep`] |
@@ -52,6 +53,7 @@ mod lease;
 mod notice;
 mod once;
 mod os;
+mod path;
 mod refresh;
 mod store;
 mod sweep;
@@ -59,16 +61,17 @@ mod sweep;
 pub use jiff::Timestamp;
 
 pub use self::core::{
-    Action, Cron, Decision, Disabled, Every, Loss, Mode, Outcome, Progress, SweepState, decide,
-    format_duration, parse_duration, printable,
+    Action, Cron, Decision, Disabled, Every, HolderInfo, Loss, Mode, Orphan, Outcome, Progress,
+    SweepState, decide, format_duration, parse_duration, printable,
 };
 pub use error::{Error, ErrorKind, Result, RunError};
 pub use lease::{
-    Cancel, Delay, Detached, Event, EventKind, Guard, Handover, HolderInfo, Lease, Log, Orphan,
-    Problem, Receipt, Request, Run, ScheduleInfo, State, Status, Store, WaiterInfo, Watch,
+    Cancel, Delay, Detached, Event, EventKind, Guard, Handover, Lease, Log, Problem, Receipt,
+    Request, Run, ScheduleInfo, State, Status, Store, WaiterInfo, Watch,
 };
 pub use notice::{Notice, NoticeKind};
 pub use once::Task;
+pub use path::{CacheEntry, CacheGuard, FileGuard, FileLock};
 pub use refresh::{Credential, Freshness, Refresh, RefreshError, is_unexpired};
 pub use store::MAX_VALUE_BYTES;
 pub use sweep::{AllowedFailures, FailedItem, ItemList, Report, Separator, Sweep};

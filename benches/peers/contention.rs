@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use tenure::Store;
+use tenure::{FileLock, Store};
 
 use crate::bench::{Bench, Group, race, row, time};
 
@@ -18,9 +18,11 @@ const GRANTS_EACH: usize = 300;
 const HOLD: Duration = Duration::from_micros(50);
 
 pub fn run(bench: &Bench) {
-    let [ours, fd_lock] = race(11, |index| each_grant(bench, ["tenure", "fd-lock"][index]));
+    let [lease, file, fd_lock] =
+        race(11, |index| each_grant(bench, ["lease", "file", "fd-lock"][index]));
     let work = "A grant among 8 processes that each hold for 50 µs";
-    row(work, ours, "`fd-lock`", fd_lock, Some(2.0));
+    row(work, lease, "`fd-lock`", fd_lock, Some(2.0));
+    row("The same of a `FileLock`", file, "`fd-lock`", fd_lock, Some(1.3));
 }
 
 fn each_grant(bench: &Bench, lock: &str) -> f64 {
@@ -48,8 +50,11 @@ pub fn in_own_process(lock: &str) {
     println!("ready");
     std::io::stdin().read_to_end(&mut Vec::new()).unwrap();
     for _ in 0..GRANTS_EACH {
-        if lock == "tenure" {
+        if lock == "lease" {
             let _guard = lease.acquire().unwrap();
+            work();
+        } else if lock == "file" {
+            let _guard = FileLock::at("contended").acquire().unwrap();
             work();
         } else {
             let _guard = file.write().unwrap();

@@ -58,14 +58,6 @@ pub fn run(bench: &Bench) {
     });
     row("The same on a name never used", ours, "the same on a new file", fd_lock, Some(3.0));
 
-    let made = bench.path("made");
-    std::fs::write(&made, "").unwrap();
-    let [ours, stat] = race(21, |index| match index {
-        0 => each(CALLS, || _ = lease.ensure(&made, |_| Err::<(), _>("it exists")).unwrap()),
-        _ => each(CALLS, || _ = black_box(made.metadata().unwrap())),
-    });
-    row("`ensure` when the path exists", ours, "one `stat`", stat, Some(1.5));
-
     for (size, label, calls) in [(100, "small", CALLS), (1 << 19, "1 MB", 20)] {
         let lease = bench.lease(&size.to_string());
         let file = bench.path(&format!("store/{size}.lease/value"));

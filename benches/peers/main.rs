@@ -9,6 +9,8 @@ mod contention;
 #[cfg(unix)]
 mod library;
 #[cfg(unix)]
+mod paths;
+#[cfg(unix)]
 mod postgres;
 #[cfg(unix)]
 mod queue;
@@ -28,10 +30,11 @@ use bench::Bench;
 type Section = (&'static str, fn(&Bench));
 
 #[cfg(unix)]
-const SECTIONS: [Section; 7] = [
+const SECTIONS: [Section; 8] = [
     ("commands", commands::run),
     ("queue", queue::run),
     ("library", library::run),
+    ("paths", paths::run),
     ("contention", contention::run),
     ("scale", scale::run),
     ("sweep", sweep::run),

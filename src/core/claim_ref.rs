@@ -27,7 +27,7 @@ impl ClaimRef {
     }
 
     /// Whether this is the claim of `holder` on the lease `name`.
-    pub(super) fn is(&self, name: &Name, holder: &Holder) -> bool {
+    pub fn is(&self, name: &Name, holder: &Holder) -> bool {
         self.name == *name && Some(self.id) == holder.token()
     }
 }

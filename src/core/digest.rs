@@ -5,6 +5,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use crate::error::{Error, Result};
+
 /// Names some work, or one version of it. It may hold a secret, so it is neither stored nor shown.
 #[derive(Clone)]
 pub(crate) struct WorkId(pub Vec<u8>);
@@ -12,6 +14,18 @@ pub(crate) struct WorkId(pub Vec<u8>);
 impl fmt::Debug for WorkId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("WorkId").finish_non_exhaustive()
+    }
+}
+
+impl WorkId {
+    /// Refuses a blank key.
+    pub fn check(&self) -> Result<()> {
+        match self.0.trim_ascii() {
+            [] => Err(Error::invalid(
+                "the key is empty, so it would never change; check the command that makes it",
+            )),
+            _ => Ok(()),
+        }
     }
 }
 

@@ -43,6 +43,9 @@ pub(crate) struct Ledger {
     /// The path and the key that the last success had.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key: Option<Digest>,
+    /// False if release 0.2.0 wrote `key`. The lease may then replace a path that has no record.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub spares_paths: bool,
     /// How long a splay had put the last success off.
     #[serde(default, skip_serializing_if = "is_default")]
     pub delay: Secs,
@@ -60,6 +63,7 @@ impl Default for Ledger {
             unfinished: None,
             boots: Vec::new(),
             key: None,
+            spares_paths: false,
             delay: Secs::default(),
             terms: None,
         }

@@ -14,8 +14,10 @@ mod disabled;
 mod duration;
 mod format;
 mod holder;
+mod holder_info;
 mod holding;
 mod hooks;
+pub(crate) mod json;
 mod ledger;
 mod loss;
 mod name;
@@ -54,8 +56,9 @@ pub use duration::{format_duration, parse_duration};
 pub(crate) use format::{FORMAT_VERSION, Unreadable};
 pub use holder::Mode;
 pub(crate) use holder::{
-    Heartbeat, Holder, HolderKind, Job, Owner, Place, Process, Purpose, Token,
+    Heartbeat, Holder, HolderKind, Job, Owner, Place, Process, Purpose, Token, is_default,
 };
+pub use holder_info::{HolderInfo, Orphan};
 pub(crate) use holding::{Key, Note};
 pub(crate) use ledger::{Ledger, Machine};
 pub use loss::Loss;

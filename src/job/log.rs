@@ -29,7 +29,8 @@ pub(super) struct RunLog<'a> {
     guard: &'a Guard,
     logs: Logs,
     name: LogName,
-    copier: Option<Copier>,
+    /// With the pipe that it copies from.
+    copier: Option<(Copier, File)>,
     upload: Option<Upload>,
     /// The output to print, once it is known that the run has failed.
     failure: Vec<u8>,
@@ -79,12 +80,12 @@ impl<'a> RunLog<'a> {
 
     /// Where commands are to write, until it is closed.
     pub fn input(&self) -> Option<&File> {
-        self.copier.as_ref().map(Copier::input)
+        self.copier.as_ref().map(|(_, input)| input)
     }
 
     /// A process of the log's own, which is no part of the job.
     pub fn process(&self) -> Option<Process> {
-        self.copier.as_ref()?.process()
+        self.copier.as_ref()?.0.process()
     }
 
     /// Adds the error that cut the run short.
@@ -95,9 +96,9 @@ impl<'a> RunLog<'a> {
 
     /// Takes the last of the output, and stores the log as that of a run with this outcome.
     pub fn close(&mut self, outcome: Outcome) {
-        let Some(copier) = self.copier.take() else { return };
+        let Some((copier, input)) = self.copier.take() else { return };
         let went_well = outcome.is_success() || outcome == Outcome::Paused;
-        let copied = copier.finish().map_err(|cause| Error::os("write to it", cause));
+        let copied = copier.finish(input).map_err(|cause| Error::os("write to it", cause));
         let mut saved = self.upload.take().map_or(Ok(()), Upload::finish);
         if went_well {
             saved = saved.and(self.logs.mark_went_well(self.name.fence));

@@ -58,6 +58,7 @@ pub struct Job {
     unless: Option<OsString>,
     output: Option<PathBuf>,
     makes: Option<PathBuf>,
+    in_place: bool,
     stdout: Option<File>,
     stderr: Option<File>,
     has_log: bool,
@@ -76,6 +77,7 @@ impl Job {
             unless: None,
             output: None,
             makes: None,
+            in_place: false,
             stdout: None,
             stderr: None,
             has_log: false,
@@ -104,7 +106,7 @@ impl Job {
     }
 
     /// Has the standard output of [`Job::run`] replace `file`, whole and synced, only if the job
-    /// succeeds. A symlink is followed, and the file keeps its owner and mode.
+    /// succeeds. A symlink is followed, and the file keeps its owner, mode and access list.
     pub fn output(self, file: impl Into<PathBuf>) -> Self {
         Self { output: Some(file.into()), ..self }
     }
@@ -113,6 +115,12 @@ impl Job {
     /// it at the path in `TENURE_OUTPUT`.
     pub fn makes(self, path: impl Into<PathBuf>) -> Self {
         Self { makes: Some(path.into()), ..self }
+    }
+
+    /// Has the command build the path of [`Job::makes`] at that path itself, as
+    /// [`CacheEntry::in_place`](crate::CacheEntry::in_place) does.
+    pub fn in_place(self) -> Self {
+        Self { in_place: true, ..self }
     }
 
     /// Where the command's standard output goes, in place of this process's. A refresh ignores it.
@@ -166,9 +174,10 @@ impl Job {
         matches!(exit, Exit::Code(code) if code == 0 || self.ok_exit.contains(&code))
     }
 
-    /// Whether a hook or another try may follow its command.
+    /// Whether a hook, another try or a wait for its writers may follow its command.
     fn has_sequel(&self) -> bool {
-        self.retries.count > 0 || self.on_success.is_some() || self.on_failure.is_some()
+        let has_hook = self.on_success.is_some() || self.on_failure.is_some();
+        self.retries.count > 0 || has_hook || self.makes.is_some() || self.output.is_some()
     }
 
     fn name(&self) -> String {

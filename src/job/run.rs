@@ -13,7 +13,7 @@ use super::{Exit, Job};
 use crate::core::{Ending, Loss, Outcome, format_duration};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::Guard;
-use crate::once::{Entry, Task, Tested};
+use crate::once::{Entry, PathTurn, Task, Tested};
 use crate::os::CommandLine;
 
 impl Job {
@@ -37,47 +37,65 @@ impl Job {
             return Err(Error::invalid("a job makes a path or saves its output, and not both"));
         }
         let mut task = task.into();
-        task.precheck.schedule.path.clone_from(&self.makes);
+        task.in_place |= self.in_place;
         if self.has_log {
             task.precheck.request.check_lasting("a log")?;
         }
         self.enlist(&mut task.precheck.request);
         let test = self.unless.as_ref().map(|test| |guard: &Guard| self.test(test, guard));
-        let guard = match task.enter(None, test)? {
-            Entry::Done(exit) => return Ok(exit),
-            Entry::Turn(guard) => guard,
+        let (guard, build) = match &self.makes {
+            Some(_) if test.is_some() => {
+                return Err(Error::invalid("a path to make is its own test"));
+            }
+            Some(path) => match task.enter_path(path)? {
+                None => return Ok(None),
+                Some(PathTurn { build, guard }) => (guard, Some(build)),
+            },
+            None => match task.enter(None, test)? {
+                Entry::Done(exit) => return Ok(exit),
+                Entry::Turn(guard) => (guard, None),
+            },
         };
-        let missing = self.makes.as_ref().filter(|path| !path.exists());
-        let mut output = None;
+        let locks = build.iter().flatten().next().map_or(Ok(Vec::new()), |build| build.lend());
         let mut log = self.begin_log(&guard);
-        let mut supervisor = Supervisor::with_log(self, &guard, Style::Direct, log.as_ref())
+        let mut supervisor = locks
+            .and_then(|locks| {
+                Supervisor::with_log(self, &guard, Style::Direct, log.as_ref(), locks)
+            })
             .inspect_err(|_| guard.withdraw())?;
+        let mut output =
+            self.output.as_deref().map_or(Output::Nothing, |it| Output::Printed(it, None));
         let mut ran = supervisor.report_crashes(self).and_then(|()| {
+            if let Some(build) = build {
+                output = Output::Built(build?);
+            }
             self.try_command(&mut supervisor, &mut output, log.as_ref().and_then(RunLog::input))
         });
         let own_code = ran.as_ref().ok().map(|exit| exit.code());
         if ran.as_ref().is_ok_and(|exit| self.is_ok(*exit)) && supervisor.may_go_on().is_ok() {
-            let yields = task.precheck.schedule.is_made_once();
-            let installed = output.map_or(Ok(()), |it| it.install(yields, &mut supervisor));
-            ran = installed.map(|()| Exit::Code(0));
-        } else if own_code == Some(0) && output.is_some() && supervisor.told.is_some() {
+            ran = output.install(&guard).map(|()| Exit::Code(0)).map_err(Halt::from);
+        } else if own_code == Some(0)
+            && !matches!(output, Output::Nothing)
+            && supervisor.told.is_some()
+        {
             guard
                 .lease()
                 .warn(format_args!("the job was told to end, so what it made is not kept"));
         }
+        if let (Output::Built(build), Some(path)) = (&output, &self.makes)
+            && build.has_stray_result()
+            && !task.precheck.schedule.is_set()
+        {
+            guard.lease().warn(format_args!(
+                "{} appeared while the job ran, and later calls will take it as made; if the job \
+                 wrote it, remove it and have the job write to $TENURE_OUTPUT",
+                path.display()
+            ));
+        }
+        drop(output);
         if let Ending::Ran { outcome, exit_code, .. } = supervisor.ending(&ran) {
             if !outcome.is_success() {
                 task.note_failure(&guard);
-                // With a schedule, the work is marked as unfinished and so is done again.
-                if let Some(path) =
-                    missing.filter(|it| it.exists() && !task.precheck.schedule.is_set())
-                {
-                    guard.lease().warn(format_args!(
-                        "{} appeared while the job ran, and later calls will take it as made; if the job \
-                         wrote it, remove it and have the job write to $TENURE_OUTPUT",
-                        path.display()
-                    ));
-                }
             }
             if let (Some(log), Err(Halt::Failed(error))) = (&mut log, &ran) {
                 log.note_error(error);
@@ -96,23 +114,21 @@ impl Job {
     fn try_command(
         &self,
         supervisor: &mut Supervisor<'_>,
-        output: &mut Option<Output>,
+        output: &mut Output<'_>,
         log: Option<&File>,
     ) -> Result<Exit, Halt> {
         let mut failures = 0_u32;
         loop {
-            // A new file for each try, since something that the last one left may still write to the old.
-            *output = self.begin_output()?;
             let mut command = self.command();
             command.streams[1] = log.or(command.streams[1]);
             command.streams[2] = log.or(command.streams[2]);
-            output.iter().for_each(|output| output.direct(&mut command));
-            let exit = supervisor.run(&command)?;
+            let exit = output.run(self, command, supervisor)?;
             failures = failures.saturating_add(1);
             let may_retry = !self.is_ok(exit) && supervisor.may_go_on().is_ok();
             let Some(pause) = self.retries.pause_after(failures).filter(|_| may_retry) else {
                 return Ok(exit);
             };
+            supervisor.stop_leftovers();
             let (lease, wait) = (supervisor.guard.lease(), format_duration(pause));
             let news = format!("try {failures} {exit}; trying again in {wait}");
             match log {

@@ -11,10 +11,10 @@ use super::command::{Command, environment};
 use super::log::RunLog;
 use crate::core::{Loss, Process};
 use crate::error::{Error, ErrorKind, Result};
-use crate::lease::{Guard, Lifelines, LostClaim, NewsWatch, ThreadClaims};
+use crate::lease::{Guard, Lifelines, LostClaim, ThreadClaims};
 use crate::os::{
-    self, Alarm, CHAIN_VARIABLE, Child, Exit, Inbox, Launch, OwnTree, Parent, Source, SpawnError,
-    Stop, Watchdog,
+    self, Alarm, CHAIN_VARIABLE, Child, Exit, Inbox, Launch, Lent, OwnTree, Parent, Source,
+    SpawnError, Stop, Watchdog,
 };
 use crate::store::RECHECK;
 
@@ -83,21 +83,23 @@ pub(super) struct Supervisor<'a> {
 
 impl<'a> Supervisor<'a> {
     pub fn new(job: &Job, guard: &'a Guard, style: Style) -> Result<Self> {
-        Self::with_log(job, guard, style, None)
+        Self::with_log(job, guard, style, None, Vec::new())
     }
 
-    /// For a job whose `log` has been begun.
+    /// For a job whose `log` has been begun, and that inherits `locks` besides those of its lease.
     pub fn with_log(
         job: &Job,
         guard: &'a Guard,
         style: Style,
         log: Option<&RunLog<'_>>,
+        locks: Vec<Lent>,
     ) -> Result<Self> {
         let claims = ThreadClaims::of(guard);
         let mark = guard.claim_refs()[0].to_string();
         let mut spared = guard.holder().job().map(|job| job.spared.clone()).unwrap_or_default();
         spared.extend(log.and_then(RunLog::process));
         let Lifelines { mut lent, heartbeats } = guard.lifelines()?;
+        lent.extend(locks);
         let mut watchdog = None;
         if !heartbeats.is_empty() {
             let (started, marker) = Watchdog::start(&mark, &spared, job.grace, heartbeats)
@@ -198,7 +200,7 @@ impl<'a> Supervisor<'a> {
         Ok(self.next_finished().exit)
     }
 
-    fn next_finished(&mut self) -> Finished {
+    pub fn next_finished(&mut self) -> Finished {
         loop {
             if let Some(finished) = self.next(None) {
                 return finished;
@@ -212,11 +214,11 @@ impl<'a> Supervisor<'a> {
         self.next_or_news(until, None)
     }
 
-    /// [`Supervisor::next`], which with a `news_watch` also returns after anything has woken it.
+    /// [`Supervisor::next`], which with `news` also sleeps on those, and returns after anything has woken it.
     pub fn next_or_news(
         &mut self,
         until: Option<Instant>,
-        news_watch: Option<&NewsWatch<'_>>,
+        news: Option<&[Source<'_>]>,
     ) -> Option<Finished> {
         loop {
             self.listen();
@@ -250,14 +252,14 @@ impl<'a> Supervisor<'a> {
             }
             let is_over =
                 self.running.is_empty() && stopping.is_none() && self.may_go_on().is_err();
-            let has_news = std::mem::take(&mut self.has_news) && news_watch.is_some();
+            let has_news = std::mem::take(&mut self.has_news) && news.is_some();
             if is_over || has_news || until.is_some_and(|until| until <= now) {
                 return None;
             }
             self.parent.follow_suspension();
             let watchdog = self.watchdog.as_ref().filter(|_| self.lost.is_none());
             let sources = claim_sources(&self.inboxes, watchdog).chain(self.parent.sources());
-            let sources = sources.chain(news_watch.into_iter().flat_map(NewsWatch::sources));
+            let sources = sources.chain(news.into_iter().flatten().copied());
             self.has_news = true;
             if os::wait(sources, wakes.into_iter().flatten().min()).is_err() {
                 // The job must not be left unwatched, so this goes on by the clock.
@@ -274,6 +276,24 @@ impl<'a> Supervisor<'a> {
     /// Stops the whole job.
     pub fn stop(&mut self) {
         self.stop_within(self.grace, false);
+    }
+
+    /// Stops what its commands have left running, and returns once that is gone. More may follow.
+    pub fn stop_leftovers(&mut self) {
+        self.stop();
+        while let Some(next) = self.stop.as_mut().and_then(|it| it.advance(self.parent.tree()).next)
+        {
+            self.next_or_news(Some(next), Some(&[]));
+        }
+        if self.may_go_on().is_ok() {
+            self.stop = None;
+        }
+    }
+
+    /// The pids of what its commands have left running, apart from daemons.
+    pub fn background(&mut self) -> Vec<u32> {
+        self.reap();
+        self.parent.tree().in_session()
     }
 
     /// Begins to stop the job, or brings the KILL forward if that has begun.
@@ -338,7 +358,7 @@ impl<'a> Supervisor<'a> {
         let is_local = self.watchdog.is_none();
         let running = self.running.iter().filter(|_| is_local);
         let commands: Vec<Process> = running.filter_map(|it| it.child.process).collect();
-        match self.guard.supervise(&commands) {
+        match Parent::unstopped(|| self.guard.supervise(&commands)) {
             Ok(left) => {
                 // Once its files are deleted, nobody can name or stop the job until a look has
                 // restored the claim.

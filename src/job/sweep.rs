@@ -121,7 +121,8 @@ impl Job {
         self.enlist(&mut sweep.precheck.request);
         sweep.open(|guard, mut cycle, _| {
             let mut log = self.begin_log(guard);
-            let supervisor = Supervisor::with_log(self, guard, Style::Items, log.as_ref());
+            let supervisor =
+                Supervisor::with_log(self, guard, Style::Items, log.as_ref(), Vec::new());
             let input = log.as_ref().and_then(RunLog::input);
             let mut commands = supervisor
                 .and_then(|it| Commands::new(self, (template, dispatch), it, input, &mut cycle))

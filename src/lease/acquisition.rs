@@ -1,26 +1,26 @@
-//! A whole request: its leases in order of name, then its `flock`. The blocking call and the async
+//! A whole request: its leases in order of name, then its `flock`, then its path. The blocking call and the async
 //! one both drive this, and differ only in how they sleep.
 
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use super::attempt::Attempt;
-use super::blockers::Blockers;
-use super::cancel::{ringing, unparking};
+use super::cancel::ringing;
 use super::chain::{self, ThreadClaims};
 use super::claim::Claim;
-use super::flock::Flock;
+use super::file_wait::FileWait;
 use super::guard::Guard;
 use super::handle::Lease;
 use super::limits::Limits;
 use super::line::{GIVE_WAY, Place};
 use super::participant::Participant;
-use super::request::{Request, Wait};
+use super::request::Request;
 use super::stall::Stall;
 use super::timing::Timing;
-use crate::core::{Ending, Name, Note, Outcome, PROVISIONAL_TTL, Purpose, Token};
+use crate::core::{Ending, Mode, Name, Note, Outcome, PROVISIONAL_TTL, Purpose, Token};
 use crate::error::{Error, ErrorKind, Result, RunError};
 use crate::os::{self, DeathWatch, Inbox, LockFile, Source};
+use crate::path::{Blockers, FileLock, Start, Step, unparking};
 use crate::store::{LockWait, Plan, RECHECK};
 
 impl Lease {
@@ -81,6 +81,7 @@ pub(super) struct Acquisition {
     timing: Timing,
     stage: Stage,
     claims: Vec<Claim>,
+    flock: Option<LockFile>,
     renew_at: Option<Instant>,
     /// Present while the last try found a record locked.
     pub stall: Option<Stall>,
@@ -92,21 +93,22 @@ enum Stage {
         /// Set once it is at the front.
         gives_way_until: Option<Instant>,
     },
-    /// Waiting for nothing: the next lease or the `flock` is yet to be asked for.
+    /// Waiting for nothing: the next lease, the `flock` or the path is yet to be asked for.
     Between,
     Lease(Box<Attempt>),
-    Flock(Flock),
+    Flock(FileWait),
+    Path(FileWait),
 }
 
 impl Acquisition {
     pub fn new(mut request: Request) -> Result<Self> {
         request.under.splice(..0, chain::current());
         let mut names = request.check()?;
-        if !names.is_empty() || request.flock.is_some() {
+        if !names.is_empty() || request.flock.is_some() || request.target.is_some() {
             names.push(request.lease.key().clone());
             names.sort();
         }
-        let limit = if let Wait::For(limit) = request.wait { Some(limit) } else { None };
+        let limit = request.patience.limit();
         let announced = !request.lease.store().is_observed() || !request.waits();
         let take =
             || Place::take(request.lease.store().backend.waiter_cost(), || request.kind_of_wait());
@@ -126,6 +128,7 @@ impl Acquisition {
             timing,
             stage,
             claims: Vec::new(),
+            flock: None,
             renew_at: None,
             stall: None,
         })
@@ -215,7 +218,8 @@ impl Acquisition {
         let look = match &self.stage {
             Stage::Line { gives_way_until } => *gives_way_until,
             Stage::Lease(attempt) => Some(attempt.next_look()),
-            Stage::Between | Stage::Flock(_) => None,
+            Stage::Flock(wait) | Stage::Path(wait) => wait.next_look,
+            Stage::Between => None,
         };
         [look, self.timing.next_event(), self.renew_at].into_iter().flatten().min()
     }
@@ -224,7 +228,7 @@ impl Acquisition {
         match &self.stage {
             Stage::Line { .. } | Stage::Between => None,
             Stage::Lease(attempt) => attempt.inbox(),
-            Stage::Flock(flock) => flock.inbox(),
+            Stage::Flock(wait) | Stage::Path(wait) => wait.inbox.as_ref(),
         }
     }
 
@@ -264,16 +268,10 @@ impl Acquisition {
         match &mut self.stage {
             Stage::Line { .. } | Stage::Between => {}
             Stage::Lease(attempt) => attempt.listen(),
-            Stage::Flock(flock) => _ = flock.inbox().map(Inbox::take),
+            Stage::Flock(wait) | Stage::Path(wait) => _ = wait.inbox.as_ref().map(Inbox::take),
         }
         loop {
-            if self.request.cancel.as_ref().is_some_and(|cancel| cancel.is_cancelled()) {
-                let name = self.request.lease.key();
-                return Err(Error::new(
-                    ErrorKind::Cancelled,
-                    format_args!("the request for {name} was cancelled"),
-                ));
-            }
+            self.request.check_not_cancelled()?;
             let now = Instant::now();
             if self.renew_at.is_some_and(|due| now >= due) {
                 self.claims.iter_mut().try_for_each(|claim| claim.renew(None))?;
@@ -288,10 +286,13 @@ impl Acquisition {
                 Stage::Between if self.claims.len() < self.names.len().max(1) => {
                     self.stage = Stage::Lease(self.next_attempt(now).into())
                 }
-                Stage::Between => match &self.request.flock {
-                    Some(path) => self.stage = Stage::Flock(Flock::open(path, self.request.mode)?),
-                    None => return self.complete(None, lock_wait),
-                },
+                Stage::Between if self.request.flock.is_some() && self.flock.is_none() => {
+                    self.stage = Stage::Flock(FileWait::default())
+                }
+                Stage::Between if self.request.target.is_some() => {
+                    self.stage = Stage::Path(FileWait::default())
+                }
+                Stage::Between => return self.complete(None, lock_wait),
                 Stage::Lease(attempt)
                     if now < attempt.next_look()
                         && self.timing.next_event().is_none_or(|event| now < event) =>
@@ -314,9 +315,36 @@ impl Acquisition {
                         self.stage = Stage::Between;
                     }
                 }
-                Stage::Flock(flock) => {
-                    let lock = flock.take(&self.request, &mut self.timing)?;
-                    return lock.map_or(Ok(None), |lock| self.complete(Some(lock), lock_wait));
+                Stage::Flock(wait) => {
+                    let lock = FileLock::at(self.request.flock.clone().unwrap_or_default());
+                    let lock =
+                        if self.request.mode == Mode::Exclusive { lock } else { lock.shared() };
+                    self.flock =
+                        wait.advance(&self.request, &mut self.timing, |it| lock.step(it))?;
+                    if self.flock.is_none() {
+                        return Ok(None);
+                    }
+                    self.stage = Stage::Between;
+                }
+                Stage::Path(wait) => {
+                    let own =
+                        self.claims.iter().find(|it| it.lease.key() == self.request.lease.key());
+                    let target = self.request.target.as_ref().zip(own);
+                    let Some(target) =
+                        target.map(|(it, own)| it.under(own.holder.fence, self.request.ttl))
+                    else {
+                        return self.complete(None, lock_wait);
+                    };
+                    // A path that cannot be built is a failure of the run, which must therefore begin.
+                    let start =
+                        wait.advance(&self.request, &mut self.timing, |handed| {
+                            match target.start(handed) {
+                                Ok(step) => Ok(step.map(Ok)),
+                                Err(error) if error.kind() == ErrorKind::Deadlock => Err(error),
+                                Err(error) => Ok(Step::Done(Err(error))),
+                            }
+                        })?;
+                    return start.map_or(Ok(None), |start| self.complete(Some(start), lock_wait));
                 }
             }
         }
@@ -346,7 +374,11 @@ impl Acquisition {
     }
 
     /// Makes a guard of what was gathered, or starts again if a lease has been disabled meanwhile.
-    fn complete(&mut self, flock: Option<LockFile>, lock_wait: LockWait) -> Result<Option<Guard>> {
+    fn complete(
+        &mut self,
+        start: Option<Result<Start>>,
+        lock_wait: LockWait,
+    ) -> Result<Option<Guard>> {
         let (ttl, started) = (self.request.ttl.map(Into::into), self.timing.started);
         for claim in self.claims.iter_mut().filter(|claim| claim.holder.provisional) {
             // Other threads may have started children while the rest was waited for.
@@ -355,7 +387,7 @@ impl Acquisition {
                 change.begin(key, ttl, started.elapsed(), &spared)
             })?;
             let Some(holder) = begun else {
-                drop(flock);
+                drop(start);
                 self.reset();
                 return self.step(lock_wait);
             };
@@ -366,14 +398,16 @@ impl Acquisition {
         let main = claims.remove(
             self.names.iter().position(|name| name == self.request.lease.key()).unwrap_or(0),
         );
-        Guard::new(main, claims, flock, self.request.auto_renews).map(Some)
+        let guard = Guard::new(main, claims, self.flock.take(), self.request.auto_renews)?;
+        guard.claims().start = start;
+        Ok(Some(guard))
     }
 
     fn reset(&mut self) {
         if let Some(cancel) = &self.request.cancel {
             cancel.wake_through(self.token, None);
         }
-        (self.stage, self.renew_at) = (Stage::Between, None);
+        (self.stage, self.renew_at, self.flock) = (Stage::Between, None, None);
         self.claims.clear();
     }
 }

@@ -2,22 +2,22 @@
 
 use std::time::{Duration, Instant};
 
-use super::blockers::{Blockers, holders_in};
 use super::claim::Claim;
 use super::handle::Lease;
 use super::orphans::{name_orphans, named_jobs};
 use super::participant::Participant;
 #[cfg(feature = "tokio")]
 use super::parting;
-use super::report::HolderInfo;
+use super::status::holders_in;
 use super::stopping::Stopping;
 use super::timing::{SOON, Timing};
 use crate::core::{
-    Answer, Change, ClaimRequest, HolderKind, Loss, MAX_PARTICIPANTS, Name, Now, WaitPlan, Wake,
-    find_cycle, just_after,
+    Answer, Change, ClaimRequest, HolderInfo, HolderKind, Loss, MAX_PARTICIPANTS, Name, Now,
+    WaitPlan, Wake, find_cycle, just_after,
 };
 use crate::error::{Error, ErrorKind, Result};
 use crate::os::{self, DeathWatch, Inbox};
+use crate::path::Blockers;
 use crate::store::{LockWait, Plan, RECHECK};
 
 pub(super) struct Attempt {

@@ -85,14 +85,3 @@ pub(super) fn ringing(inbox: &Inbox) -> Waker {
     }
     Arc::new(Ring(inbox.clone())).into()
 }
-
-/// Wakes the calling thread from [`std::thread::park`].
-pub(super) fn unparking() -> Waker {
-    struct Unpark(std::thread::Thread);
-    impl task::Wake for Unpark {
-        fn wake(self: Arc<Self>) {
-            self.0.unpark();
-        }
-    }
-    Arc::new(Unpark(std::thread::current())).into()
-}

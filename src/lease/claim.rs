@@ -1,5 +1,6 @@
 //! One granted claim, and the fenced changes that its holder makes.
 
+use std::io;
 use std::time::Duration;
 
 use super::handle::Lease;
@@ -235,6 +236,16 @@ impl Claim {
             return Ok(());
         }
         let ended = self.act(plan, |change, key| change.release(key, ending, note, os::boot()));
+        let is_missing =
+            |error: &Error| error.io_error().is_some_and(|it| it.kind() == io::ErrorKind::NotFound);
+        if ended.as_ref().is_err_and(is_missing)
+            && plan.writes.is_empty()
+            && !self.reader()?.record()?.exists
+        {
+            // The store has been deleted, and the claim with it.
+            self.abandon();
+            return Ok(());
+        }
         if let Some(participant) = self.participant.take_if(|_| ended.is_ok() || self.is_evicted) {
             self.lease.explain(format_args!("released"));
             // A message about this claim may still be on its way to one that was evicted.

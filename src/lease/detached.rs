@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
-use super::blockers::holders_in;
 use super::claim::lost;
 use super::guard::check_ttl;
 use super::reader::Reader;
 use super::request::{Kind, MAX_TEXT_BYTES};
+use super::status::holders_in;
 use super::{Lease, Request, chain};
 use crate::core::{
     Action, Change, Ending, Key, Loss, Name, Outcome, Owner, Place, RunEntry, Token,
@@ -149,7 +149,7 @@ impl Lease {
         let forget = |change: &mut Change<'_>| {
             change.forget().map_err(|who| {
                 Error::new(ErrorKind::Busy, format_args!("busy: {} is {}", self.key(), who.0))
-                    .with_data(holders_in(change))
+                    .with_holders(holders_in(change))
             })
         };
         self.with_participant(|it| match it.session.snapshot(false)?.exists {

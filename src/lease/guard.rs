@@ -14,6 +14,7 @@ use super::report::Run;
 use crate::core::{Change, ClaimRef, Ending, Holder, Key, Loss, Note, Outcome, Wake};
 use crate::error::{Error, ErrorKind, Result, RunError};
 use crate::os::{self, Inbox, LockFile};
+use crate::path::Start;
 use crate::store::{Plan, RECHECK, Write};
 
 pub(super) fn check_ttl(ttl: Option<Duration>) -> Result<()> {
@@ -51,6 +52,8 @@ pub(super) struct Claims {
     pub main: Claim,
     others: Vec<Claim>,
     pub flock: Option<LockFile>,
+    /// How things stand with the request's path, until the recipe takes that.
+    pub start: Option<Result<Start>>,
 }
 
 impl Claims {
@@ -69,7 +72,7 @@ impl Claims {
             result = result.and(claim.end(ending, &[], None));
         }
         self.iter().for_each(Claim::abandon);
-        self.flock = None;
+        (self.flock, self.start) = (None, None);
         result
     }
 }
@@ -82,7 +85,7 @@ impl Guard {
         auto_renews: bool,
     ) -> Result<Self> {
         let (lease, fence, ttl) = (main.lease.clone(), main.holder.fence, main.holder.ttl);
-        let claims = Mutex::new(Claims { main, others, flock }).into();
+        let claims = Mutex::new(Claims { main, others, flock, start: None }).into();
         let unfinished = Some(Outcome::Released.into());
         let mut guard = Self { lease, fence, claims, renewal: None, unfinished };
         if let Some(ttl) = ttl.filter(|_| auto_renews) {
@@ -250,6 +253,10 @@ impl Guard {
 
     pub(crate) fn background(&self) -> Background {
         self.claims().main.background.clone()
+    }
+
+    pub(crate) fn take_start(&self) -> Option<Result<Start>> {
+        self.claims().start.take()
     }
 
     /// Names each of its claims, the main one first.

@@ -12,9 +12,9 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
-use super::blockers::Blockers;
 use crate::core::span;
 use crate::os;
+use crate::path::Blockers;
 
 /// How many requests may be under way before lines form.
 const SEATS: usize = os::MAX_OWN_WAITERS;

@@ -1,35 +1,11 @@
 //! Naming the processes that keep a lease after the `tenure` of their job has died.
 
-use std::fmt::{self, Display};
-
-use serde::Serialize;
-
-use crate::core::{Holder, Now, Obstacle, Process, format_duration, span};
+use crate::core::{Holder, Now, Obstacle, Orphan, Process, format_duration, span};
 use crate::os::{self, Remains};
 use crate::store::Session;
 
 /// The most processes that a message names.
 const NAMED: usize = 3;
-
-/// A process of a job whose `tenure` has died. The lease is held until all of them have ended.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Orphan {
-    /// Its process id.
-    pub pid: u32,
-    /// The name of its program.
-    pub program: Option<String>,
-    /// False if it is only a suspect: something keeps the lease, and this process, which is newer
-    /// than the job, does not let itself be examined. `ssh-agent` is such a program.
-    pub certain: bool,
-}
-
-impl Display for Orphan {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let doubt = if self.certain { "" } else { "perhaps " };
-        write!(f, "{doubt}{} (pid {})", self.program.as_deref().unwrap_or("a process"), self.pid)
-    }
-}
 
 /// `None` unless the holder is a job that has lost its supervisor.
 pub(super) fn orphans_of(session: &mut dyn Session, holder: &Holder) -> Option<Vec<Orphan>> {

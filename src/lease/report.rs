@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
-use super::{Delay, Orphan, Problem, ScheduleInfo};
-use crate::core::{Disabled, Mode, Outcome, Progress, RunEntry, Secs, span};
+use super::{Delay, Problem, ScheduleInfo};
+use crate::core::json::{maybe_time, mode, seconds, time};
+use crate::core::{Disabled, HolderInfo, Mode, Outcome, Progress, RunEntry, span};
 
 /// A lease at one moment.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -105,40 +105,6 @@ impl State {
     }
 }
 
-/// One holder of a lease.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct HolderInfo {
-    /// The claim's id.
-    pub id: String,
-    /// The holding process, or `None` for a detached claim.
-    pub pid: Option<u32>,
-    /// How it shares the lease.
-    #[serde(flatten, serialize_with = "mode")]
-    pub mode: Mode,
-    /// Its [number](crate::Guard::slot), if it holds a slot.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub slot: Option<u32>,
-    /// The fence of its grant.
-    pub fence: u64,
-    /// When it was granted.
-    #[serde(serialize_with = "time")]
-    pub since: Timestamp,
-    /// When its TTL runs out, if it has one.
-    #[serde(serialize_with = "maybe_time")]
-    pub expires: Option<Timestamp>,
-    /// The name of the job's program, or of the program that holds a guard.
-    pub program: Option<String>,
-    /// The label that its request gave.
-    pub label: Option<String>,
-    /// The machine that it runs on.
-    pub host: Option<String>,
-    /// For a job whose `tenure`, [`pid`](Self::pid), has died: what can be seen of the processes that
-    /// keep the lease.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub orphans: Option<Vec<Orphan>>,
-}
-
 /// One request in a lease's queue.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
@@ -228,18 +194,6 @@ impl From<RunEntry> for Run {
     }
 }
 
-/// In whole seconds, which is all that `jq`'s `fromdate` reads.
-fn time<S: Serializer>(time: &Timestamp, output: S) -> Result<S::Ok, S::Error> {
-    output.collect_str(&format_args!("{time:.0}"))
-}
-
-fn maybe_time<S: Serializer>(maybe: &Option<Timestamp>, output: S) -> Result<S::Ok, S::Error> {
-    match maybe {
-        Some(known) => time(known, output),
-        None => output.serialize_none(),
-    }
-}
-
 fn disabled<S: Serializer>(disabled: &Option<Disabled>, output: S) -> Result<S::Ok, S::Error> {
     #[derive(Serialize)]
     struct Fields {
@@ -251,22 +205,4 @@ fn disabled<S: Serializer>(disabled: &Option<Disabled>, output: S) -> Result<S::
     }
     let fields = |Disabled { since, until, reason }| Fields { since, until, reason };
     disabled.clone().map(fields).serialize(output)
-}
-
-fn seconds<S: Serializer>(duration: &Duration, output: S) -> Result<S::Ok, S::Error> {
-    Secs::from(*duration).serialize(output)
-}
-
-fn mode<S: Serializer>(mode: &Mode, output: S) -> Result<S::Ok, S::Error> {
-    let mut fields = output.serialize_map(None)?;
-    let word = match mode {
-        Mode::Exclusive => "exclusive",
-        Mode::Shared | Mode::Slots(_) => "shared",
-        Mode::Worker => "worker",
-    };
-    fields.serialize_entry("mode", word)?;
-    if let Mode::Slots(slots) = mode {
-        fields.serialize_entry("slots", slots)?;
-    }
-    fields.end()
 }

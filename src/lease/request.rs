@@ -6,15 +6,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::cancel::Cancel;
+use super::chain;
 use super::guard::{Guard, check_ttl};
 use super::handle::Lease;
-use super::report::HolderInfo;
-use super::timing::OnWait;
 use crate::core::{
-    ClaimRef, ClaimRequest, HolderKind, Job, Mode, Name, Owner, Purpose, Rank, Terms, Token,
+    ClaimRef, ClaimRequest, Holder, HolderInfo, HolderKind, Job, Mode, Name, Owner, Purpose, Rank,
+    Record, Terms, Token,
 };
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::os;
+use crate::path::{OnWait, Patience, Target};
 
 /// The longest label or detached id, in bytes.
 pub(super) const MAX_TEXT_BYTES: usize = 1024;
@@ -42,7 +43,7 @@ pub struct Request {
     pub(crate) lease: Lease,
     pub(crate) mode: Mode,
     pub(crate) purpose: Purpose,
-    pub(super) wait: Wait,
+    pub(super) patience: Patience,
     pub(super) steals: bool,
     pub(super) ttl: Option<Duration>,
     pub(crate) is_ephemeral: bool,
@@ -52,20 +53,14 @@ pub struct Request {
     label: Option<String>,
     pub(crate) also: Vec<String>,
     pub(crate) flock: Option<PathBuf>,
+    /// The path that its holder is to make. The grant waits until that can be begun.
+    pub(crate) target: Option<Target>,
     pub(crate) cancel: Option<Cancel>,
     pub(super) under: Vec<ClaimRef>,
     pub(super) owner: Option<u32>,
     pub(super) holder: Kind,
     pub(crate) terms: Option<Terms>,
     pub(super) only_evicts: bool,
-}
-
-/// What a request does about present holders.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Wait {
-    No,
-    For(Duration),
-    Forever,
 }
 
 /// What will hold the lease.
@@ -97,7 +92,7 @@ impl Request {
             lease,
             mode: Mode::Exclusive,
             purpose: Purpose::Plain,
-            wait: Wait::Forever,
+            patience: Patience::Forever,
             steals: false,
             ttl: None,
             is_ephemeral: false,
@@ -107,6 +102,7 @@ impl Request {
             label: None,
             also: Vec::new(),
             flock: None,
+            target: None,
             cancel: None,
             under: Vec::new(),
             owner: None,
@@ -130,13 +126,13 @@ impl Request {
     /// Waits for at most `limit`, then fails with [`TimedOut`](crate::ErrorKind::TimedOut). Zero is
     /// the same as [`Request::no_wait`].
     pub fn timeout(self, limit: Duration) -> Self {
-        Self { wait: if limit.is_zero() { Wait::No } else { Wait::For(limit) }, ..self }
+        Self { patience: Patience::up_to(limit), ..self }
     }
 
     /// Fails with [`Busy`](crate::ErrorKind::Busy) unless the lease can be granted without passing
     /// a waiter. If only a job past its TTL is in the way, it still sees that job stopped.
     pub fn no_wait(self) -> Self {
-        Self { wait: Wait::No, ..self }
+        Self { patience: Patience::None, ..self }
     }
 
     /// Takes the lease from its holders, ahead of the queue. Jobs are stopped first, for at most the
@@ -227,7 +223,7 @@ impl Request {
     }
 
     pub(super) fn waits(&self) -> bool {
-        self.wait != Wait::No && !self.steals
+        self.patience != Patience::None && !self.steals
     }
 
     /// A detached request may be for a claim that its id has already, which is no wait at all.
@@ -239,6 +235,28 @@ impl Request {
     pub(super) fn kind_of_wait(&self) -> String {
         let Self { lease, also, flock, priority, under, .. } = self;
         format!("{:?}", (lease.store().address(), lease.name(), also, flock, priority, under))
+    }
+
+    /// Whether someone has the lease exclusively, and is not a job or a closure that the caller is part of.
+    pub(crate) fn is_held_by_another(&self) -> Result<bool> {
+        let is_anothers = |holder: &Holder| {
+            let is_it = |own: &ClaimRef| own.is(self.lease.key(), holder);
+            holder.mode == Mode::Exclusive
+                && !holder.provisional
+                && !self.under.iter().chain(&chain::current()).any(is_it)
+        };
+        let is_held =
+            |record: Record| record.is_incomplete || record.holders.iter().any(is_anothers);
+        // Asking who is alive is slow, so that is done only if it matters.
+        self.lease.read(|it| Ok(is_held(it.record()?.record) && is_held(it.living()?.record)))
+    }
+
+    pub(super) fn check_not_cancelled(&self) -> Result<()> {
+        if self.cancel.as_ref().is_some_and(Cancel::is_cancelled) {
+            let fault = format!("the request for {} was cancelled", self.lease.key());
+            return Err(Error::new(ErrorKind::Cancelled, fault));
+        }
+        Ok(())
     }
 
     /// Refuses a shared request for work that only one may do.
@@ -266,7 +284,7 @@ impl Request {
         check_ttl(self.ttl)?;
         let fault: String = if self.steals && self.mode != Mode::Exclusive {
             "a steal takes the whole lease, so it cannot be shared or have slots".into()
-        } else if self.steals && self.wait == Wait::No {
+        } else if self.steals && self.patience == Patience::None {
             "a steal waits for the holders to be stopped, so it cannot be a try".into()
         } else if self.auto_renews && (self.ttl.is_none() || !matches!(self.holder, Kind::Guard)) {
             "only a guard that has a TTL can renew itself".into()

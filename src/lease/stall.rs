@@ -4,10 +4,10 @@
 use std::time::Duration;
 use std::time::Instant;
 
-use super::blockers::Blockers;
 use super::request::Request;
 use super::timing::{ANNOUNCE, Timing};
 use crate::error::{Error, Result};
+use crate::path::Blockers;
 use crate::store::LockWait;
 
 /// A request's time behind a locked record.
@@ -51,6 +51,6 @@ impl Stall {
     /// the one that it waits for.
     #[cfg(feature = "tokio")]
     pub fn pause(&self) -> Duration {
-        (self.since.elapsed() / 4).clamp(Duration::from_millis(1), Duration::from_millis(250))
+        crate::path::pause_after(self.since.elapsed())
     }
 }

@@ -6,9 +6,9 @@ use super::handle::Lease;
 use super::orphans::orphans_of;
 use super::outlook::{Delay, Problem, ScheduleInfo};
 use super::reader::Reader;
-use super::report::{HolderInfo, Run, State, Status, WaiterInfo};
+use super::report::{Run, State, Status, WaiterInfo};
 use crate::calendar::Local;
-use crate::core::{Holder, Now, Outlook, Queued, Rank, RunEntry, Success};
+use crate::core::{Change, Holder, HolderInfo, Now, Outlook, Queued, Rank, RunEntry, Success};
 use crate::error::Result;
 use crate::os;
 use crate::store::Snapshot;
@@ -129,7 +129,11 @@ pub(super) fn status_of(reader: &mut Reader<'_>, snapshot: &Snapshot) -> Result<
     })
 }
 
-pub(super) fn holder_info(holder: &Holder, now: &Now) -> HolderInfo {
+pub(super) fn holders_in(change: &Change<'_>) -> Vec<HolderInfo> {
+    change.record().holders.iter().map(|holder| holder_info(holder, &change.now())).collect()
+}
+
+fn holder_info(holder: &Holder, now: &Now) -> HolderInfo {
     let expires = || {
         let ttl = SignedDuration::try_from(holder.ttl?.get()).ok()?;
         now.wall.checked_sub(now.since(holder.renewed?)?).ok()?.checked_add(ttl).ok()

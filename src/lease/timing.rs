@@ -1,16 +1,13 @@
 //! How long a request has waited, and what it says about that.
 
-use std::fmt::{self, Display};
-use std::sync::Arc;
+use std::fmt::Display;
 use std::time::{Duration, Instant};
 
-use super::blockers::Blockers;
 use super::handle::Lease;
 use super::line::Place;
-use super::report::HolderInfo;
-use crate::core::format_duration;
-use crate::error::{Error, ErrorKind};
+use crate::error::Error;
 use crate::notice::NoticeKind;
+use crate::path::{Blockers, OnWait};
 
 /// How long a waiter may put off a look that is not for its own turn, or go without one while it
 /// cannot watch someone.
@@ -18,18 +15,6 @@ pub(super) const SOON: Duration = Duration::from_millis(100);
 
 /// How long a wait lasts before it is announced.
 pub(super) const ANNOUNCE: Duration = Duration::from_secs(1);
-
-type Callback = dyn Fn(&[HolderInfo]) + Send + Sync;
-
-/// The function given to [`Request::on_wait`](super::Request::on_wait).
-#[derive(Clone)]
-pub(super) struct OnWait(pub Arc<Callback>);
-
-impl fmt::Debug for OnWait {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("OnWait")
-    }
-}
 
 /// When a wait began, how long it may last, and who is to hear of it.
 pub(super) struct Timing {
@@ -85,15 +70,7 @@ impl Timing {
     }
 
     /// The error for a caller that will not wait any longer for `what`.
-    pub fn refusal(&self, what: impl Display, Blockers { obstacle, holders }: Blockers) -> Error {
-        let who = obstacle.0;
-        let error = match self.limit {
-            Some(limit) => Error::new(
-                ErrorKind::TimedOut,
-                format_args!("gave up after {}: {what} is {who}", format_duration(limit)),
-            ),
-            None => Error::new(ErrorKind::Busy, format_args!("busy: {what} is {who}")),
-        };
-        error.with_data(holders)
+    pub fn refusal(&self, what: impl Display, blockers: Blockers) -> Error {
+        blockers.refusal(what, self.limit)
     }
 }

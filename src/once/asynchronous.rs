@@ -2,13 +2,16 @@
 
 use std::path::Path;
 
-use super::ensure::NoTest;
+use super::ensure::PathTurn;
 use super::precheck::Entry;
-use super::staging::Staging;
 use super::task::{Task, Tested};
 use crate::core::Every;
 use crate::error::{Result, RunError};
-use crate::lease::{Guard, Lease, ThreadClaims, consulting, off_workers};
+use crate::lease::{Guard, Lease, MayBlock, ThreadClaims, consulting, off_workers};
+use crate::path::DropOffWorkers;
+
+/// The type of a test that is not given.
+type NoTest = fn(&Guard) -> Result<Tested<()>>;
 
 impl Lease {
     /// [`Lease::once`] for a tokio task.
@@ -21,7 +24,7 @@ impl Lease {
     }
 
     /// [`Lease::ensure`] for a tokio task. If the future is dropped while `build` runs, what it
-    /// built is removed and the next caller takes over.
+    /// built is removed, at the latest as the runtime shuts down, and the next caller takes over.
     pub async fn ensure_async<T, E>(
         &self,
         path: impl AsRef<Path>,
@@ -57,17 +60,23 @@ impl Task {
         build: impl AsyncFnOnce(&Path, &Guard) -> Result<T, E>,
     ) -> Result<Option<T>, RunError<E>> {
         let path = path.as_ref().to_owned();
-        self.precheck.schedule.path = Some(path.clone());
-        let no_test = None::<fn() -> std::future::Ready<bool>>;
-        let Some(guard) = self.enter_async(no_test).await? else { return Ok(None) };
-        let task = self.clone();
-        let stage = move || (task.stage(&guard, &path).map(Building::new), guard);
-        let (staged, guard) = off_workers(stage).await?;
-        let (mut building, guard) = (staged?, guard.expecting_an_ending());
-        let built = ThreadClaims::during_async(&guard, build(&building.path, &guard)).await;
-        let (staging, is_built) = (building.staging.take(), built.is_ok());
-        let end = move || staging.map_or(Ok(false), |it| self.end_build(guard, it, is_built));
-        let ended = off_workers(end).await.flatten();
+        let task = off_workers(move || self.prepare_path(&path).map(|()| self)).await??;
+        let looker = task.clone();
+        let look = move |_: Option<&Guard>| looker.look_at_path(None, &mut None);
+        let Entry::Turn(guard) = task.precheck.approach(look).await? else { return Ok(None) };
+        let beginner = task.clone();
+        let begin = move || {
+            let mut build = None;
+            let look = |guard: Option<&Guard>| beginner.look_at_path(guard, &mut build);
+            let entry = beginner.precheck.look_again(guard, look)?;
+            PathTurn::of(entry, build).map(|turn| beginner.begin_build(turn)).transpose()
+        };
+        let Some((guard, building)) = off_workers(begin).await?? else { return Ok(None) };
+        let (path, view) = (building.path().to_owned(), guard.view());
+        let kept = DropOffWorkers::new(MayBlock::new((building, guard.expecting_an_ending())));
+        let built = ThreadClaims::during_async(&view, build(&path, &view)).await;
+        let ((building, guard), is_built) = (kept.into_inner().into_inner(), built.is_ok());
+        let ended = off_workers(move || task.end_build(building, &guard, is_built)).await.flatten();
         let value = built.map_err(RunError::Work)?;
         Ok(ended?.then_some(value))
     }
@@ -114,25 +123,5 @@ impl Task {
             Entry::Turn(guard) => Some(guard),
             Entry::Done(()) => None,
         })
-    }
-}
-
-/// Has what a dropped future had built removed on another thread, since it may be a large tree.
-struct Building {
-    path: std::path::PathBuf,
-    staging: Option<Staging>,
-}
-
-impl Building {
-    fn new(staging: Staging) -> Self {
-        Self { path: staging.path().into(), staging: Some(staging) }
-    }
-}
-
-impl Drop for Building {
-    fn drop(&mut self) {
-        if let Some(staging) = self.staging.take() {
-            _ = std::thread::Builder::new().spawn(move || drop(staging));
-        }
     }
 }

@@ -1,21 +1,36 @@
 //! Making a path once, so that nobody sees it half made.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use super::precheck::Entry;
-use super::staging::Staging;
-use super::task::{Task, Tested, exists};
-use crate::core::Outcome;
+use super::schedule::Standing;
+use super::task::Task;
+use crate::core::{Due, Outcome, span};
 use crate::error::{Result, RunError};
 use crate::lease::{Guard, Lease, ThreadClaims};
+use crate::os;
+use crate::path::{Build, Found, Leased, Made, Site, Start, Target, Test};
 
-/// The type of a test that is not given.
-pub(super) type NoTest = fn(&Guard) -> Result<Tested<()>>;
+/// A caller's turn to make a path. An error is a failure of its run. The build is dropped first, so
+/// that nothing of it is left when the lease passes on.
+pub(crate) struct PathTurn {
+    pub build: Result<Box<Build>>,
+    pub guard: Guard,
+}
+
+impl PathTurn {
+    pub(super) fn of(entry: Entry<()>, build: Option<Result<Box<Build>>>) -> Option<Self> {
+        let Entry::Turn(guard) = entry else { return None };
+        Some(Self { build: build?, guard })
+    }
+}
 
 impl Lease {
     /// Makes sure that `path` exists, and is whole. Returns `None` if someone else made it.
     ///
-    /// If `path` exists, this takes no lease and writes nothing. Otherwise one caller runs `build`
+    /// If it is made, and nobody else has the lease exclusively, this takes no lease and writes nothing.
+    /// Otherwise one caller runs `build`
     /// while the rest wait. `build` makes a file or a folder at the temporary path that it is given,
     /// which is synced and renamed to `path` only if it succeeds. Short for [`Task::ensure`] on
     /// [`Request::once`](crate::Request::once).
@@ -33,9 +48,6 @@ impl Lease {
         path: impl AsRef<Path>,
         build: impl FnOnce(&Path) -> Result<T, E>,
     ) -> Result<Option<T>, RunError<E>> {
-        if exists(path.as_ref())? {
-            return Ok(None);
-        }
         self.request().once().ensure(path, |new, _| build(new))
     }
 }
@@ -44,42 +56,148 @@ impl Task {
     /// [`Lease::ensure`] with this task's options. The folders above `path` are made if need be, and
     /// what a builder that crashed has left is removed.
     ///
-    /// With [`Task::every`] or [`Task::key`], a new one is also built when the work is due, and
-    /// replaces the old. Without those, [`Task::retry_after`] or another lease, the lease is
+    /// With [`Task::every`] or [`Task::key`], a new one is also built when the path is too old or has
+    /// another key, and replaces it. Without those, [`Task::retry_after`] or another lease, the lease is
     /// [ephemeral](crate::Request::ephemeral).
     ///
     /// # Errors
     ///
-    /// [`BadValue`](crate::ErrorKind::BadValue) if `build` succeeds and has made nothing. A store
-    /// that hosts share refuses a schedule or a key, since each host has a path of its own.
+    /// [`BadValue`](crate::ErrorKind::BadValue) if `build` succeeds and has made nothing. Without
+    /// [`Task::force`], [`Invalid`](crate::ErrorKind::Invalid) if it would replace a folder that has
+    /// contents and that was not built so. A [`CacheGuard`](crate::CacheGuard) in the way of a build
+    /// counts as a holder of the lease.
     pub fn ensure<T, E>(
         mut self,
         path: impl AsRef<Path>,
         build: impl FnOnce(&Path, &Guard) -> Result<T, E>,
     ) -> Result<Option<T>, RunError<E>> {
-        self.precheck.schedule.path = Some(path.as_ref().into());
-        let Entry::Turn(guard) = self.enter((), None::<NoTest>)? else { return Ok(None) };
-        let staging = self.stage(&guard, path.as_ref())?;
-        let built = ThreadClaims::of(&guard).during(|| build(staging.path(), &guard));
-        let ended = self.end_build(guard, staging, built.is_ok());
+        let Some(turn) = self.enter_path(path.as_ref())? else { return Ok(None) };
+        let (guard, building) = self.begin_build(turn)?;
+        let built = ThreadClaims::of(&guard).during(|| building.run(|path| build(path, &guard)));
+        let ended = self.end_build(building, &guard, built.is_ok());
         let value = built.map_err(RunError::Work)?;
         Ok(ended?.then_some(value))
     }
 
-    /// Chooses where to build. If there is nowhere, the run has failed.
-    pub(super) fn stage(&self, guard: &Guard, path: &Path) -> Result<Staging> {
-        Staging::beside(path).inspect_err(|_| _ = self.fail(guard))
+    /// Has [`Task::ensure`] build at the path itself, as [`CacheEntry::in_place`](crate::CacheEntry::in_place) does.
+    pub fn in_place(mut self) -> Self {
+        self.in_place = true;
+        self
+    }
+
+    /// Returns `None` if `path` is made.
+    pub(crate) fn enter_path(&mut self, path: &Path) -> Result<Option<PathTurn>> {
+        self.prepare_path(path)?;
+        let mut build = None;
+        let entry =
+            self.precheck.enter(|guard: Option<&Guard>| self.look_at_path(guard, &mut build))?;
+        Ok(PathTurn::of(entry, build))
+    }
+
+    /// Has the request wait for the path too.
+    pub(super) fn prepare_path(&mut self, path: &Path) -> Result<()> {
+        self.precheck.schedule.path = Some(path.into());
+        self.prepare(false)?;
+        let (lease, schedule) = (self.precheck.lease().clone(), &self.precheck.schedule);
+        let now = os::now().wall;
+        let ledger = schedule.is_set().then(|| lease.read(|reader| reader.ledger())).transpose()?;
+        let leased = Leased {
+            is_due: self.period_test(true),
+            unrecorded: ledger.map_or(Found::Foreign, |ledger| schedule.unrecorded(&ledger)),
+            delay: span(schedule.called(&lease, now), now),
+            ttl: None,
+            fence: 0,
+            has_ended: Arc::new(move |fence| {
+                lease.history().is_ok_and(|runs| runs.iter().any(|run| run.fence == fence))
+            }),
+        };
+        self.precheck.request.target = Some(Target {
+            path: path.into(),
+            key: schedule.key.clone(),
+            in_place: self.in_place,
+            force: schedule.force,
+            leased: Some(leased),
+        });
+        Ok(())
+    }
+
+    /// Tells whether the period has passed since a build, if there is a period.
+    fn period_test(&self, has_splayed: bool) -> Option<Test<Made>> {
+        let (lease, schedule) = (self.precheck.lease().clone(), self.precheck.schedule.clone());
+        schedule.every?;
+        Some(Arc::new(move |made| {
+            let now = os::now().wall;
+            let called = if has_splayed { schedule.called(&lease, now) } else { now };
+            schedule.due_after(made, called) == Due::Now
+        }))
+    }
+
+    /// Settles the call if the path is made. Under the lease, it otherwise gives the `build`.
+    pub(super) fn look_at_path(
+        &self,
+        guard: Option<&Guard>,
+        build: &mut Option<Result<Box<Build>>>,
+    ) -> Result<Option<()>> {
+        let Some(guard) = guard else { return Ok(self.is_made()?.then_some(())) };
+        *build = guard.take_start().and_then(|start| match start {
+            Ok(Start::Made(_)) => None,
+            Ok(Start::Build(build)) => Some(Ok(build)),
+            Err(error) => Some(Err(error)),
+        });
+        Ok(build.is_none().then_some(()))
+    }
+
+    /// The look that takes no lease. The lease is read first, since its holder may be removing the path.
+    fn is_made(&self) -> Result<bool> {
+        let (request, schedule) = (&self.precheck.request, &self.precheck.schedule);
+        let (lease, Some(mut target)) = (&request.lease, request.target.clone()) else {
+            return Ok(false);
+        };
+        target.leased.iter_mut().for_each(|leased| leased.is_due = self.period_test(false));
+        // What cannot be looked at is met again under the lease, where that is a failed run.
+        let glance = || Site::of(&target.path).and_then(|site| site.glance()).ok().flatten();
+        let found = if request.is_held_by_another()? { None } else { glance() };
+        let made = found.filter(|found| target.accepts(*found));
+        if schedule.is_set() {
+            let standing = lease.read(Standing::read)?;
+            if let Some(Found::Made(made)) = made.map(|found| target.read(found)) {
+                let now = os::now().wall;
+                schedule.keep_terms(lease, &standing);
+                schedule.say_not_due(lease, schedule.due_after(made, now), now);
+            } else {
+                schedule.report_overrun(lease, &standing.snapshot);
+            }
+        }
+        Ok(made.is_some())
+    }
+
+    /// Clears the way. If that cannot be done, the run has failed.
+    pub(super) fn begin_build(
+        &self,
+        PathTurn { build, guard }: PathTurn,
+    ) -> Result<(Guard, Box<Build>)> {
+        let begun = build.and_then(|mut build| build.begin().map(|()| build));
+        let build = begun.inspect_err(|_| _ = self.fail(&guard))?;
+        Ok((guard, build))
     }
 
     /// Installs what was built or removes it, and then releases the lease. Returns whether it is in place.
-    pub(super) fn end_build(&self, guard: Guard, staging: Staging, is_built: bool) -> Result<bool> {
-        if !is_built {
-            drop(staging);
-            return self.fail(&guard).map(|()| false);
+    pub(super) fn end_build(
+        &self,
+        mut build: Box<Build>,
+        guard: &Guard,
+        is_built: bool,
+    ) -> Result<bool> {
+        let installed = is_built.then(|| build.install(|| guard.check()));
+        drop(build);
+        match installed {
+            Some(Ok(is_installed)) => self.succeed(guard, None).map(|()| is_installed),
+            Some(Err(error)) => {
+                _ = self.fail(guard);
+                Err(error)
+            }
+            None => self.fail(guard).map(|()| false),
         }
-        let installed = staging.finish(self.precheck.schedule.is_made_once(), || guard.check());
-        let is_installed = installed.inspect_err(|_| _ = self.fail(&guard))?;
-        self.succeed(&guard, None).map(|()| is_installed)
     }
 
     fn fail(&self, guard: &Guard) -> Result<()> {

@@ -5,11 +5,10 @@ mod asynchronous;
 mod ensure;
 mod precheck;
 mod schedule;
-mod staging;
 mod task;
 
+pub(crate) use ensure::PathTurn;
 pub(crate) use precheck::{Entry, Precheck};
 pub(crate) use schedule::{Schedule, Standing};
-pub(crate) use staging::Staging;
 pub use task::Task;
 pub(crate) use task::Tested;

@@ -15,6 +15,7 @@ use crate::error::{Error, Result};
 use crate::lease::{Guard, Lease, Reader};
 use crate::notice::NoticeKind;
 use crate::os;
+use crate::path::{Found, Made};
 use crate::store::Snapshot;
 
 /// The longest `TZ` that a record keeps, in bytes.
@@ -37,7 +38,7 @@ pub(crate) struct Schedule {
 
 /// What a look at the store found.
 pub(crate) struct Standing {
-    snapshot: Snapshot,
+    pub(super) snapshot: Snapshot,
     pub ledger: Ledger,
 }
 
@@ -55,12 +56,7 @@ impl Schedule {
     }
 
     pub(super) fn check(&self) -> Result<()> {
-        match &self.key {
-            Some(WorkId(key)) if key.trim_ascii().is_empty() => Err(Error::invalid(
-                "the key is empty, so it would never change; check the command that makes it",
-            )),
-            _ => Ok(()),
-        }
+        self.key.iter().try_for_each(WorkId::check)
     }
 
     /// How long the splay puts this host's work on the lease `name` off.
@@ -90,11 +86,6 @@ impl Schedule {
             retry_after: self.retry_after.map(Secs::from),
             since,
         }
-    }
-
-    /// Whether the work makes a path, and any that is there will do.
-    pub fn is_made_once(&self) -> bool {
-        self.path.is_some() && !self.force && !self.is_set()
     }
 
     /// The path and the key, which tell this work from other work under the same lease.
@@ -136,7 +127,7 @@ impl Schedule {
 
     /// When a call that has sat out its splay by `now` was made. Periods go by the times of calls,
     /// or a splay would push work into the next one, which would then be skipped.
-    fn called(&self, lease: &Lease, now: Timestamp) -> Timestamp {
+    pub(super) fn called(&self, lease: &Lease, now: Timestamp) -> Timestamp {
         let delay =
             if self.every == Some(Every::Boot) { Duration::ZERO } else { self.delay(lease.key()) };
         now.checked_sub(delay).unwrap_or(now)
@@ -167,7 +158,7 @@ impl Schedule {
         standing: &Standing,
         has_leftovers: impl FnOnce() -> Result<bool>,
     ) -> Result<bool> {
-        let Standing { snapshot: Snapshot { record, now, .. }, ledger } = standing;
+        let Standing { snapshot: Snapshot { now, .. }, ledger } = standing;
         let due = self.due(ledger, guard.map_or(now.wall, |_| self.called(lease, now.wall)));
         let last = || match ledger.last {
             Some(last) => format!("the last success began at {:.0}", last.started),
@@ -175,11 +166,7 @@ impl Schedule {
         };
         if due == Due::Now || has_leftovers()? {
             if self.is_set() {
-                let key = match self.path {
-                    _ if self.accepts_key(ledger.key) => "",
-                    Some(_) => " with a new path or key",
-                    None => " with a new key",
-                };
+                let key = if self.accepts_key(ledger.key) { "" } else { " with a new key" };
                 lease.explain(format_args!("due{key}; {}", last()));
             }
             if guard.is_none() {
@@ -188,18 +175,45 @@ impl Schedule {
             return Ok(true);
         }
         if guard.is_none() {
-            let terms = self.terms();
-            if !record.kept_terms(ledger).is_some_and(|kept| kept.is_like(&terms)) {
-                lease.keep_terms(&terms);
-            }
+            self.keep_terms(lease, standing);
         }
-        let (name, until) = (lease.key(), Until(self, due, now.wall));
-        lease.store().tell(NoticeKind::NotDue, format_args!("{name} is not due until {until}"));
+        self.say_not_due(lease, due, now.wall);
         Ok(false)
     }
 
+    pub(super) fn keep_terms(&self, lease: &Lease, Standing { snapshot, ledger }: &Standing) {
+        let terms = self.terms();
+        if !snapshot.record.kept_terms(ledger).is_some_and(|kept| kept.is_like(&terms)) {
+            lease.keep_terms(&terms);
+        }
+    }
+
+    pub(super) fn say_not_due(&self, lease: &Lease, due: Due, now: Timestamp) {
+        let (name, until) = (lease.key(), Until(self, due, now));
+        lease.store().tell(NoticeKind::NotDue, format_args!("{name} is not due until {until}"));
+    }
+
+    /// When the period alone makes a path due that was `made` so, as seen at `now`.
+    pub(super) fn due_after(&self, made: Made, now: Timestamp) -> Due {
+        let (mut ledger, began) = (Ledger::default(), Timestamp::from_microsecond(made.began));
+        ledger.add(Success { started: began.unwrap_or_default(), fence: 0, boot: made.boot });
+        self.every.map_or(Due::Never, |it| it.due(&ledger, now, os::machine(), &Local::default()))
+    }
+
+    /// What a path that has no record counts as. Release 0.2.0 kept its record in the lease's `ledger`.
+    pub(super) fn unrecorded(&self, ledger: &Ledger) -> Found {
+        let (Some(last), Some(_), false) = (ledger.last, ledger.key, ledger.spares_paths) else {
+            return Found::Foreign;
+        };
+        if !self.accepts_key(ledger.key) || ledger.unfinished.is_some() {
+            return Found::Unfinished;
+        }
+        let key = self.key.as_ref().map(Digest::new);
+        Found::Made(Made { key, began: last.started.as_microsecond(), boot: last.boot })
+    }
+
     /// Warns of a run that has outlasted its period, which callers who expect to be busy would miss.
-    fn report_overrun(&self, lease: &Lease, snapshot: &Snapshot) {
+    pub(super) fn report_overrun(&self, lease: &Lease, snapshot: &Snapshot) {
         let (Some(every), calendar) = (self.every, Local::default()) else { return };
         let overrun = |Snapshot { record, now, .. }: &Snapshot| {
             let runs = record.holders.iter().filter(|it| it.purpose == Purpose::Scheduled);
@@ -229,6 +243,7 @@ impl Schedule {
                 ledger.add(Success { started, fence: holder.fence, boot: os::boot() });
                 ledger.host = Some(os::host().to_owned());
                 ledger.key = self.work().as_ref().map(Digest::new);
+                ledger.spares_paths = true;
                 ledger.delay = self.delay(guard.lease().key()).into();
                 ledger.terms = Some(self.terms());
             }

@@ -1,6 +1,5 @@
 //! Work that runs only if its schedule and its test say that it is needed.
 
-use std::path::Path;
 use std::time::Duration;
 
 use super::precheck::{Entry, Precheck};
@@ -38,19 +37,20 @@ pub struct Task {
     pub(crate) precheck: Precheck,
     /// Its run marks the work as unfinished until it succeeds.
     marks: bool,
+    pub(crate) in_place: bool,
 }
 
 impl Request {
     /// Work that runs whenever it is called, until [`Task::every`] or a test says otherwise.
     pub fn task(self) -> Task {
-        Task { precheck: Precheck::new(self, false), marks: false }
+        Task { precheck: Precheck::new(self, false), marks: false, in_place: false }
     }
 
     /// Work that one of many callers does for them all. With no schedule and no test, it is due once
     /// a boot. If it fails, those who waited for it get [`LeaderFailed`](ErrorKind::LeaderFailed)
     /// rather than repeat it one by one. If its holder dies, the next takes over.
     pub fn once(self) -> Task {
-        Task { precheck: Precheck::new(self, true), marks: false }
+        Task { precheck: Precheck::new(self, true), marks: false, in_place: false }
     }
 }
 
@@ -219,26 +219,19 @@ impl Task {
         let has_version = schedule.key.is_some() && request.mode != Mode::Shared;
         schedule.redoes_unfinished =
             has_test || *shares_failure || has_version || schedule.path.is_some();
-        let may_leave_half = match schedule.path {
-            // A path is never half made, but a crash may part it from the record of its success.
-            Some(_) => schedule.is_set(),
-            None => has_test || schedule.force || schedule.key.is_some(),
-        };
+        // A path has a record of its own, which says whether it is whole.
+        let may_leave_half =
+            schedule.path.is_none() && (has_test || schedule.force || schedule.key.is_some());
         self.marks = may_leave_half && request.mode != Mode::Shared;
         let needs_memory = schedule.is_set() || may_leave_half || schedule.retry_after.is_some();
         if needs_memory {
             request.check_lasting("a schedule, a key or how the last run went")?;
         }
         match &schedule.path {
+            None if self.in_place => return Err(Error::invalid("only a path is built in place")),
             None => {}
-            Some(_) if has_test => return Err(Error::invalid("a path to make is its own test")),
             Some(path) if path.as_os_str().is_empty() => {
                 return Err(Error::invalid("the path to make is empty"));
-            }
-            Some(_) if schedule.is_set() => {
-                let (store, what) =
-                    (request.lease.store(), "a path that is made again by a schedule or a key");
-                store.admit_local(what, "put its version in the path")?
             }
             // Another lease has a history of its own, which is not this work's to remove.
             Some(_) => request.is_ephemeral |= !needs_memory && request.also.is_empty(),
@@ -267,15 +260,11 @@ impl Task {
         test: &mut Option<impl FnOnce(&Guard) -> Result<Tested<T>>>,
     ) -> Result<Option<T>> {
         let (lease, schedule) = (self.precheck.lease(), &self.precheck.schedule);
-        let is_missing = || schedule.path.as_deref().map_or(Ok(false), |path| Ok(!exists(path)?));
-        if schedule.is_made_once() {
-            return Ok((!is_missing()?).then(|| done.clone()));
-        }
         if schedule.force || (!schedule.is_set() && (guard.is_none() || test.is_none())) {
             return Ok(None);
         }
         let standing = lease::read(lease, guard, Standing::read)?;
-        if !schedule.is_due(lease, guard, &standing, is_missing)? {
+        if !schedule.is_due(lease, guard, &standing, || Ok(false))? {
             return Ok(Some(done.clone()));
         }
         let unfinished = standing.ledger.unfinished;
@@ -306,9 +295,9 @@ impl Task {
         }
     }
 
-    /// Tells waiters which path the run that is about to fail was for, unless its mark does.
+    /// Tells waiters which path the run that is about to fail was for.
     pub(crate) fn note_failure(&self, guard: &Guard) {
-        if self.precheck.schedule.path.is_some() && !self.marks {
+        if self.precheck.schedule.path.is_some() {
             // Without the note, they try for themselves.
             _ = guard.save(&[], self.precheck.schedule.attempt(guard));
         }
@@ -323,8 +312,4 @@ impl Task {
             Some(Err(error)) => guard.end(ending).and(Err(error)),
         }
     }
-}
-
-pub(super) fn exists(path: &Path) -> Result<bool> {
-    path.try_exists().map_err(|cause| Error::file("look for", path, cause))
 }

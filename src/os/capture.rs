@@ -4,7 +4,7 @@
 //! [`HEAD`] bytes is a ring, and the stream's length follows the ring.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 
 use super::backend::write_all_at;
 
@@ -31,6 +31,8 @@ impl Piece {
 pub(crate) struct Capture {
     pub(super) file: File,
     length: u64,
+    /// The file gets the whole stream, however long, and is never a ring.
+    pub(super) is_whole: bool,
 }
 
 impl Capture {
@@ -43,11 +45,19 @@ impl Capture {
 
     /// `file` must be empty.
     pub fn new(file: File) -> Self {
-        Self { file, length: 0 }
+        Self { file, length: 0, is_whole: false }
+    }
+
+    /// One that keeps all of the stream.
+    pub fn whole(file: File) -> Self {
+        Self { is_whole: true, ..Self::new(file) }
     }
 
     /// Adds at most [`CHUNK`] bytes. It allocates nothing.
     pub(super) fn append(&mut self, mut bytes: &[u8]) -> io::Result<()> {
+        if self.is_whole {
+            return self.file.write_all(bytes);
+        }
         let end = self.length + bytes.len() as u64;
         if self.length <= Self::CAPACITY && end > Self::CAPACITY {
             // Readers must know of the ring before any of it is overwritten.

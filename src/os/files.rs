@@ -15,10 +15,10 @@ const ASSUME_LOCAL: &str = "TENURE_ASSUME_LOCAL";
 const MAX_LINKS: usize = 40;
 
 /// Tells one file from every other that exists at the same time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct FileId {
     pub(super) device: u64,
-    pub(super) inode: u64,
+    pub inode: u64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -27,6 +27,52 @@ pub(crate) struct FileInfo {
     /// How many names it has. An open file that has been deleted has none.
     pub links: u64,
     pub size: u64,
+}
+
+/// What is at a path, or behind an open file.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Entry {
+    pub kind: FileKind,
+    pub id: FileId,
+    pub links: u64,
+    /// When it was created, in Unix nanoseconds, if the filesystem keeps that.
+    pub born: Option<i64>,
+    /// When it was last written, in Unix nanoseconds.
+    pub modified: i64,
+    pub is_mount_point: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum FileKind {
+    File,
+    Folder,
+    Symlink,
+    /// A device, a FIFO or a socket.
+    #[cfg_attr(windows, allow(dead_code))]
+    Special,
+}
+
+/// Turns "not found" into `None`.
+pub(crate) fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    use io::ErrorKind::{NotFound, StaleNetworkFileHandle};
+    match result {
+        Err(cause) if matches!(cause.kind(), NotFound | StaleNetworkFileHandle) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+/// Makes `folder` and those above it, and returns the ones that were missing. They follow the umask.
+pub(crate) fn create_folders(folder: &Path) -> io::Result<Vec<&Path>> {
+    let is_missing = |folder: &&Path| !folder.as_os_str().is_empty() && !folder.is_dir();
+    let missing: Vec<_> = folder.ancestors().take_while(is_missing).collect();
+    for folder in missing.iter().rev() {
+        match std::fs::create_dir(folder) {
+            Ok(()) => super::backend::give_to_owner_of_folder(folder),
+            Err(_) if folder.is_dir() => {}
+            Err(cause) => return Err(cause),
+        }
+    }
+    Ok(missing)
 }
 
 /// What a file is opened for.
@@ -50,7 +96,7 @@ pub(crate) fn file_error(fault: &str) -> io::Error {
 pub(super) fn admit_filesystem(store: &Path, shared: Option<&str>) -> Result<()> {
     let is_vouched_for = || std::env::var_os(ASSUME_LOCAL).is_some_and(|it| it == "1");
     let Some(kind) = shared.filter(|_| !is_vouched_for()) else { return Ok(()) };
-    Err(Error::invalid(format_args!(
+    Err(Error::unsafe_store(format_args!(
         "the store {} is on a filesystem that is not known to be local ({kind}), where two could hold \
          a lease at once; use a local folder or a postgres:// URL, or set {ASSUME_LOCAL}=1 if every \
          caller reaches it through this one mount",

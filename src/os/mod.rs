@@ -14,6 +14,7 @@ mod capture;
 mod exit;
 mod files;
 mod launch;
+mod lock_file;
 mod machine;
 mod mutex;
 mod presence;
@@ -25,16 +26,18 @@ pub use backend::{MAX_EXIT_CODE, Stream, can_draw_on, is_in_lock_folder, user_sh
 pub(crate) use backend::{Folder, FolderWatch, RecordFile, default_store, is_reserved_name};
 // Locks that keep out only those who ask for them, which std's do not on Windows.
 pub(crate) use backend::{lock_file, try_lock_file, unlock_file};
-// Whether any process still has a file that it inherited to write to.
-pub(crate) use backend::{has_writers, track_writers};
+// Trees of files, and who may use them.
+pub(crate) use backend::{
+    Rights, examine, flush, is_local, keeps_identity, lacks_locks, remove_tree, sync_filesystem,
+};
 // Files that the user chose, and values.
 #[cfg(feature = "postgres")]
 pub(crate) use backend::is_private;
 pub(crate) use backend::{
-    LOCKS_BAR_READERS, LockFile, ValueFolder, can_create_in, can_rename_over, create_private,
+    LOCKS_BAR_READERS, ValueFolder, can_create_in, can_rename_over, create_private,
     create_private_folders, exchange, is_at, is_shared, label, memory_file, open_stand_in,
-    open_to_write, open_value, read_start, remedy, rename, reserve, set_label, sync_file,
-    sync_folder, sync_path, temporary_like, unprotect, write_all_at,
+    open_to_write, open_value, read_start, remedy, remove_open, rename, rename_over_open, reserve,
+    set_label, sync_file, sync_folder, sync_path, write_all_at,
 };
 // Sleeping, and being woken.
 #[cfg(feature = "tokio")]
@@ -50,13 +53,16 @@ pub(crate) use backend::{
 pub(crate) use backend::{OtherTree, is_frozen, is_gone, is_running, process, program_of};
 pub(crate) use capture::{Capture, Piece};
 pub use exit::Exit;
-pub(crate) use files::{FileId, Open, file_error, follow_symlinks, modified};
+pub(crate) use files::{
+    Entry, FileId, FileKind, Open, create_folders, file_error, follow_symlinks, if_found, modified,
+};
 #[cfg(feature = "postgres")]
 pub(crate) use launch::Lapse;
 pub(crate) use launch::{
     Alarm, CHAIN_VARIABLE, Child, CommandLine, HeartbeatFollower, Heartbeats, Interrupt,
     InterruptKind, Launch, SpawnError,
 };
+pub(crate) use lock_file::{LockFile, LockKind, LockMode};
 pub(crate) use machine::{boot, host, machine, now, pid, place, process_at, program, zone};
 pub(crate) use mutex::lock;
 pub(crate) use presence::Probe;

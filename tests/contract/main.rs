@@ -1,5 +1,7 @@
 //! The contract suite on the file store. `tests/postgres` runs the same modules on PostgreSQL.
 
+mod cache_entry;
+mod file_lock;
 mod helper;
 mod suite;
 #[path = "../support/mod.rs"]

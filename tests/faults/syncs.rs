@@ -125,7 +125,7 @@ fn the_mark_of_unfinished_work_is_synced_before_the_work_and_an_output_before_th
         ("rename", "\"success.json\""),
         ("fsync", "<~/store/l.lease>"),
         ("clone", ""),
-        ("fsync", ".tenure-output-"),
+        ("fsync", ".tenure-"),
         ("rename", "/dump\""),
         ("fsync", "<~>"),
         ("rename", "\"success.json\""),

@@ -19,6 +19,7 @@ mod install;
 mod item_lists;
 mod kept_handle;
 mod logs;
+mod makes;
 mod not_promised;
 mod oauth_recipe;
 mod output;

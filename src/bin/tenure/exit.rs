@@ -44,6 +44,8 @@ pub fn report(error: &anyhow::Error, when_busy: &WhenBusy, runs_a_job: bool) -> 
 fn remedy(error: &tenure::Error) -> &'static str {
     match error.hint() {
         Some(Hint::NothingMade) => "; have the command write to \"$TENURE_OUTPUT\"",
+        Some(Hint::NeedsInPlace) => "; build it with --in-place",
+        Some(Hint::NotOurs) => "; check the path, and add --force to replace it",
         Some(Hint::EmptyList) => "; if that is expected, pass --allow-empty",
         Some(Hint::OtherCommand) => {
             "; pass --restart to do them all, or --resume to do only the rest"

@@ -265,7 +265,8 @@ impl Worker<()> for Commands<'_, '_> {
             return self.hear(cycle, answer);
         }
         let until = until.into_iter().chain(self.retries.first().map(|(due, _)| *due)).min();
-        let finished = self.supervisor.next_or_news(until, Some(&cycle.news_watch));
+        let news: Vec<_> = cycle.news_watch.sources().collect();
+        let finished = self.supervisor.next_or_news(until, Some(&news));
         cycle.news_watch.listen();
         finished.map_or(Ok(()), |finished| self.note(cycle, finished))?;
         if let Err(halt) = self.supervisor.may_go_on() {

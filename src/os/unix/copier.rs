@@ -27,19 +27,19 @@ const LINGER: Duration = Duration::from_millis(100);
 /// How long the copier has to answer, in case it is frozen.
 const ANSWER_TIME: Duration = Duration::from_secs(5);
 
-/// Copies all that is written to [`Copier::input`] into a capture, in order.
+/// Copies all that is written to a pipe into a capture, in order.
 ///
 /// A writer is never blocked for long and never fails, even if the disk is full. Where a job can
 /// outlive its supervisor, so must the copying. Elsewhere a thread will do.
 pub(crate) struct Copier {
-    input: File,
-    /// The copier is asked to finish through this. It sends the number of any error, and then closes it.
+    /// The copier is asked to finish through this. It answers with 0, or the number of an error.
     control: UnixStream,
     adopted: Option<Process>,
 }
 
 impl Copier {
-    pub fn start(capture: Capture) -> io::Result<Self> {
+    /// Also returns where the job is to write.
+    pub fn start(capture: Capture) -> io::Result<(Self, File)> {
         let ((pipe, input), (control, far_end)) = (io::pipe()?, UnixStream::pair()?);
         let kept = [pipe.as_raw_fd(), far_end.as_raw_fd(), capture.file.as_raw_fd()];
         let (inherited, mut buffer) = (open_descriptors(), vec![0; CHUNK]);
@@ -50,7 +50,9 @@ impl Copier {
         let mut copy_all = || {
             platform::rename_process(c"lease-log");
             let Some((capture, control)) = parts.take() else { return 1 };
-            copy(&pipe, capture, control, &mut buffer);
+            let copied = copy(&pipe, capture, &control, &mut buffer);
+            let errno = copied.map_or_else(|it| it.raw_os_error().unwrap_or(libc::EIO), |()| 0);
+            _ = (&control).write(&errno.to_ne_bytes());
             while (&pipe).read(&mut buffer).is_ok_and(|length| length > 0) {}
             0
         };
@@ -75,12 +77,7 @@ impl Copier {
         let number = c_int::from_ne_bytes(number);
         let pid = u32::try_from(number).map_err(|_| io::Error::from_raw_os_error(-number))?;
         let adopted = Some(pid).filter(|pid| is_child(*pid)).and_then(process);
-        Ok(Self { input: OwnedFd::from(input).into(), control, adopted })
-    }
-
-    /// Where the job is to write.
-    pub fn input(&self) -> &File {
-        &self.input
+        Ok((Self { control, adopted }, OwnedFd::from(input).into()))
     }
 
     /// Its process, if that could be taken for part of the job: an init process adopts every orphan.
@@ -88,38 +85,50 @@ impl Copier {
         self.adopted
     }
 
+    /// Ready once every writer has closed the pipe and all is in the capture, or the copying has failed.
+    pub fn source(&self) -> Source<'_> {
+        Source(self.control.as_fd())
+    }
+
+    /// How the copying ended, once [`Copier::source`] is ready.
+    pub fn outcome(self) -> io::Result<()> {
+        let mut errno = [0; 4];
+        match (&self.control).read_exact(&mut errno).map(|()| c_int::from_ne_bytes(errno)) {
+            Ok(0) => Ok(()),
+            Ok(errno) => Err(io::Error::from_raw_os_error(errno)),
+            Err(_) => {
+                Err(io::Error::other("the process that copies it has died or does not answer"))
+            }
+        }
+    }
+
     /// Returns once all that has been written is in the capture, or with the reason why it is not. It
     /// does not wait for a daemon that still has the pipe, whose later output is dropped.
-    pub fn finish(self) -> io::Result<()> {
-        let Self { input, control, .. } = self;
-        let mut control = &control;
+    pub fn finish(self, input: File) -> io::Result<()> {
         drop(input);
-        let (mut errno, until) = (Vec::new(), Instant::now() + LINGER);
-        let has_answered = move || wait([Source(control.as_fd())], Some(until)).unwrap_or(true);
-        while !has_answered() {
+        let until = Instant::now() + LINGER;
+        while !wait([self.source()], Some(until)).unwrap_or(true) {
             if Instant::now() >= until {
-                _ = control.write(b"!");
-                _ = control.set_read_timeout(Some(ANSWER_TIME));
+                _ = (&self.control).write(b"!");
+                _ = self.control.set_read_timeout(Some(ANSWER_TIME));
                 break;
             }
         }
-        let answered = control.read_to_end(&mut errno);
-        match (errno.first_chunk(), answered) {
-            (Some(errno), _) => Err(io::Error::from_raw_os_error(c_int::from_ne_bytes(*errno))),
-            // It ended before it had read the request.
-            (None, Err(cause)) if cause.kind() != io::ErrorKind::ConnectionReset => Err(cause),
-            (None, _) => Ok(()),
-        }
+        self.outcome()
     }
 }
 
 /// Copies until the pipe ends, the supervisor asks it to finish, or the file takes no more.
-fn copy(mut pipe: &PipeReader, mut capture: Capture, mut control: UnixStream, buffer: &mut [u8]) {
+fn copy(
+    mut pipe: &PipeReader,
+    mut capture: Capture,
+    mut control: &UnixStream,
+    buffer: &mut [u8],
+) -> io::Result<()> {
     let (mut is_supervised, mut left) = (true, None);
     while left != Some(0) {
         if is_supervised && left.is_none() {
-            let mut ready =
-                [PollFd::new(pipe, PollFlags::IN), PollFd::new(&control, PollFlags::IN)];
+            let mut ready = [PollFd::new(pipe, PollFlags::IN), PollFd::new(control, PollFlags::IN)];
             _ = poll(&mut ready, None);
             if !ready[1].revents().is_empty() {
                 is_supervised = matches!(control.read(&mut [0]), Ok(1));
@@ -127,11 +136,12 @@ fn copy(mut pipe: &PipeReader, mut capture: Capture, mut control: UnixStream, bu
                 continue;
             }
         }
-        let Ok(length @ 1..) = pipe.read(buffer) else { return };
-        left = left.map(|left| left.saturating_sub(length as u64));
-        if let Err(cause) = capture.append(&buffer[..length]) {
-            _ = control.write(&cause.raw_os_error().unwrap_or(libc::EIO).to_ne_bytes());
-            return;
+        let length = pipe.read(buffer)?;
+        if length == 0 {
+            break;
         }
+        left = left.map(|left| left.saturating_sub(length as u64));
+        capture.append(&buffer[..length])?;
     }
+    Ok(())
 }

@@ -17,6 +17,9 @@ use super::root::Root;
 use crate::error::{Error, Result};
 use crate::os::files::{FileInfo, Open, file_error};
 
+/// A folder that is this many nanoseconds older than a store was not made along with it.
+const MADE_TOGETHER: i64 = 60_000_000_000;
+
 pub(crate) struct Folder {
     pub(super) fd: OwnedFd,
     path: PathBuf,
@@ -183,6 +186,7 @@ impl Folder {
     /// Syncs the folder, and with `parents` those above it that may have been made along with it.
     pub fn sync(&self, parents: bool) -> Result<()> {
         platform::sync(&self.fd).map_err(|errno| Error::file("sync", &self.path, errno))?;
+        let mut store_born = None;
         for (height, parent) in self.path.ancestors().skip(1).enumerate().filter(|_| parents) {
             let failed = |errno| Error::file("sync", parent, errno);
             let fd = match rustix::fs::open(parent, OFlags::CLOEXEC, Mode::empty()) {
@@ -195,9 +199,10 @@ impl Folder {
                 Err(Errno::INVAL | Errno::ROFS) => break,
                 synced => synced.map_err(failed)?,
             }
-            // The folders that we make are private or setgid, so the first that is neither is older.
-            let mode = Mode::from_raw_mode(rustix::fs::fstat(&fd).map_err(failed)?.st_mode);
-            if height > 0 && mode.intersects(Mode::RWXG | Mode::RWXO) && !mode.contains(Mode::SGID)
+            let born = platform::open_entry(fd.as_fd()).map_err(failed)?.born;
+            if height == 0 {
+                store_born = born;
+            } else if born.zip(store_born).is_some_and(|(born, store)| born < store - MADE_TOGETHER)
             {
                 break;
             }

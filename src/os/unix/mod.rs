@@ -13,7 +13,7 @@ mod facts;
 mod folder;
 mod fork;
 mod inbox;
-mod lock_file;
+mod locks;
 mod occupancy;
 mod other_tree;
 mod own_tree;
@@ -23,6 +23,8 @@ mod processes;
 mod program;
 mod receipt;
 mod record_file;
+mod remove;
+mod rights;
 mod root;
 mod search;
 mod signals;
@@ -43,26 +45,31 @@ pub use facts::{MAX_EXIT_CODE, Stream, can_draw_on, is_in_lock_folder, user_shel
 pub(super) use facts::{host, steady_micros, uptime, zone_rules};
 pub(crate) use folder::Folder;
 pub(crate) use inbox::{DeathWatch, Inbox};
-pub(crate) use lock_file::{
-    LOCKS_BAR_READERS, LockFile, has_writers, lock_file, track_writers, try_lock_file, unlock_file,
-};
+pub(crate) use locks::{LOCKS_BAR_READERS, lacks_locks, lock_file, try_lock_file, unlock_file};
+pub(super) use locks::{downgrade, lend_lock, lock, open_to_lock, unlock};
 pub(crate) use other_tree::OtherTree;
 pub(crate) use own_tree::{OwnTree, descendants};
 pub(crate) use parent::Parent;
-pub(crate) use platform::{FolderWatch, memory_file, program_of, reserve};
-pub(super) use platform::{boot, own_identity};
+pub(crate) use platform::{
+    FolderWatch, keeps_identity, memory_file, program_of, reserve, sync_filesystem,
+};
+pub(super) use platform::{boot, lock_holder, own_identity};
 pub(crate) use presence::{MAX_OWN_WAITERS, Presence};
 pub(crate) use processes::{is_frozen, is_gone, is_running, process};
 pub(crate) use record_file::RecordFile;
+pub(crate) use remove::remove_tree;
+pub(crate) use rights::Rights;
+pub(super) use rights::give_to_owner_of_folder;
 pub(crate) use root::{create_private_folders, default_store};
 pub(crate) use signals::{prepare_process, requests_to_end};
 pub(crate) use spawn::{Environment, Lent};
+pub(super) use user_file::examine_open;
 #[cfg(feature = "postgres")]
 pub(crate) use user_file::is_private;
 pub(crate) use user_file::{
-    can_create_in, can_rename_over, create_private, exchange, is_at, is_shared, label,
-    open_stand_in, open_to_write, read_start, rename, set_label, sync_file, sync_folder, sync_path,
-    temporary_like, unprotect, write_all_at,
+    can_create_in, can_rename_over, create_private, examine, exchange, flush, is_at, is_local,
+    is_shared, label, open_stand_in, open_to_write, read_start, remove_open, rename,
+    rename_over_open, set_label, sync_file, sync_folder, sync_path, write_all_at,
 };
 pub(crate) use value_folder::{ValueFolder, open_value};
 #[cfg(feature = "tokio")]

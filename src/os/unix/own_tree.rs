@@ -98,6 +98,23 @@ impl OwnTree {
         self.send(Order::Terminate);
     }
 
+    /// The pids of those that are still in this process's session, and so are not daemons.
+    pub fn in_session(&mut self) -> Vec<u32> {
+        // SAFETY: it only asks. It gives 0 for a session that began in another pid namespace.
+        let session = |pid: u32| unsafe { libc::getsid(pid.cast_signed()) };
+        // A search can miss a process that is adopted while it runs, so "none" is confirmed.
+        for _ in 0..2 {
+            let mut pids = if self.search() { children_by_asking() } else { Vec::new() };
+            pids.retain(|pid| self.spared.iter().flatten().all(|spared| spared.pid != *pid));
+            pids.extend(self.known.iter().map(|process| process.pid));
+            pids.retain(|pid| session(*pid) == session(0));
+            if !pids.is_empty() {
+                return pids;
+            }
+        }
+        Vec::new()
+    }
+
     /// Sends `signal` to all of it that can be found now.
     pub(super) fn signal(&mut self, signal: Signal) {
         self.search();

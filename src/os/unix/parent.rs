@@ -50,6 +50,11 @@ impl Parent {
         }))
     }
 
+    /// Runs `work` to its end, even if the job reads a terminal meanwhile and so has its whole group stopped.
+    pub fn unstopped<T>(work: impl FnOnce() -> T) -> T {
+        Signals::unstopped(work)
+    }
+
     /// The whole job.
     pub fn tree(&mut self) -> &mut OwnTree {
         &mut self.tree

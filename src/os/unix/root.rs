@@ -13,7 +13,7 @@ use rustix::process::{getegid, geteuid, getgroups};
 use super::access::Access;
 use super::platform;
 use crate::error::{Error, Result};
-use crate::os::files::admit_filesystem;
+use crate::os::files::{admit_filesystem, create_folders};
 
 const SET_GROUP: u32 = 0o2000;
 const GROUP_WRITE: u32 = 0o020;
@@ -34,23 +34,32 @@ pub(crate) fn create_private_folders(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
-/// Makes a folder and those above it. They are private, unless they are made in a setgid folder
-/// that one of our groups can write to, as a volume that containers share is.
-fn create_store(path: &Path) -> io::Result<()> {
-    let (Some(above), Some(name)) = (path.parent(), path.file_name()) else { return Ok(()) };
-    if !above.try_exists()? {
-        create_store(above)?;
+/// Makes a store's folder, which is private, and those above it, which follow the umask. In a setgid
+/// folder that one of our groups can write to, as a volume that containers share is, all are the group's.
+fn create_store(store: &Path) -> io::Result<()> {
+    let missing: Vec<_> = store.ancestors().take_while(|folder| !folder.exists()).collect();
+    for folder in missing.into_iter().rev() {
+        let (Some(above), Some(name)) = (folder.parent(), folder.file_name()) else { continue };
+        let parent = above.metadata()?;
+        let (user, group) = (Uid::from_raw(parent.uid()), Gid::from_raw(parent.gid()));
+        let is_shared = parent.mode() & (SET_GROUP | GROUP_WRITE) == SET_GROUP | GROUP_WRITE;
+        let is_root = geteuid().is_root();
+        let access = if is_shared && (is_root || is_ours(group)) {
+            Access::Group(group)
+        } else if folder != store {
+            create_folders(folder)?;
+            continue;
+        } else if is_root && !user.is_root() && parent.mode() & WORLD_WRITE == 0 {
+            Access::OnBehalf(user, group)
+        } else {
+            return create_private_folders(store);
+        };
+        match access.create_folder(File::open(above)?.as_fd(), name) {
+            Ok(_) | Err(Errno::EXIST) => {}
+            Err(errno) => return Err(errno.into()),
+        }
     }
-    let parent = above.metadata()?;
-    let group = Gid::from_raw(parent.gid());
-    let is_shared = parent.mode() & (SET_GROUP | GROUP_WRITE) == SET_GROUP | GROUP_WRITE;
-    if !is_shared || !(geteuid().is_root() || is_ours(group)) {
-        return create_private_folders(path);
-    }
-    match Access::Group(group).create_folder(File::open(above)?.as_fd(), name) {
-        Ok(_) | Err(Errno::EXIST) => Ok(()),
-        Err(errno) => Err(errno.into()),
-    }
+    Ok(())
 }
 
 fn is_ours(group: Gid) -> bool {
@@ -81,7 +90,7 @@ impl Root {
         refuse_squatters(path)?;
         let mode = Mode::from_raw_mode(stat.st_mode);
         if mode.contains(Mode::WOTH) {
-            return Err(Error::invalid(format_args!(
+            return Err(Error::unsafe_store(format_args!(
                 "any user can write to the store {}; use a new folder inside it, or share it by group (chmod 2770)",
                 path.display()
             )));
@@ -119,7 +128,7 @@ fn refuse_squatters(store: &Path) -> Result<()> {
             && parent.metadata().is_ok_and(|parent| parent.mode() & WORLD_WRITE != 0)
             && !is_shared_with_us(&entry)
         {
-            return Err(Error::invalid(format_args!(
+            return Err(Error::unsafe_store(format_args!(
                 "the store {} is not safe: user {} made {} in a folder that anyone can write to; use another path",
                 store.display(),
                 entry.uid(),

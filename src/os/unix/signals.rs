@@ -196,6 +196,14 @@ impl Signals {
         result
     }
 
+    /// Runs `work` with the signals held off by which a terminal stops a background group.
+    pub(super) fn unstopped<T>(work: impl FnOnce() -> T) -> T {
+        let before = change_mask(libc::SIG_BLOCK, &set_of(&[Signal::TTIN, Signal::TTOU]));
+        let result = work();
+        change_mask(libc::SIG_SETMASK, &before);
+        result
+    }
+
     /// In a new child, puts back the signal state that this process was given, apart from
     /// `withheld`. Those are both ignored and blocked, since programs often undo one of the two.
     /// Async-signal-safe.

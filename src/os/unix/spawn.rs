@@ -117,8 +117,12 @@ impl Spawner {
         let path = c_string(program::locate(name).map_err(SpawnError::Exec)?.as_os_str())?;
         let own = launch.variables.iter().filter_map(|(name, it)| assignment(name.as_ref(), it));
         let own: Vec<_> = own.collect();
-        let (words, environment) =
-            (pointers(&words), pointers(self.environment.0.iter().chain(&own)));
+        let is_replaced = |pair: &CString| {
+            let name = pair.as_bytes().split(|byte| *byte == b'=').next();
+            launch.variables.iter().any(|(own, _)| Some(own.as_bytes()) == name)
+        };
+        let inherited = self.environment.0.iter().filter(|pair| !is_replaced(pair));
+        let (words, environment) = (pointers(&words), pointers(inherited.chain(&own)));
         let through_shell = [&[SHELL, c"--", &path].map(CStr::as_ptr), &words[1..]].concat();
         let exec = |path: &CStr, words: &[*const c_char]| {
             // SAFETY: both lists are null-terminated, and their strings outlive this call.

@@ -1,35 +1,35 @@
 //! Files that the user chose: what can be done to them, and replacing them.
 
-use std::fs::{File, Metadata, Permissions};
+use std::fs::{File, Metadata};
 use std::io;
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
+use std::os::fd::AsFd;
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
 use rustix::fs::{Access, AtFlags, CWD, Mode, OFlags, XattrFlags};
-use tempfile::NamedTempFile;
 
 use super::access::OPEN;
-use super::platform::{is_fixed_in_place, sync};
-use crate::os::files::file_error;
+use super::platform::{self, is_fixed_in_place, sync};
+use crate::os::files::Entry;
 
-/// A new file in `folder` with the owner and mode of `old`, or else those of any new file.
-pub(crate) fn temporary_like(
-    old: Option<&Path>,
-    folder: &Path,
-    prefix: &str,
-) -> io::Result<NamedTempFile> {
-    let old = old.map(Path::metadata).transpose()?;
-    let mode = Permissions::from_mode(if old.is_some() { 0o600 } else { 0o666 });
-    let new = tempfile::Builder::new().prefix(prefix).permissions(mode).tempfile_in(folder)?;
-    if let Some(old) = old {
-        let made = new.as_file().metadata()?;
-        if (made.uid(), made.gid()) != (old.uid(), old.gid()) {
-            fchown(new.as_file(), Some(old.uid()), Some(old.gid()))
-                .map_err(|_| file_error("this user cannot keep its owner and group"))?;
-        }
-        new.as_file().set_permissions(old.permissions())?;
-    }
-    Ok(new)
+/// Looks at what is at `path`, and with `follows` at the end of any symlink.
+pub(crate) fn examine(path: &Path, follows: bool) -> io::Result<Entry> {
+    let flags = if follows { AtFlags::empty() } else { AtFlags::SYMLINK_NOFOLLOW };
+    Ok(platform::entry(CWD, path, flags)?)
+}
+
+pub(in crate::os) fn examine_open(file: &File) -> io::Result<Entry> {
+    Ok(platform::open_entry(file.as_fd())?)
+}
+
+/// Whether every view of `folder`'s filesystem is known to share its locks.
+pub(crate) fn is_local(folder: &Path) -> bool {
+    matches!(File::open(folder).and_then(platform::shared_filesystem), Ok(None))
+}
+
+/// Hands a file or a folder to the drive. It outlasts a power cut once anything on that drive is synced.
+pub(crate) fn flush(path: &Path, _is_folder: bool) -> io::Result<()> {
+    Ok(rustix::fs::fsync(File::open(path)?)?)
 }
 
 /// Makes a file outlast a power cut, as far as its filesystem can. On macOS `File::sync_all` fails on
@@ -47,6 +47,14 @@ pub(crate) fn sync_path(file: &Path) -> io::Result<()> {
 pub(crate) fn rename(from: &Path, to: &Path) -> io::Result<()> {
     std::fs::rename(from, to)
 }
+
+/// Removes a file that may be open, so that its name is free at once.
+pub(crate) fn remove_open(file: &Path) -> io::Result<()> {
+    std::fs::remove_file(file)
+}
+
+/// [`rename`] over a file that is open, which on some systems takes two steps.
+pub(crate) use rename as rename_over_open;
 
 /// Makes the names in a folder outlast a power cut.
 pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
@@ -131,10 +139,4 @@ pub(crate) fn set_label(file: &Path, name: &str, bytes: &[u8]) {
 /// Swaps what is at two paths in one step. Not every system or filesystem can.
 pub(crate) fn exchange(one: &Path, other: &Path) -> io::Result<()> {
     Ok(rustix::fs::renameat_with(CWD, one, CWD, other, rustix::fs::RenameFlags::EXCHANGE)?)
-}
-
-/// Lets the owner of a folder remove what is in it.
-pub(crate) fn unprotect(folder: &Path) -> io::Result<()> {
-    let folder = rustix::fs::open(folder, OPEN | OFlags::DIRECTORY, Mode::empty())?;
-    Ok(rustix::fs::fchmod(folder, Mode::RWXU)?)
 }

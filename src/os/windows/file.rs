@@ -171,6 +171,21 @@ pub(crate) fn rename(from: &Path, to: &Path) -> io::Result<()> {
     patiently(|| std::fs::rename(from, to))
 }
 
+/// [`rename`] over a file that is open. Not every filesystem can do that in one step.
+pub(crate) fn rename_over_open(from: &Path, to: &Path) -> io::Result<()> {
+    std::fs::rename(from, to).or_else(|cause| {
+        if may_be_in_use(&cause) {
+            _ = remove_open(to);
+        }
+        rename(from, to)
+    })
+}
+
+/// Removes a file that may be open, so that its name is free at once.
+pub(crate) fn remove_open(file: &Path) -> io::Result<()> {
+    remove(file, file.parent().unwrap_or(file))
+}
+
 /// Removes a file, if there is one. A deleted file can keep its name for as long as anyone has it
 /// open, so it spends that time under another, in the folder `bin`.
 pub(super) fn remove(path: &Path, bin: &Path) -> io::Result<()> {

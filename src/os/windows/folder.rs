@@ -10,7 +10,7 @@ use super::root::{create_private_folders, refuse_network_drive};
 use super::security::is_anothers;
 use super::user_file::sync_folder;
 use crate::error::{Error, Result};
-use crate::os::files::{FileInfo, Open, file_error};
+use crate::os::files::{FileInfo, Open, create_folders, file_error};
 
 /// It is known by its path. A handle would keep it, and every folder above it, from being renamed.
 pub(crate) struct Folder {
@@ -48,7 +48,9 @@ impl Folder {
             match opening.find(&self.path).map_err(|cause| failed("open", cause))? {
                 Some(folder) => break folder,
                 None if !make => return Ok(None),
-                None => create_private_folders(&self.path).map_err(|it| failed("create", it))?,
+                None => create_folders(self.path.parent().unwrap_or(&self.path))
+                    .and_then(|_| create_private_folders(&self.path))
+                    .map_err(|cause| failed("create", cause))?,
             }
             if self.path.is_symlink() && !self.path.exists() {
                 return Err(failed("open", file_error("it is a link that leads nowhere")));

@@ -21,7 +21,7 @@ use super::wait::{Source, wait};
 const ROLE_VARIABLE: &str = "TENURE_HELPER";
 
 /// How long a helper whose work is all but done is waited for.
-const LAST_STEP: Duration = Duration::from_secs(10);
+pub(super) const LAST_STEP: Duration = Duration::from_secs(10);
 
 /// This program calls [`serve`] when it starts.
 static IS_SERVED: AtomicBool = AtomicBool::new(false);
@@ -63,12 +63,9 @@ impl Helper {
         self.0
     }
 
-    /// Waits for it to end, or to give a `sign`.
-    pub fn wait_for(&self, sign: Option<&OwnedHandle>) {
-        _ = wait(
-            [&self.0].into_iter().chain(sign).map(Source::of),
-            Some(Instant::now() + LAST_STEP),
-        );
+    /// Waits a while for it to end.
+    pub fn wait(&self) {
+        _ = wait([Source::of(&self.0)], Some(Instant::now() + LAST_STEP));
     }
 }
 

@@ -162,6 +162,15 @@ impl OwnTree {
     pub(super) fn new(job: JobObject) -> Self {
         Self { job, key: Key::CtrlC, was_asked: false }
     }
+
+    /// The pids of its processes, apart from the hosts of their consoles. No daemon can be told from them.
+    pub fn in_session(&mut self) -> Vec<u32> {
+        let is_host = |pid: &u32| {
+            super::processes::program_of(*pid).is_some_and(|it| it.starts_with("conhost"))
+        };
+        let pids = self.job.processes().into_iter().flatten().map(|process| process.pid);
+        pids.filter(|pid| !is_host(pid)).collect()
+    }
 }
 
 impl Tree for OwnTree {

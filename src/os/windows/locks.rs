@@ -5,14 +5,24 @@
 
 use std::fs::File;
 use std::io;
+use std::path::Path;
 
-use windows_sys::Win32::Foundation::ERROR_LOCK_VIOLATION;
+use windows_sys::Win32::Foundation::{
+    ERROR_INVALID_FUNCTION, ERROR_LOCK_VIOLATION, ERROR_NOT_SUPPORTED,
+};
 use windows_sys::Win32::Storage::FileSystem::{
     LOCKFILE_EXCLUSIVE_LOCK, LOCKFILE_FAIL_IMMEDIATELY, LockFileEx, UnlockFile,
 };
 use windows_sys::Win32::System::IO::OVERLAPPED;
 
+use super::file::{Opening, patiently};
 use super::handle::{check, is_among, raw};
+use super::job_object::Lent;
+use crate::os::files::FileId;
+use crate::os::lock_file::{LockKind, LockMode};
+
+/// Whether nobody else can read a file while it is locked as a [`LockKind::Plain`].
+pub(crate) const LOCKS_BAR_READERS: bool = true;
 
 /// A range of a file. Each number is its low half and then its high half.
 #[derive(Clone, Copy)]
@@ -24,6 +34,11 @@ pub(super) struct Bytes {
 impl Bytes {
     pub const ALL: Self = Self { start: [0, 0], length: [u32::MAX, u32::MAX] };
     const PAST_THE_END: Self = Self { start: [0, 1 << 30], length: [1, 0] };
+
+    /// `fs2`, `fd-lock` and `File::lock` all lock some of [`Bytes::ALL`].
+    fn of(kind: LockKind) -> Self {
+        if kind == LockKind::Plain { Self::ALL } else { Self::PAST_THE_END }
+    }
 
     /// Returns whether it got the lock, which it always does if it `waits`.
     pub fn lock(self, file: &File, is_exclusive: bool, waits: bool) -> io::Result<bool> {
@@ -58,4 +73,50 @@ pub(crate) fn try_lock_file(file: &File) -> io::Result<bool> {
 
 pub(crate) fn unlock_file(file: &File) {
     Bytes::PAST_THE_END.unlock(file);
+}
+
+/// Whether `cause` says that the filesystem has no locks at all.
+pub(crate) fn lacks_locks(cause: &io::Error) -> bool {
+    is_among(cause, &[ERROR_INVALID_FUNCTION, ERROR_NOT_SUPPORTED])
+}
+
+pub(in crate::os) fn open_to_lock(path: &Path, mode: LockMode, creates: bool) -> io::Result<File> {
+    let open =
+        |opening: Opening| if creates { opening.or_new() } else { opening }.try_open(path, None);
+    patiently(|| match mode.kind {
+        LockKind::Plain => open(Opening::READ.through_links()),
+        LockKind::Own if mode.is_exclusive => open(Opening::WRITE).or_else(|_| open(Opening::READ)),
+        LockKind::Own => open(Opening::READ),
+    })
+}
+
+pub(in crate::os) fn lock(
+    file: &mut File,
+    _: &Path,
+    mode: LockMode,
+    waits: bool,
+) -> io::Result<bool> {
+    Bytes::of(mode.kind).lock(file, mode.is_exclusive, waits)
+}
+
+/// One handle may have both locks on a range, and its first unlock is of the exclusive one.
+pub(in crate::os) fn downgrade(file: &File, shared: LockMode) -> io::Result<bool> {
+    let is_locked = Bytes::of(shared.kind).lock(file, false, false)?;
+    unlock(file, shared);
+    Ok(is_locked)
+}
+
+/// Closing the file would unlock it too, but only when the system gets round to it.
+pub(in crate::os) fn unlock(file: &File, mode: LockMode) {
+    Bytes::of(mode.kind).unlock(file);
+}
+
+/// Windows does not tell who has a lock.
+pub(in crate::os) fn lock_holder(_: FileId) -> Option<u32> {
+    None
+}
+
+/// A lock belongs to the process that took it, so no job can keep it.
+pub(in crate::os) fn lend_lock(_: &File) -> io::Result<Lent> {
+    Ok(Lent::Nothing)
 }

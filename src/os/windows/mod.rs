@@ -14,7 +14,6 @@ mod handle;
 mod helper;
 mod inbox;
 mod job_object;
-mod lock_file;
 mod locks;
 mod occupancy;
 mod other_tree;
@@ -41,13 +40,13 @@ pub(crate) use facts::{
 };
 pub use facts::{MAX_EXIT_CODE, Stream, is_in_lock_folder};
 pub(super) use facts::{boot, host, steady_micros, uptime, zone_rules};
-pub(crate) use file::rename;
+pub(crate) use file::{remove_open, rename, rename_over_open};
 pub(crate) use folder::Folder;
 pub(crate) use folder_watch::FolderWatch;
 pub(crate) use inbox::{DeathWatch, Inbox};
 pub(crate) use job_object::{Lent, OwnTree};
-pub(crate) use lock_file::{LOCKS_BAR_READERS, LockFile};
-pub(crate) use locks::{lock_file, try_lock_file, unlock_file};
+pub(crate) use locks::{LOCKS_BAR_READERS, lacks_locks, lock_file, try_lock_file, unlock_file};
+pub(super) use locks::{downgrade, lend_lock, lock, lock_holder, open_to_lock, unlock};
 pub(crate) use other_tree::OtherTree;
 pub(crate) use parent::{Environment, Parent, descendants};
 pub(crate) use presence::{MAX_OWN_WAITERS, Presence};
@@ -55,15 +54,17 @@ pub(super) use processes::own_identity;
 pub(crate) use processes::{is_frozen, is_gone, is_running, process, program_of};
 pub use program::user_shell;
 pub(crate) use record_file::RecordFile;
-pub(crate) use root::{create_private_folders, default_store};
+pub(crate) use root::{create_private_folders, default_store, is_local};
+pub(crate) use security::Rights;
 pub(crate) use start::prepare_process;
 #[cfg(feature = "postgres")]
 pub(crate) use user_file::is_private;
 pub(crate) use user_file::{
-    can_create_in, can_rename_over, create_private, exchange, has_writers, is_at, is_shared, label,
-    memory_file, open_stand_in, open_to_write, read_start, reserve, set_label, sync_file,
-    sync_folder, sync_path, temporary_like, track_writers, unprotect, write_all_at,
+    can_create_in, can_rename_over, create_private, examine, exchange, flush, is_at, is_shared,
+    keeps_identity, label, memory_file, open_stand_in, open_to_write, read_start, remove_tree,
+    reserve, set_label, sync_file, sync_filesystem, sync_folder, sync_path, write_all_at,
 };
+pub(super) use user_file::{examine_open, give_to_owner_of_folder};
 pub(crate) use value_folder::{ValueFolder, open_value};
 #[cfg(feature = "tokio")]
 pub(crate) use wait::wait_async;

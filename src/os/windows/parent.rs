@@ -185,7 +185,7 @@ impl Parent {
         let mut ended = Vec::new();
         self.running.retain(|command| {
             let Some(code) = exit_code(&command.process) else { return true };
-            command.receipt_writer.iter().for_each(|helper| helper.wait_for(None));
+            command.receipt_writer.iter().for_each(|helper| helper.wait());
             ended.push((command.pid, Exit::Code(code)));
             false
         });
@@ -199,6 +199,10 @@ impl Parent {
     }
 
     /// A console has no Ctrl-Z.
+    pub fn unstopped<T>(work: impl FnOnce() -> T) -> T {
+        work()
+    }
+
     pub fn follow_suspension(&mut self) {}
 
     /// Stops catching console events, and lets each that was not taken have the effect it would have had.

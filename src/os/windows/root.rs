@@ -30,6 +30,11 @@ pub(super) fn refuse_network_drive(store: &Path) -> Result<()> {
     admit_filesystem(store, is_remote(store).then_some("a network drive"))
 }
 
+/// Whether every view of `folder`'s filesystem is known to share its locks.
+pub(crate) fn is_local(folder: &Path) -> bool {
+    !is_remote(folder)
+}
+
 fn is_remote(path: &Path) -> bool {
     if matches!(prefix_of(path), Some(Prefix::UNC(..) | Prefix::VerbatimUNC(..))) {
         return true;

@@ -3,20 +3,23 @@
 use std::ffi::c_void;
 use std::fs::File;
 use std::io;
+use std::path::Path;
 use std::ptr::{null_mut, slice_from_raw_parts};
 use std::sync::OnceLock;
 
-use windows_sys::Win32::Foundation::LocalFree;
+use windows_sys::Win32::Foundation::{ERROR_NOT_SUPPORTED, LocalFree};
 use windows_sys::Win32::Security::Authorization::{
     ConvertSidToStringSidW, ConvertStringSecurityDescriptorToSecurityDescriptorW, GetSecurityInfo,
-    SDDL_REVISION_1, SE_FILE_OBJECT,
+    SDDL_REVISION_1, SE_FILE_OBJECT, SetNamedSecurityInfoW,
 };
 use windows_sys::Win32::Security::{
-    DACL_SECURITY_INFORMATION, GetTokenInformation, OWNER_SECURITY_INFORMATION, PSID,
-    SECURITY_ATTRIBUTES, TOKEN_QUERY, TOKEN_USER, TokenUser,
+    DACL_SECURITY_INFORMATION, GetSecurityDescriptorControl, GetSecurityDescriptorDacl,
+    GetTokenInformation, OWNER_SECURITY_INFORMATION, PROTECTED_DACL_SECURITY_INFORMATION, PSID,
+    SE_DACL_PROTECTED, SECURITY_ATTRIBUTES, TOKEN_QUERY, TOKEN_USER, TokenUser,
 };
 use windows_sys::Win32::System::Threading::{GetCurrentProcess, OpenProcessToken};
 
+use super::file::{Opening, long_form};
 use super::handle::{check, own, raw, wide};
 
 /// The system and the administrators, who can take any file anyway.
@@ -53,11 +56,6 @@ impl Descriptor {
         Ok(Self(made))
     }
 
-    /// The access list of `file`.
-    pub fn of(file: &File) -> io::Result<Self> {
-        Ok(Self::read(file, DACL_SECURITY_INFORMATION)?.0)
-    }
-
     /// A part of a file's descriptor, and a pointer into it to the owner, if that is the part.
     fn read(file: &File, part: u32) -> io::Result<(Self, PSID)> {
         let (mut read, mut owner, kind) = (null_mut(), null_mut(), SE_FILE_OBJECT);
@@ -82,6 +80,61 @@ impl Drop for Descriptor {
     fn drop(&mut self) {
         // SAFETY: the calls that make one leave it to be freed so.
         unsafe { LocalFree(self.0) };
+    }
+}
+
+/// Who may use a file or a folder: its access list.
+pub(crate) struct Rights(Descriptor);
+
+// SAFETY: the descriptor is plain memory that this value alone owns, and it is never changed.
+unsafe impl Send for Rights {}
+// SAFETY: as above.
+unsafe impl Sync for Rights {}
+
+impl Rights {
+    pub fn of(path: &Path) -> io::Result<Self> {
+        let file = Opening::EXAMINE.through_links().open(path)?;
+        Ok(Self(Descriptor::read(&file, DACL_SECURITY_INFORMATION)?.0))
+    }
+
+    /// Gives `path` these very rights, and what is in it those that they pass down.
+    pub fn copy_to(&self, path: &Path) -> io::Result<()> {
+        let (mut is_present, mut list, mut is_default) = (0, null_mut(), 0);
+        let (mut control, mut revision, descriptor) = (0, 0, self.0.0);
+        // SAFETY: the descriptor is valid, and so is each place for an answer.
+        unsafe {
+            check(GetSecurityDescriptorDacl(
+                descriptor,
+                &mut is_present,
+                &mut list,
+                &mut is_default,
+            ))?;
+            check(GetSecurityDescriptorControl(descriptor, &mut control, &mut revision))?;
+        }
+        let inherits = control & SE_DACL_PROTECTED == 0;
+        let parts = DACL_SECURITY_INFORMATION
+            | if inherits { 0 } else { PROTECTED_DACL_SECURITY_INFORMATION };
+        let (path, nobody) = (long_form(path)?, null_mut());
+        // SAFETY: the path ends with a NUL, and the list points into the descriptor.
+        match unsafe {
+            SetNamedSecurityInfoW(
+                path.as_ptr(),
+                SE_FILE_OBJECT,
+                parts,
+                nobody,
+                nobody,
+                list,
+                null_mut(),
+            )
+        } {
+            0 | ERROR_NOT_SUPPORTED => Ok(()),
+            code => Err(io::Error::from_raw_os_error(code.cast_signed())),
+        }
+    }
+
+    /// Takes from `path` each right of others that is not among these.
+    pub fn limit(&self, path: &Path) -> io::Result<()> {
+        self.copy_to(path)
     }
 }
 

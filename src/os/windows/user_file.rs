@@ -4,8 +4,8 @@ use std::fs::{File, Metadata};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::ptr::{null, null_mut};
+use std::time::{SystemTime, UNIX_EPOCH};
 
-use tempfile::NamedTempFile;
 use uuid::Uuid;
 use windows_sys::Win32::Foundation::{ERROR_INVALID_FUNCTION, ERROR_NOT_SUPPORTED, FILETIME};
 use windows_sys::Win32::Storage::FileSystem::{
@@ -15,23 +15,63 @@ use windows_sys::Win32::Storage::FileSystem::{
 };
 use windows_sys::Win32::System::SystemServices::FILE_NAMED_STREAMS;
 
-use super::file::{Opening, has_writer, info, patiently};
+use super::file::{Opening, info, patiently};
 use super::handle::{check, is_among, raw};
-use super::security::{Descriptor, is_anothers};
+use super::root::is_local;
+use super::security::is_anothers;
+use crate::os::files::{Entry, FileInfo, FileKind, if_found};
 
 const EXAMINE: Opening = Opening::EXAMINE.through_links();
 const ADD_TO_FOLDER: Opening = Opening { access: FILE_ADD_FILE, ..EXAMINE };
 
-/// A new file in `folder` with the access list of `old`, or else that of any new file there.
-pub(crate) fn temporary_like(
-    old: Option<&Path>,
-    folder: &Path,
-    prefix: &str,
-) -> io::Result<NamedTempFile> {
-    let access = old.map(|old| Descriptor::of(&EXAMINE.open(old)?)).transpose()?;
-    let create = |path: &Path| Opening::CREATE.try_open(path, access.as_ref());
-    tempfile::Builder::new().prefix(prefix).make_in(folder, create)
+/// Looks at what is at `path`, and with `follows` at the end of any link.
+pub(crate) fn examine(path: &Path, follows: bool) -> io::Result<Entry> {
+    examine_open(&if follows { EXAMINE } else { Opening::EXAMINE }.open(path)?)
 }
+
+/// A volume that is mounted on a folder shows as a link to it.
+pub(in crate::os) fn examine_open(file: &File) -> io::Result<Entry> {
+    let (FileInfo { id, links, .. }, found) = (info(file)?, file.metadata()?);
+    let nanos =
+        |time: SystemTime| time.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as i64;
+    let kind = if found.is_symlink() {
+        FileKind::Symlink
+    } else if found.is_dir() {
+        FileKind::Folder
+    } else {
+        FileKind::File
+    };
+    let (born, modified) = (found.created().ok().map(nanos), nanos(found.modified()?));
+    Ok(Entry { kind, id, links, born, modified, is_mount_point: false })
+}
+
+/// Whether a file in `folder` keeps its id and time of birth for life. On FAT, which has no streams, it
+/// does not.
+pub(crate) fn keeps_identity(folder: &Path) -> bool {
+    is_local(folder) && stream_of(folder, "").is_some()
+}
+
+/// Hands a file or a folder to the drive.
+pub(crate) fn flush(path: &Path, is_folder: bool) -> io::Result<()> {
+    if is_folder { sync_folder(path) } else { sync_path(path) }
+}
+
+/// Only an administrator may sync a whole volume.
+pub(crate) fn sync_filesystem(_: &File) -> io::Result<bool> {
+    Ok(false)
+}
+
+/// Removes a file or a tree. It follows no link, and so enters no mounted volume.
+pub(crate) fn remove_tree(path: &Path) -> io::Result<()> {
+    let remove = || match path.symlink_metadata()?.is_file() {
+        true => std::fs::remove_file(path),
+        false => std::fs::remove_dir_all(path),
+    };
+    if_found(patiently(remove)).map(drop)
+}
+
+/// A new file inherits its folder's access list, whoever makes it.
+pub(in crate::os) fn give_to_owner_of_folder(_: &Path) {}
 
 /// A private file that is gone once it is closed, and that Windows keeps in memory if it can.
 pub(crate) fn memory_file() -> io::Result<File> {
@@ -80,14 +120,6 @@ pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
     }
 }
 
-/// Windows knows who has a file open for writing. A lock would not do: no child inherits one.
-pub(crate) fn track_writers(_file: &File) {}
-
-/// Whether any process has the file at `path` open for writing.
-pub(crate) fn has_writers(_reader: &File, path: &Path) -> bool {
-    matches!(has_writer(path), Ok(Some(true)))
-}
-
 /// Reading or writing at an offset moves a file's position, so this puts it back.
 fn at<T>(mut file: &File, offset: u64, act: impl FnOnce(&File) -> io::Result<T>) -> io::Result<T> {
     let position = file.stream_position()?;
@@ -118,8 +150,9 @@ pub(crate) fn can_create_in(folder: &Path) -> bool {
 
 /// A program that keeps the file open, and does not let it be deleted, stops a rename too.
 pub(crate) fn can_rename_over(target: &Path, file: &Metadata, _folder: &Path) -> bool {
-    !file.permissions().readonly()
-        && Opening { access: DELETE, ..Opening::READ }.open(target).is_ok()
+    file.is_dir()
+        || (!file.permissions().readonly()
+            && Opening { access: DELETE, ..Opening::READ }.open(target).is_ok())
 }
 
 /// Whether a new, private file in its place would cut off another user or a hard link.
@@ -184,9 +217,4 @@ pub(crate) fn set_label(file: &Path, name: &str, bytes: &[u8]) {
 /// Windows cannot swap two paths in one step.
 pub(crate) fn exchange(_: &Path, _: &Path) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
-}
-
-/// A read-only folder does not protect its entries here.
-pub(crate) fn unprotect(_folder: &Path) -> io::Result<()> {
-    Ok(())
 }

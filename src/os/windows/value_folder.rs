@@ -57,12 +57,7 @@ impl ValueFolder {
 
     /// [`ValueFolder::rename`] over a file that is open. Not every filesystem can do that in one step.
     pub fn rename_over_open(&self, from: &OsStr, to: &OsStr) -> io::Result<()> {
-        std::fs::rename(self.0.join(from), self.0.join(to)).or_else(|cause| {
-            if file::may_be_in_use(&cause) {
-                self.remove(to);
-            }
-            self.rename(from, to)
-        })
+        file::rename_over_open(&self.0.join(from), &self.0.join(to))
     }
 
     pub fn remove(&self, name: &OsStr) {

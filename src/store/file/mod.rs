@@ -11,6 +11,7 @@ mod survivors;
 mod transaction;
 
 use std::ffi::OsStr;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -66,6 +67,12 @@ impl FileStore {
     /// Returns `None` if the lease has no folder and `make` is false.
     fn open(&self, folder: &str, make: bool) -> Result<Option<Folder>> {
         Folder::open_store(&self.path, make)?.map_or(Ok(None), |it| it.subfolder(folder, make))
+    }
+
+    /// [`FileStore::open`] for a holder. If the store has been deleted, that was meant, and it is not made again.
+    fn reopen(&self, folder: &str) -> Result<Option<Folder>> {
+        let deleted = || Error::file("open the store", &self.path, io::ErrorKind::NotFound);
+        Folder::open_store(&self.path, false)?.ok_or_else(deleted)?.subfolder(folder, true)
     }
 
     fn folders(&self) -> Result<Vec<String>> {

@@ -35,9 +35,18 @@ impl FileSession {
         Self { store, me: Caller::new(name, token), pid: os::pid(), folder: None, record: None }
     }
 
+    fn open(&self, make: bool) -> Result<Option<Folder>> {
+        let folder = FileStore::folder_name(&self.me.name);
+        if make && self.me.is_holder() {
+            self.store.reopen(&folder)
+        } else {
+            self.store.open(&folder, make)
+        }
+    }
+
     fn connect(&mut self, make: bool) -> Result<Option<&Folder>> {
         if self.folder.is_none() {
-            self.folder = self.store.open(&FileStore::folder_name(&self.me.name), make)?;
+            self.folder = self.open(make)?;
         }
         Ok(self.folder.as_ref())
     }
@@ -223,8 +232,7 @@ impl Session for FileSession {
     }
 
     fn logs(&mut self, make: bool) -> Result<Logs> {
-        let folder = self.store.open(&FileStore::folder_name(&self.me.name), make)?;
-        Ok(Logs { folder, archive: None })
+        Ok(Logs { folder: self.open(make)?, archive: None })
     }
 
     fn inbox(&self) -> Option<&Inbox> {

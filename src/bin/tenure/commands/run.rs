@@ -57,9 +57,12 @@ pub struct TaskOptions<const WAIT: u64> {
     /// Replace FILE with the job's standard output, whole, and only if the job succeeds
     #[arg(long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// Do nothing if PATH exists; else the job builds it at $TENURE_OUTPUT, to be renamed on success
+    /// Do nothing if PATH is made; else the job builds it at $TENURE_OUTPUT, to be renamed on success
     #[arg(long, value_name = "PATH", conflicts_with_all = ["output", "unless"])]
     makes: Option<PathBuf>,
+    /// Build PATH where it is, for what cannot be renamed, such as a virtualenv or a volume
+    #[arg(long, requires = "makes")]
+    in_place: bool,
     #[command(flatten)]
     schedule: Schedule,
     /// A shell command, run under the lease: if it exits 0 there is nothing to do
@@ -109,7 +112,7 @@ impl<const WAIT: u64> TaskOptions<WAIT> {
             None => self.job.build(),
         };
         let job = job.apply(&self.unless, Job::unless).apply(&self.output, Job::output);
-        let job = job.apply(&self.makes, Job::makes);
+        let job = job.apply(&self.makes, Job::makes).apply_if(self.in_place, Job::in_place);
         Ok(self.results.apply_to(job).run(task)?.map_or(0, Exit::pass_on))
     }
 }

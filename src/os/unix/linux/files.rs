@@ -7,12 +7,15 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
-use rustix::fs::{AtFlags, FallocateFlags, FileType, MemfdFlags, Mode, StatxFlags, inotify};
+use rustix::fs::{
+    AtFlags, FallocateFlags, FileType, MemfdFlags, Mode, StatxAttributes, StatxFlags,
+    StatxTimestamp, XattrFlags, inotify,
+};
 use rustix::io::Errno;
 
-use crate::os::backend::stat::from_stat;
+use crate::os::backend::stat::{entry_from_stat, from_stat, is_on_own_device, kind_of, nanos};
 use crate::os::backend::wait::Source;
-use crate::os::files::{FileId, FileInfo};
+use crate::os::files::{Entry, FileId, FileInfo};
 
 /// Whether `poll` on a FIFO's write end reports that its last reader has gone.
 pub(crate) const SEES_FIFO_CLOSE: bool = true;
@@ -37,6 +40,37 @@ pub(crate) fn info(fd: impl AsFd, name: &str) -> Result<(FileInfo, FileType), Er
     Ok((info, FileType::from_raw_mode(stat.stx_mode.into())))
 }
 
+pub(crate) fn entry(folder: BorrowedFd<'_>, path: &Path, flags: AtFlags) -> Result<Entry, Errno> {
+    let wanted = StatxFlags::TYPE | StatxFlags::INO | StatxFlags::NLINK;
+    let wanted = wanted | StatxFlags::MTIME | StatxFlags::BTIME;
+    let time = |time: StatxTimestamp| nanos(time.tv_sec, time.tv_nsec.into());
+    let (mut entry, tells_mounts) = match rustix::fs::statx(folder, path, flags, wanted) {
+        Err(Errno::NOSYS) => (entry_from_stat(rustix::fs::statat(folder, path, flags)?), false),
+        Err(errno) => return Err(errno),
+        Ok(stat) => {
+            let device = rustix::fs::makedev(stat.stx_dev_major, stat.stx_dev_minor);
+            let entry = Entry {
+                kind: kind_of(FileType::from_raw_mode(stat.stx_mode.into())),
+                id: FileId { device, inode: stat.stx_ino },
+                links: stat.stx_nlink.into(),
+                born: (stat.stx_mask & StatxFlags::BTIME.bits() != 0).then(|| time(stat.stx_btime)),
+                modified: time(stat.stx_mtime),
+                is_mount_point: stat.stx_attributes.contains(StatxAttributes::MOUNT_ROOT),
+            };
+            (entry, stat.stx_attributes_mask.contains(StatxAttributes::MOUNT_ROOT))
+        }
+    };
+    // Linux tells only since 5.8.
+    if !tells_mounts && !flags.contains(AtFlags::EMPTY_PATH) {
+        entry.is_mount_point = is_on_own_device(&entry, path);
+    }
+    Ok(entry)
+}
+
+pub(crate) fn open_entry(file: BorrowedFd<'_>) -> Result<Entry, Errno> {
+    entry(file, Path::new(""), AtFlags::EMPTY_PATH)
+}
+
 pub(crate) fn make_fifo(folder: BorrowedFd<'_>, _path: &Path, name: &OsStr) -> Result<(), Errno> {
     rustix::fs::mkfifoat(folder, name, Mode::RUSR | Mode::WUSR)
 }
@@ -59,18 +93,41 @@ pub(crate) fn memory_file() -> io::Result<File> {
     Ok(rustix::fs::memfd_create(c"tenure", MemfdFlags::CLOEXEC)?.into())
 }
 
+// Kinds of filesystem. The numbers are from statfs(2) and the table of coreutils' `stat`.
+const OVERLAY: u32 = 0x794C_7630;
+const ZFS: u32 = 0x2FC1_2FC1;
+const COMMON: [u32; 6] = [
+    0xEF53,      // ext2, ext3 and ext4
+    0x5846_5342, // XFS
+    0x9123_683E, // Btrfs
+    0x0102_1994, // tmpfs
+    0xF2F5_2010, // F2FS
+    0xCA45_1A4E, // bcachefs
+];
+
+/// Whether a file in `folder` keeps its inode number and time of birth for life. On an overlay it
+/// does not, when it is first written to.
+pub(crate) fn keeps_identity(folder: &Path) -> bool {
+    let kind = rustix::fs::statfs(folder).map(|it| it.f_type as u32);
+    kind.is_ok_and(|kind| COMMON.contains(&kind) || kind == ZFS)
+}
+
+/// Syncs the whole filesystem that `file` is on, and reports any write that has failed there since
+/// `file` was opened. Returns false where syncfs(2) is not known to do that, as on FUSE.
+pub(crate) fn sync_filesystem(file: &File) -> io::Result<bool> {
+    let kind = rustix::fs::fstatfs(file)?.f_type as u32;
+    if !COMMON.contains(&kind) && kind != OVERLAY {
+        return Ok(false);
+    }
+    Ok(rustix::fs::syncfs(file).map(|()| true)?)
+}
+
 /// The kind of filesystem that `folder` is on, unless every view of it is known to share its locks
-/// and FIFOs. The numbers are from statfs(2) and the table of coreutils' `stat`.
+/// and FIFOs.
 pub(crate) fn shared_filesystem(folder: impl AsFd) -> io::Result<Option<String>> {
-    const LOCAL: [u32; 17] = [
-        0xEF53,      // ext2, ext3 and ext4
-        0x5846_5342, // XFS
-        0x9123_683E, // Btrfs
-        0x0102_1994, // tmpfs
-        0x794C_7630, // overlayfs
-        0x2FC1_2FC1, // ZFS
-        0xF2F5_2010, // F2FS
-        0xCA45_1A4E, // bcachefs
+    const OTHER_LOCAL: [u32; 11] = [
+        OVERLAY,
+        ZFS,
         0x8584_58F6, // ramfs
         0xF15F,      // eCryptfs
         0x3153_464A, // JFS
@@ -85,7 +142,7 @@ pub(crate) fn shared_filesystem(folder: impl AsFd) -> io::Result<Option<String>>
     const LOCAL_BY_NAME: [&str; 2] = ["fuse.fuse-overlayfs", "fuseblk"];
 
     let number = rustix::fs::fstatfs(&folder)?.f_type as u32;
-    if LOCAL.contains(&number) {
+    if COMMON.contains(&number) || OTHER_LOCAL.contains(&number) {
         return Ok(None);
     }
     let device = info(&folder, "")?.0.id.device;
@@ -153,7 +210,45 @@ impl FolderWatch {
 
 /// Whether it is a mount point, immutable or append-only.
 pub(crate) fn is_fixed_in_place(file: &Path) -> bool {
-    use rustix::fs::{StatxAttributes as Is, StatxFlags, statx};
+    use rustix::fs::{StatxAttributes as Is, statx};
     statx(rustix::fs::CWD, file, AtFlags::empty(), StatxFlags::empty())
         .is_ok_and(|it| it.stx_attributes.intersects(Is::MOUNT_ROOT | Is::IMMUTABLE | Is::APPEND))
+}
+
+/// A file's access list, as the extended attribute that holds it.
+pub(crate) struct AccessList(Option<(&'static str, Vec<u8>)>);
+
+impl AccessList {
+    const POSIX: &str = "system.posix_acl_access";
+    const NFS: &str = "system.nfs4_acl";
+
+    pub fn of(path: &Path) -> io::Result<Self> {
+        // No attribute is longer.
+        let mut bytes = vec![0; 64 << 10];
+        for name in [Self::POSIX, Self::NFS] {
+            match rustix::fs::getxattr(path, name, &mut bytes[..]) {
+                Ok(length) => return Ok(Self(Some((name, bytes[..length].into())))),
+                Err(Errno::NODATA | Errno::OPNOTSUPP) => {}
+                Err(errno) => return Err(errno.into()),
+            }
+        }
+        Ok(Self(None))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_none()
+    }
+
+    /// Replaces the list of `file`, which may have inherited one from its folder.
+    pub fn put_on(&self, file: &File) -> io::Result<()> {
+        match &self.0 {
+            Some((name, bytes)) => {
+                Ok(rustix::fs::fsetxattr(file, *name, bytes, XattrFlags::empty())?)
+            }
+            None => match rustix::fs::fremovexattr(file, Self::POSIX) {
+                Err(Errno::NODATA | Errno::OPNOTSUPP) => Ok(()),
+                removed => Ok(removed?),
+            },
+        }
+    }
 }

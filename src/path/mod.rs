@@ -1,0 +1,25 @@
+//! Locking a path, and putting one in place whole. Nothing here knows of a store.
+
+#[cfg(feature = "tokio")]
+mod asynchronous;
+mod build;
+mod cache;
+mod claim;
+mod lock;
+mod record;
+mod removal;
+mod sleeper;
+mod staging;
+mod tree;
+mod wait;
+
+#[cfg(feature = "tokio")]
+pub(crate) use asynchronous::{DropOffWorkers, unblock};
+pub(crate) use build::{Build, Start};
+pub use cache::{CacheEntry, CacheGuard};
+pub(crate) use claim::{Leased, Target, Test};
+pub use lock::{FileGuard, FileLock};
+pub(crate) use record::{Found, Made, Site};
+pub(crate) use sleeper::Sleeper;
+pub(crate) use staging::Staging;
+pub(crate) use wait::{Blockers, OnWait, Patience, Step, pause_after, unparking};

@@ -1,0 +1,113 @@
+//! `--makes`, where it meets processes, modes and links.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+use crate::support::{Sandbox, Spawn, has_tool, is_alive};
+
+fn make(sandbox: &Sandbox, options: &str, script: &str) -> crate::support::Done {
+    sandbox.job(&format!("once l --makes it {options}"), script).finish()
+}
+
+#[test]
+fn a_job_is_finished_when_its_background_processes_are_and_its_daemons_are_left_alone() {
+    if !has_tool("setsid") {
+        return;
+    }
+    let (sandbox, writer) = (Sandbox::new(), "while [ ! -e go ]; do sleep 0.02; done; echo two");
+    let script = format!(
+        r#"setsid sleep 600 & echo $! >daemon; {{ echo one; ({writer}) & }} >"$TENURE_OUTPUT""#
+    );
+    let job = sandbox.job("once l --makes it", &script).start();
+    job.wait_to_say("which the job has left running");
+    assert!(!sandbox.path("it").exists());
+    sandbox.write("go", "");
+    job.finish().exits(0);
+    assert_eq!(sandbox.read("it"), "one\ntwo\n");
+    assert!(is_alive(sandbox.wait_for_line("daemon").parse().unwrap()));
+}
+
+#[test]
+fn the_writers_of_a_failed_try_are_gone_before_the_next_and_before_the_end() {
+    let sandbox = Sandbox::new();
+    let script =
+        r#"[ -e pid ] && kill -0 "$(cat pid)" && touch overlap; sleep 600 & echo $! >pid; exit 3"#;
+    make(&sandbox, "--in-place --retries 1 --retry-delay 1ms", script).exits(3);
+    assert!(!sandbox.path("overlap").exists());
+    assert!(!is_alive(sandbox.wait_for_line("pid").parse().unwrap()));
+}
+
+#[test]
+fn a_build_that_knows_its_temporary_path_is_refused_and_works_in_place() {
+    for knows in [
+        r#"printf '#!%s/sh\n' "$PWD" >run"#,
+        r##"printf "#!/bin/sh\n'''exec' %s/python\n" "$PWD" >run"##,
+        r#"ln -s "$PWD/lib" link"#,
+    ] {
+        let sandbox = Sandbox::new();
+        let script = format!(r#"mkdir "$TENURE_OUTPUT" && cd "$TENURE_OUTPUT" && {knows}"#);
+        make(&sandbox, "", &script).exits(125).says("--in-place");
+        assert!(!sandbox.path("it").exists());
+        make(&sandbox, "--in-place", &script).exits(0);
+    }
+}
+
+#[test]
+fn a_replacement_is_never_more_open_than_what_it_replaces() {
+    for option in ["", "--in-place"] {
+        let sandbox = Sandbox::new();
+        let build = |key, script| {
+            make(&sandbox, &format!("--key {key} {option}"), &format!("umask 022; {script}"))
+                .exits(0);
+            sandbox.path("it").metadata().unwrap().mode() & 0o777
+        };
+        assert_eq!(build(1, r#"touch "$TENURE_OUTPUT"; chmod 640 "$TENURE_OUTPUT""#), 0o640);
+        assert_eq!(build(2, r#"touch "$TENURE_OUTPUT""#), 0o640);
+        assert_eq!(build(3, r#"mkdir "$TENURE_OUTPUT""#), 0o750);
+        assert_eq!(build(4, r#"mkdir -m 700 "$TENURE_OUTPUT""#), 0o700);
+    }
+}
+
+#[test]
+fn what_can_never_be_replaced_is_refused_before_the_work() {
+    let sandbox = Sandbox::new();
+    sandbox.shell("mkfifo it").finish().exits(0);
+    for options in ["", "--force", "--force --in-place"] {
+        make(&sandbox, options, "touch ran").exits(125).says("cannot be replaced");
+    }
+    assert!(!sandbox.path("ran").exists());
+}
+
+#[test]
+fn a_lease_with_a_success_of_0_2_0_may_replace_its_path_once() {
+    let sandbox = Sandbox::new();
+    let script = r#"mkdir "$TENURE_OUTPUT"; touch "$TENURE_OUTPUT/f""#;
+    make(&sandbox, "--key 1", script).exits(0);
+    // As that release left things: its ledger was the only record.
+    let ledger = sandbox.read("store/l.lease/success.json");
+    sandbox.write("store/l.lease/success.json", ledger.replace(r#""spares_paths":true,"#, ""));
+    fs::remove_file(sandbox.path(".it.tenure")).unwrap();
+    make(&sandbox, "--key 1", "false").exits(0);
+    make(&sandbox, "--key 2", script).exits(0);
+    fs::remove_file(sandbox.path(".it.tenure")).unwrap();
+    make(&sandbox, "--key 3", script).exits(125).says("did not make");
+}
+
+#[test]
+fn a_release_does_not_make_a_deleted_store_again() {
+    let sandbox = Sandbox::new();
+    let guard = sandbox.lease("l").acquire().unwrap();
+    fs::remove_dir_all(&sandbox.store).unwrap();
+    guard.succeed().unwrap();
+    assert_eq!(sandbox.run("run l -- rm -rf store").exits(0).stderr, "");
+    assert!(!sandbox.path("store").exists());
+}
+
+#[test]
+fn the_folders_above_a_new_store_follow_the_umask() {
+    let sandbox = Sandbox::new();
+    sandbox.shell("umask 027; tenure run l --store a/b/store -- true").finish().exits(0);
+    let modes =
+        ["a", "a/b", "a/b/store"].map(|it| sandbox.path(it).metadata().unwrap().mode() & 0o777);
+    assert_eq!(modes, [0o750, 0o750, 0o700]);
+}
