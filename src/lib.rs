@@ -27,7 +27,7 @@
 //! | Fill a shared cache once, keep it while it is used, and collect it | [`CacheEntry`] |
 //! | Hold a lease, shared or alone, waiting or not | [`Lease::request`] |
 //! | Have one of many callers do the work, once a period | [`Lease::once`], [`Task`] |
-//! | Share a token that must be refreshed by one caller at a time | [`Lease::refresh`], [`Refresh`] |
+//! | Share a token that must be refreshed by one caller at a time | [`SharedValue`], [`Lease::refresh`] |
 //! | Work through a long list, and resume after a crash | [`Lease::sweep`], [`Sweep`] |
 //! | Run a command under a lease | [`job::Job`] |
 //! | See who holds what | [`Lease::status`], [`Lease::history`], [`Lease::watch`] |
@@ -71,9 +71,8 @@ pub use lease::{
 };
 pub use notice::{Notice, NoticeKind};
 pub use once::Task;
-pub use path::{CacheEntry, CacheGuard, FileGuard, FileLock};
-pub use refresh::{Credential, Freshness, Refresh, RefreshError, is_unexpired};
-pub use store::MAX_VALUE_BYTES;
+pub use path::{CacheEntry, CacheGuard, FileGuard, FileLock, MAX_VALUE_BYTES};
+pub use refresh::{Credential, Freshness, Refresh, RefreshError, SharedValue, is_unexpired};
 pub use sweep::{AllowedFailures, FailedItem, ItemList, Report, Separator, Sweep};
 
 /// What the `tenure` command needs and a library user does not. It may change in any release.

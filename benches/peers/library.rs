@@ -69,7 +69,11 @@ pub fn run(bench: &Bench) {
             })
         };
         lease.refresh(|_: &Token| false, rotate).unwrap();
-        let [ours, plain] = race(21, |index| match index {
+        let shared = tenure::SharedValue::at(&file);
+        let [ours, storeless, plain] = race(21, |index| match index {
+            1 => each(calls, || {
+                drop(black_box(shared.get(|token: &Token| token.expires_at > 0, rotate).unwrap()))
+            }),
             0 => each(calls, || {
                 drop(black_box(
                     lease.refresh(|token: &Token| token.expires_at > 0, rotate).unwrap(),
@@ -84,6 +88,13 @@ pub fn run(bench: &Bench) {
         row(
             &format!("`refresh` with a usable {label} value"),
             ours,
+            "reading and parsing its file",
+            plain,
+            Some(2.0),
+        );
+        row(
+            "the same with `SharedValue`",
+            storeless,
             "reading and parsing its file",
             plain,
             Some(2.0),

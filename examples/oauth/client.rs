@@ -5,8 +5,10 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
-use tenure::{Freshness, Refresh, RefreshError, Store};
+use tenure::{Freshness, RefreshError, SharedValue};
 use ureq::Agent;
+
+use crate::ctrl_c::CtrlC;
 
 /// The end of a session is stored like a new token. So every process learns of it from one request,
 /// and none asks again until the user has logged in.
@@ -25,14 +27,16 @@ pub enum Session {
 impl Session {
     /// Reads the token endpoint's answer to the refresh token `sent`. A server that does not rotate
     /// leaves the refresh token out, or gives null or "".
-    pub fn granted(json: &str, sent: &str) -> serde_json::Result<Self> {
+    fn granted(json: &str, sent: &str) -> Result<Self, Failure> {
         #[derive(Deserialize)]
         struct Grant {
             access_token: String,
             refresh_token: Option<String>,
             expires_in: u32,
         }
-        let Grant { access_token, refresh_token, expires_in } = serde_json::from_str(json)?;
+        // serde's own message might quote a token.
+        let Grant { access_token, refresh_token, expires_in } =
+            serde_json::from_str(json).map_err(|_| passing("the new token cannot be read"))?;
         let refresh_token = refresh_token.filter(|new| !new.is_empty()).unwrap_or(sent.into());
         let lifetime = Duration::from_secs(expires_in.into());
         let expires_at = SystemTime::now() + lifetime;
@@ -77,38 +81,52 @@ fn passing(cause: impl ToString) -> Failure {
 pub struct Client {
     agent: Agent,
     url: String,
-    shared: Refresh,
+    shared: SharedValue,
+    ctrl_c: CtrlC,
 }
 
 impl Client {
-    pub fn new(url: &str, store: &Path, file: &Path) -> tenure::Result<Self> {
+    pub fn new(url: &str, file: &Path, ctrl_c: CtrlC) -> Self {
         let config = Agent::config_builder()
             .http_status_as_error(false)
             .timeout_global(Some(Duration::from_secs(30)))
             .proxy(None);
-        let request = Store::open(store)?.lease("oauth")?.request();
-        let shared = request.timeout(Duration::from_secs(60)).refresh().file(file);
-        Ok(Self { agent: config.build().into(), url: url.into(), shared })
+        let shared = SharedValue::at(file).timeout(Duration::from_secs(60));
+        Self { agent: config.build().into(), url: url.into(), shared, ctrl_c }
+    }
+
+    /// Saves the server's answer to a login, in place of any session that was there.
+    pub fn log_in(&self, answer: &str) -> Result<(), Failure> {
+        self.shared.set(&Session::granted(answer, "")?).map_err(passing)
+    }
+
+    /// Looks, with no lock and no request.
+    pub fn is_logged_in(&self) -> Result<bool, Failure> {
+        Ok(matches!(self.shared.peek().map_err(passing)?, Some(Session::Active { .. })))
+    }
+
+    pub fn log_out(&self) -> Result<(), Failure> {
+        self.shared.remove().map_err(passing)
     }
 
     /// The stored session, refreshed first if it has expired.
     pub fn session(&self) -> Result<Session, Failure> {
-        self.shared.get(Session::freshness, |old| self.rotate(old)).or_else(recover)
+        self.settle(self.shared.get(Session::freshness, |old| self.rotate(old)))
     }
 
-    /// Calls the API. On a 401 it refreshes through the lease, and retries exactly once.
+    /// Calls the API. On a 401 it has the session replaced, and retries exactly once.
     pub fn call(&self, session: &Session) -> Result<String, Failure> {
         match self.send(session) {
             Err(Failure::Refused) => {
                 let next = self.shared.replace(session, Session::freshness, |old| self.rotate(old));
-                self.send(&next.or_else(recover)?)
+                self.send(&self.settle(next)?)
             }
             answer => answer,
         }
     }
 
     /// The mistake: it spends the refresh token that it loaded, which another may have spent since.
-    pub fn call_without_the_lease(&self, session: Session) -> Result<String, Failure> {
+    pub fn call_out_of_turn(&self, session: Session) -> Result<String, Failure> {
         match self.send(&session) {
             Err(Failure::Refused) => self.send(&self.rotate(Some(session))?),
             answer => answer,
@@ -131,30 +149,37 @@ impl Client {
 
     /// It does not go through [`Client::call`], so a 401 here cannot start another refresh.
     fn rotate(&self, old: Option<Session>) -> Result<Session, Failure> {
-        let Some(Session::Active { refresh_token, .. }) = old else { return Ok(Session::Gone) };
+        let Some(Session::Active { refresh_token, .. }) = old else {
+            return Err(Failure::SessionGone);
+        };
+        // From here, so that the wait for another's refresh can still be interrupted.
+        self.ctrl_c.hold();
         let form = [("grant_type", "refresh_token"), ("refresh_token", &refresh_token)];
         let request = self.agent.post(format!("{}/token", self.url));
         let mut response = request.send_form(form).map_err(passing)?;
         let body = response.body_mut().read_to_string().map_err(passing)?;
         match response.status().as_u16() {
-            // serde's own message might quote a token.
-            200 => Session::granted(&body, &refresh_token)
-                .map_err(|_| passing("the new token cannot be read")),
+            200 => Session::granted(&body, &refresh_token),
             400 if body.contains("invalid_grant") => Ok(Session::Gone),
             401 => Ok(Session::Gone),
             status => Err(passing(format_args!("the token endpoint answered {status}"))),
         }
     }
-}
 
-fn recover(error: RefreshError<Session, Failure>) -> Result<Session, Failure> {
-    match error {
-        RefreshError::Work(failure) => Err(failure),
-        // This includes a failed refresh that another process made while this one waited.
-        RefreshError::Lease(error) => Err(passing(error)),
-        RefreshError::Unsaved { value, error } => {
-            eprintln!("warning: {error}");
-            Ok(value)
+    /// Ends a refresh, which by now is saved or has failed.
+    fn settle(
+        &self,
+        refreshed: Result<Session, RefreshError<Session, Failure>>,
+    ) -> Result<Session, Failure> {
+        self.ctrl_c.release();
+        match refreshed {
+            Ok(session) => Ok(session),
+            Err(RefreshError::Work(failure)) => Err(failure),
+            Err(RefreshError::Lease(error)) => Err(passing(error)),
+            Err(RefreshError::Unsaved { value, error }) => {
+                eprintln!("warning: {error}");
+                Ok(value)
+            }
         }
     }
 }

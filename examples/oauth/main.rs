@@ -1,9 +1,10 @@
-//! Eight processes share an OAuth session whose refresh token works once, and all meet a 401
-//! together. `client.rs` is the part to copy.
+//! A user logs in, eight processes meet a 401 together, and the user logs out. The refresh token
+//! works once. `client.rs` and `ctrl_c.rs` are the parts to copy.
 //!
 //! Run it with `cargo run --example oauth`.
 
 mod client;
+mod ctrl_c;
 mod server;
 
 use std::error::Error;
@@ -12,7 +13,8 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::{env, fs};
 
-use client::{Client, Failure, Session};
+use client::{Client, Failure};
+use ctrl_c::CtrlC;
 use server::Server;
 
 const CLIENTS: usize = 8;
@@ -25,10 +27,8 @@ fn main() -> Result<()> {
         return be_a_client(url, manner);
     }
     let (server, folder) = (Server::start()?, tempfile::tempdir()?);
-    let log_in = || -> Result<()> {
-        let session = Session::granted(&server.log_in().to_string(), "")?;
-        Ok(fs::write(folder.path().join(SESSION), serde_json::to_vec(&session)?)?)
-    };
+    let user = Client::new(&server.url, &folder.path().join(SESSION), CtrlC::install()?);
+    let log_in = || user.log_in(&server.log_in().to_string());
     let run = |title: &str, manner, count| -> Result<Vec<String>> {
         let before = server.state().refreshes;
         let answers = run_clients(&server, folder.path(), manner, count)?;
@@ -40,32 +40,68 @@ fn main() -> Result<()> {
     };
 
     log_in()?;
-    run("Without the lease", "alone", CLIENTS)?;
+    run("Each for itself", "alone", CLIENTS)?;
     assert_eq!(server.state().refreshes, CLIENTS);
     assert!(server.state().revoked);
 
     log_in()?;
-    assert_eq!(run("With the lease", "lease", CLIENTS)?, ["ok"; CLIENTS]);
+    assert_eq!(run("Taking turns", "in turn", CLIENTS)?, ["ok"; CLIENTS]);
     assert_eq!(server.state().refreshes, 1);
     assert_eq!(server.state().calls, 2 * CLIENTS);
     assert!(!server.state().revoked);
 
     log_in()?;
     server.state().unavailable = true;
-    assert_eq!(run("While the token endpoint is down", "lease", CLIENTS)?, ["try later"; CLIENTS]);
+    assert_eq!(
+        run("While the token endpoint is down", "in turn", CLIENTS)?,
+        ["try later"; CLIENTS]
+    );
     server.state().unavailable = false;
-    assert_eq!(run("Once it is back", "lease", CLIENTS)?, ["ok"; CLIENTS]);
+    assert_eq!(run("Once it is back", "in turn", CLIENTS)?, ["ok"; CLIENTS]);
 
     log_in()?;
     server.state().revoked = true;
-    assert_eq!(run("When the token endpoint answers 401", "lease", CLIENTS)?, ["log in"; CLIENTS]);
+    assert_eq!(
+        run("When the token endpoint answers 401", "in turn", CLIENTS)?,
+        ["log in"; CLIENTS]
+    );
     assert_eq!(server.state().refreshes, 1);
 
     log_in()?;
     server.state().refuses_all = true;
-    assert_eq!(run("When the API refuses the new token too", "lease", 1)?, ["refused"]);
+    assert_eq!(run("When the API refuses the new token too", "in turn", 1)?, ["refused"]);
     assert_eq!(server.state().refreshes, 1);
     assert_eq!(server.state().calls, 2);
+
+    #[cfg(unix)]
+    {
+        log_in()?;
+        interrupt_a_rotation(&server, folder.path())?;
+        assert_eq!(run("After Ctrl-C during a rotation", "in turn", 1)?, ["ok"]);
+        assert_eq!(server.state().refreshes, 1);
+    }
+
+    assert!(user.is_logged_in()?);
+    user.log_out()?;
+    assert!(matches!(user.session(), Err(Failure::SessionGone)));
+    println!("After a logout\n  files left: {}", fs::read_dir(folder.path())?.count());
+    assert!(!user.is_logged_in()?);
+    Ok(())
+}
+
+/// Has the server send Ctrl-C to a client whose token it has just spent.
+#[cfg(unix)]
+fn interrupt_a_rotation(server: &Server, folder: &Path) -> Result<()> {
+    use std::os::unix::process::ExitStatusExt;
+
+    use rustix::process::{Pid, Signal, kill_process};
+
+    let mut command = Command::new(env::current_exe()?);
+    command.args([&server.url, "in turn"]).current_dir(folder);
+    let mut client = command.stdin(Stdio::piped()).stdout(Stdio::null()).spawn()?;
+    let pid = Pid::from_child(&client);
+    server.state().before_answer = Some(Box::new(move || _ = kill_process(pid, Signal::INT)));
+    assert_eq!(client.wait()?.signal(), Some(Signal::INT.as_raw()));
     Ok(())
 }
 
@@ -90,13 +126,13 @@ fn run_clients(server: &Server, folder: &Path, manner: &str, count: usize) -> Re
 }
 
 fn be_a_client(url: &str, manner: &str) -> Result<()> {
-    let client = Client::new(url, "store".as_ref(), SESSION.as_ref())?;
+    let client = Client::new(url, SESSION.as_ref(), CtrlC::install()?);
     let session = client.session()?;
     println!();
     io::read_to_string(io::stdin())?;
     let answer = match manner {
-        "lease" => client.call(&session),
-        _ => client.call_without_the_lease(session),
+        "in turn" => client.call(&session),
+        _ => client.call_out_of_turn(session),
     };
     match answer {
         Ok(_) => print!("ok"),

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use serde_json::{Value, json};
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct State {
     /// The requests to `/token`, whatever came of them.
     pub refreshes: usize,
@@ -20,6 +20,8 @@ pub struct State {
     pub refuses_all: bool,
     /// `/token` leaves the refresh token valid, and answers with this in its place.
     pub unrotated: Option<Value>,
+    /// `/token` calls this before its next answer.
+    pub before_answer: Option<Box<dyn FnOnce() + Send>>,
     /// How many times the tokens have been rotated.
     generation: usize,
 }
@@ -57,6 +59,7 @@ impl Server {
 impl State {
     fn token(&mut self, form: &str) -> (u16, Value) {
         self.refreshes += 1;
+        self.before_answer.take().into_iter().for_each(|call| call());
         let has = |pair: &str| form.split('&').any(|given| given == pair);
         if self.unavailable {
             (503, json!({ "error": "temporarily_unavailable" }))

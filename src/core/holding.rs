@@ -35,6 +35,7 @@ pub(crate) enum Note {
     SweepLeft(SweepState),
     /// When a new value was obtained, and when it expires if that is known.
     Value(Timestamp, Option<Timestamp>),
+    ValueRemoved,
     Attempt(Attempt),
     /// The claim was given up because the rest of its request was turned away.
     TurnedAway,
@@ -97,6 +98,9 @@ impl Change<'_> {
             Some(Note::SweepLeft(state)) => self.explain_leaving(state),
             Some(Note::Value(obtained, expires)) => {
                 (self.record.value_obtained, self.record.value_expires) = (Some(obtained), expires)
+            }
+            Some(Note::ValueRemoved) => {
+                (self.record.value_obtained, self.record.value_expires) = (None, None)
             }
             Some(Note::Attempt(attempt)) => self.record.attempt = Some(attempt),
             Some(Note::TurnedAway) => self.count_refusal(),

@@ -13,8 +13,8 @@ use jiff::tz::TimeZone;
 use uuid::Uuid;
 
 use crate::core::{ClaimRef, Ledger, Machine, Name, Secs, Unreadable};
-use crate::refresh::Validator;
-use crate::store::Stored;
+use crate::path::Stored;
+use crate::refresh::{Freshness, Judge, Seen};
 use crate::{Credential, Every, ItemList, Separator, format_duration, parse_duration, printable};
 
 /// Gives `bytes` to every parser, and panics if one of them does or breaks a rule.
@@ -43,12 +43,14 @@ fn ledger(bytes: &[u8]) {
 fn value(bytes: &[u8]) {
     let stored =
         Stored { bytes: bytes.to_vec(), obtained: Timestamp::UNIX_EPOCH, is_dated_by_file: false };
+    let seen = Seen { stored, began: Timestamp::UNIX_EPOCH, was_issued: true };
     let nested = Credential::new().expires("a.b.0").field("a.b").skew(Duration::MAX);
-    for mut credential in [&Credential::new(), &nested] {
-        let is_usable = matches!(credential.usable(&stored, true), Ok(Some(_)));
-        let is_whole = credential.is_whole(&stored, None, false);
-        let is_json = || serde_json::from_slice::<serde::de::IgnoredAny>(stored.text()).is_ok();
-        assert!(!(is_usable || is_whole) || is_json());
+    for credential in [Credential::new(), nested] {
+        let is_usable = matches!(credential.test(&seen), Ok((Freshness::Fresh, _)));
+        let is_adopted = Judge::Command(credential.into()).adopts(&seen.stored, None, None);
+        let is_json =
+            || serde_json::from_slice::<serde::de::IgnoredAny>(seen.stored.text()).is_ok();
+        assert!(!(is_usable || is_adopted) || is_json());
     }
 }
 

@@ -24,7 +24,7 @@ pub(super) struct Command<'a> {
     /// What it is told besides what the whole job is.
     pub variables: Vec<(&'static str, OsString)>,
     pub timeout: Option<Duration>,
-    /// Gets a byte if the command exits 0, even after this process has been killed.
+    /// Is told how the command exits, even after this process has been killed.
     pub receipt: Option<&'a File>,
 }
 

@@ -9,9 +9,10 @@ use super::supervisor::{Halt, Style, Supervisor};
 use super::{Exit, Job};
 use crate::core::{Ending, Outcome};
 use crate::error::{Error, ErrorKind, Result};
+use crate::lease::{Caller, Guard};
 use crate::os;
-use crate::refresh::{Credential, Fault, Refresh, Start, Turn};
-use crate::store::{Draft, Stored};
+use crate::path::{Draft, Stored};
+use crate::refresh::{Credential, Fallback, Fault, Judge, Refresh, Seen, Start, Turn};
 
 /// How often the command's output is measured, so that an endless one cannot fill the disk.
 const MEASURE_EVERY: Duration = Duration::from_millis(20);
@@ -71,87 +72,93 @@ impl Job {
     ///
     /// Those of [`Job::run`], [`BadValue`](ErrorKind::BadValue), and
     /// [`Invalid`](ErrorKind::Invalid) if the job has a log, a hook, retries or [`Job::ok_exit`].
-    pub fn refresh(&self, mut refresh: Refresh, mut credential: &Credential) -> Result<Refreshed> {
+    pub fn refresh(&self, refresh: Refresh, credential: &Credential) -> Result<Refreshed> {
         if self.has_log || self.has_sequel() || !self.ok_exit.is_empty() {
             // Its output is a secret, and a token that is sent twice may be revoked.
             let fault = "a refresh takes no log, hooks, retries or other exit codes of success";
             return Err(Error::invalid(fault));
         }
-        self.enlist(&mut refresh.precheck.request);
-        let (rotated, was_told) = match refresh.start(&mut credential) {
-            Ok(Start::Usable(value)) => return Ok(Refreshed::Value(value)),
-            Ok(Start::Turn(turn)) => {
-                let mut supervisor = Supervisor::new(self, &turn.guard, Style::Sheltered)
-                    .inspect_err(|_| turn.guard.withdraw())?;
-                (self.rotate(&turn, &mut supervisor, credential), supervisor.told.is_some())
-            }
-            Err(error) => (Err(error), false),
+        let refresh = refresh.edited(|precheck, _| self.enlist(&mut precheck.request));
+        let (home, judge) = (&(*refresh).0, Judge::Command(credential.clone().into()));
+        let mut test = |seen: &Seen| credential.test(seen);
+        let (rotated, was_told) =
+            match Caller::block_on(home.start(Caller::Thread, &judge, &mut test)) {
+                Ok(Start::Usable(value)) => return Ok(Refreshed::Value(value)),
+                Ok(Start::Turn(turn)) => self.take_turn(*turn, credential)?,
+                Err(error) => (Err(error), false),
+            };
+        let fallback = match &rotated {
+            // A caller that was told to end must not go on with the old value as if all were well.
+            _ if was_told => None,
+            Ok(Rotated::Saved(_)) => None,
+            Ok(Rotated::Failed(_, failure)) => Some(Fallback::any(failure.clone())),
+            Err(error) => Fallback::after(error),
         };
-        // A caller that was told to end must not go on with the old value as if all were well.
-        match rotated {
-            Ok(Rotated::Saved(value)) => Ok(Refreshed::Value(value)),
-            Ok(Rotated::Failed(exit, failure)) => {
-                let stored = (!was_told).then(|| refresh.fall_back(&mut credential, &failure));
-                Ok(stored.flatten().map(Refreshed::Value).unwrap_or_else(|| {
-                    refresh.precheck.lease().warn(format_args!("{failure}"));
-                    Refreshed::Failed(exit)
-                }))
-            }
-            Err(error) if was_told => Err(error),
-            Err(error) => {
-                refresh.fall_back_after(&mut credential, &error).map(Refreshed::Value).ok_or(error)
-            }
+        if let Some(stored) =
+            Caller::block_on(home.fall_back(Caller::Thread, &judge, &mut test, fallback))
+        {
+            return Ok(Refreshed::Value(stored));
         }
+        Ok(match rotated? {
+            Rotated::Saved(value) => Refreshed::Value(value),
+            Rotated::Failed(exit, failure) => {
+                home.warn(format_args!("{failure}"));
+                Refreshed::Failed(exit)
+            }
+        })
     }
 
-    /// Runs the command, saves its output, and releases the lease.
-    fn rotate(
+    /// Also returns whether the job was told to end.
+    fn take_turn(
         &self,
-        turn: &Turn,
-        supervisor: &mut Supervisor<'_>,
+        mut turn: Turn,
         credential: &Credential,
-    ) -> Result<Rotated> {
-        let mut draft = turn.draft()?;
-        let receipt = turn.value_file.receipt().inspect_err(|_| {
-            draft.discard();
-            turn.guard.withdraw();
+    ) -> Result<(Result<Rotated>, bool)> {
+        let guard = turn
+            .held
+            .guard()
+            .map(Guard::view)
+            .ok_or_else(|| Error::invalid("a job needs a lease"))?;
+        let begun = Supervisor::new(self, &guard, Style::Sheltered)
+            .and_then(|supervisor| Ok((supervisor, turn.draft.value_file.receipt()?)));
+        let (mut supervisor, receipt) = begun.inspect_err(|_| {
+            turn.draft.discard();
+            guard.withdraw();
         })?;
-        let ran = self.produce(supervisor, turn.old.as_ref(), &draft, &receipt);
-        if !matches!(ran, Ok(Exit::Code(0))) || supervisor.lost.is_some() {
-            // Before the release, or the next holder would adopt the output of a command that failed.
-            let whole = matches!(ran, Ok(Exit::Code(0))).then(|| draft.read().ok()?).flatten();
-            let kept = turn.keep_safe(&mut draft, whole.as_ref(), true);
-            if whole.is_none() || !draft.exists() {
-                turn.value_file.discard_receipt(&receipt);
-            }
-            let exit = supervisor
-                .conclude(ran, |_| Ok(()))
-                .map_err(|error| kept.iter().fold(error, Error::and))?;
-            let (name, kept) =
-                (turn.guard.lease().key(), kept.as_deref().unwrap_or("the old value stands"));
-            return Ok(Rotated::Failed(
-                exit,
-                format!("the command to refresh {name} {exit}; {kept}"),
-            ));
+        let ran = self.produce(&mut supervisor, turn.old.as_ref(), &turn.draft, &receipt);
+        let has_succeeded = matches!(ran, Ok(Exit::Code(0)));
+        let rotated = if has_succeeded && supervisor.lost.is_none() {
+            adopt(&mut turn, credential).map(Rotated::Saved).inspect_err(|error| {
+                let ending = match error.kind() {
+                    ErrorKind::Lost(_) => ending_after(error),
+                    _ => Ending::ran(Outcome::Failed, Some(NOT_ADOPTED)),
+                };
+                _ = guard.end(ending);
+            })
+        } else {
+            // Before the release, or the next holder might adopt the output of a command that was stopped.
+            let whole = has_succeeded.then(|| turn.draft.read().ok()?).flatten();
+            let kept = turn.keep_safe(whole.as_ref(), true);
+            let concluded = supervisor.conclude(ran, |_| Ok(()));
+            concluded.map_err(|error| kept.iter().fold(error, Error::and)).map(|exit| {
+                let kept = kept.as_deref().unwrap_or("the old value stands");
+                Rotated::Failed(
+                    exit,
+                    format!("the command to refresh {} {exit}; {kept}", turn.home),
+                )
+            })
+        };
+        if !turn.draft.exists() {
+            turn.draft.value_file.discard_receipt(&receipt);
         }
-        let adopted = adopt(turn, credential, &mut draft);
-        if !draft.exists() {
-            turn.value_file.discard_receipt(&receipt);
-        }
-        adopted.map(Rotated::Saved).inspect_err(|error| {
-            let ending = match error.kind() {
-                ErrorKind::Lost(_) => ending_after(error),
-                _ => Ending::ran(Outcome::Failed, Some(NOT_ADOPTED)),
-            };
-            _ = turn.guard.end(ending);
-        })
+        Ok((rotated, supervisor.told.is_some()))
     }
 
     fn produce(
         &self,
         supervisor: &mut Supervisor<'_>,
         old: Option<&Stored>,
-        draft: &Draft<'_>,
+        draft: &Draft,
         receipt: &File,
     ) -> Result<Exit, Halt> {
         let input = os::memory_file().and_then(|file| {
@@ -181,31 +188,22 @@ impl Job {
 }
 
 /// Saves the output of a command that exited 0, and returns what the caller wanted of it.
-fn adopt(turn: &Turn, credential: &Credential, draft: &mut Draft<'_>) -> Result<Vec<u8>> {
-    let old = turn.old.as_ref();
+fn adopt(turn: &mut Turn, credential: &Credential) -> Result<Vec<u8>> {
     let refused = |fault: Fault| fault.into_error("the command's output", "; the old value stands");
-    let new = draft.read().and_then(|new| new.ok_or_else(|| refused("is empty".into())));
-    let new = new.map_err(|error| turn.account_for(error, draft, None))?;
+    let new = turn.draft.read().and_then(|new| new.ok_or_else(|| refused("is empty".into())));
+    let new = new.map_err(|error| turn.account_for(error, None))?;
     // It is gone if a successor adopted it while this process was frozen.
-    if draft.exists() {
-        draft.detach(turn.guard.fence(), old, &new);
+    if turn.draft.exists() {
+        turn.draft.detach(turn.held.writer(), turn.old.as_ref(), &new);
     }
-    let wanted = credential
-        .review(&new, old)
-        .map_err(|fault| turn.account_for(refused(fault), draft, Some(&new)))?;
-    // What cannot be used may be a server's error and no token at all, so the old one is kept too.
-    let spare = old.filter(|_| wanted.is_err()).and_then(|old| turn.value_file.keep(&old.bytes));
-    turn.save(draft, &new, credential.expiry_time(&new), Some(0))
-        .map_err(|error| turn.account_for(error, draft, Some(&new)))?;
+    let checked = credential.check_output(&new, turn.old.as_ref()).map_err(refused);
+    checked
+        .and_then(|()| turn.save(&new, Some(0)))
+        .map_err(|error| turn.account_for(error, Some(&new)))?;
     if credential.arrived_expired(&new) {
-        turn.refresh.warn_of_expired_arrival();
+        turn.home.warn_of_expired_arrival();
     }
-    wanted.map_err(|fault| {
-        let error = turn
-            .refresh
-            .unreadable(Fault { text: format!("was saved, but {}", fault.text), ..fault });
-        spare.iter().fold(error, |error, path| {
-            error.and(format_args!("the one before it is kept in {}", path.display()))
-        })
+    credential.deliver(&new).map_err(|fault| {
+        turn.home.unreadable(Fault { text: format!("was saved, but {}", fault.text), ..fault })
     })
 }

@@ -96,7 +96,7 @@ enum Stage {
     /// Waiting for nothing: the next lease, the `flock` or the path is yet to be asked for.
     Between,
     Lease(Box<Attempt>),
-    Flock(FileWait),
+    Flock(FileWait, FileLock),
     Path(FileWait),
 }
 
@@ -218,7 +218,7 @@ impl Acquisition {
         let look = match &self.stage {
             Stage::Line { gives_way_until } => *gives_way_until,
             Stage::Lease(attempt) => Some(attempt.next_look()),
-            Stage::Flock(wait) | Stage::Path(wait) => wait.next_look,
+            Stage::Flock(wait, _) | Stage::Path(wait) => wait.next_look,
             Stage::Between => None,
         };
         [look, self.timing.next_event(), self.renew_at].into_iter().flatten().min()
@@ -228,7 +228,7 @@ impl Acquisition {
         match &self.stage {
             Stage::Line { .. } | Stage::Between => None,
             Stage::Lease(attempt) => attempt.inbox(),
-            Stage::Flock(wait) | Stage::Path(wait) => wait.inbox.as_ref(),
+            Stage::Flock(wait, _) | Stage::Path(wait) => wait.inbox.as_ref(),
         }
     }
 
@@ -268,7 +268,7 @@ impl Acquisition {
         match &mut self.stage {
             Stage::Line { .. } | Stage::Between => {}
             Stage::Lease(attempt) => attempt.listen(),
-            Stage::Flock(wait) | Stage::Path(wait) => _ = wait.inbox.as_ref().map(Inbox::take),
+            Stage::Flock(wait, _) | Stage::Path(wait) => _ = wait.inbox.as_ref().map(Inbox::take),
         }
         loop {
             self.request.check_not_cancelled()?;
@@ -286,13 +286,18 @@ impl Acquisition {
                 Stage::Between if self.claims.len() < self.names.len().max(1) => {
                     self.stage = Stage::Lease(self.next_attempt(now).into())
                 }
-                Stage::Between if self.request.flock.is_some() && self.flock.is_none() => {
-                    self.stage = Stage::Flock(FileWait::default())
-                }
-                Stage::Between if self.request.target.is_some() => {
-                    self.stage = Stage::Path(FileWait::default())
-                }
-                Stage::Between => return self.complete(None, lock_wait),
+                Stage::Between => match self.request.flock.clone().filter(|_| self.flock.is_none())
+                {
+                    Some(lock) => {
+                        let lock =
+                            if self.request.mode == Mode::Exclusive { lock } else { lock.shared() };
+                        self.stage = Stage::Flock(FileWait::default(), lock)
+                    }
+                    None if self.request.target.is_some() => {
+                        self.stage = Stage::Path(FileWait::default())
+                    }
+                    None => return self.complete(None, lock_wait),
+                },
                 Stage::Lease(attempt)
                     if now < attempt.next_look()
                         && self.timing.next_event().is_none_or(|event| now < event) =>
@@ -315,10 +320,7 @@ impl Acquisition {
                         self.stage = Stage::Between;
                     }
                 }
-                Stage::Flock(wait) => {
-                    let lock = FileLock::at(self.request.flock.clone().unwrap_or_default());
-                    let lock =
-                        if self.request.mode == Mode::Exclusive { lock } else { lock.shared() };
+                Stage::Flock(wait, lock) => {
                     self.flock =
                         wait.advance(&self.request, &mut self.timing, |it| lock.step(it))?;
                     if self.flock.is_none() {

@@ -299,7 +299,6 @@ impl Guard {
     }
 
     /// For a guard that may be dropped before its work begins, which then leaves no trace.
-    #[cfg(feature = "tokio")]
     pub(crate) fn unused(mut self) -> Self {
         self.unfinished = Some(Ending::Unused);
         self

@@ -4,6 +4,7 @@ mod acquisition;
 #[cfg(feature = "tokio")]
 mod asynchronous;
 mod attempt;
+mod caller;
 mod cancel;
 mod chain;
 mod claim;
@@ -38,6 +39,7 @@ mod watch;
 #[cfg(feature = "tokio")]
 mod workers;
 
+pub(crate) use caller::Caller;
 pub use cancel::Cancel;
 pub(crate) use chain::ThreadClaims;
 pub use detached::{Detached, Receipt};

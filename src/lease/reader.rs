@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use super::handle::Lease;
 use crate::core::{Ledger, Name, RunEntry, Unreadable};
 use crate::error::{Error, Result};
-use crate::store::{Blob, Logs, Session, Snapshot, Stored, ValueFile};
+use crate::path::{Stored, ValueFile};
+use crate::store::{Blob, Logs, Session, Snapshot};
 
 /// All that a recipe may read.
 pub(crate) struct Reader<'a> {

@@ -15,7 +15,7 @@ use crate::core::{
 };
 use crate::error::{Error, ErrorKind, Result};
 use crate::os;
-use crate::path::{OnWait, Patience, Target};
+use crate::path::{FileLock, OnWait, Patience, Target};
 
 /// The longest label or detached id, in bytes.
 pub(super) const MAX_TEXT_BYTES: usize = 1024;
@@ -52,7 +52,7 @@ pub struct Request {
     priority: i32,
     label: Option<String>,
     pub(crate) also: Vec<String>,
-    pub(crate) flock: Option<PathBuf>,
+    pub(crate) flock: Option<FileLock>,
     /// The path that its holder is to make. The grant waits until that can be begun.
     pub(crate) target: Option<Target>,
     pub(crate) cancel: Option<Cancel>,
@@ -200,7 +200,7 @@ impl Request {
     /// Also holds a plain `flock` on `file`, which is created if need be, so that programs which
     /// use that and this request exclude each other. It is shared unless the request is exclusive.
     pub fn flock(self, file: impl Into<PathBuf>) -> Self {
-        Self { flock: Some(file.into()), ..self }
+        Self { flock: Some(FileLock::at(file.into())), ..self }
     }
 
     /// Lets `cancel` end the wait with [`Cancelled`](crate::ErrorKind::Cancelled).
@@ -234,6 +234,7 @@ impl Request {
     /// The same for requests that are served in order of arrival, and would close the same cycles.
     pub(super) fn kind_of_wait(&self) -> String {
         let Self { lease, also, flock, priority, under, .. } = self;
+        let flock = flock.as_ref().map(FileLock::path);
         format!("{:?}", (lease.store().address(), lease.name(), also, flock, priority, under))
     }
 

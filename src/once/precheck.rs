@@ -95,7 +95,7 @@ impl Precheck {
         Some(self.request.naps(delay))
     }
 
-    fn scheduled_request(&self) -> Request {
+    pub fn scheduled_request(&self) -> Request {
         let mut request = self.request.clone();
         if self.schedule.is_set() {
             request.purpose = Purpose::Scheduled;
@@ -115,7 +115,7 @@ impl Precheck {
     }
 
     /// Why the last run's failure keeps this caller from trying.
-    fn refusal(&self, guard: &Guard) -> Option<Error> {
+    pub fn refusal(&self, guard: &Guard) -> Option<Error> {
         let (claim, name) = (guard.background(), self.lease().key());
         let last = claim.last_job.as_ref().filter(|_| !self.schedule.force)?;
         let code =

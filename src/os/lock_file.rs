@@ -32,13 +32,14 @@ pub(crate) struct LockFile {
     mode: LockMode,
     /// The process that locked it. A forked child must not unlock it.
     locker: Option<u32>,
+    is_temporary: bool,
 }
 
 impl LockFile {
     /// Opens the file, and makes it if it is missing and `creates`.
     pub fn open(path: &Arc<Path>, mode: LockMode, creates: bool) -> io::Result<Self> {
         let file = backend::open_to_lock(path, mode, creates)?;
-        Ok(Self { file, path: Arc::clone(path), mode, locker: None })
+        Ok(Self { file, path: Arc::clone(path), mode, locker: None, is_temporary: false })
     }
 
     /// Returns whether it got the lock, which it always does if it `waits`.
@@ -52,6 +53,10 @@ impl LockFile {
     pub fn downgrade(&mut self) -> io::Result<bool> {
         self.mode.is_exclusive = false;
         backend::downgrade(&self.file, self.mode)
+    }
+
+    pub fn remove_when_unlocked(&mut self) {
+        self.is_temporary = true;
     }
 
     pub fn file(&self) -> &File {
@@ -97,6 +102,9 @@ impl LockFile {
 impl Drop for LockFile {
     fn drop(&mut self) {
         if self.locker.is_some_and(|locker| locker == pid()) {
+            if self.is_temporary && self.if_current().is_ok_and(|current| current.is_some()) {
+                _ = backend::remove_open(&self.path);
+            }
             backend::unlock(&self.file, self.mode);
         }
     }

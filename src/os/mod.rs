@@ -28,16 +28,17 @@ pub(crate) use backend::{Folder, FolderWatch, RecordFile, default_store, is_rese
 pub(crate) use backend::{lock_file, try_lock_file, unlock_file};
 // Trees of files, and who may use them.
 pub(crate) use backend::{
-    Rights, examine, flush, is_local, keeps_identity, lacks_locks, remove_tree, sync_filesystem,
+    Rights, examine, flush, give_to_owner_of_folder, is_local, keeps_identity, lacks_locks,
+    remove_tree, sync_filesystem,
 };
 // Files that the user chose, and values.
 #[cfg(feature = "postgres")]
 pub(crate) use backend::is_private;
 pub(crate) use backend::{
     LOCKS_BAR_READERS, ValueFolder, can_create_in, can_rename_over, create_private,
-    create_private_folders, exchange, is_at, is_shared, label, memory_file, open_stand_in,
-    open_to_write, open_value, read_start, remedy, remove_open, rename, rename_over_open, reserve,
-    set_label, sync_file, sync_folder, sync_path, write_all_at,
+    create_private_folders, exchange, is_at, is_shared, memory_file, open_to_write, open_value,
+    read_start, remedy, remove_open, rename, rename_over_open, reserve, sync_file, sync_folder,
+    sync_path, write_all_at,
 };
 // Sleeping, and being woken.
 #[cfg(feature = "tokio")]

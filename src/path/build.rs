@@ -4,8 +4,8 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
-use super::claim::{InUse, Looked, Target, Turn, changing, while_building};
-use super::lock::Tried;
+use super::claim::{InUse, Looked, Target, Turn, changing};
+use super::lock::{Tried, while_holding};
 use super::record::{Builder, Found, Identity, Made, OpenRecord, Record, Site, State};
 use super::staging::{EXCLUSIVE, Staging, bad_result, check_made};
 use super::tree::Tree;
@@ -237,7 +237,7 @@ impl Build {
 
     /// Runs a builder's closure on [`Build::path`].
     pub fn run<T>(&self, build: impl FnOnce(&Path) -> T) -> T {
-        while_building(&self.site, || build(self.path()))
+        while_holding(&self.site.record, || build(self.path()))
     }
 
     /// Whether the path was missing, and has something now that no builder has put there.

@@ -1,13 +1,12 @@
 //! Finding a path made, or getting the right to build it.
 
-use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::lock::{Tried, try_lock};
+use super::lock::{Tried, is_held_here, try_lock};
 use super::record::{Builder, Found, Made, OpenRecord, Record, SHARED, Site};
 use super::staging::EXCLUSIVE;
 use super::wait::{Blocked, Blockers, Step};
@@ -17,11 +16,6 @@ use crate::os::{self, Entry, FileId, FileKind, LockFile, LockMode};
 
 /// How many guards this process has on each record.
 static GUARDS: Mutex<BTreeMap<FileId, usize>> = Mutex::new(BTreeMap::new());
-
-thread_local! {
-    /// The records of the paths whose closures this thread is in.
-    static BUILDING: RefCell<Vec<Arc<Path>>> = const { RefCell::new(Vec::new()) };
-}
 
 /// A path, and what its caller wants of it.
 #[derive(Clone, Debug)]
@@ -88,19 +82,6 @@ impl Drop for InUse {
             guards.insert(self.0, count);
         }
     }
-}
-
-/// Runs a builder's closure. A call for the same path from inside it could only wait for ever.
-pub(super) fn while_building<T>(site: &Site, work: impl FnOnce() -> T) -> T {
-    struct Leave;
-    impl Drop for Leave {
-        fn drop(&mut self) {
-            BUILDING.with_borrow_mut(Vec::pop);
-        }
-    }
-    BUILDING.with_borrow_mut(|records| records.push(Arc::clone(&site.record)));
-    let _leave = Leave;
-    work()
 }
 
 impl Target {
@@ -212,7 +193,7 @@ impl Target {
         let builder = Record::read(&file)?.builder;
         if builder.as_ref().is_some_and(|builder| self.may_pass(builder)) {
             return self.take_turn(site, file, false);
-        } else if BUILDING.with_borrow(|records| records.contains(&site.record)) {
+        } else if is_held_here(&site.record) {
             return Err(deadlock(&site, "this thread is building it"));
         }
         let named = Some(builder.as_ref().map_or_else(changing, Builder::blockers));

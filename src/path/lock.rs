@@ -1,13 +1,15 @@
 //! A plain lock on a file.
 
+use std::cell::RefCell;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::value::stand_in_for;
 use super::wait::{Blocked, OnWait, Patience, Step, Wait};
 use crate::core::HolderInfo;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::os::{self, Entry, LockFile, LockKind, LockMode};
 
 /// How often in a row a file may turn out to have been replaced just as it was locked.
@@ -38,6 +40,8 @@ const MOST_REPLACEMENTS: usize = 1000;
 pub struct FileLock {
     path: Arc<Path>,
     mode: LockMode,
+    /// The file holds a value, so it is not made just to be locked.
+    is_of_value: bool,
     pub(super) wait: Wait,
 }
 
@@ -57,7 +61,19 @@ impl FileLock {
     /// An exclusive lock on the file at `path`.
     pub fn at(path: impl AsRef<Path>) -> Self {
         let mode = LockMode { is_exclusive: true, kind: LockKind::Plain };
-        Self { path: path.as_ref().into(), mode, wait: Wait::default() }
+        Self { path: path.as_ref().into(), mode, is_of_value: false, wait: Wait::default() }
+    }
+
+    /// The lock by which all who change the value in `file` take turns.
+    ///
+    /// It is on the file itself, the one thing that every symlink, hard link and bind mount of it has in
+    /// common. Until the file exists, and where a lock would keep its readers out, one beside it stands in.
+    pub(crate) fn of_value(file: &Path) -> Self {
+        Self { is_of_value: true, ..Self::at(file) }
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
     }
 
     /// Holds it together with other shared holders.
@@ -91,17 +107,48 @@ impl FileLock {
     }
 
     pub(crate) fn step(&self, handed: Option<LockFile>) -> Result<Step<LockFile>> {
-        let tried = try_lock(&self.path, self.mode, handed);
+        let tried = if self.is_of_value {
+            self.try_value(handed)
+        } else {
+            try_lock(&self.path, self.mode, handed)
+        };
         let failed =
             |cause| Error::os(format_args!("open {} and lock it", self.path.display()), cause);
         Ok(match tried.map_err(failed)? {
             Tried::Held(file, _) => Step::Done(file),
+            Tried::Busy(file) if is_held_here(file.path()) => {
+                let fault = format!(
+                    "deadlock: {} is locked for the closure that asks for it",
+                    self.path.display()
+                );
+                return Err(Error::new(ErrorKind::Deadlock, fault));
+            }
             Tried::Busy(file) => Step::Blocked(Blocked {
                 path: Arc::clone(&self.path),
                 lock: Some(file),
                 named: None,
             }),
         })
+    }
+
+    fn try_value(&self, mut handed: Option<LockFile>) -> io::Result<Tried> {
+        let is_lockable = || !os::LOCKS_BAR_READERS && self.path.exists();
+        loop {
+            if is_lockable() {
+                match os::if_found(try_file(&self.path, self.mode, handed.take(), false))? {
+                    Some(tried) => return Ok(tried),
+                    None => continue,
+                }
+            }
+            let mode = LockMode { kind: LockKind::Own, ..self.mode };
+            let mut tried = try_lock(&stand_in_for(&self.path)?.into(), mode, handed.take())?;
+            if let Tried::Held(stand_in, _) = &mut tried {
+                stand_in.remove_when_unlocked();
+            }
+            if !is_lockable() {
+                return Ok(tried);
+            }
+        }
     }
 
     pub(super) fn step_making_folders(&self, handed: Option<LockFile>) -> Result<Step<LockFile>> {
@@ -128,12 +175,21 @@ pub(super) fn try_lock(
     mode: LockMode,
     handed: Option<LockFile>,
 ) -> io::Result<Tried> {
+    try_file(path, mode, handed, true)
+}
+
+fn try_file(
+    path: &Arc<Path>,
+    mode: LockMode,
+    handed: Option<LockFile>,
+    creates: bool,
+) -> io::Result<Tried> {
     let mut handed = handed.filter(|file| file.mode() == mode && file.path() == path);
     for _ in 0..MOST_REPLACEMENTS {
         let file = match handed.take() {
             Some(file) => file,
             None => {
-                let mut file = LockFile::open(path, mode, true)?;
+                let mut file = LockFile::open(path, mode, creates)?;
                 if !file.lock(false)? {
                     return Ok(Tried::Busy(file));
                 }
@@ -145,4 +201,26 @@ pub(super) fn try_lock(
         }
     }
     Err(os::file_error("it is another file each time that it is opened"))
+}
+
+thread_local! {
+    /// The files that are locked for the closures that this thread is in.
+    static HELD_HERE: RefCell<Vec<PathBuf>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Runs a closure that has `file` locked, and so could only wait for ever if it asked for that again.
+pub(crate) fn while_holding<T>(file: &Path, work: impl FnOnce() -> T) -> T {
+    struct Leave;
+    impl Drop for Leave {
+        fn drop(&mut self) {
+            HELD_HERE.with_borrow_mut(Vec::pop);
+        }
+    }
+    HELD_HERE.with_borrow_mut(|files| files.push(file.into()));
+    let _leave = Leave;
+    work()
+}
+
+pub(super) fn is_held_here(file: &Path) -> bool {
+    HELD_HERE.with_borrow(|files| files.iter().any(|held| held == file))
 }

@@ -11,6 +11,7 @@ mod removal;
 mod sleeper;
 mod staging;
 mod tree;
+mod value;
 mod wait;
 
 #[cfg(feature = "tokio")]
@@ -18,8 +19,11 @@ pub(crate) use asynchronous::{DropOffWorkers, unblock};
 pub(crate) use build::{Build, Start};
 pub use cache::{CacheEntry, CacheGuard};
 pub(crate) use claim::{Leased, Target, Test};
+pub(crate) use lock::while_holding;
 pub use lock::{FileGuard, FileLock};
 pub(crate) use record::{Found, Made, Site};
 pub(crate) use sleeper::Sleeper;
 pub(crate) use staging::Staging;
+pub use value::MAX_VALUE_BYTES;
+pub(crate) use value::{Draft, Stored, ValueFile, read_value};
 pub(crate) use wait::{Blockers, OnWait, Patience, Step, pause_after, unparking};

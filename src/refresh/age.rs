@@ -1,124 +1,77 @@
-//! When a value's lifetime began: at its file's time, unless the part in use is known to be older.
+//! When a token's lifetime began: when its lease first saw it, or at its file's time if that is earlier.
 //!
-//! A file may hold several accounts, and a refresh of one gives the file a new time. So a lease
-//! notes when it first saw its part, and a refresh labels the file with the ages of the parts that
-//! it left alone, for leases that have not looked yet.
-
-use std::collections::BTreeMap;
-use std::path::Path;
+//! So `touch`, a copy, or a change to the rest of the file makes it no younger. The lease keeps a note of
+//! hashes and times. Without that the file's own time counts, so a failure to read or write it stops nothing.
 
 use jiff::Timestamp;
+use uuid::Uuid;
 
-use super::fields::objects_in;
-use super::validator::Validator;
-use super::value::Refresh;
-use crate::error::Result;
-use crate::lease::{self, Guard};
+use super::credential::Credential;
+use super::home::{Held, Home};
+use crate::lease;
 use crate::os;
-use crate::store::{Part, Stored, ValueFile};
+use crate::path::{Stored, ValueFile};
 
-const LABEL: &str = "ages";
+/// The most tokens that a note has. The oldest are dropped.
+const LINES: usize = 12;
+const LINE_BYTES: usize = 74;
 
-/// As many as fit in a label.
-const MOST_AGES: usize = 60;
+type Sighting = (Uuid, Timestamp);
 
-/// Each object of a value that has more than one, without the objects inside it.
-fn parts(value: &Stored) -> Vec<Part> {
-    let objects = objects_in(value.text());
-    let has_several = objects.len() > 1;
-    let objects = objects.into_iter().filter(|(_, members)| has_several && !members.is_empty());
-    objects
-        .map(|(path, members)| Part::new(Some(path), format!("{members:?}").as_bytes()))
-        .collect()
-}
-
-/// The innermost part that is or holds `field`.
-fn part_in_use(value: &Stored, field: Option<&str>) -> Option<Part> {
-    let field = format!("{}.", field?);
-    parts(value)
-        .into_iter()
-        .rfind(|part| part.path.as_ref().is_some_and(|it| field.starts_with(it)))
-}
-
-/// When the parts of a file were obtained, by their hashes.
-#[derive(Default)]
-pub(super) struct Ages(BTreeMap<String, Timestamp>);
-
-impl Ages {
-    pub fn of(file: Option<&Path>) -> Self {
-        let label = file.and_then(|file| serde_json::from_slice(&os::label(file, LABEL)).ok());
-        Self(label.unwrap_or_default())
-    }
-
-    fn start_of(&self, part: &Part, value: &Stored) -> Timestamp {
-        self.0.get(&part.hash).map_or(value.obtained, |start| value.obtained.min(*start))
-    }
-
-    /// Labels `file` with the ages of the parts that `new` has from `old`, apart from the one that
-    /// holds the `refreshed` field.
-    pub fn pass_on(&self, file: &Path, old: &Stored, new: &Stored, refreshed: Option<&str>) {
-        let (before, own) = (parts(old), part_in_use(new, refreshed));
-        let is_untouched = |part: &Part| before.contains(part) && own.as_ref() != Some(part);
-        let untouched = parts(new).into_iter().filter(is_untouched).take(MOST_AGES);
-        let ages: BTreeMap<_, _> =
-            untouched.map(|part| (part.hash.clone(), self.start_of(&part, old))).collect();
-        if !(ages.is_empty() && self.0.is_empty()) {
-            os::set_label(file, LABEL, &serde_json::to_vec(&ages).unwrap_or_default());
-        }
-    }
-}
-
-impl Refresh {
-    pub(super) fn read_with_age(&self, validator: &impl Validator) -> Result<Option<Stored>> {
-        let mut stored = self.read(None)?;
-        if let Some(stored) = &mut stored {
-            stored.obtained = self.age_starts(validator, None, stored);
-        }
-        Ok(stored)
-    }
-
-    /// The earliest of the value's own time and what is known of its bytes and of the part in use.
-    pub(super) fn age_starts(
+impl Home {
+    /// When the lifetime of what `credential` uses of `stored` began.
+    pub(super) fn first_seen(
         &self,
-        validator: &impl Validator,
-        guard: Option<&Guard>,
+        held: Option<&Held>,
         stored: &Stored,
+        credential: &Credential,
     ) -> Timestamp {
-        if !validator.goes_by_age(stored) {
-            return stored.obtained;
+        let Some(place) = self.place_of_note(held, stored) else { return stored.obtained };
+        let (mut note, hashes) = (parse(&place.note()), hashes(stored, Some(credential)));
+        let noted: Vec<_> =
+            note.iter().filter(|(it, _)| hashes.contains(it)).map(|it| it.1).collect();
+        let earliest = noted.iter().copied().fold(stored.obtained, Timestamp::min);
+        // Only a holder moves a time back: a refresh that gave the same token may have just set it.
+        if noted.len() < hashes.len() || (held.is_some() && !noted.contains(&earliest)) {
+            note.retain(|(hash, _)| !hashes.contains(hash));
+            note.splice(..0, hashes.iter().map(|hash| (*hash, earliest.min(os::now().wall))));
+            write(&place, &note);
         }
-        let (notes, part) = (self.notes(guard, stored), part_in_use(stored, validator.field()));
-        let labelled = part.as_ref().map(|it| Ages::of(self.file.as_deref()).start_of(it, stored));
-        let start = labelled.unwrap_or(stored.obtained);
-        let Some(notes) = notes else { return start };
-        // The whole comes first, since no part is younger than it.
-        let whole = first_seen(&notes, guard, &Part::new(None, &stored.bytes), stored.obtained);
-        part.map_or(whole, |part| first_seen(&notes, guard, &part, start.min(whole)))
+        earliest
     }
 
-    /// A refresh may give the same bytes again, and they are then new.
-    pub(super) fn restart_age(&self, guard: &Guard, new: &Stored, field: Option<&str>) {
-        let Some(notes) = self.notes(Some(guard), new) else { return };
-        for part in part_in_use(new, field).into_iter().chain([Part::new(None, &new.bytes)]) {
-            notes.set_first_seen(&part, new.obtained);
+    /// Starts every lifetime again. A refresh may give the same token, and that is then new.
+    pub(super) fn restart_age(&self, held: &Held, new: &Stored, credential: Option<&Credential>) {
+        if let Some(place) = self.place_of_note(Some(held), new) {
+            let note: Vec<_> =
+                hashes(new, credential).into_iter().map(|it| (it, new.obtained)).collect();
+            write(&place, &note);
         }
     }
 
-    /// Where the store notes when the value was first seen.
-    fn notes(&self, guard: Option<&Guard>, value: &Stored) -> Option<ValueFile> {
-        let value_file = || lease::read(self.lease(), guard, |reader| reader.value_file());
-        let value_file = value.is_dated_by_file.then(value_file)?.ok()?;
-        Some(self.file.iter().fold(value_file, |value_file, file| value_file.for_file(file)))
+    fn place_of_note(&self, held: Option<&Held>, value: &Stored) -> Option<ValueFile> {
+        let lease = self.lease().filter(|_| value.is_dated_by_file)?;
+        let place = lease::read(lease, held.and_then(Held::guard), |it| it.value_file()).ok()?;
+        Some(self.file().into_iter().fold(place, ValueFile::for_file))
     }
 }
 
-/// The earlier of `time` and the note on `part`, which is brought up to date.
-fn first_seen(notes: &ValueFile, guard: Option<&Guard>, part: &Part, time: Timestamp) -> Timestamp {
-    let noted = notes.first_seen(part);
-    let earliest = noted.map_or(time, |noted| noted.min(time));
-    // Only a holder moves the note back: a refresh that gave the same bytes may have just set it.
-    if noted.is_none() || (guard.is_some() && noted != Some(earliest)) {
-        notes.set_first_seen(part, earliest.min(os::now().wall));
-    }
-    earliest
+/// Those of the whole value, and of the field that is its token if one is named.
+fn hashes(value: &Stored, credential: Option<&Credential>) -> Vec<Uuid> {
+    let token = credential.and_then(|it| it.field_of(value));
+    let parts = token.iter().map(String::as_bytes).chain([&*value.bytes]);
+    parts.map(|part| Uuid::new_v5(&Uuid::nil(), part)).collect()
+}
+
+fn parse(note: &[u8]) -> Vec<Sighting> {
+    let sighting = |line: &str| {
+        let (hash, time) = line.trim().split_once(' ')?;
+        Some((hash.parse().ok()?, time.parse().ok()?))
+    };
+    String::from_utf8_lossy(note).lines().filter_map(sighting).collect()
+}
+
+fn write(place: &ValueFile, note: &[Sighting]) {
+    let lines = note.iter().take(LINES).map(|(hash, time)| format!("{} {time}\n", hash.simple()));
+    place.set_note(format!("{:1$}", lines.collect::<String>(), LINES * LINE_BYTES).as_bytes());
 }

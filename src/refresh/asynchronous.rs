@@ -1,22 +1,18 @@
 //! Refreshing under tokio. A rotation that has begun does not depend on the caller's future.
 
-use std::marker::PhantomData;
 use std::sync::OnceLock;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::runtime::{Builder, Runtime};
 
-use super::start::Wait;
-use super::typed::{Typed, parse, unless_rejected};
-use super::{Fault, Freshness, Refresh, RefreshError, Start, Turn, Validator};
+use super::closures::{judge_of, test_of, to_json, unless_rejected};
+use super::{Freshness, RefreshError, SharedValue, Start};
 use crate::error::{Error, Result};
-use crate::lease::{Guard, consulting, off_workers};
-use crate::once::Entry;
-use crate::store::Stored;
+use crate::lease::{Caller, off_workers};
 
-impl Refresh {
-    /// [`Refresh::get`] for a tokio task.
+impl SharedValue {
+    /// [`SharedValue::get`] for a tokio task.
     ///
     /// Once `rotate` has been called, it and the save run to their end even if this future is
     /// dropped, as by a timeout, and dropping the caller's runtime waits for them. So give `rotate`
@@ -27,7 +23,7 @@ impl Refresh {
     /// nothing else uses.
     pub async fn get_async<T, E, F, U>(
         &self,
-        is_usable: impl FnMut(&T) -> U,
+        mut is_usable: impl FnMut(&T) -> U,
         rotate: impl FnOnce(Option<T>) -> F + Send + 'static,
     ) -> Result<T, RefreshError<T, E>>
     where
@@ -36,23 +32,22 @@ impl Refresh {
         F: Future<Output = Result<T, E>>,
         U: Into<Freshness>,
     {
-        let mut validator = Typed::new(is_usable);
-        let rotated = match self.start_async(&mut validator).await {
+        let started =
+            self.0.start(Caller::Task, &judge_of::<T>(), &mut test_of(&mut is_usable)).await;
+        let rotated = match started {
             Ok(Start::Usable(value)) => return Ok(value),
-            Ok(Start::Turn(turn)) => turn.rotate_async(rotate).await,
+            Ok(Start::Turn(turn)) => {
+                to_its_end(|runtime| {
+                    turn.rotate(|old| runtime.block_on(async { rotate(old).await }))
+                })
+                .await
+            }
             Err(error) => Err(error.into()),
         };
-        match rotated {
-            Ok(new) => Ok(self.arrived(new, &mut validator.test)),
-            Err(failure) => {
-                let (refresh, test) = (self.clone(), failure.test_for(validator.test));
-                with_remote_validator(test, move |validator| refresh.recover(validator, failure))
-                    .await?
-            }
-        }
+        self.0.settle(Caller::Task, rotated, is_usable).await
     }
 
-    /// [`Refresh::replace`] for a tokio task. It runs `rotate` as [`Refresh::get_async`] does.
+    /// [`SharedValue::replace`] for a tokio task. It runs `rotate` as [`SharedValue::get_async`] does.
     pub async fn replace_async<T, E, F, U>(
         &self,
         rejected: &T,
@@ -68,86 +63,33 @@ impl Refresh {
         self.get_async(unless_rejected(rejected, is_usable), rotate).await
     }
 
-    async fn start_async<T: DeserializeOwned + Send + 'static, U: Into<Freshness>>(
+    /// [`SharedValue::set`] for a tokio task.
+    pub async fn set_async(&self, value: &(impl Serialize + ?Sized)) -> Result<()> {
+        let bytes = to_json(&value)?;
+        self.0.set(Caller::Task, bytes).await
+    }
+
+    /// [`SharedValue::remove`] for a tokio task.
+    pub async fn remove_async(&self) -> Result<()> {
+        self.0.remove(Caller::Task).await
+    }
+
+    /// [`SharedValue::update`] for a tokio task. It runs `edit` as [`SharedValue::get_async`] does `rotate`.
+    pub async fn update_async<E: Send + 'static, F: Future<Output = Result<Vec<u8>, E>>>(
         &self,
-        validator: &mut Typed<T, impl FnMut(&T) -> U>,
-    ) -> Result<Start<T>> {
-        self.check()?;
-        loop {
-            let refresh = self.clone();
-            let stored = off_workers(move || refresh.read(None)).await??;
-            if let Some(value) = self.usable_at_first(validator, stored) {
-                return Ok(Start::Usable(value));
-            }
-            let refresh = self.clone();
-            let mut wait = off_workers(move || Wait::new(&refresh)).await??;
-            let precheck = wait.precheck.clone();
-            let approached = precheck.approach(|_: Option<&Guard>| Ok(None::<()>)).await?;
-            let Entry::Turn(guard) = approached else { continue };
-            let look_again = with_remote_validator(&mut validator.test, move |validator| {
-                let entry =
-                    precheck.look_again(guard, |it: Option<&Guard>| wait.look(validator, it));
-                entry.map(|entry| wait.finish(validator, entry))
-            });
-            if let Some(start) = look_again.await?? {
-                return Ok(start);
-            }
-        }
+        edit: impl FnOnce(Option<Vec<u8>>) -> F + Send + 'static,
+    ) -> Result<Vec<u8>, RefreshError<Vec<u8>, E>> {
+        let turn = self.0.turn_to_edit(Caller::Task).await?;
+        to_its_end(|runtime| turn.edit(|old| runtime.block_on(async { edit(old).await }))).await
     }
 }
 
-/// A validator on a blocking thread, which has the caller's task apply the caller's test.
-struct Remote<'a, T>(&'a dyn Fn(Stored) -> Option<Freshness>, PhantomData<T>);
-
-async fn with_remote_validator<T: DeserializeOwned, U: Into<Freshness>, R: Send + 'static>(
-    mut test: impl FnMut(&T) -> U,
-    step: impl FnOnce(&mut Remote<'_, T>) -> R + Send + 'static,
-) -> Result<R> {
-    let answer = |stored: Stored| {
-        std::future::ready(parse(&stored).map_or(Freshness::Expired, |value| test(&value).into()))
-    };
-    consulting(|ask| step(&mut Remote(ask, PhantomData)), answer).await
-}
-
-impl<T: DeserializeOwned> Remote<'_, T> {
-    fn on(&self, stored: &Stored) -> impl Validator<Value = T> {
-        let copy = || Stored { bytes: stored.bytes.clone(), ..*stored };
-        Typed::new(move |_: &T| self.0(copy()).unwrap_or(Freshness::Expired))
-    }
-}
-
-impl<T: DeserializeOwned> Validator for Remote<'_, T> {
-    type Value = T;
-
-    fn usable(&mut self, stored: &Stored, is_ours: bool) -> Result<Option<T>, Fault> {
-        self.on(stored).usable(stored, is_ours)
-    }
-
-    fn unexpired(&mut self, stored: &Stored) -> Option<T> {
-        self.on(stored).unexpired(stored)
-    }
-
-    fn is_whole(&self, draft: &Stored, old: Option<&Stored>, has_receipt: bool) -> bool {
-        self.on(draft).is_whole(draft, old, has_receipt)
-    }
-}
-
-impl Turn {
-    /// [`Turn::rotate`] as a blocking task, since tokio never cancels one that has started, and
-    /// waits for it at shutdown.
-    async fn rotate_async<T, E, F>(
-        self,
-        rotate: impl FnOnce(Option<T>) -> F + Send + 'static,
-    ) -> Result<T, RefreshError<T, E>>
-    where
-        T: Serialize + DeserializeOwned + Send + 'static,
-        E: Send + 'static,
-        F: Future<Output = Result<T, E>>,
-    {
-        let runtime = own_runtime()?;
-        let rotation = move || self.rotate(|old| runtime.block_on(async { rotate(old).await }));
-        off_workers(rotation).await?
-    }
+/// Runs a rotation as a blocking task, since tokio never cancels one that has started, and waits for it
+/// at shutdown.
+async fn to_its_end<T: Send + 'static, E: Send + 'static>(
+    rotation: impl FnOnce(&Runtime) -> Result<T, RefreshError<T, E>> + Send + 'static,
+) -> Result<T, RefreshError<T, E>> {
+    off_workers(|| rotation(own_runtime()?)).await?
 }
 
 /// Drives the sockets and timers of rotations, as the caller's runtime stops doing when `main`

@@ -5,16 +5,15 @@ use std::time::Duration;
 
 use serde_json::value::RawValue;
 
-use super::Validator;
 use super::expiry::Expiry;
 use super::fault::Fault;
 use super::fields::{Fields, place_of};
 use super::freshness::{DEFAULT_SKEW, Freshness};
-use super::replies::Reply;
+use super::judge::Seen;
 use crate::core::without_bom;
 use crate::error::{Error, Hint, Result};
 use crate::os;
-use crate::store::Stored;
+use crate::path::Stored;
 
 /// How to read the value that a command prints, for [`Job::refresh`](crate::job::Job::refresh).
 ///
@@ -125,110 +124,70 @@ impl Credential {
             .ok_or_else(|| Fault::hinting(Hint::NoField, format!("has no field {path:?}")))
     }
 
-    /// What to do with a command's output. The outer error is why it must not replace `old`. The
-    /// inner one is why it cannot be used, though it must be saved because `old` is spent.
-    pub(crate) fn review(
-        &self,
-        new: &Stored,
-        old: Option<&Stored>,
-    ) -> Result<Result<Vec<u8>, Fault>, Fault> {
+    /// The text of the field that the caller uses, if it uses only one.
+    pub(super) fn field_of(&self, stored: &Stored) -> Option<String> {
+        let path = self.field.as_ref()?;
+        Fields::parse(stored.text())?.text(path)
+    }
+
+    /// Whether its expiry counts from when it was obtained.
+    pub(super) fn goes_by_age(&self, stored: &Stored) -> bool {
+        let fields = Fields::parse(stored.text());
+        self.expiry(stored.text(), fields.as_ref()).is_ok_and(|expiry| expiry.at.is_none())
+    }
+
+    /// Fails unless the output of a command that exited 0 is what the caller asked for, and so replaces `old`.
+    pub(crate) fn check_output(&self, new: &Stored, old: Option<&Stored>) -> Result<(), Fault> {
         let (text, fields) = (new.text(), Fields::parse(new.text()));
-        let old_text = old.map_or(&[][..], Stored::text);
-        let old_fields = Fields::parse(old_text);
         if let Some(fault) = self.garbling(text, fields.as_ref()) {
             return Err(fault.into());
         }
-        let wanted = self.wanted(text, fields.as_ref()).and_then(|wanted| match &self.field {
-            Some(path) if wanted.trim_ascii().is_empty() => {
-                Err(format!("has a blank {path:?}").into())
-            }
-            _ => Ok(wanted),
-        });
-        let expiry = self.expiry(text, fields.as_ref());
-        // It may be a server's error, above all if it states no expiry.
-        let is_doubtful = !self.is_dated(text, fields.as_ref());
-        let old_served = old.is_none() || self.wanted(old_text, old_fields.as_ref()).is_ok();
-        let objection = old.and_then(|_| {
-            self.reply(text, fields.as_ref()).objection(&self.reply(old_text, old_fields.as_ref()))
-        });
-        match (&wanted, objection) {
-            _ if is_doubtful && fields.is_some_and(|new| new.is_error()) => {
-                Err("is an error response; have the command fail on one, as curl -f does".into())
-            }
-            (Err(fault), _) if is_doubtful && old_served => Err(fault.clone()),
-            (_, Some(objection)) => Err(objection.into()),
-            _ if expiry.is_err() && Expiry::of_bare_token(old_text).is_stated() => {
-                Err("is not a JWT, as the old value is".into())
-            }
-            _ => Ok(expiry.and(wanted)),
+        if let Some(path) = &self.field {
+            let is_blank = self.wanted(text, fields.as_ref())?.trim_ascii().is_empty();
+            return if is_blank { Err(format!("has a blank {path:?}").into()) } else { Ok(()) };
         }
+        let is_dated = self.stated(text, fields.as_ref()).ok().is_none_or(Expiry::is_stated);
+        let old = old.and_then(|old| Fields::parse(old.text()));
+        if is_dated
+            || fields
+                .as_ref()
+                .zip(old.as_ref())
+                .is_some_and(|(new, old)| new.shares_a_key_with(old))
+        {
+            return Ok(());
+        }
+        self.expiry(text, fields.as_ref()).map(drop).map_err(|fault| match old {
+            Some(_) => format!("{}, and shares no key with the old value", fault.text).into(),
+            None => fault,
+        })
     }
 
-    /// Whether it states an expiry, even one that cannot be read.
-    fn is_dated(&self, text: &[u8], fields: Option<&Fields<'_>>) -> bool {
-        self.stated(text, fields).ok().is_none_or(Expiry::is_stated)
+    /// What the caller wants of a value that has just been saved, however old that says it is.
+    pub(crate) fn deliver(&self, new: &Stored) -> Result<Vec<u8>, Fault> {
+        let (text, fields) = (new.text(), Fields::parse(new.text()));
+        self.expiry(text, fields.as_ref()).and(self.wanted(text, fields.as_ref()))
     }
 
-    fn reply<'a>(&self, text: &'a [u8], fields: Option<&Fields<'_>>) -> Reply<'a> {
-        let wanted = self.field.as_ref().and_then(|path| fields?.text(path));
-        let has_wanted_field = wanted.is_some_and(|wanted| !wanted.trim().is_empty());
-        Reply::new(text, self.is_dated(text, fields), has_wanted_field)
-    }
-
-    /// What the caller wants of `stored`, if that is `least` fresh or better.
-    fn serve(
-        &self,
-        stored: &Stored,
-        is_ours: bool,
-        least: Freshness,
-    ) -> Result<Option<Vec<u8>>, Fault> {
-        let (text, fields) = (stored.text(), Fields::parse(stored.text()));
+    /// How fresh a stored value is, and what the caller wants of it unless it has expired.
+    pub(crate) fn test(&self, seen: &Seen) -> Result<(Freshness, Vec<u8>), Fault> {
+        let (text, fields) = (seen.stored.text(), Fields::parse(seen.stored.text()));
         if let Some(fault) = self.garbling(text, fields.as_ref()) {
             return Err(format!("{fault}; mend or remove it").into());
         }
         let (expiry, skew) =
             (self.expiry(text, fields.as_ref())?, self.skew.unwrap_or(DEFAULT_SKEW));
-        let freshness = expiry.freshness(skew, stored.obtained, is_ours, os::now().wall);
-        if ![Freshness::Fresh, least].contains(&freshness) {
-            return Ok(None);
-        }
-        let wanted = self.wanted(text, fields.as_ref())?;
+        let freshness = expiry.freshness(skew, seen.began, seen.was_issued, os::now().wall);
+        let wanted = match freshness {
+            Freshness::Fresh => self.wanted(text, fields.as_ref())?,
+            Freshness::Expiring if self.rejected.is_none() => {
+                self.wanted(text, fields.as_ref()).unwrap_or_default()
+            }
+            _ => Vec::new(),
+        };
         // A tool may blank a token to have it refreshed, and leave its expiry.
-        let works = |token: &[u8]| !token.is_empty() && self.rejected.as_deref() != Some(token);
-        Ok(Some(wanted).filter(|wanted| works(wanted.trim_ascii())))
-    }
-}
-
-impl Validator for &Credential {
-    type Value = Vec<u8>;
-
-    fn usable(&mut self, stored: &Stored, is_ours: bool) -> Result<Option<Vec<u8>>, Fault> {
-        self.serve(stored, is_ours, Freshness::Fresh)
-    }
-
-    fn unexpired(&mut self, stored: &Stored) -> Option<Vec<u8>> {
-        self.serve(stored, false, Freshness::Expiring).ok()?.filter(|_| self.rejected.is_none())
-    }
-
-    fn expires_at(&self, stored: &Stored) -> Option<jiff::Timestamp> {
-        self.expiry_time(stored)
-    }
-
-    fn goes_by_age(&self, stored: &Stored) -> bool {
-        let fields = Fields::parse(stored.text());
-        self.expiry(stored.text(), fields.as_ref()).is_ok_and(|expiry| expiry.at.is_none())
-    }
-
-    fn field(&self) -> Option<&str> {
-        self.field.as_deref()
-    }
-
-    /// It must serve as well as the old value, which may not serve at all if the draft is that of
-    /// another lease that shares the file. With no receipt, only JSON shows that it is complete.
-    fn is_whole(&self, draft: &Stored, old: Option<&Stored>, has_receipt: bool) -> bool {
-        let old_serves = || old.is_none_or(|old| matches!(self.review(old, None), Ok(Ok(_))));
-        (has_receipt || Fields::parse(draft.text()).is_some())
-            && self.review(draft, old).is_ok_and(|wanted| wanted.is_ok() || !old_serves())
+        let works = !wanted.trim_ascii().is_empty()
+            && self.rejected.as_deref() != Some(wanted.trim_ascii());
+        Ok((if works { freshness } else { Freshness::Expired }, wanted))
     }
 }
 

@@ -1,39 +1,12 @@
 //! Reading JSON one level at a time, so that each value stays as it was written.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 
+use serde_json::Value;
 use serde_json::value::RawValue;
 
 /// The members of an object, or the elements of an array by index.
 pub(super) struct Fields<'a>(BTreeMap<String, &'a RawValue>);
-
-/// Each object's members that hold no others, as [`Fields::text`] gives them, by the object's dotted
-/// path with a dot at its end. Null is blank.
-pub(super) type Objects = BTreeMap<String, BTreeMap<String, String>>;
-
-/// Bounds on what [`objects_in`] looks at, which no set of credentials comes near.
-const MOST_OBJECTS: usize = 1000;
-const LONGEST_PATH: usize = 256;
-
-/// The objects and arrays in a value, which has none if it is not JSON.
-pub(super) fn objects_in(json: &[u8]) -> Objects {
-    let (mut objects, mut queue) = (Objects::new(), VecDeque::from([(String::new(), json)]));
-    while let Some((path, json)) = queue.pop_front() {
-        let Some(fields) = Fields::parse(json) else { continue };
-        let mut members = BTreeMap::new();
-        for (key, raw) in &fields.0 {
-            if !raw.get().starts_with(['{', '[']) {
-                members.insert(key.clone(), fields.text(key).unwrap_or_default());
-            } else if objects.len() + queue.len() < MOST_OBJECTS
-                && path.len() + key.len() < LONGEST_PATH
-            {
-                queue.push_back((format!("{path}{key}."), raw.get().as_bytes()));
-            }
-        }
-        objects.insert(path, members);
-    }
-    objects
-}
 
 impl<'a> Fields<'a> {
     pub fn parse(json: &'a [u8]) -> Option<Self> {
@@ -44,18 +17,8 @@ impl<'a> Fields<'a> {
         serde_json::from_slice(json).ok().or_else(by_index).map(Self)
     }
 
-    pub fn keys(&self) -> impl Iterator<Item = &str> {
-        self.0.keys().map(String::as_str)
-    }
-
-    /// Whether `other` has keys, and none of them is here.
-    pub fn is_unlike(&self, other: &Fields<'_>) -> bool {
-        !other.0.is_empty() && !other.0.keys().any(|key| self.0.contains_key(key))
-    }
-
-    /// Whether it has an `error`, as an OAuth server's refusal does.
-    pub fn is_error(&self) -> bool {
-        self.text("error").is_some_and(|error| !matches!(&*error, "" | "false" | "0"))
+    pub fn shares_a_key_with(&self, other: &Fields<'_>) -> bool {
+        other.0.keys().any(|key| self.0.contains_key(key))
     }
 
     /// The text of the field at a dotted path: a string unquoted, and anything else as written.
@@ -88,4 +51,40 @@ impl<'a> Fields<'a> {
 /// Where a syntax error is. serde's own message may quote the value, so it is not passed on.
 pub(super) fn place_of(error: &serde_json::Error) -> String {
     format!(" (line {}, column {})", error.line(), error.column())
+}
+
+/// Whether `old` has keys at its top level, and `new` has none of them.
+pub(super) fn is_unlike(new: &[u8], old: &[u8]) -> bool {
+    let old = Fields::parse(old).filter(|old| !old.0.is_empty());
+    old.is_some_and(|old| !Fields::parse(new).is_some_and(|new| new.shares_a_key_with(&old)))
+}
+
+/// Why `old` is worth keeping when `new` replaces it, if it is. It follows "the new value".
+pub(super) fn what_is_lost(old: &[u8], new: &[u8]) -> Option<&'static str> {
+    let json = |text| {
+        serde_json::from_slice(text).ok().filter(|it: &Value| it.is_object() || it.is_array())
+    };
+    let is_jwt = |text: &[u8]| {
+        text.trim_ascii().split(|byte| *byte == b'.').count() == 3
+            && text.trim_ascii().starts_with(b"eyJ")
+    };
+    match (json(old), json(new)) {
+        (Some(old), Some(new)) => {
+            lacks_a_key(&old, &new).then_some("lacks a key of the one before it")
+        }
+        (None, None) if !is_jwt(old) || is_jwt(new) => None,
+        _ => Some("has another form than the one before it"),
+    }
+}
+
+/// A key that has become null or blank is lacking too.
+fn lacks_a_key(old: &Value, new: &Value) -> bool {
+    let is_blank =
+        |value: &Value| value.is_null() || value.as_str().is_some_and(|it| it.trim().is_empty());
+    let is_lost = |old, new: Option<&Value>| new.is_none_or(|new| lacks_a_key(old, new));
+    match old {
+        Value::Object(members) => members.iter().any(|(key, old)| is_lost(old, new.get(key))),
+        Value::Array(items) => items.iter().enumerate().any(|(at, old)| is_lost(old, new.get(at))),
+        _ => !is_blank(old) && is_blank(new),
+    }
 }

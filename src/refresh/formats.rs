@@ -29,6 +29,7 @@ pub(super) const EXPIRY_KEYS: &[(&str, Meaning)] = &[
     ("expirationTimestamp", Meaning::Time), // Kubernetes' ExecCredential
     ("expires_in", Meaning::Lifetime),  // RFC 6749
     ("expiresIn", Meaning::Lifetime),   // aws sso-oidc create-token
+    ("ExpiresIn", Meaning::Lifetime),   // Cognito
 ];
 
 /// The keys of the time that a lifetime beside them counts from.
@@ -43,12 +44,13 @@ pub(super) const TOKEN_KEYS: &[&str] =
 
 /// The keys of an object that holds the token and its expiry.
 pub(super) const WRAPPER_KEYS: &[&str] = &[
-    "Credentials",     // AWS STS, the CLI's cache
-    "roleCredentials", // aws sso get-role-credentials
-    "credential",      // gcloud config config-helper
-    "status",          // Kubernetes' ExecCredential
-    "AccessToken",     // the MSAL cache
-    "accessToken",     // the cache of aws login
+    "Credentials",          // AWS STS, the CLI's cache
+    "roleCredentials",      // aws sso get-role-credentials
+    "credential",           // gcloud config config-helper
+    "status",               // Kubernetes' ExecCredential
+    "AccessToken",          // the MSAL cache
+    "accessToken",          // the cache of aws login
+    "AuthenticationResult", // Cognito
     "tokens",
     "token",
 ];
@@ -69,6 +71,3 @@ pub(super) fn meaning_of(key: &str) -> Option<Meaning> {
         .or(ends_with(["_in", "In"]).then_some(Meaning::Lifetime))
         .or(ends_with(["_at", "At"]).then_some(Meaning::Time))
 }
-
-/// What the keys of a server's error have in them, in any case.
-pub(super) const ERROR_WORDS: &[&str] = &["error", "message", "msg", "detail", "reason"];

@@ -1,33 +1,34 @@
 //! A stored value that one caller at a time replaces, while the rest reuse the result.
 //!
-//! The command, the blocking call and the async call all take the same steps: [`Refresh::start`]
-//! gives a usable value or a [`Turn`], the new value is written to [`Turn::draft`] and saved by
-//! [`Turn::save`], and after any failure [`Refresh::fall_back`] looks for a value that still works.
+//! The command and the library take the same steps, with a lease or without. `Home::start`
+//! gives a usable value or a [`Turn`], the new value is written to the turn's draft and saved by
+//! [`Turn::save`], and after any failure `Home::fall_back` looks for a value that still works.
 
 mod age;
 #[cfg(feature = "tokio")]
 mod asynchronous;
+mod closures;
 mod credential;
 mod error;
 mod expiry;
 mod fault;
 mod fields;
-mod file_lock;
 mod formats;
 mod freshness;
+mod home;
+mod judge;
+mod leased;
 mod merge;
-mod replies;
+mod shared;
 mod start;
 mod turn;
-mod typed;
-mod validator;
-mod value;
 
 pub use self::credential::Credential;
 pub use self::error::RefreshError;
 pub(crate) use self::fault::Fault;
 pub use self::freshness::{Freshness, is_unexpired};
-pub(crate) use self::start::Start;
+pub(crate) use self::judge::{Judge, Seen};
+pub use self::leased::Refresh;
+pub use self::shared::SharedValue;
+pub(crate) use self::start::{Fallback, Start};
 pub(crate) use self::turn::Turn;
-pub(crate) use self::validator::Validator;
-pub use self::value::Refresh;

@@ -1,14 +1,16 @@
 //! Getting from a call to a usable value, or to the caller's turn to refresh it.
 
-use super::age::Ages;
-use super::file_lock::FileLock;
-use super::turn::{Found, Turn};
-use super::validator::Validator;
-use super::value::Refresh;
-use crate::error::Result;
-use crate::lease::Guard;
-use crate::once::{Entry, Precheck};
-use crate::store::{Stored, ValueFile};
+use std::sync::Arc;
+
+use super::fault::Fault;
+use super::freshness::Freshness;
+use super::home::{Held, Home};
+use super::judge::{Judge, Seen};
+use super::turn::Turn;
+use crate::core::Ending;
+use crate::error::{Error, ErrorKind, Hint, Result};
+use crate::lease::Caller;
+use crate::path::Stored;
 
 /// How a call goes on once it has looked at the value.
 pub(crate) enum Start<V> {
@@ -16,73 +18,127 @@ pub(crate) enum Start<V> {
     Turn(Box<Turn>),
 }
 
-impl Refresh {
+/// Reads a value, and says how fresh it is. An error says what is wrong without quoting the value.
+pub(crate) trait Test<V>: FnMut(&Seen) -> Result<(Freshness, V), Fault> {}
+
+impl<V, F: FnMut(&Seen) -> Result<(Freshness, V), Fault>> Test<V> for F {}
+
+/// Which stored values may be returned in place of a failure.
+pub(crate) struct Fallback {
+    /// What to warn of.
+    pub failure: String,
+    pub takes_fresh: bool,
+    pub takes_expiring: bool,
+}
+
+impl Fallback {
+    pub fn any(failure: String) -> Self {
+        Self { failure, takes_fresh: true, takes_expiring: true }
+    }
+
+    /// `None` if the caller must hear of `error` whatever is stored.
+    pub fn after(error: &Error) -> Option<Self> {
+        match error.kind() {
+            ErrorKind::Invalid
+            | ErrorKind::UnsafeStore
+            | ErrorKind::Cancelled
+            | ErrorKind::Deadlock => None,
+            // Another read would only wait for the server again.
+            ErrorKind::Io if error.io_error().is_none() => None,
+            // After an I/O error, a fresh value may be the one that could not be synced.
+            kind => {
+                Some(Self { takes_fresh: kind != ErrorKind::Io, ..Self::any(error.to_string()) })
+            }
+        }
+    }
+}
+
+impl Home {
     /// Returns a usable value, or else waits for the caller's turn to refresh it.
-    pub(crate) fn start<J: Validator>(&self, validator: &mut J) -> Result<Start<J::Value>> {
+    pub async fn start<V>(
+        self: &Arc<Self>,
+        caller: Caller,
+        judge: &Judge,
+        test: &mut impl Test<V>,
+    ) -> Result<Start<V>> {
+        self.check()?;
         loop {
-            if let Some(value) = self.look_first(validator)? {
+            // What cannot be read may be a login tool's write in progress, so it gets a second look.
+            if let Some(Ok((Freshness::Fresh, value))) =
+                self.glance(caller, judge).await?.map(|it| test(&it))
+            {
+                self.explain(format_args!("the stored value is usable"));
                 return Ok(Start::Usable(value));
             }
-            let mut wait = Wait::new(self)?;
-            let entry =
-                wait.precheck.clone().enter(|guard: Option<&Guard>| wait.look(validator, guard))?;
-            if let Some(start) = wait.finish(validator, entry) {
-                return Ok(start);
+            let (held, home, judge) = (self.hold(caller).await?, Arc::clone(self), judge.clone());
+            let look_again = move || Ok((home.look(&judge, Some(&held))?, held, home, judge));
+            let (seen, held, home, judge) = caller.step(look_again).await?;
+            let fault = match seen.as_ref().map(&mut *test) {
+                Some(Ok((Freshness::Fresh, value))) => {
+                    self.explain(format_args!("the value is usable at a second look"));
+                    return caller
+                        .step(move || held.end(Ending::Unused, None).or(Ok(())))
+                        .await
+                        .map(|()| Start::Usable(value));
+                }
+                verdict => verdict.and_then(Result::err),
+            };
+            let old = seen.map(|seen| seen.stored);
+            let take_turn = move || match fault {
+                Some(fault) => Err(home.refuse(fault, &held, old.as_ref())),
+                None => Turn::take(home, judge, held, old),
+            };
+            if let Some(turn) = caller.step(take_turn).await? {
+                return Ok(Start::Turn(turn));
             }
         }
     }
-}
 
-/// One wait for the lease and the file's lock, with the second look that follows it.
-pub(super) struct Wait {
-    refresh: Refresh,
-    pub precheck: Precheck,
-    lock: Option<FileLock>,
-    due: Option<(Option<Stored>, ValueFile)>,
-}
-
-impl Wait {
-    pub fn new(refresh: &Refresh) -> Result<Self> {
-        let mut precheck = refresh.precheck.clone();
-        let file = refresh.file.as_deref().filter(|_| precheck.request.flock.is_none());
-        let lock = file.map(FileLock::choose).transpose()?;
-        if let Some(lock) = &lock {
-            precheck.request = precheck.request.flock(lock.path());
-        }
-        Ok(Self { refresh: refresh.clone(), precheck, lock, due: None })
+    /// The look that holds nothing.
+    async fn glance(self: &Arc<Self>, caller: Caller, judge: &Judge) -> Result<Option<Seen>> {
+        let (home, judge) = (Arc::clone(self), judge.clone());
+        caller.step(move || home.look(&judge, None)).await
     }
 
-    /// Settles the wait with a usable value, or with none if it must be made again.
-    pub fn look<J: Validator>(
-        &mut self,
-        validator: &mut J,
-        guard: Option<&Guard>,
-    ) -> Result<Option<Option<J::Value>>> {
-        let Some(guard) = guard else { return Ok(None) };
-        Ok(match self.refresh.look_again(validator, guard, self.lock.as_ref())? {
-            Found::Usable(value) => Some(Some(value)),
-            Found::Replaced => Some(None),
-            Found::Due(old, value_file) => {
-                self.due = Some((old, value_file));
-                None
+    fn look(&self, judge: &Judge, held: Option<&Held>) -> Result<Option<Seen>> {
+        let Some(stored) = self.read(held)? else { return Ok(None) };
+        let by_age = judge.credential().filter(|it| it.goes_by_age(&stored));
+        let began = by_age.map_or(stored.obtained, |it| self.first_seen(held, &stored, it));
+        let was_issued = match held.and_then(Held::guard) {
+            _ if self.file().is_none() => true,
+            Some(guard) => {
+                guard.read(|reader| reader.record())?.record.value_obtained == Some(began)
             }
+            None => false,
+        };
+        Ok(Some(Seen { stored, began, was_issued }))
+    }
+
+    /// The error for a value that cannot be read. Its caller is no judge of a draft, which may be the remedy.
+    fn refuse(&self, fault: Fault, held: &Held, old: Option<&Stored>) -> Error {
+        let hint = fault.hint.or(self.file().is_none().then_some(Hint::BadStoredValue));
+        let drafts = self.value_file(held).into_iter().flat_map(|it| it.leftovers(old, None));
+        drafts.fold(self.unreadable(Fault { hint, ..fault }), |error, draft| {
+            error.and(format_args!("an interrupted refresh left {}", draft.path().display()))
         })
     }
 
-    pub fn finish<J: Validator>(
-        self,
-        validator: &J,
-        entry: Entry<Option<J::Value>>,
-    ) -> Option<Start<J::Value>> {
-        match entry {
-            Entry::Done(value) => value.map(Start::Usable),
-            Entry::Turn(guard) => {
-                let ((old, value_file), refresh) = (self.due?, self.refresh);
-                let (field, ages) =
-                    (validator.field().map(String::from), Ages::of(refresh.file.as_deref()));
-                let turn = Turn { refresh, guard, old, value_file, field, ages, _lock: self.lock };
-                Some(Start::Turn(turn.into()))
-            }
+    /// After a failure, the stored value if it works: the old one, or one that was saved meanwhile.
+    pub async fn fall_back<V>(
+        self: &Arc<Self>,
+        caller: Caller,
+        judge: &Judge,
+        test: &mut impl Test<V>,
+        fallback: Option<Fallback>,
+    ) -> Option<V> {
+        let Fallback { failure, takes_fresh, takes_expiring } = fallback?;
+        let (freshness, value) = test(&self.glance(caller, judge).await.ok()??).ok()?;
+        if !(freshness == Freshness::Fresh && takes_fresh
+            || freshness == Freshness::Expiring && takes_expiring)
+        {
+            return None;
         }
+        self.warn(format_args!("{failure}; using the stored value, which has not expired"));
+        Some(value)
     }
 }

@@ -1,251 +1,201 @@
-//! The second look, under the lease, and the saving of a new value.
+//! The right to replace a value, and the saving of a new one.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::age::Ages;
-use super::fault::Fault;
-use super::file_lock::FileLock;
-use super::replies::what_is_lost;
-use super::{Refresh, Validator};
+use super::fields::what_is_lost;
+use super::home::{Held, Home};
+use super::judge::Judge;
 use crate::core::{Ending, Note, Outcome};
-use crate::error::{Error, ErrorKind, Hint, Result};
-use crate::lease::Guard;
-use crate::store::{Draft, Stored, ValueFile, Write};
+use crate::error::{Error, ErrorKind, Result};
+use crate::path::{Draft, Stored, ValueFile};
+use crate::store::Write;
 
-/// The right to refresh: the lease is held, and the value is still not usable.
+/// The lock or the lease is held, the value is still not usable, and there is room for a new one.
 pub(crate) struct Turn {
-    pub refresh: Refresh,
-    pub guard: Guard,
+    pub home: Arc<Home>,
+    pub judge: Judge,
     pub old: Option<Stored>,
-    pub value_file: ValueFile,
-    /// The field that the caller uses.
-    pub(super) field: Option<String>,
-    /// Read before the command can replace the file.
-    pub(super) ages: Ages,
-    /// After `guard`, so that it is dropped once the lock is free.
-    pub(super) _lock: Option<FileLock>,
-}
-
-/// What the second look found.
-pub(super) enum Found<V> {
-    Usable(V),
-    /// The old value, if any, and where its successor is drafted.
-    Due(Option<Stored>, ValueFile),
-    /// The file that is locked is no longer the value's, so the caller must start again.
-    Replaced,
-}
-
-impl Refresh {
-    pub(super) fn look_again<J: Validator>(
-        &self,
-        validator: &mut J,
-        guard: &Guard,
-        lock: Option<&FileLock>,
-    ) -> Result<Found<J::Value>> {
-        let is_replaced = || lock.is_some_and(|lock| !lock.is_current());
-        let mut old = self.read(Some(guard))?;
-        let mut usable = self.validate_under(guard, validator, old.as_ref());
-        if let Ok(Some(value)) = usable {
-            self.lease().explain(format_args!("the value is usable at a second look"));
-            return Ok(Found::Usable(value));
-        } else if is_replaced() {
-            return Ok(Found::Replaced);
-        }
-        let value_file = self.value_file(guard);
-        if let Err(error) = usable {
-            // A caller that cannot read the value is no judge of a draft, which may be the remedy.
-            let drafts =
-                value_file.iter().flat_map(|value_file| value_file.leftovers(old.as_ref(), None));
-            return Err(drafts.fold(error, |error, draft| {
-                error.and(format_args!("an interrupted refresh left {}", draft.path().display()))
-            }));
-        }
-        let value_file = value_file?;
-        if let Some(adopted) = self.adopt_leftover(validator, guard, &value_file, old.as_ref())? {
-            // Read again, since a write in place gives the file a time of its own.
-            old = self.read(Some(guard))?.or(Some(adopted));
-            usable = self.validate_under(guard, validator, old.as_ref());
-        }
-        Ok(match usable? {
-            Some(value) => Found::Usable(value),
-            None if is_replaced() => Found::Replaced,
-            None => Found::Due(old, value_file),
-        })
-    }
-
-    fn validate_under<J: Validator>(
-        &self,
-        guard: &Guard,
-        validator: &mut J,
-        stored: Option<&Stored>,
-    ) -> Result<Option<J::Value>> {
-        let Some(stored) = stored else { return Ok(None) };
-        let obtained = self.age_starts(validator, Some(guard), stored);
-        let stored = Stored { bytes: stored.bytes.clone(), obtained, ..*stored };
-        let is_ours = self.file.is_none()
-            || guard.read(|reader| reader.record())?.record.value_obtained == Some(stored.obtained);
-        validator.usable(&stored, is_ours).map_err(|fault| {
-            let hint = fault.hint.or(self.file.is_none().then_some(Hint::BadStoredValue));
-            self.unreadable(Fault { hint, ..fault })
-        })
-    }
-
-    fn value_file(&self, guard: &Guard) -> Result<ValueFile> {
-        let in_store = || guard.read(|reader| reader.value_file());
-        self.file.as_ref().map_or_else(in_store, |file| ValueFile::around(file, in_store))
-    }
-
-    /// Keeps `old` aside if it has something that would be lost with it.
-    fn spare(&self, value_file: &ValueFile, old: Option<&Stored>, new: &Stored) -> Result<()> {
-        let lost = old.and_then(|old| Some((old, what_is_lost(old.text(), new.text())?)));
-        let Some((old, why)) = lost else { return Ok(()) };
-        let path = value_file.keep(&old.bytes).ok_or_else(|| {
-            Error::new(ErrorKind::Io, format_args!("the new value {why}, which cannot be copied"))
-        })?;
-        self.lease().warn(format_args!("the new value {why}, which is kept in {}", path.display()));
-        Ok(())
-    }
-
-    /// Adopts what a killed holder had obtained but not saved, and sets any other draft aside. One
-    /// that has expired since is adopted too, because it holds the only token that still works.
-    fn adopt_leftover(
-        &self,
-        validator: &impl Validator,
-        guard: &Guard,
-        value_file: &ValueFile,
-        old: Option<&Stored>,
-    ) -> Result<Option<Stored>> {
-        let previous = guard.previous().map(|run| run.fence);
-        let (leftovers, mut adopted) = (value_file.leftovers(old, previous), None);
-        // If the lease has passed on, one may be the new holder's, as is the token to spend.
-        guard.check()?;
-        for mut draft in leftovers {
-            let is_next = |new: &Stored| {
-                adopted.is_none()
-                    && draft.follows(old)
-                    && validator.is_whole(new, old, draft.value_file.has_receipt())
-            };
-            // One that cannot be read just now is left for a later caller to adopt.
-            let contents = draft.read().or_else(|error| {
-                if error.kind() == ErrorKind::Io { Err(error) } else { Ok(None) }
-            })?;
-            if let Some(new) = contents.filter(is_next) {
-                draft.detach(guard.fence(), old, &new);
-                draft.seal()?;
-                self.spare(value_file, old, &new)?;
-                // The draft may be another account's, so the caller's part is no younger for it.
-                self.restart_age(guard, &new, None);
-                if let Some((file, old)) = self.file.as_deref().zip(old) {
-                    Ages::of(Some(file)).pass_on(&draft.carrier(), old, &new, None);
-                }
-                let note = Note::Value(new.obtained, validator.expires_at(&new));
-                guard.save(&[Write::Value(&draft, &new)], Some(note))?;
-                self.lease().explain(format_args!(
-                    "adopted the value that an interrupted refresh had obtained"
-                ));
-                draft.value_file.clear_receipt();
-                adopted = Some(new);
-            } else if let Some(path) = draft.set_aside() {
-                self.lease().warn(format_args!(
-                    "the output of an interrupted refresh was not adopted; it is kept in {}",
-                    path.display()
-                ));
-            }
-        }
-        value_file.clear_receipt();
-        Ok(adopted)
-    }
+    pub draft: Draft,
+    pub held: Held,
 }
 
 impl Turn {
-    /// The file for the new value, with its room set aside. A failure gives the turn up.
-    pub fn draft(&self) -> Result<Draft<'_>> {
-        self.value_file
-            .draft(self.guard.fence(), self.old.as_ref())
-            .inspect_err(|_| self.guard.withdraw())
+    /// Returns `None` if it has adopted what a killed holder had obtained, so that the caller must look again.
+    pub(super) fn take(
+        home: Arc<Home>,
+        judge: Judge,
+        held: Held,
+        old: Option<Stored>,
+    ) -> Result<Option<Box<Self>>> {
+        let value_file = home.value_file(&held)?;
+        if adopt_leftover(&home, &judge, &held, &value_file, old.as_ref())? {
+            return Ok(None);
+        }
+        if let (Home::Leased(precheck, _), Some(guard)) = (&*home, held.guard())
+            && !matches!(judge, Judge::Bytes)
+            && let Some(refusal) = precheck.refusal(guard)
+        {
+            return Err(refusal);
+        }
+        let draft = value_file.draft(held.writer(), old.as_ref())?;
+        Ok(Some(Box::new(Self { home, judge, old, draft, held: held.at_work() })))
     }
 
-    /// Makes `new`, which `draft` holds, the value, and releases the lease in the same step.
-    pub fn save(
-        &self,
-        draft: &mut Draft<'_>,
-        new: &Stored,
-        expires: Option<jiff::Timestamp>,
-        exit_code: Option<u32>,
-    ) -> Result<()> {
-        let Self { refresh, guard, old, .. } = self;
+    /// Makes `new`, which the draft holds, the value, and releases the lease.
+    pub fn save(&self, new: &Stored, exit_code: Option<u32>) -> Result<()> {
+        let Self { home, judge, old, draft, held } = self;
         let ending = Ending::ran(Outcome::Succeeded, exit_code);
-        let date = |file: &Path, new: &Stored| {
-            refresh.restart_age(guard, new, self.field.as_deref());
-            if let Some(old) = old.as_ref().filter(|_| refresh.file.is_some()) {
-                self.ages.pass_on(file, old, new, self.field.as_deref());
-            }
-        };
-        refresh.spare(&self.value_file, old.as_ref(), new)?;
-        let written = refresh.file.as_ref().and_then(|file| {
-            let present = ValueFile::read_file(file).ok()??;
-            (!draft.follows(Some(&present))).then_some((file, present))
-        });
-        match written {
+        spare(home, draft, old.as_ref(), new)?;
+        draft.seal()?;
+        let present = home.file().map(ValueFile::read_file).transpose()?;
+        let written = present.as_ref().filter(|present| !is_same(present.as_ref(), old.as_ref()));
+        let saved = match (written, home.file()) {
             // The command has saved the value itself.
-            Some((file, present)) if is_same(&present, new) => {
+            (Some(Some(present)), Some(file)) if is_same(Some(present), Some(new)) => {
                 ValueFile::sync_file(file)?;
                 draft.discard();
-                date(file, &present);
-                return guard.end_with(ending, &[], Some(Note::Value(present.obtained, expires)));
+                present
             }
-            // The file was only touched, so the new value still succeeds it.
-            Some((_, present)) if old.as_ref().is_some_and(|old| is_same(&present, old)) => {
-                draft.detach(guard.fence(), Some(&present), new)
+            (Some(_), Some(file)) => {
+                let fault = format!(
+                    "someone else rewrote {} during the refresh, and theirs stands",
+                    file.display()
+                );
+                return Err(Error::new(ErrorKind::BadValue, fault));
             }
-            _ => {}
+            _ => new,
+        };
+        // An edit of the bytes need not bring a new token.
+        let is_refresh = !matches!(judge, Judge::Bytes);
+        if is_refresh {
+            home.restart_age(held, saved, judge.credential());
         }
-        date(&draft.carrier(), new);
-        draft.seal()?;
-        guard.end_with(
-            ending,
-            &[Write::Value(draft, new)],
-            Some(Note::Value(new.obtained, expires)),
-        )
+        let note = note_of(judge, saved);
+        match written {
+            Some(_) => held.end(ending, Some(note))?,
+            None => install(home, held, (draft, new), note, Some(ending))?,
+        }
+        if is_refresh && judge.credential().is_none_or(|it| it.expiry_time(saved).is_some()) {
+            draft.value_file.drop_outputs_before(Some(saved));
+        }
+        Ok(())
     }
 
     /// Adds to `error` where the new value is, after keeping it safe if it did not become the value.
-    pub fn account_for(&self, error: Error, draft: &mut Draft<'_>, new: Option<&Stored>) -> Error {
+    pub fn account_for(&self, error: Error, new: Option<&Stored>) -> Error {
         let is_sound = matches!(error.kind(), ErrorKind::Io | ErrorKind::Lost(_));
-        self.keep_safe(draft, new, is_sound).iter().fold(error, Error::and)
+        self.keep_safe(new, is_sound).iter().fold(error, Error::and)
     }
 
     /// Keeps output that this turn has not saved, and says where. If it `is_sound`, it is left for
     /// the next holder to adopt, who must not spend the old value.
-    pub fn keep_safe(
-        &self,
-        draft: &mut Draft<'_>,
-        new: Option<&Stored>,
-        is_sound: bool,
-    ) -> Option<String> {
+    pub fn keep_safe(&self, new: Option<&Stored>, is_sound: bool) -> Option<String> {
+        let (draft, old) = (&self.draft, self.old.as_ref());
         let aside = |path: PathBuf| format!("the output is kept in {}", path.display());
-        let Some(new) = new else { return draft.set_aside().map(aside) };
-        if let Some(Ok(stored)) = (!draft.exists()).then(|| self.refresh.read(None)) {
-            if stored.as_ref().is_some_and(|stored| stored.bytes == new.bytes) {
-                return Some("the new value is in place nonetheless".into());
-            } else if is_sound && draft.follows(stored.as_ref()) {
-                // A successor cleared the draft away unfinished, and has saved nothing itself.
-                draft.detach(self.guard.fence(), stored.as_ref(), new);
-                _ = draft.seal();
-            }
-        }
-        match is_sound && draft.holds(&new.bytes) {
-            true => Some(aside(draft.path()) + " for the next call"),
-            false => draft.rescue(&new.bytes).map(aside),
+        let Some(new) = new else { return draft.set_aside(old).map(aside) };
+        let is_stored =
+            || self.home.read(None).is_ok_and(|it| it.is_some_and(|it| it.bytes == new.bytes));
+        if !draft.exists() && is_stored() {
+            Some("the new value is in place nonetheless".into())
+        } else if is_sound && draft.holds(&new.bytes) {
+            Some(aside(draft.path()) + " for the next call")
+        } else {
+            draft.rescue(old, &new.bytes).map(aside)
         }
     }
 }
 
+fn note_of(judge: &Judge, new: &Stored) -> Note {
+    Note::Value(new.obtained, judge.credential().and_then(|it| it.expiry_time(new)))
+}
+
+/// Makes a sealed draft the value if the lease is still held, and with an `ending` releases that.
+pub(super) fn install(
+    home: &Home,
+    held: &Held,
+    (draft, new): (&Draft, &Stored),
+    note: Note,
+    ending: Option<Ending>,
+) -> Result<()> {
+    let mut writes = &[Write::Value(draft, new)][..];
+    if home.file().is_some() {
+        // The file's lock outlasts the lease, so nobody can come between this check and the write.
+        held.check()?;
+        draft.install()?;
+        draft.sync_folder()?;
+        writes = &[];
+    }
+    match (held.guard(), ending) {
+        (Some(guard), Some(ending)) => guard.end_with(ending, writes, Some(note)),
+        (Some(guard), None) => guard.save(writes, Some(note)),
+        (None, _) => Ok(()),
+    }
+}
+
+/// Keeps `old` aside if a command's output lacks something that it has. What a closure leaves out is meant.
+fn spare(home: &Home, draft: &Draft, old: Option<&Stored>, new: &Stored) -> Result<()> {
+    let old = old.filter(|_| !draft.is_meant(new));
+    let Some((old, why)) = old.and_then(|old| Some((old, what_is_lost(old.text(), new.text())?)))
+    else {
+        return Ok(());
+    };
+    let path = draft.value_file.keep_old(old).ok_or_else(|| {
+        Error::new(ErrorKind::Io, format_args!("the new value {why}, which cannot be copied"))
+    })?;
+    home.warn(format_args!("the new value {why}, which is kept in {}", path.display()));
+    Ok(())
+}
+
+/// Adopts what a killed holder had obtained but not saved, and sets any other draft aside. One that has
+/// expired since is adopted too, because it holds the only token that still works.
+fn adopt_leftover(
+    home: &Home,
+    judge: &Judge,
+    held: &Held,
+    value_file: &Arc<ValueFile>,
+    old: Option<&Stored>,
+) -> Result<bool> {
+    let previous = held.guard().and_then(|guard| guard.previous()).map(|run| run.fence);
+    let (leftovers, mut has_adopted) = (value_file.leftovers(old, previous), false);
+    // If the lease has passed on, one may be the new holder's, as is the token to spend.
+    held.check()?;
+    for mut draft in leftovers {
+        let is_next = |new: &Stored| {
+            !has_adopted
+                && draft.follows(old)
+                && (draft.is_meant(new) || judge.adopts(new, old, draft.value_file.has_succeeded()))
+        };
+        // One that cannot be read just now is left for a later caller to adopt.
+        let contents = draft
+            .read()
+            .or_else(|error| if error.kind() == ErrorKind::Io { Err(error) } else { Ok(None) })?;
+        if let Some(new) = contents.filter(is_next) {
+            draft.detach(held.writer(), old, &new);
+            draft.seal()?;
+            spare(home, &draft, old, &new)?;
+            let receipt = draft.value_file.open_receipt();
+            install(home, held, (&draft, &new), note_of(judge, &new), None)?;
+            receipt.inspect(|receipt| draft.value_file.discard_receipt(receipt));
+            home.explain(format_args!(
+                "adopted the value that an interrupted refresh had obtained"
+            ));
+            has_adopted = true;
+        } else if let Some(path) = draft.set_aside(old) {
+            home.warn(format_args!(
+                "the output of an interrupted refresh was not adopted; it is kept in {}",
+                path.display()
+            ));
+        }
+    }
+    Ok(has_adopted)
+}
+
 /// Whether two values differ at most in layout.
-fn is_same(one: &Stored, other: &Stored) -> bool {
-    let json = |value: &Stored| serde_json::from_slice::<Value>(value.text()).ok();
-    one.text().trim_ascii() == other.text().trim_ascii()
-        || json(one).is_some_and(|one| Some(one) == json(other))
+fn is_same(one: Option<&Stored>, other: Option<&Stored>) -> bool {
+    let (one, other) = (one.map_or(&[][..], Stored::text), other.map_or(&[][..], Stored::text));
+    let json = |text| serde_json::from_slice::<Value>(text).ok();
+    one.trim_ascii() == other.trim_ascii() || json(one).is_some_and(|one| Some(one) == json(other))
 }

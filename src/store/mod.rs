@@ -9,15 +9,12 @@ mod logs;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod seam;
-mod value_file;
 
 use std::path::Path;
 use std::sync::Arc;
 
 pub(crate) use logs::{Archive, LogName, Logs};
 pub(crate) use seam::*;
-pub use value_file::MAX_VALUE_BYTES;
-pub(crate) use value_file::{Draft, Part, Stored, ValueFile};
 
 use crate::error::{Error, Result};
 

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::logs::Logs;
-use super::value_file::{Draft, Stored, ValueFile};
 use crate::core::{Change, Holder, Name, Now, Peers, Record, RunEntry, Token, Waiter};
 use crate::error::Result;
 use crate::os::{DeathWatch, HeartbeatFollower, Inbox, Lent, OtherTree, Source};
+use crate::path::{Draft, Stored, ValueFile};
 
 /// The longest that anyone sleeps on an inbox without looking at the record. It covers faults that
 /// nobody can announce, such as a deleted FIFO, or a holder dying while both watchers are frozen.
@@ -138,10 +138,11 @@ pub(crate) enum Write<'a> {
     /// Adds [`Tail::reply`] to the journal.
     AppendJournal(&'a RefCell<Tail>),
     Value(
-        &'a Draft<'a>,
+        &'a Draft,
         #[cfg_attr(not(feature = "postgres"), allow(dead_code, reason = "files rename the draft"))]
         &'a Stored,
     ),
+    RemoveValue,
     /// Delete the lease and all that it holds, in place of writing the record.
     Erase,
 }

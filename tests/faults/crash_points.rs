@@ -156,11 +156,11 @@ fn a_refresh_loses_neither_the_old_token_nor_the_new_at_any_call() {
         assert!(value == NEW || (value == OLD && done.code() != 0), "{value}");
         assert!([0, 125, KILLED].contains(&done.code()));
         assert_eq!(done.stdout.trim(), if done.code() == 0 { "new" } else { "" });
+        let kept = done.stderr.trim().split_once("kept in ").map(|it| fs::read_to_string(it.1));
         assert_eq!(rotate(sandbox).finish().exits(0).stdout.trim(), "new");
         // The token was spent twice only if the first call said where it had kept the new one.
         if sandbox.read("runs").len() > 1 {
-            let (_, kept) = done.stderr.trim().split_once("kept in ").unwrap();
-            assert_eq!(fs::read_to_string(kept).unwrap(), NEW);
+            assert_eq!(kept.unwrap().unwrap(), NEW);
         }
     });
 }

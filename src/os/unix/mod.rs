@@ -59,7 +59,7 @@ pub(crate) use processes::{is_frozen, is_gone, is_running, process};
 pub(crate) use record_file::RecordFile;
 pub(crate) use remove::remove_tree;
 pub(crate) use rights::Rights;
-pub(super) use rights::give_to_owner_of_folder;
+pub(crate) use rights::give_to_owner_of_folder;
 pub(crate) use root::{create_private_folders, default_store};
 pub(crate) use signals::{prepare_process, requests_to_end};
 pub(crate) use spawn::{Environment, Lent};
@@ -68,8 +68,8 @@ pub(super) use user_file::examine_open;
 pub(crate) use user_file::is_private;
 pub(crate) use user_file::{
     can_create_in, can_rename_over, create_private, examine, exchange, flush, is_at, is_local,
-    is_shared, label, open_stand_in, open_to_write, read_start, remove_open, rename,
-    rename_over_open, set_label, sync_file, sync_folder, sync_path, write_all_at,
+    is_shared, open_to_write, read_start, remove_open, rename, rename_over_open, sync_file,
+    sync_folder, sync_path, write_all_at,
 };
 pub(crate) use value_folder::{ValueFolder, open_value};
 #[cfg(feature = "tokio")]

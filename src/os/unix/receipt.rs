@@ -1,7 +1,7 @@
 //! Knowing that a command exited 0, though its supervisor was killed.
 //!
-//! Only a parent learns an exit code. So a small process stands between the two, writes a byte to a
-//! file if the command exits 0, and then ends as the command did.
+//! Only a parent learns an exit code. So a small process stands between the two, writes 0 or 1 to a
+//! file when the command exits, and then ends as the command did.
 
 use std::fs::File;
 use std::io;
@@ -61,8 +61,8 @@ impl<'a> Receipt<'a> {
         // SAFETY: standard output is open, and nothing here closes it.
         let output = unsafe { BorrowedFd::borrow_raw(libc::STDOUT_FILENO) };
         // The output is synced first, or a power cut could leave a receipt for half of it.
-        if code == 0 && platform::sync(output).is_ok() {
-            _ = rustix::io::write(self.file, b"0");
+        if code != 0 || platform::sync(output).is_ok() {
+            _ = rustix::io::write(self.file, if code == 0 { b"0" } else { b"1" });
         }
         // SAFETY: `_exit` runs nothing of the supervisor's.
         unsafe { libc::_exit(code) }

@@ -15,7 +15,7 @@ use crate::os::files::file_error;
 const WORLD_WRITE: u32 = 0o002;
 
 /// Gives what root has just made in a user's folder to that user, or one `sudo` would lock them out.
-pub(in crate::os) fn give_to_owner_of_folder(made: &Path) {
+pub(crate) fn give_to_owner_of_folder(made: &Path) {
     if geteuid().is_root()
         && let Some(Ok(folder)) = made.parent().map(|folder| folder.join(".").metadata())
         && folder.uid() != 0

@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
-use rustix::fs::{Access, AtFlags, CWD, Mode, OFlags, XattrFlags};
+use rustix::fs::{Access, AtFlags, CWD, Mode, OFlags};
 
 use super::access::OPEN;
 use super::platform::{self, is_fixed_in_place, sync};
@@ -113,27 +113,6 @@ pub(crate) fn is_private(file: &Metadata) -> bool {
 pub(crate) fn is_at(file: &File, path: &Path) -> bool {
     let both = file.metadata().ok().zip(path.metadata().ok());
     both.is_some_and(|(ours, now)| (ours.dev(), ours.ino()) == (now.dev(), now.ino()))
-}
-
-/// Opens a file that serves only to be locked, without following a symlink.
-pub(crate) fn open_stand_in(path: &Path, create: bool) -> io::Result<File> {
-    let open = |flags| rustix::fs::open(path, OPEN | flags, Mode::from_raw_mode(0o644));
-    // Without CREATE first, which fails on another user's file in /tmp.
-    let opened = open(OFlags::empty());
-    Ok(if create { opened.or_else(|_| open(OFlags::CREATE)) } else { opened }?.into())
-}
-
-/// A note of up to 4,000 bytes that goes with a file under all of its names: an extended attribute.
-/// It is empty if there is none.
-pub(crate) fn label(file: &Path, name: &str) -> Vec<u8> {
-    let mut bytes = [0; 4096];
-    let length = rustix::fs::getxattr(file, format!("user.tenure.{name}"), &mut bytes);
-    bytes[..length.unwrap_or(0)].to_vec()
-}
-
-/// Sets a [`label`], if the filesystem has them.
-pub(crate) fn set_label(file: &Path, name: &str, bytes: &[u8]) {
-    _ = rustix::fs::setxattr(file, format!("user.tenure.{name}"), bytes, XattrFlags::empty());
 }
 
 /// Swaps what is at two paths in one step. Not every system or filesystem can.

@@ -14,7 +14,7 @@ use rustix::process::geteuid;
 
 use super::access::OPEN;
 use super::folder::Folder;
-use crate::os::files::file_error;
+use crate::os::files::{file_error, if_found};
 
 /// An open folder, in which no symlink is followed.
 pub(crate) struct ValueFolder {
@@ -29,6 +29,11 @@ impl ValueFolder {
     /// `name` is that of the value's file.
     pub fn open(folder: &Path, name: &OsStr) -> io::Result<Self> {
         Self::new(File::open(folder)?.into(), name, false)
+    }
+
+    /// For a folder that anyone can write to.
+    pub fn open_shared(folder: &Path) -> io::Result<Self> {
+        Ok(Self { fd: File::open(folder)?.into(), owner: None, shared: true })
     }
 
     pub fn of_lease(folder: &Folder, name: &OsStr) -> io::Result<Self> {
@@ -62,7 +67,7 @@ impl ValueFolder {
         let flags = (OPEN - OFlags::NONBLOCK) | OFlags::RDWR | OFlags::CREATE | OFlags::EXCL;
         let file = rustix::fs::openat(&self.fd, name, flags, Mode::RUSR | Mode::WUSR)?;
         if let Some((user, group)) = self.owner {
-            fchown(&file, Some(user), Some(group)).inspect_err(|_| self.remove(name))?;
+            fchown(&file, Some(user), Some(group)).inspect_err(|_| _ = self.remove(name))?;
         }
         Ok(file.into())
     }
@@ -84,8 +89,10 @@ impl ValueFolder {
         self.rename(from, to)
     }
 
-    pub fn remove(&self, name: &OsStr) {
-        _ = rustix::fs::unlinkat(&self.fd, name, AtFlags::empty());
+    /// Removes a file, if there is one.
+    pub fn remove(&self, name: &OsStr) -> io::Result<()> {
+        if_found(rustix::fs::unlinkat(&self.fd, name, AtFlags::empty()).map_err(Into::into))
+            .map(drop)
     }
 
     pub fn sync(&self) -> io::Result<()> {

@@ -57,14 +57,15 @@ pub(crate) use record_file::RecordFile;
 pub(crate) use root::{create_private_folders, default_store, is_local};
 pub(crate) use security::Rights;
 pub(crate) use start::prepare_process;
+pub(super) use user_file::examine_open;
+pub(crate) use user_file::give_to_owner_of_folder;
 #[cfg(feature = "postgres")]
 pub(crate) use user_file::is_private;
 pub(crate) use user_file::{
     can_create_in, can_rename_over, create_private, examine, exchange, flush, is_at, is_shared,
-    keeps_identity, label, memory_file, open_stand_in, open_to_write, read_start, remove_tree,
-    reserve, set_label, sync_file, sync_filesystem, sync_folder, sync_path, write_all_at,
+    keeps_identity, memory_file, open_to_write, read_start, remove_tree, reserve, sync_file,
+    sync_filesystem, sync_folder, sync_path, write_all_at,
 };
-pub(super) use user_file::{examine_open, give_to_owner_of_folder};
 pub(crate) use value_folder::{ValueFolder, open_value};
 #[cfg(feature = "tokio")]
 pub(crate) use wait::wait_async;

@@ -1,7 +1,7 @@
 //! Knowing that a command exited 0, though its supervisor was killed.
 //!
-//! An exit code is lost with the last handle on its process. So a helper keeps one, and writes a byte
-//! to a file if the code is 0.
+//! An exit code is lost with the last handle on its process. So a helper keeps one, and writes 0 or 1
+//! to a file, unless the command was killed.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -10,6 +10,7 @@ use std::os::windows::io::{AsHandle, OwnedHandle};
 use super::helper::{Helper, Role};
 use super::processes::exit_code;
 use super::wait::{Source, wait};
+use crate::os::exit::Exit;
 
 pub(super) const ROLE: Role = Role { name: "lease-receipt", work };
 
@@ -32,7 +33,10 @@ fn work(_: u64, handles: Vec<OwnedHandle>) {
     };
     _ = wait([Source::of(&command)], None);
     // The output is synced first, or a power cut could leave a receipt for half of it.
-    if exit_code(&command) == Some(0) && File::from(output).sync_all().is_ok() {
-        _ = File::from(receipt).write_all(b"0");
-    }
+    let digit = match exit_code(&command) {
+        Some(0) if File::from(output).sync_all().is_ok() => b"0",
+        Some(code @ 1..) if !Exit::Code(code).is_killed() => b"1",
+        _ => return,
+    };
+    _ = File::from(receipt).write_all(digit);
 }

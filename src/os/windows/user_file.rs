@@ -2,18 +2,18 @@
 
 use std::fs::{File, Metadata};
 use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::path::{Path, PathBuf};
-use std::ptr::{null, null_mut};
+use std::path::Path;
+use std::ptr::null_mut;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use uuid::Uuid;
-use windows_sys::Win32::Foundation::{ERROR_INVALID_FUNCTION, ERROR_NOT_SUPPORTED, FILETIME};
+use windows_sys::Win32::Foundation::{ERROR_INVALID_FUNCTION, ERROR_NOT_SUPPORTED};
 use windows_sys::Win32::Storage::FileSystem::{
     DELETE, FILE_ADD_FILE, FILE_ALLOCATION_INFO, FILE_ATTRIBUTE_TEMPORARY,
     FILE_FLAG_DELETE_ON_CLOSE, FileAllocationInfo, GetVolumeInformationByHandleW,
-    SetFileInformationByHandle, SetFileTime,
+    SetFileInformationByHandle,
 };
-use windows_sys::Win32::System::SystemServices::FILE_NAMED_STREAMS;
+use windows_sys::Win32::System::SystemServices::FILE_SUPPORTS_OPEN_BY_FILE_ID;
 
 use super::file::{Opening, info, patiently};
 use super::handle::{check, is_among, raw};
@@ -45,10 +45,15 @@ pub(in crate::os) fn examine_open(file: &File) -> io::Result<Entry> {
     Ok(Entry { kind, id, links, born, modified, is_mount_point: false })
 }
 
-/// Whether a file in `folder` keeps its id and time of birth for life. On FAT, which has no streams, it
-/// does not.
+/// Whether a file in `folder` keeps its id and time of birth for life. On FAT it does not.
 pub(crate) fn keeps_identity(folder: &Path) -> bool {
-    is_local(folder) && stream_of(folder, "").is_some()
+    let Ok(opened) = EXAMINE.open(folder) else { return false };
+    let (text, number, mut features) = (null_mut(), null_mut(), 0);
+    // SAFETY: the folder is open, and the answers that are not wanted may be null.
+    unsafe {
+        GetVolumeInformationByHandleW(raw(&opened), text, 0, number, number, &mut features, text, 0)
+    };
+    is_local(folder) && features & FILE_SUPPORTS_OPEN_BY_FILE_ID != 0
 }
 
 /// Hands a file or a folder to the drive.
@@ -71,7 +76,7 @@ pub(crate) fn remove_tree(path: &Path) -> io::Result<()> {
 }
 
 /// A new file inherits its folder's access list, whoever makes it.
-pub(in crate::os) fn give_to_owner_of_folder(_: &Path) {}
+pub(crate) fn give_to_owner_of_folder(_: &Path) {}
 
 /// A private file that is gone once it is closed, and that Windows keeps in memory if it can.
 pub(crate) fn memory_file() -> io::Result<File> {
@@ -171,47 +176,6 @@ pub(crate) fn is_private(_: &Metadata) -> bool {
 pub(crate) fn is_at(file: &File, path: &Path) -> bool {
     let both = info(file).ok().zip(EXAMINE.open(path).and_then(|now| info(&now)).ok());
     both.is_some_and(|(ours, now)| ours.id == now.id)
-}
-
-/// Opens a file that serves only to be locked, without following a link.
-pub(crate) fn open_stand_in(path: &Path, create: bool) -> io::Result<File> {
-    let opening = if create { Opening::READ.or_new() } else { Opening::READ };
-    patiently(|| opening.try_open(path, None))
-}
-
-/// The path of the stream that holds a [`label`], if the file is there and can have streams.
-fn stream_of(file: &Path, name: &str) -> Option<PathBuf> {
-    let (opened, mut features) = (EXAMINE.open(file).ok()?, 0);
-    let (text, number) = (null_mut(), null_mut());
-    // SAFETY: the file is open, and the answers that are not wanted may be null.
-    unsafe {
-        GetVolumeInformationByHandleW(raw(&opened), text, 0, number, number, &mut features, text, 0)
-    };
-    let mut stream = file.as_os_str().to_owned();
-    stream.push(format!(":tenure.{name}"));
-    (features & FILE_NAMED_STREAMS != 0).then(|| stream.into())
-}
-
-/// A note of up to 4,000 bytes that goes with a file under all of its names: a stream of the file.
-/// It is empty if there is none.
-pub(crate) fn label(file: &Path, name: &str) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    let stream = stream_of(file, name).and_then(|stream| File::open(stream).ok());
-    _ = stream.map(|stream| stream.take(4096).read_to_end(&mut bytes));
-    bytes
-}
-
-/// Sets a [`label`], if the filesystem has them.
-pub(crate) fn set_label(file: &Path, name: &str, bytes: &[u8]) {
-    let opening = Opening::WRITE.or_new().through_links();
-    let stream = stream_of(file, name).and_then(|stream| opening.try_open(&stream, None).ok());
-    let Some(mut stream) = stream else { return };
-    // With this for a time, writes through the handle leave the file's time alone.
-    let unchanged = FILETIME { dwLowDateTime: u32::MAX, dwHighDateTime: u32::MAX };
-    // SAFETY: the file is open, and the other times may be null.
-    _ = check(unsafe { SetFileTime(raw(&stream), null(), null(), &unchanged) })
-        .and_then(|()| stream.write_all(bytes))
-        .and_then(|()| stream.set_len(bytes.len() as u64));
 }
 
 /// Windows cannot swap two paths in one step.

@@ -18,6 +18,10 @@ impl ValueFolder {
         Ok(Self(folder.into()))
     }
 
+    pub fn open_shared(folder: &Path) -> io::Result<Self> {
+        Ok(Self(folder.into()))
+    }
+
     pub fn of_lease(folder: &Folder, name: &OsStr) -> io::Result<Self> {
         Self::open(folder.path(), name)
     }
@@ -60,8 +64,9 @@ impl ValueFolder {
         file::rename_over_open(&self.0.join(from), &self.0.join(to))
     }
 
-    pub fn remove(&self, name: &OsStr) {
-        _ = file::remove(&self.0.join(name), &self.0);
+    /// Removes a file, if there is one.
+    pub fn remove(&self, name: &OsStr) -> io::Result<()> {
+        file::remove(&self.0.join(name), &self.0)
     }
 
     pub fn sync(&self) -> io::Result<()> {

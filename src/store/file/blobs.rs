@@ -170,6 +170,7 @@ impl<'a> Batch<'a> {
                     self.is_first |= is_new(VALUE);
                     draft.install()?;
                 }
+                Write::RemoveValue => folder.remove(VALUE)?,
                 Write::Erase => erase(folder, folder.names()?)?,
             }
         }
@@ -190,7 +191,8 @@ impl<'a> Batch<'a> {
                 draft.sync_folder()?;
             }
         }
-        if self.is_first || self.replacements().next().is_some() {
+        let removes = self.writes.iter().any(|write| matches!(write, Write::RemoveValue));
+        if self.is_first || removes || self.replacements().next().is_some() {
             folder.sync(self.is_first)
         } else {
             Ok(())

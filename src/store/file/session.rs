@@ -13,9 +13,9 @@ use super::{FileStore, local};
 use crate::core::{Holder, Name, Record, Role, Token, Waiter};
 use crate::error::{Error, Result};
 use crate::os::{self, Folder, Inbox, OtherTree, Presence, ValueFolder};
+use crate::path::{Stored, ValueFile, read_value};
 use crate::store::logs::Logs;
 use crate::store::seam::{Blob, Body, DeathWatches, Lifeline, Plan, Session, Snapshot};
-use crate::store::value_file::{Stored, ValueFile, read_value};
 
 /// The pid of a session that has been disowned.
 const NOBODY: u32 = 0;

@@ -18,12 +18,12 @@ use super::transaction::{Committed, Transaction};
 use crate::core::{Change, Holder, Key, Loss, Name, Token, Waiter, Wake};
 use crate::error::{Error, ErrorKind, Result};
 use crate::os::{Inbox, OtherTree, lock};
+use crate::path::{Stored, ValueFile};
 use crate::store::file::FileStore;
 use crate::store::logs::Logs;
 use crate::store::seam::{
     Backend, Blob, Body, DeathWatches, Lifeline, LockWait, Plan, RECHECK, Session, Snapshot, Write,
 };
-use crate::store::value_file::{Stored, ValueFile};
 
 /// How many waiters at the front of a queue keep a connection.
 const LISTENERS: usize = 8;

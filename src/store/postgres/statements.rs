@@ -12,7 +12,8 @@ use super::connection::Connection;
 use super::fault::Fault;
 use super::row::{Row, micros, server_time};
 use crate::core::{Heartbeat, Name, Token};
-use crate::store::{Blob, Stored};
+use crate::path::Stored;
+use crate::store::Blob;
 
 /// Where every change to a record is announced, with the lease's name.
 pub(super) const CHANGES: &str = "tenure_changes";
@@ -309,7 +310,7 @@ pub(super) fn update(name: &Name, update: &Update) -> Statement<(Outcome, Row)> 
              ON CONFLICT (name) DO UPDATE SET record = $8,
                  damaged = CASE WHEN $9 THEN lease.record ELSE lease.damaged END,
                  repaired = CASE WHEN $9 THEN $3 ELSE lease.repaired END,
-                 value = coalesce($10, lease.value), value_obtained = coalesce($11, lease.value_obtained)
+                 value = nullif(coalesce($10, lease.value), ''), value_obtained = coalesce($11, lease.value_obtained)
              WHERE $2 IS NOT NULL RETURNING {VERSION} AS version),
          done AS (SELECT version FROM saved UNION ALL SELECT '' FROM timely WHERE yes AND $8 IS NULL),
          cleared AS (DELETE FROM tenure_logs USING saved WHERE name = $1 AND kind = ANY ($12)),

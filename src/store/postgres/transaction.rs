@@ -247,6 +247,7 @@ fn add(update: &mut Update, write: &Write<'_>, record: &Record) {
         Write::AppendJournal(tail) => {
             update.appended.push((Blob::Journal, tail.borrow().reply.clone()));
         }
+        Write::RemoveValue => update.value = Some(Default::default()),
         Write::Value(_, stored) => update.value = Some((stored.bytes.clone(), stored.obtained)),
         Write::Erase => (update.record, update.floor) = (None, record.fence.cast_signed()),
     }

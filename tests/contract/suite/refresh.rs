@@ -1,5 +1,6 @@
 //! `tenure refresh`.
 
+mod copies;
 mod failures;
 
 use std::fs::File;
@@ -114,10 +115,12 @@ fn output_that_is_not_adopted_is_kept_and_the_old_value_stands() {
         ("", FRESH, "kill -9 $$", KILLED, WAS_KILLED),
         ("", r#"{"token":"SECRET-cut"#, "", 125, "not a whole JSON object"),
         ("", &format!("Refreshing...\n{FRESH}"), "", 125, "not JSON"),
-        ("--lifetime 1h", "<html>SECRET</html>", "", 125, "not JSON"),
-        ("", r#"{"error":"invalid_grant"}"#, "", 125, "an error response"),
-        ("--lifetime 1h", r#"{"error":{"code":503}}"#, "", 125, "an error response"),
+        ("", "<html>SECRET</html>", "", 125, "not JSON"),
+        ("", r#"{"error":"invalid_grant"}"#, "", 125, "shares no key"),
         ("--lifetime 1h --print token", r#"{"message":"slow down"}"#, "", 125, "no field"),
+        ("--print token", r#"{"token":" ","expires_in":9}"#, "", 125, "blank"),
+        ("--print token", r#"{"token":null,"expires_in":9}"#, "", 125, "\"token\""),
+        ("--print tokne", FRESH, "", 125, "check the key given to --print"),
     ] {
         let script = format!("{}; {then}", printing(output));
         let done = sandbox.job(&format!("refresh l {options}"), &script).finish();
@@ -136,13 +139,6 @@ fn a_value_whose_expiry_is_unreadable_is_saved_because_the_old_one_is_spent() {
     sandbox.run("refresh l -- false").exits(125).prints("").says("--expires").says("--lifetime");
     sandbox.run("refresh l --expires until -- false").exits(0).prints(value);
     sandbox.run("refresh l --lifetime 1h -- false").exits(0).prints(value);
-}
-
-#[test]
-fn a_mistyped_print_key_does_not_cost_the_new_value() {
-    let sandbox = with_expired_value();
-    sandbox.refresh("--print tokne", FRESH).exits(125).says("was saved");
-    sandbox.run("refresh l -- false").exits(0).prints(FRESH);
 }
 
 #[test]

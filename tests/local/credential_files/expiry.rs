@@ -123,6 +123,20 @@ fn a_time_of_zero_states_no_expiry_and_one_is_long_past() {
 }
 
 #[test]
+fn cognitos_lifetime_is_read() {
+    let sandbox = Sandbox::new();
+    for (lifetime, code) in [(3600, 0), (0, 1)] {
+        let result = format!(r#"{{"token":"t{lifetime}","ExpiresIn":{lifetime}}}"#);
+        token_in(&sandbox, &result, "").exits(code);
+        sandbox.write(
+            "f",
+            format!(r#"{{"ChallengeParameters":{{}},"AuthenticationResult":{result}}}"#),
+        );
+        sandbox.run("refresh f --file f -- false").exits(code);
+    }
+}
+
+#[test]
 fn a_small_number_under_an_unknown_key_is_a_lifetime() {
     let (sandbox, options) = (Sandbox::new(), "--expires auth.lease_duration");
     let text = r#"{"token":"t","auth":{"lease_duration":2764800}}"#;
@@ -162,7 +176,7 @@ fn accounts(x: &str, y: &str) -> String {
 }
 
 #[test]
-fn refreshing_one_account_makes_another_no_younger() {
+fn refreshing_one_account_makes_no_younger_another_that_its_lease_has_seen() {
     for (is_linked, then) in [(false, ""), (true, ""), (false, "| tee new; mv new token.json")] {
         let sandbox = Sandbox::new();
         sandbox.write("token.json", accounts("x1", "y1"));
@@ -176,6 +190,7 @@ fn refreshing_one_account_makes_another_no_younger() {
             job.stdin(File::open(sandbox.path("refused")).unwrap()).finish().exits(0)
         };
         sandbox.write("refused", "x2");
+        sandbox.run("refresh y --file token.json --print y.access_token -- false").exits(1);
         call("x", "", accounts("x2", "y1")).prints("x2\n");
         call("x", "--rejected", accounts("x3", "y1")).prints("x3\n");
         call("y", "", accounts("x3", "y2")).prints("y2\n");

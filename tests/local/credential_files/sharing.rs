@@ -53,6 +53,24 @@ fn other_names_stores_and_paths_wait_their_turn() {
 }
 
 #[test]
+fn a_shared_value_takes_turns_with_the_command_and_adopts_what_it_left() {
+    let sandbox = with_expired_file();
+    let gate = sandbox.gate("gate");
+    let victim =
+        sandbox.job(&format!("refresh a {FILE}"), &format!("{}; {SPEND}", gate.script())).start();
+    gate.reached();
+    let shared = tenure::SharedValue::at(sandbox.path("token.json"));
+    let hurried = shared.clone().timeout(std::time::Duration::from_millis(1));
+    assert_eq!(hurried.remove().unwrap_err().kind(), ErrorKind::TimedOut);
+    victim.signal(Signal::KILL);
+    victim.finish().exits(137);
+    gate.open();
+    let new = shared.get(freshness, |old| sandbox.issuer().rotate(old)).unwrap();
+    assert_eq!((new["access_token"].as_str(), &*sandbox.requests()), (Some("a2"), "r1"));
+    assert_eq!(strays(&sandbox), "");
+}
+
+#[test]
 fn names_that_each_must_refresh_replay_no_token_as_the_file_is_made_and_replaced() {
     let sandbox = Sandbox::new();
     let rotate = |old: Option<u32>| sandbox.issuer().spend(&format!("r{}", old.unwrap_or(1)));
@@ -71,10 +89,10 @@ fn another_name_waits_for_a_killed_callers_command_and_adopts_its_output() {
 }
 
 #[test]
-fn a_killed_callers_output_is_found_through_another_hard_link() {
+fn a_killed_callers_output_is_found_through_a_symlink_and_from_another_store() {
     let sandbox = with_expired_file();
-    sandbox.shell("mkdir far; ln token.json far/link").finish().exits(0);
-    adopts_through(&sandbox, "far/link --store other");
+    symlink("token.json", sandbox.path("link")).unwrap();
+    adopts_through(&sandbox, "link --store other");
     assert!(sandbox.read("token.json").contains("r2"));
     assert_eq!(strays(&sandbox), "");
 }

@@ -22,15 +22,13 @@ fn with_expiring_value() -> Sandbox {
 #[test]
 fn a_reply_that_shares_no_key_with_the_old_value_is_kept_aside_and_the_next_call_tries_again() {
     let outage = r#"{"message":"Service Unavailable"}"#;
-    for options in ["", "--lifetime 1h"] {
-        let sandbox = Sandbox::new();
-        sandbox.refresh("", &pair(1, -60)).exits(0);
-        let failed = sandbox.refresh(options, outage).exits(125).prints("").says("shares no key");
-        assert_eq!(kept(&failed.stderr), outage);
-        assert_eq!(sandbox.status("l")["last_run"]["outcome"], "failed");
-        sandbox.job("refresh l --print access_token", SPEND).finish().exits(0).prints("a2\n");
-        assert_eq!(sandbox.requests(), "r1");
-    }
+    let sandbox = Sandbox::new();
+    sandbox.refresh("", &pair(1, -60)).exits(0);
+    let failed = sandbox.refresh("", outage).exits(125).prints("").says("shares no key");
+    assert_eq!(kept(&failed.stderr), outage);
+    assert_eq!(sandbox.status("l")["last_run"]["outcome"], "failed");
+    sandbox.job("refresh l --print access_token", SPEND).finish().exits(0).prints("a2\n");
+    assert_eq!(sandbox.requests(), "r1");
 }
 
 #[test]
@@ -110,48 +108,24 @@ fn a_bad_first_reply_does_not_shut_out_a_good_one() {
 #[test]
 fn a_blank_token_is_never_printed_and_the_next_call_refreshes_it() {
     let (sandbox, blank) = (Sandbox::new(), pair(1, 3600).replace("a1", ""));
-    sandbox.refresh("--print access_token", &blank).exits(125).prints("").says("blank");
+    sandbox.refresh("", &blank).exits(0);
     sandbox.job("refresh l --print access_token", SPEND).finish().exits(0).prints("a2\n");
 }
 
 #[test]
-fn a_reply_with_no_token_does_not_replace_a_value_with_one() {
-    let (limited, blank) =
-        (r#"{"status":"error","message":"slow"}"#, r#"{"access_token":"","expires_in":0}"#);
-    let undated = r#"{"status":"ok","access_token":"a1","refresh_token":"r1"}"#;
-    for (options, good, reply) in [
-        ("--lifetime 1ms", undated, limited),
-        ("--lifetime 1ms", undated, r#"{"status":"throttled","retry":5}"#),
-        ("--lifetime 1ms", r#"{"status":"ok","key":"k"}"#, limited),
-        ("--lifetime 1ms", "plain", limited),
-        ("", &pair(1, -60), blank),
-        ("--print access_token", &pair(1, -60), blank),
-        ("", &pair(1, -60), r#"{"access_token":null,"expires_at":1}"#),
+fn output_that_is_what_was_asked_for_is_adopted_whatever_it_looks_like() {
+    for (options, old, new) in [
+        ("--lifetime 1h", r#"{"token":"t","note":"n"}"#, r#"{"message":"hello"}"#),
+        ("--lifetime 1h", r#"{"token":"t"}"#, "several plain words"),
+        ("--lifetime 1h --print error", r#"{"error":"a"}"#, r#"{"error":"b"}"#),
+        ("", &pair(1, 3600), r#"{"access_token":"","expires_in":3600}"#),
+        ("", &pair(1, 3600), r#"{"key":"k","expires_in":3600}"#),
     ] {
         let sandbox = Sandbox::new();
-        sandbox.refresh(options, good).exits(0);
-        let failed = reject(&sandbox, options, good, &printing(reply)).exits(125).prints("");
-        assert_eq!(kept(&failed.says("the old value stands").stderr), reply);
-        sandbox.assert_next_refresh_gets(options, good);
+        let refused = sandbox.refresh(options, old).exits(0).stdout;
+        reject(&sandbox, options, &refused, &printing(new)).exits(0);
+        sandbox.run("refresh l --lifetime 1h -- false").exits(0).prints(new);
     }
-}
-
-#[test]
-fn a_refresh_token_that_the_new_value_lacks_is_kept_aside() {
-    let (sandbox, old) = (Sandbox::new(), pair(1, -60));
-    sandbox.refresh("", &old).exits(0);
-    let new = r#"{"access_token":"a2","expires_in":3600}"#;
-    assert_eq!(kept(&sandbox.refresh("", new).exits(0).prints(new).stderr), old);
-
-    let (heard, notices) = std::sync::mpsc::channel();
-    let store = sandbox.open().observe(move |notice| _ = heard.send(notice.to_string()));
-    for new in
-        [serde_json::json!({"refreshToken": "r1"}), serde_json::json!({"refreshToken": null})]
-    {
-        store.lease("m").unwrap().refresh(|_| false, |_| Ok::<_, ()>(new)).unwrap();
-    }
-    let notice = notices.try_iter().find(|notice| notice.contains("kept in")).unwrap();
-    assert_eq!(kept(&notice), r#"{"refreshToken":"r1"}"#);
 }
 
 #[test]

@@ -34,7 +34,7 @@ impl Stored {
 }
 
 /// A file that is missing holds no value.
-pub fn read_value(opened: io::Result<Option<File>>) -> io::Result<Option<Stored>> {
+pub(crate) fn read_value(opened: io::Result<Option<File>>) -> io::Result<Option<Stored>> {
     opened?.map_or(Ok(None), |file| read_open(&file))
 }
 

@@ -4,22 +4,26 @@ use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::ValueFile;
+use jiff::Timestamp;
+
+use super::kept::outputs_after;
 use super::stored::{MAX_VALUE_BYTES, Stored, read_open};
 use super::user_file::overwrite;
+use super::{DRAFT, ValueFile};
 use crate::error::{Error, ErrorKind, Result};
 use crate::os;
 
 /// A file that a new value is written into.
-pub(crate) struct Draft<'a> {
-    pub value_file: &'a ValueFile,
+pub(crate) struct Draft {
+    pub value_file: Arc<ValueFile>,
     pub(super) name: OsString,
     pub(super) file: File,
 }
 
-impl Draft<'_> {
+impl Draft {
     pub fn file(&self) -> &File {
         &self.file
     }
@@ -28,9 +32,13 @@ impl Draft<'_> {
         self.value_file.path.join(&self.name)
     }
 
-    /// The file that will hold the value once this draft is installed.
-    pub fn carrier(&self) -> PathBuf {
-        self.value_file.in_place.clone().unwrap_or_else(|| self.path())
+    pub(super) fn is_by(&self, writer: u64) -> bool {
+        self.name.to_string_lossy().contains(&format!("{DRAFT}{writer}-"))
+    }
+
+    /// Whether `contents` are the whole of what a closure returned.
+    pub fn is_meant(&self, contents: &Stored) -> bool {
+        self.name.to_string_lossy().contains(&format!("-{}b-after-", contents.bytes.len()))
     }
 
     /// Whether `old` is the value that this draft was to replace.
@@ -58,11 +66,28 @@ impl Draft<'_> {
         })
     }
 
-    /// Moves `contents`, read from this draft, to a draft of the holder of `fence` that no other
+    /// Writes the value that a closure has made of `old`, and returns its file's time.
+    pub fn fill(&mut self, writer: u64, old: Option<&Stored>, bytes: &[u8]) -> Result<Timestamp> {
+        let name = self.value_file.draft_name(writer, Some(bytes.len()), old);
+        let mut fill = || {
+            match os::if_found(self.value_file.folder.rename(&self.name, &name))? {
+                Some(()) => self.name.clone_from(&name),
+                // A successor has cleared the blank draft away.
+                None => *self = self.value_file.create(name.clone(), 0)?,
+            }
+            self.file.write_all(bytes)?;
+            self.file.metadata().map(|metadata| os::modified(&metadata))
+        };
+        fill().map_err(|cause| Error::file("write", &self.path(), cause))
+    }
+
+    /// Moves `contents`, read from this draft, to a draft of `writer` that no other
     /// process knows. A daemon that a command left could otherwise write into the value, and a holder
     /// that lost the lease could move it aside. With no room for a copy, the draft stays as it is.
-    pub fn detach(&mut self, fence: u64, old: Option<&Stored>, contents: &Stored) {
-        let (folder, name) = (&self.value_file.folder, self.value_file.draft_name(fence, old));
+    pub fn detach(&mut self, writer: u64, old: Option<&Stored>, contents: &Stored) {
+        let length = self.is_meant(contents).then_some(contents.bytes.len());
+        let (folder, name) =
+            (&self.value_file.folder, self.value_file.draft_name(writer, length, old));
         let unfinished = [&name, OsStr::new(".copy")].into_iter().collect();
         let Ok(copy) = self.value_file.create(unfinished, contents.bytes.len() as u64) else {
             return;
@@ -91,23 +116,10 @@ impl Draft<'_> {
         sealed.map_err(|cause| Error::file("sync", &self.path(), cause))
     }
 
-    /// Makes a sealed draft the value, unless another has been put there since it was started.
-    pub(in crate::store) fn install(&self) -> Result<()> {
-        let ValueFile { folder, name, in_place, .. } = self.value_file;
+    /// Makes a sealed draft the value.
+    pub fn install(&self) -> Result<()> {
+        let ValueFile { folder, name, in_place, .. } = &*self.value_file;
         let target = in_place.clone().unwrap_or_else(|| self.value_file.path.join(name));
-        let present = match in_place {
-            Some(_) => ValueFile::read_file(&target)?,
-            None => {
-                self.value_file.read(name).map_err(|cause| Error::file("read", &target, cause))?
-            }
-        };
-        if !self.follows(present.as_ref()) {
-            let message = format!(
-                "someone else rewrote {} during the refresh, and theirs stands",
-                target.display()
-            );
-            return Err(Error::new(ErrorKind::BadValue, message));
-        }
         let renamed = in_place.is_none().then(|| folder.rename(&self.name, name));
         // Not every system tells beforehand that a file is a mount point.
         let is_busy = |renamed: &io::Result<()>| {
@@ -124,47 +136,30 @@ impl Draft<'_> {
     }
 
     /// Makes the last rename in the draft's folder durable.
-    pub(in crate::store) fn sync_folder(&self) -> Result<()> {
-        self.value_file
-            .folder
-            .sync()
-            .map_err(|cause| Error::file("sync", &self.value_file.path, cause))
+    pub fn sync_folder(&self) -> Result<()> {
+        self.value_file.sync_folder()
     }
 
     pub fn discard(&self) {
-        self.value_file.folder.remove(&self.name);
+        _ = self.value_file.folder.remove(&self.name);
     }
 
-    /// Keeps the draft where it will not be adopted, and returns where. A blank draft is dropped,
-    /// and so is a copy of what is kept already, or a command that fails alike would fill the disk.
-    pub fn set_aside(&self) -> Option<PathBuf> {
-        let value_file = self.value_file;
+    /// Keeps the draft where it will not be adopted, among the outputs that were to replace `old`, and
+    /// returns where. A blank draft is dropped.
+    pub fn set_aside(&self, old: Option<&Stored>) -> Option<PathBuf> {
         let contents = self.exists().then(|| self.read())?;
         if let Ok(None) = contents {
             self.discard();
             return None;
         }
-        let is_copy = |name: &&OsString| {
-            let Ok(Some(Stored { bytes, .. })) = &contents else { return false };
-            value_file.read(name).is_ok_and(|kept| kept.is_some_and(|kept| kept.bytes == *bytes))
-        };
-        let fresh = || {
-            value_file
-                .sibling("", &format!(".kept-{}", os::now().wall.strftime("%Y%m%dT%H%M%S%.6fZ")))
-        };
-        let name = value_file
-            .list(&value_file.sibling("", ".kept-"))
-            .iter()
-            .rev()
-            .take(16)
-            .find(is_copy)
-            .cloned()
-            .unwrap_or_else(fresh);
+        let (value_file, contents) = (&self.value_file, contents.ok().flatten());
+        let name = value_file.next_in(&outputs_after(old), contents.as_ref().map(|it| &*it.bytes));
         _ = self.seal();
         if value_file.folder.rename(&self.name, &name).is_err() {
             return self.exists().then(|| self.path());
         }
         _ = self.sync_folder();
+        value_file.drop_outputs_before(old);
         Some(value_file.path.join(name))
     }
 
@@ -172,11 +167,11 @@ impl Draft<'_> {
         self.exists() && self.read().is_ok_and(|held| held.is_some_and(|held| held.bytes == bytes))
     }
 
-    /// Sets `bytes` aside, through this draft if it has them.
-    pub fn rescue(&self, bytes: &[u8]) -> Option<PathBuf> {
+    /// [`Draft::set_aside`] for `bytes`, whether or not this draft has them.
+    pub fn rescue(&self, old: Option<&Stored>, bytes: &[u8]) -> Option<PathBuf> {
         if self.holds(bytes) {
-            return self.set_aside();
+            return self.set_aside(old);
         }
-        self.value_file.keep(bytes).inspect(|_| self.discard())
+        self.value_file.keep(&outputs_after(old), bytes).inspect(|_| self.discard())
     }
 }

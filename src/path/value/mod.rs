@@ -1,0 +1,178 @@
+//! A value in a file, and the drafts beside it.
+//!
+//! A new value is written to a draft, synced, and renamed over the old one. Unlike other staged work, a
+//! draft outlives its writer, since it may hold the only copy of a token: the next caller adopts it, or
+//! keeps it aside.
+
+mod draft;
+mod kept;
+mod stored;
+mod user_file;
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub(crate) use self::draft::Draft;
+pub use self::stored::MAX_VALUE_BYTES;
+pub(crate) use self::stored::{Stored, read_value};
+pub(super) use self::user_file::stand_in_for;
+use crate::error::{Error, Result};
+use crate::os::{self, ValueFolder};
+
+/// The room set aside for a draft, on top of twice the size of the old value.
+const HEADROOM: u64 = 64 << 10;
+
+/// What follows the value's name in those of its drafts, its receipt, its copies and its note of ages.
+const DRAFT: &str = ".draft-";
+const RECEIPT: &str = ".receipt";
+const KEPT: &str = ".kept-";
+const SEEN: &str = ".seen";
+
+/// Where a value is kept: a folder, and the name of the value's file in it.
+pub(crate) struct ValueFile {
+    folder: ValueFolder,
+    path: PathBuf,
+    name: OsString,
+    /// The value's file, if a draft is to be copied into it and not renamed over it.
+    in_place: Option<PathBuf>,
+    /// Where a caller that reached the store by another address may have left a draft.
+    others: Vec<Arc<ValueFile>>,
+}
+
+impl ValueFile {
+    /// `open` opens the folder at `path`, given the name of the value's file.
+    pub fn new(
+        path: PathBuf,
+        name: OsString,
+        open: impl FnOnce(&OsStr) -> io::Result<ValueFolder>,
+    ) -> Result<Self> {
+        let folder = open(&name).map_err(|cause| Error::file("open", &path, cause))?;
+        Ok(Self { folder, path, name, in_place: None, others: Vec::new() })
+    }
+
+    /// Has it look for drafts under the same lease in these stores too.
+    #[cfg(feature = "postgres")]
+    pub fn also_in(mut self, stores: impl Iterator<Item = PathBuf>) -> Self {
+        for folder in stores.map(|store| store.join(self.path.file_name().unwrap_or_default())) {
+            let other =
+                Self::new(folder.clone(), self.name.clone(), |it| ValueFolder::open(&folder, it));
+            self.others.extend(other.map(Arc::new));
+        }
+        self
+    }
+
+    fn read(&self, name: &OsStr) -> io::Result<Option<Stored>> {
+        read_value(self.folder.open_value(name))
+    }
+
+    fn sibling(&self, before: &str, after: &str) -> OsString {
+        [OsStr::new(before), &self.name, OsStr::new(after)].into_iter().collect()
+    }
+
+    /// The names that start with `prefix`, in order.
+    fn list(&self, prefix: &OsStr) -> Vec<OsString> {
+        let matches =
+            |name: &OsString| name.as_encoded_bytes().starts_with(prefix.as_encoded_bytes());
+        let mut names: Vec<_> = self.folder.names().filter(matches).collect();
+        names.sort();
+        names
+    }
+
+    /// Starts the draft of a successor to `old`, with room set aside for it. `writer` is a number that
+    /// no other writer has, such as a fence.
+    pub fn draft(self: &Arc<Self>, writer: u64, old: Option<&Stored>) -> Result<Draft> {
+        self.clear_receipt();
+        let room = HEADROOM + 2 * old.map_or(0, |old| old.bytes.len() as u64);
+        let name = self.draft_name(writer, None, old);
+        self.create(name, room).map_err(|cause| self.no_room(cause))
+    }
+
+    fn no_room(&self, cause: io::Error) -> Error {
+        Error::file("make room for a new value in", &self.path, cause)
+    }
+
+    /// A closure's value is known before it is written, so its draft is named with its `length`. That
+    /// tells a later caller both that it was meant and whether it is whole.
+    fn draft_name(&self, writer: u64, length: Option<usize>, old: Option<&Stored>) -> OsString {
+        let length = length.map_or(String::new(), |length| format!("-{length}b"));
+        self.sibling(".", &format!("{DRAFT}{writer}{length}-after-{}", Stored::version(old)))
+    }
+
+    fn create(self: &Arc<Self>, name: OsString, room: u64) -> io::Result<Draft> {
+        let draft = Draft { value_file: Arc::clone(self), file: self.folder.create(&name)?, name };
+        os::reserve(&draft.file, room.max(1)).inspect_err(|_| draft.discard())?;
+        Ok(draft)
+    }
+
+    /// Makes the empty file that is told how the command which writes the newest draft has exited.
+    pub fn receipt(&self) -> Result<File> {
+        let file = self.folder.create(&self.sibling(".", RECEIPT));
+        file.and_then(|file| os::reserve(&file, 1).map(|()| file))
+            .map_err(|cause| self.no_room(cause))
+    }
+
+    /// Whether that command exited 0, if anyone saw it exit.
+    pub fn has_succeeded(&self) -> Option<bool> {
+        Some(self.read(&self.sibling(".", RECEIPT)).ok()??.bytes == b"0")
+    }
+
+    pub fn open_receipt(&self) -> Option<File> {
+        self.folder.open_own(&self.sibling(".", RECEIPT))
+    }
+
+    /// Removes `receipt`, unless a later holder has put its own in its place.
+    pub fn discard_receipt(&self, receipt: &File) {
+        if os::is_at(receipt, &self.path.join(self.sibling(".", RECEIPT))) {
+            self.clear_receipt();
+        }
+    }
+
+    fn clear_receipt(&self) {
+        _ = self.folder.remove(&self.sibling(".", RECEIPT));
+    }
+
+    /// Drafts that earlier holders left behind: all that are here, newest first, and those in other
+    /// folders that are known to be this value's. That is shown by the `old` value that they
+    /// follow, or if there is none by the fence of the lease's `previous` run.
+    pub fn leftovers(self: &Arc<Self>, old: Option<&Stored>, previous: Option<u64>) -> Vec<Draft> {
+        let is_ours = |draft: &Draft| {
+            draft.follows(old) && (old.is_some() || previous.is_some_and(|it| draft.is_by(it)))
+        };
+        let elsewhere = self.others.iter().flat_map(Self::drafts).filter(is_ours);
+        self.drafts().into_iter().chain(elsewhere).collect()
+    }
+
+    fn drafts(self: &Arc<Self>) -> Vec<Draft> {
+        let open = |name: OsString| {
+            Some(Draft { value_file: Arc::clone(self), file: self.folder.open_own(&name)?, name })
+        };
+        self.list(&self.sibling(".", DRAFT)).into_iter().rev().filter_map(open).collect()
+    }
+
+    /// The note of when its tokens were first seen, which is empty if it cannot be read.
+    pub fn note(&self) -> Vec<u8> {
+        self.read(&self.sibling("", SEEN)).ok().flatten().map(|it| it.bytes).unwrap_or_default()
+    }
+
+    /// Overwrites the note, if that can be done. Every note must be as long as the last.
+    pub fn set_note(&self, note: &[u8]) {
+        let name = self.sibling("", SEEN);
+        if let Some(mut file) =
+            self.folder.create(&name).ok().or_else(|| self.folder.open_own(&name))
+        {
+            _ = file.write_all(note);
+        }
+    }
+
+    fn sync_folder(&self) -> Result<()> {
+        self.folder.sync().map_err(|cause| Error::file("sync", &self.path, cause))
+    }
+
+    /// This folder, as the place for what belongs to `file` but is not kept beside it.
+    pub fn for_file(self, file: &Path) -> Self {
+        Self { name: format!("file-{}", user_file::id_of(file)).into(), ..self }
+    }
+}
