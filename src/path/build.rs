@@ -4,12 +4,12 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
-use super::claim::{InUse, Looked, Target, Turn, changing};
+use super::claim::{InUse, Looked, Target, Turn, being_changed, changing};
 use super::lock::{Tried, while_holding};
 use super::record::{Builder, Found, Identity, Made, OpenRecord, Record, Site, State};
 use super::staging::{EXCLUSIVE, Staging, bad_result, check_made};
 use super::tree::Tree;
-use super::wait::{Blocked, Patience, Step, Wait};
+use super::wait::{Patience, Step, Wait};
 use crate::core::Digest;
 use crate::error::{Error, Result};
 use crate::os::{self, Entry, Lent, LockFile, Rights};
@@ -91,7 +91,7 @@ impl Build {
     }
 
     /// Writes this builder's name in the record, fences all others, and looks at the path.
-    fn take_record(&mut self, Turn { record: old, .. }: Turn) -> Result<Step<()>> {
+    fn take_record(&mut self, Turn { record: mut old, .. }: Turn) -> Result<Step<()>> {
         let failed = |cause| Error::file("write", &self.site.record, cause);
         let (read, entry) = (Record::read(&old.file)?, old.file.entry().map_err(failed)?);
         let claimed = Record { builder: Some(self.me.clone()), ..read.clone() };
@@ -103,13 +103,15 @@ impl Build {
             self.staging.unseal_others().map_err(failed)?;
         } else {
             // Until the other builder is fenced the path may change, so no key is carried over yet.
-            let state =
-                if let State::Made(..) = read.state { State::Unfinished } else { read.state };
+            let state = match read.state {
+                State::Made(..) => State::Unfinished,
+                _ if self.site.examine()?.is_none() => State::Unfinished,
+                state => state,
+            };
             self.record = Record { state, ..claimed };
-            self.open = self.replace_record(&old.file, &read)?;
+            self.open = self.replace_record(&mut old, &read)?;
             if self.open.is_none() {
-                let path = self.site.path.clone();
-                return Ok(Step::Blocked(Blocked { path, lock: None, named: Some(changing()) }));
+                return Ok(being_changed(&self.site));
             }
             self.staging.unseal_others().map_err(failed)?;
             self.record = Record::read(&old.file)?;
@@ -119,12 +121,22 @@ impl Build {
     }
 
     /// Puts a new, locked record in the place of `old`, unless that no longer says what was `read`.
-    fn replace_record(&self, old: &LockFile, read: &Record) -> Result<Option<OpenRecord>> {
+    fn replace_record(&self, old: &mut OpenRecord, read: &Record) -> Result<Option<OpenRecord>> {
         let failed = |cause| Error::file("write", &self.site.record, cause);
         let staged = Site { record: self.staging.record_path().into(), ..self.site.clone() };
         let Tried::Held(mut file, _) = self.target.lock(&staged, EXCLUSIVE, None)? else {
             return Ok(None);
         };
+        // Only the builder itself may be passed. Whoever gets its lock from now on removes the new record.
+        let (is_locked, old) = (old.is_locked, &mut old.file);
+        if !is_locked {
+            let is_alive = read.builder.as_ref().map(|it| self.staging.is_alive(&it.tag));
+            if is_alive.transpose().map_err(failed)? != Some(true)
+                || old.lock(false).map_err(failed)?
+            {
+                return Ok(None);
+            }
+        }
         self.record.write(file.file()).and_then(|()| os::sync_file(file.file())).map_err(failed)?;
         if old.if_current().map_err(failed)?.is_none() || Record::read(old)? != *read {
             return Ok(None);
@@ -144,10 +156,11 @@ impl Build {
     }
 
     /// The entry of the record's file, unless another builder has taken this one's place.
-    fn own_record(&self) -> Option<Entry> {
-        let file = &self.open.as_ref()?.file;
-        let entry = file.if_current().ok()??;
-        (Record::read(file).ok()?.builder?.tag == self.me.tag).then_some(entry)
+    fn own_record(&self) -> Result<Option<Entry>> {
+        let Some(OpenRecord { file, .. }) = &self.open else { return Ok(None) };
+        let entry = file.if_current().map_err(|cause| Error::file("read", file.path(), cause))?;
+        let is_named = Record::read(file)?.builder.is_some_and(|it| it.tag == self.me.tag);
+        Ok(entry.filter(|_| is_named))
     }
 
     fn write(&self, state: State) -> Result<()> {
@@ -178,16 +191,17 @@ impl Build {
 
     fn mark_made(&mut self) -> Result<()> {
         // A builder that has taken this one's place has found the path unfinished, and builds it again.
-        let (Some(record), Some(path)) = (self.own_record(), self.site.examine()?) else {
+        let (Some(record), Some(path)) = (self.own_record()?, self.site.examine()?) else {
             return Ok(());
         };
         let delay = self.target.leased.as_ref().map_or(0, |it| it.delay.as_micros() as i64);
         let key = self.target.key.as_ref().map(Digest::new);
         let made = Made { key, began: self.me.since - delay, boot: os::boot() };
         let state = State::Made(made, Identity::of(&path, &record));
-        self.record.keeps_folder &= self.is_in_place;
+        // What the record may call made is never cleared.
+        self.record.keeps_folder &= std::mem::take(&mut self.is_in_place);
         self.write_and_sync(state)?;
-        (self.record.state, self.is_in_place) = (state, false);
+        self.record.state = state;
         Ok(())
     }
 
@@ -216,23 +230,27 @@ impl Build {
             self.mark_unfinished()?;
             self.is_in_place = true;
         }
-        if self.own_record().is_none() {
-            return Err(changing().refusal(self.site.path.display(), None));
-        }
         self.clear_place()
     }
 
+    /// Clears what is at the path, unless another builder has taken this one's place.
     fn clear_place(&self) -> Result<()> {
-        let path = &self.site.path;
-        let clear = || {
-            if !self.record.keeps_folder {
-                return os::remove_tree(path);
+        let (path, failed) = (&self.site.path, |cause| self.site.error("clear", cause));
+        loop {
+            let bin = self.staging.bin();
+            if self.own_record()?.is_none() {
+                return Err(changing().refusal(path.display(), None));
             }
-            let names = os::if_found(self.site.contents())?.into_iter().flatten();
-            let names = names.collect::<io::Result<Vec<_>>>()?;
-            names.iter().try_for_each(|name| os::remove_tree(&path.join(name)))
-        };
-        clear().map_err(|cause| self.site.error("clear", cause))
+            let mut paths = vec![path.to_path_buf()];
+            if self.record.keeps_folder {
+                let names = os::if_found(self.site.contents()).map_err(failed)?;
+                let inside = names.into_iter().flatten().map(|name| Ok(path.join(name?)));
+                paths = inside.collect::<io::Result<_>>().map_err(failed)?;
+            }
+            if bin.take(&paths).map_err(failed)? {
+                return Ok(());
+            }
+        }
     }
 
     /// Runs a builder's closure on [`Build::path`].
@@ -245,7 +263,7 @@ impl Build {
         let now = || self.site.judge(self.site.examine().ok()?, State::Unknown, None).ok();
         self.record.state == State::Unknown
             && self.found == Found::Missing
-            && self.own_record().is_some()
+            && self.own_record().is_ok_and(|own| own.is_some())
             && now() == Some(Found::Foreign)
     }
 
@@ -292,7 +310,7 @@ impl Build {
     /// needs its work.
     fn confirm(&mut self, is_allowed: &impl Fn() -> Result<()>) -> Result<bool> {
         is_allowed()?;
-        if let Some(entry) = self.own_record() {
+        if let Some(entry) = self.own_record()? {
             return self.look(&entry).map(|()| !self.target.accepts(self.found));
         }
         self.open = None;
@@ -312,16 +330,15 @@ impl Build {
     }
 
     /// Takes this builder's name out of the record, and returns the record's file if it still had it.
-    fn leave(&mut self) -> Option<(OpenRecord, Entry)> {
-        let entry = self.own_record()?;
+    fn leave(&mut self) -> Result<Option<(OpenRecord, Entry)>> {
         if self.is_in_place && self.clear_place().and_then(|()| self.sync_folder()).is_ok() {
             self.record = Record::default();
         }
-        let open = self.open.take()?;
+        let Some((entry, open)) = self.own_record()?.zip(self.open.take()) else { return Ok(None) };
         _ = Record { builder: None, ..self.record.clone() }.write(open.file.file());
         // Nobody who meant to take this builder's place may now take that of a guard.
         _ = self.staging.unseal_others();
-        Some((open, entry))
+        Ok(Some((open, entry)))
     }
 
     /// Ends the build of a path that is made, with the lock that keeps it so.
@@ -329,7 +346,7 @@ impl Build {
         if self.target.leased.is_some() {
             return Ok(None);
         }
-        let Some((mut open, entry)) = self.leave() else { return Ok(self.in_use.take()) };
+        let Some((mut open, entry)) = self.leave()? else { return Ok(self.in_use.take()) };
         match open.file.downgrade().map_err(|cause| self.site.error("lock", cause))? {
             true => Ok(Some(InUse::new(open, &entry))),
             false => Err(changing().refusal(self.site.path.display(), None)),
@@ -339,6 +356,6 @@ impl Build {
 
 impl Drop for Build {
     fn drop(&mut self) {
-        self.leave();
+        _ = self.leave();
     }
 }

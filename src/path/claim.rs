@@ -148,6 +148,9 @@ impl Target {
             };
             let record = Record::read(&file)?;
             if self.accepts(site.judge(site.examine()?, record.state, Some(&entry))?) {
+                if self.leased.is_none() && !site.secure(&file, &record)? {
+                    return Ok(being_changed(&site));
+                }
                 let record = OpenRecord { file, is_locked: true };
                 let in_use = self.leased.is_none().then(|| InUse::new(record, &entry));
                 return Ok(Step::Done(Looked::Made(in_use)));
@@ -230,12 +233,14 @@ impl Target {
         };
         let may_be_at_work =
             |builder: &Builder| builder.in_place && !self.force && !is_gone(builder);
-        Ok(match Record::read(&file)?.builder.filter(may_be_at_work) {
+        let record = Record::read(&file)?;
+        Ok(match record.builder.as_ref().filter(|builder| may_be_at_work(builder)) {
             Some(other) => Step::Blocked(Blocked {
                 path: site.path,
                 lock: None,
                 named: Some(other.blockers()),
             }),
+            None if is_locked && !site.secure(&file, &record)? => being_changed(&site),
             None => Step::Done(Looked::Turn(Turn { site, record: OpenRecord { file, is_locked } })),
         })
     }
@@ -243,6 +248,11 @@ impl Target {
 
 pub(super) fn changing() -> Blockers {
     Blockers::described("being changed by another process".into())
+}
+
+/// Has the caller look again shortly.
+pub(super) fn being_changed<T>(site: &Site) -> Step<T> {
+    Step::Blocked(Blocked { path: site.path.clone(), lock: None, named: Some(changing()) })
 }
 
 fn deadlock(site: &Site, why: &str) -> Error {

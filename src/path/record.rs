@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::staging::{PREFIX, folder_of};
+use super::staging::{PREFIX, folder_of, unseal_all};
 use super::tree::is_idle;
 use super::wait::{Blockers, holder_of_file};
 use crate::core::{Digest, HolderInfo, Obstacle, Place, format_duration, is_default, span};
@@ -232,6 +232,16 @@ impl Site {
     /// The folder of its hidden files.
     pub fn folder(&self) -> &Path {
         folder_of(&self.record)
+    }
+
+    /// Whether a lock on `file`, which says `record`, keeps others out. If that names a builder, someone
+    /// who saw it alive may be about to put a new record in its place, and is fenced first.
+    pub(super) fn secure(&self, file: &LockFile, record: &Record) -> Result<bool> {
+        if record.builder.is_none() {
+            return Ok(true);
+        }
+        let current = unseal_all(&self.path, self.folder()).and_then(|()| file.if_current());
+        current.map(|it| it.is_some()).map_err(|cause| self.error("lock", cause))
     }
 
     /// Whether neither the path nor its record has changed for a day.

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::Path;
 
-use super::claim::{Looked, Target, changing};
+use super::claim::{Looked, Target, being_changed};
 use super::lock::Tried;
 use super::record::{OpenRecord, Record, Site, State};
 use super::staging::{self, EXCLUSIVE, move_aside};
@@ -45,11 +45,7 @@ impl Target {
         Ok(match self.lock(site, EXCLUSIVE, handed) {
             Ok(Tried::Held(file, _)) => match self.take_turn(site.clone(), file, true)? {
                 Step::Done(Looked::Turn(turn)) => Step::Done(Some(turn.record)),
-                _ => Step::Blocked(Blocked {
-                    path: site.path.clone(),
-                    lock: None,
-                    named: Some(changing()),
-                }),
+                _ => being_changed(site),
             },
             Ok(Tried::Busy(file)) => {
                 Step::Blocked(Blocked { path: site.path.clone(), lock: Some(file), named: None })
@@ -92,6 +88,7 @@ pub(super) fn clean(folder: &Path) -> Result<()> {
         if is_abandoned(&site, &file, is_local)
             && file.lock(false).is_ok_and(|is_locked| is_locked)
             && file.if_current().is_ok_and(|current| current.is_some())
+            && Record::read(&file).and_then(|record| site.secure(&file, &record)).unwrap_or(false)
             && is_abandoned(&site, &file, is_local)
         {
             _ = remove(&site, Some(OpenRecord { file, is_locked: true }));

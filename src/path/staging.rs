@@ -228,6 +228,21 @@ impl Staging {
         self.others().map(|others| others.iter().for_each(Names::unseal))
     }
 
+    /// Whether the builder that has this tag holds its marker, or may for all that can be told.
+    pub(super) fn is_alive(&self, tag: &str) -> io::Result<bool> {
+        let is_free = |other: &Names| {
+            let marker = LockFile::open(&self.markers.marker_of(other).into(), EXCLUSIVE, false);
+            marker.and_then(|mut marker| marker.lock(false)).unwrap_or(false)
+        };
+        Ok(self.others()?.iter().any(|other| other.tag == tag && !is_free(other)))
+    }
+
+    /// The fence for a build in place, which seals an empty folder and moves into that what it clears away.
+    pub(super) fn bin(&self) -> Bin {
+        let [sealed, unsealed, old] = [SEALED, UNSEALED, OLD].map(|it| self.names.with(it));
+        Bin { is_open: fs::create_dir(&sealed).is_ok() || sealed.is_dir(), sealed, unsealed, old }
+    }
+
     /// Removes what dead builders left, and what an earlier try of this one did.
     pub fn clear(&self) -> io::Result<()> {
         self.markers.remove_dead(&self.others()?);
@@ -306,6 +321,45 @@ impl Drop for Staging {
             _ = os::remove_open(self.marker.path());
         }
     }
+}
+
+/// Dropping it removes what it was given, as far as this user can.
+pub(super) struct Bin {
+    sealed: PathBuf,
+    unsealed: PathBuf,
+    old: PathBuf,
+    /// False if there was no room for it.
+    is_open: bool,
+}
+
+impl Bin {
+    /// Takes `paths` away. Returns false if it was unsealed, and some may be left.
+    pub fn take(self, paths: &[PathBuf]) -> io::Result<bool> {
+        for path in paths {
+            let moved = os::rename(path, &self.sealed.join(path.file_name().unwrap_or_default()));
+            if self.is_open && os::if_found(moved).is_ok() {
+                continue;
+            }
+            // Another user's folder can be renamed only where it is, and one of an image not at all.
+            match os::rename(path, &self.old) {
+                Ok(()) => _ = os::remove_tree(&self.old),
+                Err(_) => os::remove_tree(path)?,
+            }
+        }
+        Ok(!self.is_open || self.sealed.try_exists()?)
+    }
+}
+
+impl Drop for Bin {
+    fn drop(&mut self) {
+        _ = [&self.sealed, &self.unsealed].map(|path| os::remove_tree(path));
+    }
+}
+
+/// Makes every builder of `target` check again before it renames anything into place.
+pub(super) fn unseal_all(target: &Path, folder: &Path) -> io::Result<()> {
+    let markers = Markers::of(folder, target.file_name().unwrap_or_default());
+    markers.builders().map(|builders| builders.iter().for_each(Names::unseal))
 }
 
 /// Fails unless the work for `target` has made a file or a folder at `path`.

@@ -1,18 +1,38 @@
 //! A kill, ENOSPC and EIO at each system call that changes the store, and EIO at each that reads it.
 //! Afterwards the state is the old or the new one, and the next caller needs no help.
+//! The same goes for the calls on a path that is being made.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 use std::time::Duration;
 
+use tenure::CacheEntry;
+
+use crate::cache::{build, names_in};
 use crate::support::{Done, Sandbox, Spawn};
-use crate::trace::{can_trace, trace};
+use crate::trace::{Context, can_trace, trace};
 
 const KILLED: i32 = 137;
 
-/// Runs `command` on a fresh sandbox once for each fault at each call, and has `check` judge it.
+/// [`at_every_call_on`] the store, which must then be in good order.
 fn at_every_call(
+    prepare: impl Fn(&Sandbox),
+    command: impl Fn(&Sandbox) -> Command,
+    check: impl Fn(&Sandbox, &Done),
+) {
+    at_every_call_on("store", prepare, command, |sandbox, done| {
+        check(sandbox, done);
+        sandbox.run("run l --shared --wait -- true").exits(0);
+        sandbox.assert_tidy("l");
+        assert_eq!(sandbox.lease("l").status().unwrap().damage, None);
+    });
+}
+
+/// Runs `command` on a fresh sandbox once for each fault at each call on `folder`, and has `check`
+/// judge it.
+fn at_every_call_on(
+    folder: &str,
     prepare: impl Fn(&Sandbox),
     command: impl Fn(&Sandbox) -> Command,
     check: impl Fn(&Sandbox, &Done),
@@ -28,35 +48,21 @@ fn at_every_call(
         let _context = Context(format!("strace {options}\n{done:#?}"));
         assert!(done.code() != 125 || done.stderr.starts_with("tenure: "));
         check(&sandbox, &done);
-        sandbox.run("run l --shared --wait -- true").exits(0);
-        sandbox.assert_tidy("l");
-        assert_eq!(sandbox.lease("l").status().unwrap().damage, None);
         calls
     };
     let (mut tried, mut landed) = (0, 0);
-    for call in attempt("").iter().filter(|call| call.touches_store()) {
+    for call in attempt("").iter().filter(|call| call.touches(folder)) {
         let _context = Context(call.text.clone());
         let faults = ["error=EIO", "error=ENOSPC", "signal=KILL"];
         for fault in &faults[..if call.changes_something() { 3 } else { 1 }] {
             let calls = attempt(&call.injection(fault));
             tried += 1;
-            landed += usize::from(calls.get(call.ordinal - 1).is_some_and(|it| it.touches_store()));
+            landed += usize::from(calls.get(call.ordinal - 1).is_some_and(|it| it.touches(folder)));
         }
     }
     println!("{landed} faults in {}", std::thread::current().name().unwrap());
     // A call's number can shift with timing, and then its fault meets a neighbour.
     assert!(landed * 2 > tried, "{landed} of {tried}");
-}
-
-/// Says which fault a failed assertion came after.
-struct Context(String);
-
-impl Drop for Context {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            eprintln!("after {}", self.0);
-        }
-    }
 }
 
 fn failing_job(words: &str) -> impl Fn(&Sandbox) -> Command {
@@ -216,4 +222,71 @@ fn a_shared_store_works_where_a_rename_cannot_refuse_to_replace() {
     let record = sandbox.lease_folder("l").join("record.json");
     assert_eq!(record.metadata().unwrap().permissions().mode() & 0o777, 0o660);
     sandbox.assert_tidy("l");
+}
+
+/// Has a fault meet the build of key 2, where there was key 1 or nothing. Callers of each kind then
+/// take it in turns to come next.
+fn at_every_call_of_a_build(options: &str, old: Option<u32>) {
+    let (in_place, turns) = (options == "--in-place", std::cell::Cell::new(0));
+    let prepare = |sandbox: &Sandbox| drop(old.map(|key| sandbox.ensure(key)));
+    let check = |sandbox: &Sandbox, done: &Done| {
+        assert!([0, 125, KILLED].contains(&done.code()));
+        let found = sandbox.key();
+        assert!(found == Some(2) || (done.code() != 0 && (in_place || found == old)), "{found:?}");
+        assert!(in_place || found.is_some() || !sandbox.path("cache/it").exists());
+        sandbox.wait_for_builders();
+        let turn = turns.replace(turns.get() + 1);
+        if turn % 2 == 0 {
+            CacheEntry::clean(sandbox.path("cache")).unwrap();
+            assert_eq!(sandbox.strays(), [""; 0]);
+            assert!(in_place || sandbox.key() == found);
+        }
+        // No key is taken for made unless it is there, and whole.
+        for key in [1, 2] {
+            let hit = sandbox.entry().key(key.to_string()).ensure(|_| Err::<(), _>(()));
+            assert!(hit.is_err() || sandbox.key() == Some(key));
+        }
+        if turn % 5 == 0 {
+            sandbox.make(options, 3).finish().exits(0);
+        } else {
+            let entry = if in_place { sandbox.entry().in_place() } else { sandbox.entry() };
+            drop(entry.key("3").ensure(|new| build(new, 3)).unwrap());
+        }
+        sandbox.assert_only(3);
+    };
+    at_every_call_on("cache", prepare, |sandbox| sandbox.make(options, 2), check);
+}
+
+#[test]
+fn a_first_build_is_whole_or_absent_after_a_fault_at_any_call() {
+    at_every_call_of_a_build("", None);
+}
+
+#[test]
+fn a_rebuilt_folder_is_the_old_or_the_new_after_a_fault_at_any_call() {
+    at_every_call_of_a_build("", Some(1));
+}
+
+#[test]
+fn a_build_in_place_counts_only_if_it_is_whole_after_a_fault_at_any_call() {
+    at_every_call_of_a_build("--in-place", Some(1));
+}
+
+#[test]
+fn an_output_is_the_old_or_the_new_after_a_fault_at_any_call() {
+    let prepare = |sandbox: &Sandbox| {
+        fs::create_dir(sandbox.path("cache")).unwrap();
+        sandbox.write("cache/it", "1\n1\n");
+        fs::set_permissions(sandbox.path("cache/it"), fs::Permissions::from_mode(0o640)).unwrap();
+    };
+    let check = |sandbox: &Sandbox, done: &Done| {
+        assert!([0, 125, KILLED].contains(&done.code()));
+        assert!(sandbox.key() == Some(2) || (sandbox.key() == Some(1) && done.code() != 0));
+        let mode = sandbox.path("cache/it").metadata().unwrap().permissions().mode();
+        assert_eq!(mode & 0o777, 0o640);
+        sandbox.wait_for_builders();
+        sandbox.make("--output", 3).finish().exits(0);
+        assert_eq!((sandbox.key(), names_in(sandbox.path("cache"))), (Some(3), vec!["it".into()]));
+    };
+    at_every_call_on("cache", prepare, |sandbox| sandbox.make("--output", 2), check);
 }

@@ -6,19 +6,36 @@ use crate::support::{Sandbox, Spawn, can_run_under, role};
 
 const FULL: &str = "No space left on device (os error 28); free some space";
 
-/// Runs `test` in a mount namespace of its own, with the store on a tmpfs.
-fn on_a_small_disk(test: impl FnOnce(&Sandbox)) {
+/// Runs `test` in a mount namespace of its own, once `mount` has mounted `points` there.
+pub fn with_mounts(mount: &str, points: &str, test: impl FnOnce(&Sandbox)) {
+    struct Unmount<'a>(&'a Sandbox, &'a str);
+    impl Drop for Unmount<'_> {
+        fn drop(&mut self) {
+            self.0.shell(&format!("umount -l {}", self.1)).finish();
+        }
+    }
     let sandbox = Sandbox::new();
     let unshare = if rustix::process::geteuid().is_root() { "unshare -m" } else { "unshare -rm" };
     if role().is_some() {
-        let mount = "mkdir store && mount -t tmpfs -o size=512k,nr_inodes=64,mode=700 small store";
-        sandbox.shell(mount).finish().exits(0);
-        test(&sandbox);
-        sandbox.shell("umount -l store").finish().exits(0);
+        let _unmount = Unmount(&sandbox, points);
+        match sandbox.shell(mount).finish() {
+            done if done.code() == CANNOT_MOUNT => eprintln!("skipped: {}", done.stderr),
+            done => (done.exits(0), test(&sandbox)).1,
+        }
     } else if can_run_under(&format!("{unshare} sh -c 'mount -t tmpfs probe /mnt'")) {
-        let done = sandbox.under(unshare, &sandbox.child("inside")).finish().exits(0);
-        assert!(done.stdout.contains("1 passed"), "{done:?}");
+        let done = sandbox.under(unshare, &sandbox.child("inside")).finish();
+        eprint!("{}", done.stderr);
+        assert!(done.code() == 0 && done.stdout.contains("1 passed"), "{}", done.stdout);
     }
+}
+
+/// How a script for [`with_mounts`] says that this machine lacks its kind of filesystem.
+const CANNOT_MOUNT: i32 = 99;
+
+/// Runs `test` with the store on a tmpfs.
+fn on_a_small_disk(test: impl FnOnce(&Sandbox)) {
+    let mount = "mkdir store && mount -t tmpfs -o size=512k,nr_inodes=64,mode=700 small store";
+    with_mounts(mount, "store", test);
 }
 
 const FILL: &str = "cat /dev/zero >>store/filler 2>/dev/null";

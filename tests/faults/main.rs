@@ -3,12 +3,14 @@
 
 #![cfg(target_os = "linux")]
 
+mod cache;
 mod crash_points;
 mod damage;
 mod disks;
 mod growth;
 mod limits;
 mod mounts;
+mod paths;
 mod stalls;
 #[path = "../support/mod.rs"]
 mod support;

@@ -1,4 +1,5 @@
-//! A record that stays locked, as it does behind a process that is frozen in the middle of a change.
+//! A record that stays locked, as it does behind a process that is frozen in the middle of a change,
+//! and builders that are frozen in the middle of putting a path in place.
 
 use std::fs::File;
 use std::sync::mpsc;
@@ -8,7 +9,7 @@ use rustix::process::Signal;
 use tenure::{Cancel, ErrorKind, Lease, NoticeKind};
 
 use crate::support::{DEADLINE, Sandbox, Spawn, refusal, served, wait_until};
-use crate::trace::can_trace;
+use crate::trace::{Call, Context, can_trace, freeze_after, trace};
 
 /// Locks the record of `l` until the result is dropped.
 struct Stall(File);
@@ -148,4 +149,154 @@ fn a_holder_that_leaves_without_a_word_wakes_a_waiter_in_its_own_process() {
     assert_eq!(refusal(guard.release()), ErrorKind::Stalled);
     drop(stall);
     served(waiter).unwrap().release().unwrap();
+}
+
+/// Freezes the builder of key 2 just before and just after each change to the path or beside it, and
+/// lets its TTL run out. A successor must get key 3 in place meanwhile, and that must stay.
+fn frozen_at_every_change(options: &str, old: Option<u32>, more: &str) {
+    if !can_trace() {
+        return;
+    }
+    let prepare = || {
+        let sandbox = Sandbox::new();
+        std::fs::create_dir(sandbox.path("cache")).unwrap();
+        old.inspect(|key| _ = sandbox.make(options, *key).finish().exits(0));
+        let builder = sandbox.make_and(&format!("--ttl 1h {options}"), 2, more);
+        (sandbox, builder)
+    };
+    let (sandbox, builder) = prepare();
+    let mut calls = trace(&sandbox, "", &builder).1;
+    calls.retain(|call| call.touches("cache"));
+    let is_change = |call: &Call| {
+        ["rename", "sync", "unlink"].iter().any(|verb| call.name.contains(verb))
+            && !call.text.contains("ENOENT")
+    };
+    let (mut tried, mut landed) = (0, 0);
+    for pair in calls.windows(2).filter(|pair| pair.iter().any(is_change)) {
+        let _context = Context(pair[0].text.clone());
+        let (sandbox, builder) = prepare();
+        let (builder, frozen_at) = freeze_after(&sandbox, &pair[0], &builder);
+        tried += 1;
+        if !frozen_at.is_some_and(|call| call.touches("cache")) || is_changing_record(&sandbox) {
+            continue;
+        }
+        landed += 1;
+        sandbox.expire("l");
+        sandbox.make(options, 3).finish().exits(0);
+        assert_eq!(sandbox.key(), Some(3));
+        builder.signal(Signal::CONT);
+        let late = builder.finish();
+        assert!([0, 3, 75, 124].contains(&late.code()), "{late:?}");
+        sandbox.assert_only(3);
+        if options != "--output" {
+            drop(sandbox.entry().key("3").ensure(|_| Err::<(), _>("it is not made")).unwrap());
+        }
+    }
+    println!("{landed} freezes in {}", thread::current().name().unwrap());
+    assert!(landed * 2 > tried, "{landed} of {tried}");
+}
+
+/// Whether the path's record is locked and names nobody, as it does for a few calls at each end of a build.
+fn is_changing_record(sandbox: &Sandbox) -> bool {
+    !sandbox.read("cache/.it.tenure").contains("builder")
+        && File::open(sandbox.path("cache/.it.tenure"))
+            .is_ok_and(|record| record.try_lock().map(|()| record.unlock()).is_err())
+}
+
+#[test]
+fn a_frozen_first_builder_holds_nobody_up_and_undoes_no_successor() {
+    frozen_at_every_change("", None, "");
+}
+
+#[test]
+fn a_frozen_rebuilder_holds_nobody_up_and_undoes_no_successor() {
+    frozen_at_every_change("", Some(1), "");
+}
+
+#[test]
+fn a_frozen_builder_in_place_holds_nobody_up_and_clears_no_successor() {
+    frozen_at_every_change("--in-place", Some(1), "");
+    frozen_at_every_change("--in-place", None, "exit 3");
+}
+
+#[test]
+fn a_frozen_writer_of_an_output_holds_nobody_up_and_undoes_no_successor() {
+    frozen_at_every_change("--output", Some(1), "");
+}
+
+/// Runs the command that `prepare` gives in a new sandbox, frozen before the first call that `is_it`.
+/// `prepare` also gives whatever must live meanwhile.
+fn frozen_before<T>(
+    prepare: impl Fn(&Sandbox) -> (std::process::Command, T),
+    is_it: impl Fn(&Call) -> bool,
+) -> (Sandbox, crate::support::Process, T) {
+    crate::support::wait_for("a freeze at the right call", || {
+        let (rehearsal, sandbox) = (Sandbox::new(), Sandbox::new());
+        let (command, _kept) = prepare(&rehearsal);
+        let mut calls = trace(&rehearsal, "", &command).1;
+        calls.retain(|call| call.touches("cache"));
+        let call = &calls[calls.iter().position(&is_it).unwrap() - 1];
+        let (command, kept) = prepare(&sandbox);
+        let (process, frozen_at) = freeze_after(&sandbox, call, &command);
+        frozen_at.is_some_and(|call| call.touches("cache")).then_some((sandbox, process, kept))
+    })
+}
+
+/// A builder of key 2 in another store, whose job stays at `gate`.
+fn rival(sandbox: &Sandbox) -> crate::support::Process {
+    let gate = sandbox.gate("gate");
+    let rival = sandbox.make_and("--store other", 2, &gate.script()).start();
+    gate.reached();
+    rival
+}
+
+#[test]
+fn a_builder_that_meant_to_pass_one_that_has_died_since_respects_a_new_guard() {
+    if !can_trace() {
+        return;
+    }
+    let prepare = |sandbox: &Sandbox| {
+        drop(sandbox.ensure(1));
+        (sandbox.make("", 3), rival(sandbox))
+    };
+    // Before it makes its new record, and once it has made every check.
+    let moments: [fn(&Call) -> bool; 2] = [
+        |call| call.name.starts_with("mkdir") && call.text.contains(".builders"),
+        |call| call.name.starts_with("rename") && call.text.contains(".record"),
+    ];
+    for moment in moments {
+        let (sandbox, passer, rival) = frozen_before(prepare, moment);
+        rival.signal_group(Signal::KILL);
+        let guard = sandbox.ensure(1);
+        passer.signal(Signal::CONT);
+        wait_until("it to wait", || passer.stderr().contains("in use") || sandbox.key() != Some(1));
+        assert_eq!(sandbox.key(), Some(1));
+        drop(guard);
+        passer.finish().exits(0);
+        assert_eq!(sandbox.key(), Some(3));
+    }
+}
+
+#[test]
+fn a_collector_is_not_passed_for_the_dead_builder_that_the_record_names() {
+    if crate::support::role().is_some() {
+        return assert!(tenure::CacheEntry::at("cache/it").try_remove().unwrap());
+    } else if !can_trace() {
+        return;
+    }
+    let sandbox = Sandbox::new();
+    drop(sandbox.ensure(1));
+    rival(&sandbox).signal_group(Signal::KILL);
+    sandbox.wait_for_builders();
+    // It is frozen with the path gone, and the record yet to go.
+    let strace = "strace -D -f -o trace -e trace=fsync -e inject=fsync:signal=STOP:when=1";
+    let collector = sandbox.under(strace, &sandbox.child("collector")).start();
+    wait_until("the freeze", || sandbox.read("trace").contains("stopped by SIGSTOP"));
+    let mut builder = sandbox.make("", 3).start();
+    wait_until("it to wait", || builder.stderr().contains("waiting") || !builder.is_running());
+    collector.signal(Signal::CONT);
+    collector.finish().exits(0);
+    builder.finish().exits(0);
+    sandbox.make_and("", 3, "exit 9").finish().exits(0);
+    sandbox.assert_only(3);
 }

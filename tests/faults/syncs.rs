@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::support::Sandbox;
+use crate::support::{Sandbox, Spawn};
 use crate::trace::{can_trace, trace};
 
 /// Asserts that the trace has these calls in this order. Each is a name's start and some of its text.
@@ -131,4 +131,74 @@ fn the_mark_of_unfinished_work_is_synced_before_the_work_and_an_output_before_th
         ("rename", "\"success.json\""),
     ];
     assert_order(&sandbox, &sandbox.tenure("once l --unless false --output dump -- true"), &steps);
+}
+
+#[test]
+fn a_tree_is_synced_and_then_a_record_that_matches_no_key_before_the_rename() {
+    if !can_trace() {
+        return;
+    }
+    let sandbox = Sandbox::new();
+    let steps = [
+        ("fsync", "-it/a>"),
+        ("fsync", "-it>"),
+        ("pwrite", "unfinished"),
+        ("fsync", "/.it.tenure>"),
+        ("fsync", "<~/cache>"),
+        ("rename", "\"~/cache/it\""),
+        ("fsync", "<~/cache>"),
+        ("pwrite", "made"),
+        ("fsync", "/.it.tenure>"),
+        ("exit", "(0)"),
+    ];
+    assert_order(&sandbox, &sandbox.make("", 1), &[&[("fsync", "<~>")], &steps[..]].concat());
+    assert_order(&sandbox, &sandbox.make("", 2), &steps);
+}
+
+#[test]
+fn a_path_is_marked_unfinished_before_it_is_cleared_and_synced_before_it_is_marked_made() {
+    if !can_trace() {
+        return;
+    }
+    let sandbox = Sandbox::new();
+    drop(sandbox.ensure(1));
+    let steps = [
+        ("pwrite", "unfinished"),
+        ("fsync", "/.it.tenure>"),
+        ("fsync", "<~/cache>"),
+        ("rename", "\"~/cache/it\""),
+        ("clone", ""),
+        ("fsync", "<~/cache/it/a>"),
+        ("fsync", "<~/cache/it>"),
+        ("fsync", "<~/cache>"),
+        ("pwrite", "made"),
+        ("fsync", "/.it.tenure>"),
+        ("exit", "(0)"),
+    ];
+    assert_order(&sandbox, &sandbox.make("--in-place", 2), &steps);
+}
+
+#[test]
+fn a_big_tree_is_synced_in_one_call_and_a_small_one_waits_for_no_other_writes() {
+    if !can_trace() {
+        return;
+    }
+    let sandbox = Sandbox::new();
+    let kind = sandbox.shell("stat -f -c %T .").finish().stdout;
+    if !["ext2/ext3", "xfs", "btrfs", "tmpfs", "overlayfs"].contains(&kind.trim()) {
+        return eprintln!("skipped: syncfs is not used on {kind}");
+    }
+    let count =
+        |name: &str| sandbox.read("trace").lines().filter(|it| it.starts_with(name)).count();
+    assert_order(&sandbox, &sandbox.make("", 1), &[]);
+    assert_eq!(count("syncfs(") + count("sync("), 0);
+    let small = count("fsync(");
+    let big = sandbox.make_and("", 2, r#"cd "$o" && seq 300 | xargs touch"#);
+    let steps = [("syncfs", "~/cache/"), ("pwrite", "unfinished"), ("rename", "\"~/cache/it\"")];
+    assert_order(&sandbox, &big, &steps);
+    assert!(count("syncfs(") == 1 && count("fsync(") < small);
+
+    let big = sandbox.make_and("", 3, r#"cd "$o" && seq 300 | xargs touch"#);
+    trace(&sandbox, "-e inject=syncfs:error=EIO", &big).0.fails_with("sync");
+    sandbox.assert_only(2);
 }

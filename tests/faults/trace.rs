@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::process::Command;
 
-use crate::support::{Done, Sandbox, Spawn, can_run_under};
+use crate::support::{Done, Process, Sandbox, Spawn, can_run_under, wait_until};
 
 pub fn can_trace() -> bool {
     can_run_under("strace -o /dev/null -e inject=fsync:error=EIO")
@@ -19,9 +19,10 @@ pub struct Call {
 }
 
 impl Call {
-    pub fn touches_store(&self) -> bool {
+    /// Whether it does anything with the sandbox's `folder`, or below it.
+    pub fn touches(&self, folder: &str) -> bool {
         let is_inert = ["close", "fcntl", "execve", "poll", "ppoll"].contains(&self.name.as_str());
-        !is_inert && self.text.contains("~/store")
+        !is_inert && self.text.contains(&format!("~/{folder}"))
     }
 
     pub fn changes_something(&self) -> bool {
@@ -40,6 +41,10 @@ pub fn trace(sandbox: &Sandbox, options: &str, command: &Command) -> (Done, Vec<
     let mut traced = sandbox.under(&format!("strace -o trace -y -s 200 {options}"), command);
     // Cargo's long library path would only add calls.
     let done = traced.env_remove("LD_LIBRARY_PATH").finish();
+    (done, calls_so_far(sandbox))
+}
+
+fn calls_so_far(sandbox: &Sandbox) -> Vec<Call> {
     let folder = sandbox.path("").canonicalize().unwrap();
     let text = sandbox.read("trace").replace(folder.to_str().unwrap(), "~");
     let mut counts = HashMap::new();
@@ -48,5 +53,27 @@ pub fn trace(sandbox: &Sandbox, options: &str, command: &Command) -> (Done, Vec<
         let ordinal = *counts.entry(name).and_modify(|count| *count += 1).or_insert(1);
         Some(Call { name: name.into(), ordinal, text: line.into() })
     });
-    (done, calls.collect())
+    calls.collect()
+}
+
+/// Starts `command`, and waits until it is frozen just after its like of `call`. Also returns the call
+/// that this was, since a call's number can shift with timing, or `None` if it has ended unfrozen.
+pub fn freeze_after(sandbox: &Sandbox, call: &Call, command: &Command) -> (Process, Option<Call>) {
+    sandbox.write("trace", "");
+    let strace = format!("strace -D -o trace -y -s 200 {}", call.injection("signal=STOP"));
+    let mut process = sandbox.under(&strace, command).env_remove("LD_LIBRARY_PATH").start();
+    let is_frozen = || sandbox.read("trace").contains("stopped by SIGSTOP");
+    wait_until("the freeze", || is_frozen() || !process.is_running());
+    (process, calls_so_far(sandbox).pop().filter(|_| is_frozen()))
+}
+
+/// Says which fault a failed assertion came after.
+pub struct Context(pub String);
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("after {}", self.0);
+        }
+    }
 }

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use rustix::process::Signal;
 
-use crate::support::{Done, Sandbox, Spawn, can_run_under, is_alive, wait_until};
+use crate::support::{Done, Sandbox, Spawn, can_run_under, has_tool, is_alive, wait_until};
 
 const ROOT: &str = "env";
 const ALICE: &str = "setpriv --reuid 61001 --regid 61001 --groups 61000";
@@ -140,6 +140,8 @@ fn a_store_that_anyone_can_write_to_is_refused() {
     let sandbox = Sandbox::new();
     sandbox.shell("mkdir -m 1777 store").finish().exits(0);
     sandbox.run("run l -- true").fails_with("any user can write");
+    let claim = tenure::Store::open(&sandbox.store).and_then(|store| store.lease("l")?.acquire());
+    assert_eq!(crate::support::refusal(claim), tenure::ErrorKind::UnsafeStore);
     sandbox.run("run l --store store/mine -- true").exits(0);
 }
 
@@ -153,6 +155,9 @@ fn a_store_in_a_folder_that_a_stranger_made_first_is_refused() {
             run(&sandbox, user, &words).fails_with("is not safe: user 61003 made");
         }
     }
+    let store = tenure::Store::open(sandbox.path("open/taken/store"));
+    let claim = store.and_then(|store| store.lease("l")?.acquire());
+    assert_eq!(crate::support::refusal(claim), tenure::ErrorKind::UnsafeStore);
     assert_eq!(fs::read_dir(sandbox.path("open/taken")).unwrap().count(), 1);
     run(&sandbox, ALICE, "run l --store open/mine -- true").exits(0);
     assert_eq!(sandbox.path("open/mine").metadata().unwrap().uid(), 61001);
@@ -224,6 +229,66 @@ fn a_new_store_in_a_setgid_folder_that_a_group_can_write_to_is_the_groups() {
         run(&sandbox, OUTSIDER, once).exits(125);
         for folder in ["volume/state", "volume/state/store"] {
             assert_eq!(fs::metadata(sandbox.path(folder)).unwrap().mode() & 0o7777, made, "{mode}");
+        }
+    }
+}
+
+#[test]
+fn a_store_that_root_creates_in_a_users_folder_is_that_users() {
+    let Some(sandbox) = machine("mkdir home && chown 61001:61001 home") else { return };
+    let every = "run l --store home/state/store --every 1h";
+    run(&sandbox, ROOT, &format!("{every} -- true")).exits(0);
+    sandbox.shell("find home -type d ! -uid 61001").finish().exits(0).prints("");
+    run(&sandbox, ALICE, &format!("{every} -- false")).exits(0);
+    assert_eq!(run(&sandbox, ALICE, &format!("{every} --force -- true")).exits(0).stderr, "");
+}
+
+#[test]
+fn a_user_builds_on_after_root_has_built_or_been_killed_in_that_users_folder() {
+    for options in ["", "--in-place", "--output"] {
+        for (more, code) in [("", 0), ("kill -9 $PPID", 137)] {
+            let _context = crate::trace::Context(format!("{options} {more}"));
+            let Some(sandbox) = machine("mkdir cache && chown 61001:61001 cache") else { return };
+            if options == "--output" {
+                sandbox.shell("touch cache/it && chown 61001:61001 cache/it").finish().exits(0);
+            }
+            let make = |user: &str, key, more| {
+                let store = if user == ROOT { "store" } else { "open/store" };
+                let job = sandbox.make_and(&format!("--store {store} {options}"), key, more);
+                let mut command = sandbox.shell(r#"umask 022; exec ./tenure "$@""#);
+                sandbox.under(user, command.arg("sh").args(job.get_args())).finish()
+            };
+            make(ROOT, 1, more).exits(code);
+            sandbox.wait_for_builders();
+            for key in [1, 2, 3] {
+                make(ALICE, key, "").exits(0);
+                assert_eq!(sandbox.key(), Some(key));
+            }
+            // Only root can remove root's files.
+            tenure::CacheEntry::clean(sandbox.path("cache")).unwrap();
+            sandbox.assert_only(3);
+        }
+    }
+}
+
+#[test]
+fn an_access_list_is_kept_and_a_folders_default_adds_nothing_to_it() {
+    for options in ["--output", "", "--in-place"] {
+        for list in ["-m u:61001:rx", "-b"] {
+            let Some(sandbox) = machine("mkdir cache").filter(|_| has_tool("setfacl")) else {
+                return;
+            };
+            sandbox.make(options, 1).finish().exits(0);
+            let set = format!(
+                "chmod u=rwx,g=,o= cache/it && setfacl {list} cache/it && setfacl -dm u:61002:rwx cache"
+            );
+            if sandbox.shell(&set).finish().code() != 0 {
+                return eprintln!("skipped: this filesystem has no access lists");
+            }
+            let rights = || sandbox.shell("getfacl -acn cache/it").finish().exits(0).stdout;
+            let before = rights();
+            sandbox.make(options, 2).finish().exits(0);
+            assert_eq!((sandbox.key(), rights()), (Some(2), before), "{options} {list}");
         }
     }
 }

@@ -111,3 +111,53 @@ fn the_folders_above_a_new_store_follow_the_umask() {
         ["a", "a/b", "a/b/store"].map(|it| sandbox.path(it).metadata().unwrap().mode() & 0o777);
     assert_eq!(modes, [0o750, 0o750, 0o700]);
 }
+
+#[test]
+fn a_virtualenv_is_refused_and_works_in_place() {
+    let sandbox = Sandbox::new();
+    if sandbox.shell("python3 -c 'import venv'").finish().code() != 0 {
+        return eprintln!("skipped: python3 has no venv");
+    }
+    // pip takes seconds to install, so this writes a script as that would.
+    let script = r#"python3 -m venv --without-pip "$TENURE_OUTPUT" && cd "$TENURE_OUTPUT" &&
+        printf '#!%s/bin/python\nprint("ran")\n' "$PWD" >bin/tool && chmod +x bin/tool"#;
+    make(&sandbox, "", script).exits(125).says("--in-place");
+    make(&sandbox, "--in-place", script).exits(0);
+    sandbox.shell("it/bin/tool").finish().exits(0).prints("ran\n");
+}
+
+#[test]
+fn a_path_with_an_unset_variable_at_its_end_costs_nobody_the_folder_above() {
+    let sandbox = Sandbox::new();
+    sandbox.shell("mkdir -p project/src && echo precious >project/src/main.c").finish().exits(0);
+    for options in ["--key 1", "--every 1h", "--key 1 --in-place"] {
+        let words = format!("once l --makes project/ {options}");
+        sandbox.job(&words, r#"echo >"$TENURE_OUTPUT""#).finish().exits(125).says("did not make");
+        assert_eq!(sandbox.read("project/src/main.c"), "precious\n");
+    }
+}
+
+#[test]
+fn a_crash_that_follows_a_builder_that_was_told_to_stop_leaves_nothing_for_good() {
+    let sandbox = Sandbox::new();
+    let [(first, at_first), (second, at_second)] = ["first", "second"].map(|name| {
+        let gate = sandbox.gate(name);
+        let script = format!(
+            r#"mkdir "$TENURE_OUTPUT"; (cd "$TENURE_OUTPUT"; seq 500 | xargs touch); {}"#,
+            gate.script()
+        );
+        (sandbox.job("once l --makes cache/it", &script), gate)
+    });
+    let first = { first }.start();
+    at_first.reached();
+    let second = { second }.start();
+    sandbox.wait_for_waiters("l", 1);
+    first.interrupt();
+    first.finish().exits(143);
+    let job = at_second.reached();
+    second.signal_group(rustix::process::Signal::KILL);
+    second.finish();
+    crate::support::wait_until("its job to end", || !is_alive(job));
+    sandbox.job("once l --makes cache/it", r#"echo >"$TENURE_OUTPUT""#).finish().exits(0);
+    sandbox.shell("LC_ALL=C ls -A cache").finish().prints(".it.tenure\nit\n");
+}

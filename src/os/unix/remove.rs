@@ -56,7 +56,10 @@ fn remove_or_enter(parent: BorrowedFd<'_>, name: CString) -> Result<Option<Level
     if !matches!(removed, Err(Errno::NOTEMPTY | Errno::EXIST)) {
         return removed.map(|()| None);
     }
-    let fd = rustix::fs::openat(parent, &name, OPEN | OFlags::DIRECTORY, Mode::empty())?;
+    let fd = match rustix::fs::openat(parent, &name, OPEN | OFlags::DIRECTORY, Mode::empty()) {
+        Err(Errno::NOENT) => return Ok(None),
+        opened => opened?,
+    };
     _ = rustix::fs::fchmod(&fd, Mode::RWXU);
     let names = Dir::read_from(&fd)?.map(|entry| Ok(entry?.file_name().to_owned()));
     let mut rest = names.collect::<Result<Vec<_>, Errno>>()?;
