@@ -271,7 +271,8 @@ impl Build {
     /// the path has been made by someone else meanwhile, and theirs stays.
     pub fn install(&mut self, is_allowed: impl Fn() -> Result<()>) -> Result<bool> {
         if self.target.in_place {
-            self.prepare_in_place()?;
+            // A successor may be clearing it away, and the loss of the lease is then the cause.
+            self.prepare_in_place().or_else(|error| is_allowed().and(Err(error)))?;
             // What is there is this build, even if the work has deleted the record that said so.
             self.target.force = true;
             self.confirm(&is_allowed)?;

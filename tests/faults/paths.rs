@@ -149,8 +149,8 @@ fn a_volume_is_refused_before_the_work_and_is_filled_in_place() {
             sandbox.make("--in-place", key).finish().exits(0);
             sandbox.make_and("", key, "exit 9").finish().exits(0);
             sandbox.assert_only(key);
-            assert_eq!(names(), [".tenure", "a", "b", "lost+found"]);
         }
+        assert_eq!(names(), [".tenure", "a", "b", "lost+found"]);
         assert!(sandbox.entry().try_remove().is_err());
         assert_eq!(sandbox.read("cache/it/lost+found/12"), "kept");
     });

@@ -47,6 +47,38 @@ check_output() { seq 9999 | cmp - dump; }
 do_half_output() { echo old >dump && sync && tenure run l --output dump -- sh -c "seq 9999; $cut"; }
 check_half_output() { [ "$(cat dump)" = old ]; }
 
+# `make KEY FILES SCRIPT [OPTION...]` builds a folder of FILES files that each hold KEY, then runs SCRIPT.
+make() {
+    key=$1 files=$2 script=$3; shift 3
+    tenure once l --makes cache/it --key "$key" "$@" -- sh -c "mkdir -p \"\$TENURE_OUTPUT/sub\" &&
+        for n in \$(seq $files); do echo $key >\"\$TENURE_OUTPUT/sub/\$n\"; done; $script"
+}
+has() { [ "$(cat cache/it/sub/* | grep -cx "$1")" = "$2" ]; }
+is_made() { has "$1" "$2" && make "$1" "$2" false; }
+is_tidy() { [ "$(ls -A cache | xargs)" = ".it.tenure it" ]; }
+
+do_small_tree() { make 1 3 :; }
+check_small_tree() { is_made 1 3; }
+
+do_big_tree() { make 1 400 :; }
+check_big_tree() { is_made 1 400; }
+
+do_rebuild() { make 1 3 : && sync && make 2 4 :; }
+check_rebuild() { is_made 2 4 && make 1 3 : && has 1 3 && is_tidy; }
+
+do_in_place() { make 1 3 : && sync && make 2 4 : --in-place; }
+check_in_place() { is_made 2 4; }
+
+# These three sync the job's files, so that there is something to mistake for the result.
+do_half_tree() { make 1 2 "sync; $cut"; }
+check_half_tree() { [ ! -e cache/it ] && make 1 3 : && has 1 3 && is_tidy; }
+
+do_half_rebuild() { make 1 3 : && make 2 2 "sync; $cut"; }
+check_half_rebuild() { is_made 1 3 && make 2 4 : && has 2 4 && is_tidy; }
+
+do_half_in_place() { make 1 3 : && sync && make 2 2 "sync cache/it/sub/*; $cut" --in-place; }
+check_half_in_place() { make 1 3 : --in-place && has 1 3 && is_tidy; }
+
 do_checkpoint() { seq 12 | tenure sweep l -q --chunk 4 -- sh -c "[ \$0 != 9 ] || $cut"; }
 check_checkpoint() { [ "$(seq 12 | tenure sweep l -q --resume -- echo)" = "$(seq 9 12)" ]; }
 

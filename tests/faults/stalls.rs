@@ -2,14 +2,17 @@
 //! and builders that are frozen in the middle of putting a path in place.
 
 use std::fs::File;
+use std::process::Command;
 use std::sync::mpsc;
 use std::thread;
 
 use rustix::process::Signal;
 use tenure::{Cancel, ErrorKind, Lease, NoticeKind};
 
-use crate::support::{DEADLINE, Sandbox, Spawn, refusal, served, wait_until};
-use crate::trace::{Call, Context, can_trace, freeze_after, trace};
+use crate::support::{
+    DEADLINE, Process, Sandbox, Spawn, refusal, role, served, wait_for, wait_until,
+};
+use crate::trace::{Call, Context, calls_on_cache, can_trace, freeze_after};
 
 /// Locks the record of `l` until the result is dropped.
 struct Stall(File);
@@ -165,21 +168,18 @@ fn frozen_at_every_change(options: &str, old: Option<u32>, more: &str) {
         (sandbox, builder)
     };
     let (sandbox, builder) = prepare();
-    let mut calls = trace(&sandbox, "", &builder).1;
-    calls.retain(|call| call.touches("cache"));
+    let calls = calls_on_cache(&sandbox, &builder);
     let is_change = |call: &Call| {
         ["rename", "sync", "unlink"].iter().any(|verb| call.name.contains(verb))
             && !call.text.contains("ENOENT")
     };
     let (mut tried, mut landed) = (0, 0);
-    for pair in calls.windows(2).filter(|pair| pair.iter().any(is_change)) {
-        let _context = Context(pair[0].text.clone());
+    for next in (1..calls.len()).filter(|&next| calls[next - 1..=next].iter().any(is_change)) {
+        let _context = Context(calls[next - 1].text.clone());
         let (sandbox, builder) = prepare();
-        let (builder, frozen_at) = freeze_after(&sandbox, &pair[0], &builder);
+        let frozen = freeze_after(&sandbox, &calls[..next], &builder);
         tried += 1;
-        if !frozen_at.is_some_and(|call| call.touches("cache")) || is_changing_record(&sandbox) {
-            continue;
-        }
+        let Some(builder) = frozen.filter(|_| !is_changing_record(&sandbox)) else { continue };
         landed += 1;
         sandbox.expire("l");
         sandbox.make(options, 3).finish().exits(0);
@@ -227,23 +227,21 @@ fn a_frozen_writer_of_an_output_holds_nobody_up_and_undoes_no_successor() {
 /// Runs the command that `prepare` gives in a new sandbox, frozen before the first call that `is_it`.
 /// `prepare` also gives whatever must live meanwhile.
 fn frozen_before<T>(
-    prepare: impl Fn(&Sandbox) -> (std::process::Command, T),
+    prepare: impl Fn(&Sandbox) -> (Command, T),
     is_it: impl Fn(&Call) -> bool,
-) -> (Sandbox, crate::support::Process, T) {
-    crate::support::wait_for("a freeze at the right call", || {
+) -> (Sandbox, Process, T) {
+    wait_for("a freeze at the right call", || {
         let (rehearsal, sandbox) = (Sandbox::new(), Sandbox::new());
         let (command, _kept) = prepare(&rehearsal);
-        let mut calls = trace(&rehearsal, "", &command).1;
-        calls.retain(|call| call.touches("cache"));
-        let call = &calls[calls.iter().position(&is_it).unwrap() - 1];
+        let calls = calls_on_cache(&rehearsal, &command);
+        let before = &calls[..calls.iter().position(&is_it).unwrap()];
         let (command, kept) = prepare(&sandbox);
-        let (process, frozen_at) = freeze_after(&sandbox, call, &command);
-        frozen_at.is_some_and(|call| call.touches("cache")).then_some((sandbox, process, kept))
+        freeze_after(&sandbox, before, &command).map(|process| (sandbox, process, kept))
     })
 }
 
 /// A builder of key 2 in another store, whose job stays at `gate`.
-fn rival(sandbox: &Sandbox) -> crate::support::Process {
+fn rival(sandbox: &Sandbox) -> Process {
     let gate = sandbox.gate("gate");
     let rival = sandbox.make_and("--store other", 2, &gate.script()).start();
     gate.reached();
@@ -279,7 +277,7 @@ fn a_builder_that_meant_to_pass_one_that_has_died_since_respects_a_new_guard() {
 
 #[test]
 fn a_collector_is_not_passed_for_the_dead_builder_that_the_record_names() {
-    if crate::support::role().is_some() {
+    if role().is_some() {
         return assert!(tenure::CacheEntry::at("cache/it").try_remove().unwrap());
     } else if !can_trace() {
         return;
@@ -299,4 +297,18 @@ fn a_collector_is_not_passed_for_the_dead_builder_that_the_record_names() {
     builder.finish().exits(0);
     sandbox.make_and("", 3, "exit 9").finish().exits(0);
     sandbox.assert_only(3);
+}
+
+#[test]
+fn a_builder_in_place_whose_work_a_successor_has_cleared_is_told_that_it_lost_its_lease() {
+    if !can_trace() {
+        return;
+    }
+    let prepare = |sandbox: &Sandbox| (sandbox.make("--in-place --ttl 1h", 1), ());
+    let (sandbox, late, ()) = frozen_before(prepare, |call| call.text.contains("~/cache/it/"));
+    sandbox.expire("l");
+    let _successor = sandbox.hold("once l --makes cache/it --in-place", &sandbox.gate("gate"));
+    late.signal(Signal::CONT);
+    let late = late.finish();
+    assert!([75, 124].contains(&late.code()), "{late:?}");
 }

@@ -56,15 +56,22 @@ fn calls_so_far(sandbox: &Sandbox) -> Vec<Call> {
     calls.collect()
 }
 
-/// Starts `command`, and waits until it is frozen just after its like of `call`. Also returns the call
-/// that this was, since a call's number can shift with timing, or `None` if it has ended unfrozen.
-pub fn freeze_after(sandbox: &Sandbox, call: &Call, command: &Command) -> (Process, Option<Call>) {
-    sandbox.write("trace", "");
-    let strace = format!("strace -D -o trace -y -s 200 {}", call.injection("signal=STOP"));
+/// The calls that `command` makes on the folder `cache`.
+pub fn calls_on_cache(sandbox: &Sandbox, command: &Command) -> Vec<Call> {
+    trace(sandbox, "", command).1.into_iter().filter(|call| call.touches("cache")).collect()
+}
+
+/// Starts `command`, and waits until it is frozen just after the last of `calls`, which are the first of
+/// its [`calls_on_cache`]. `None` if the freeze met another, since a call's number can shift with timing.
+pub fn freeze_after(sandbox: &Sandbox, calls: &[Call], command: &Command) -> Option<Process> {
+    let injection = calls.last()?.injection("signal=STOP");
+    let strace = format!("strace -D -o trace -y -s 200 {injection} -e trace=all");
     let mut process = sandbox.under(&strace, command).env_remove("LD_LIBRARY_PATH").start();
     let is_frozen = || sandbox.read("trace").contains("stopped by SIGSTOP");
     wait_until("the freeze", || is_frozen() || !process.is_running());
-    (process, calls_so_far(sandbox).pop().filter(|_| is_frozen()))
+    let made = calls_so_far(sandbox);
+    let count = made.iter().filter(|call| call.touches("cache")).count();
+    (is_frozen() && count == calls.len() && made.last()?.touches("cache")).then_some(process)
 }
 
 /// Says which fault a failed assertion came after.

@@ -140,7 +140,7 @@ fn a_path_with_an_unset_variable_at_its_end_costs_nobody_the_folder_above() {
 #[test]
 fn a_crash_that_follows_a_builder_that_was_told_to_stop_leaves_nothing_for_good() {
     let sandbox = Sandbox::new();
-    let [(first, at_first), (second, at_second)] = ["first", "second"].map(|name| {
+    let [(mut first, at_first), (mut second, at_second)] = ["first", "second"].map(|name| {
         let gate = sandbox.gate(name);
         let script = format!(
             r#"mkdir "$TENURE_OUTPUT"; (cd "$TENURE_OUTPUT"; seq 500 | xargs touch); {}"#,
@@ -148,9 +148,9 @@ fn a_crash_that_follows_a_builder_that_was_told_to_stop_leaves_nothing_for_good(
         );
         (sandbox.job("once l --makes cache/it", &script), gate)
     });
-    let first = { first }.start();
+    let first = first.start();
     at_first.reached();
-    let second = { second }.start();
+    let second = second.start();
     sandbox.wait_for_waiters("l", 1);
     first.interrupt();
     first.finish().exits(143);
@@ -158,6 +158,8 @@ fn a_crash_that_follows_a_builder_that_was_told_to_stop_leaves_nothing_for_good(
     second.signal_group(rustix::process::Signal::KILL);
     second.finish();
     crate::support::wait_until("its job to end", || !is_alive(job));
-    sandbox.job("once l --makes cache/it", r#"echo >"$TENURE_OUTPUT""#).finish().exits(0);
+    for words in ["once l --makes cache/it", "once l --makes cache/it --force"] {
+        sandbox.job(words, r#"echo >"$TENURE_OUTPUT""#).finish().exits(0);
+    }
     sandbox.shell("LC_ALL=C ls -A cache").finish().prints(".it.tenure\nit\n");
 }

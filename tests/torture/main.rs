@@ -16,6 +16,7 @@ mod commands;
 mod dice;
 mod faults;
 mod library;
+mod paths;
 #[cfg(all(unix, feature = "postgres"))]
 #[path = "../postgres/proxy.rs"]
 #[allow(dead_code, reason = "this test only adds delay")]
