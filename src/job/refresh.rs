@@ -141,7 +141,12 @@ impl Job {
             let kept = turn.keep_safe(whole.as_ref(), true);
             let concluded = supervisor.conclude(ran, |_| Ok(()));
             concluded.map_err(|error| kept.iter().fold(error, Error::and)).map(|exit| {
-                let kept = kept.as_deref().unwrap_or("the old value stands");
+                let stands = if turn.old.is_some() {
+                    "the old value stands"
+                } else {
+                    "there is no value yet"
+                };
+                let kept = kept.as_deref().unwrap_or(stands);
                 Rotated::Failed(
                     exit,
                     format!("the command to refresh {} {exit}; {kept}", turn.home),
@@ -194,7 +199,7 @@ fn adopt(turn: &mut Turn, credential: &Credential) -> Result<Vec<u8>> {
     let new = new.map_err(|error| turn.account_for(error, None))?;
     // It is gone if a successor adopted it while this process was frozen.
     if turn.draft.exists() {
-        turn.draft.detach(turn.held.writer(), turn.old.as_ref(), &new);
+        turn.draft.detach(turn.held.writer(), &new);
     }
     let checked = credential.check_output(&new, turn.old.as_ref()).map_err(refused);
     checked

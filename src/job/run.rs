@@ -15,6 +15,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::lease::Guard;
 use crate::once::{Entry, PathTurn, Task, Tested};
 use crate::os::CommandLine;
+use crate::path::{CacheEntry, Site};
 
 impl Job {
     /// Runs the command under a [`Request`](crate::Request), or under a [`Task`] if that is due.
@@ -42,6 +43,10 @@ impl Job {
             task.precheck.request.check_lasting("a log")?;
         }
         self.enlist(&mut task.precheck.request);
+        if let (Some(file), flock @ None) = (&self.output, &mut task.precheck.request.flock) {
+            // The file may be a cache's entry, and in use.
+            *flock = Site::of(file).ok().and_then(|site| site.exclusive_lock());
+        }
         let test = self.unless.as_ref().map(|test| |guard: &Guard| self.test(test, guard));
         let (guard, build) = match &self.makes {
             Some(_) if test.is_some() => {
@@ -56,6 +61,11 @@ impl Job {
                 Entry::Turn(guard) => (guard, None),
             },
         };
+        if guard.previous().is_some_and(|run| run.outcome == Outcome::Crashed) {
+            // That run may have been making another path beside this one, such as one named by its date.
+            let site = self.output.iter().chain(&self.makes).flat_map(|path| Site::of(path));
+            site.for_each(|site| _ = CacheEntry::clean(site.folder()));
+        }
         let locks = build.iter().flatten().next().map_or(Ok(Vec::new()), |build| build.lend());
         let mut log = self.begin_log(&guard);
         let mut supervisor = locks

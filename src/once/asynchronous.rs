@@ -71,11 +71,13 @@ impl Task {
             let entry = beginner.precheck.look_again(guard, look)?;
             PathTurn::of(entry, build).map(|turn| beginner.begin_build(turn)).transpose()
         };
-        let Some((guard, building)) = off_workers(begin).await?? else { return Ok(None) };
+        let Some((guard, mut building)) = off_workers(begin).await?? else { return Ok(None) };
+        building.may_be_outlived = true;
         let (path, view) = (building.path().to_owned(), guard.view());
         let kept = DropOffWorkers::new(MayBlock::new((building, guard.expecting_an_ending())));
         let built = ThreadClaims::during_async(&view, build(&path, &view)).await;
-        let ((building, guard), is_built) = (kept.into_inner().into_inner(), built.is_ok());
+        let ((mut building, guard), is_built) = (kept.into_inner().into_inner(), built.is_ok());
+        building.may_be_outlived = false;
         let ended = off_workers(move || task.end_build(building, &guard, is_built)).await.flatten();
         let value = built.map_err(RunError::Work)?;
         Ok(ended?.then_some(value))

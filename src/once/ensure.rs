@@ -7,7 +7,7 @@ use super::precheck::Entry;
 use super::schedule::Standing;
 use super::task::Task;
 use crate::core::{Due, Outcome, span};
-use crate::error::{Result, RunError};
+use crate::error::{Error, Result, RunError};
 use crate::lease::{Guard, Lease, ThreadClaims};
 use crate::os;
 use crate::path::{Build, Found, Leased, Made, Site, Start, Target, Test};
@@ -99,6 +99,13 @@ impl Task {
         self.precheck.schedule.path = Some(path.into());
         self.prepare(false)?;
         let (lease, schedule) = (self.precheck.lease().clone(), &self.precheck.schedule);
+        let store = Path::new(lease.store().address());
+        if std::path::absolute(path).is_ok_and(|path| store.starts_with(path)) {
+            return Err(Error::invalid(format_args!(
+                "the store is inside {}; keep it elsewhere",
+                path.display()
+            )));
+        }
         let now = os::now().wall;
         let ledger = schedule.is_set().then(|| lease.read(|reader| reader.ledger())).transpose()?;
         let leased = Leased {

@@ -33,13 +33,21 @@ pub(crate) struct LockFile {
     /// The process that locked it. A forked child must not unlock it.
     locker: Option<u32>,
     is_temporary: bool,
+    other: Option<Box<Self>>,
 }
 
 impl LockFile {
     /// Opens the file, and makes it if it is missing and `creates`.
     pub fn open(path: &Arc<Path>, mode: LockMode, creates: bool) -> io::Result<Self> {
         let file = backend::open_to_lock(path, mode, creates)?;
-        Ok(Self { file, path: Arc::clone(path), mode, locker: None, is_temporary: false })
+        Ok(Self {
+            file,
+            path: Arc::clone(path),
+            mode,
+            locker: None,
+            is_temporary: false,
+            other: None,
+        })
     }
 
     /// Returns whether it got the lock, which it always does if it `waits`.
@@ -57,6 +65,11 @@ impl LockFile {
 
     pub fn remove_when_unlocked(&mut self) {
         self.is_temporary = true;
+    }
+
+    /// Keeps `other` for as long as itself.
+    pub fn hold_too(&mut self, other: Self) {
+        self.other = Some(other.into());
     }
 
     pub fn file(&self) -> &File {
@@ -101,6 +114,7 @@ impl LockFile {
 
 impl Drop for LockFile {
     fn drop(&mut self) {
+        self.other = None;
         if self.locker.is_some_and(|locker| locker == pid()) {
             if self.is_temporary && self.if_current().is_ok_and(|current| current.is_some()) {
                 _ = backend::remove_open(&self.path);

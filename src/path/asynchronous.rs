@@ -12,6 +12,9 @@ use crate::core::WorkId;
 use crate::error::{Error, ErrorKind, Result, RunError};
 use crate::os::LockFile;
 
+/// Each step opens a file, so a crowd of tasks that are woken together must not all take one at once.
+static STEPS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(64);
+
 /// Starts a step that may block, which runs to its end even if the future is dropped.
 pub(crate) fn unblock<T: Send + 'static>(
     step: impl FnOnce() -> T + Send + 'static,
@@ -55,6 +58,7 @@ impl Wait {
     ) -> Result<T> {
         let sleeper = Sleeper::default();
         loop {
+            let permit = STEPS.acquire().await;
             let (step, handed) = (step.clone(), sleeper.take());
             let blocked = match unblock(move || step(handed)).await?? {
                 Step::Done(done) => return Ok(done),
@@ -62,6 +66,7 @@ impl Wait {
             };
             let wake_at = self.wake_at(&blocked)?;
             blocked.lock.map_or(Ok(()), |file| sleeper.wake_when_free(file))?;
+            drop(permit);
             let woken =
                 std::future::poll_fn(|context| match sleeper.set_waker(context.waker().clone()) {
                     true => Poll::Ready(()),
@@ -88,6 +93,9 @@ impl FileLock {
 impl CacheEntry {
     /// [`CacheEntry::ensure`] for a tokio task. If the future is dropped while `build` runs, the next
     /// caller takes over, and what was built is gone by the time that the runtime has shut down.
+    ///
+    /// A `spawn_blocking` that `build` has started is not stopped by that. For work that blocks, call
+    /// [`CacheEntry::ensure`] inside the `spawn_blocking`.
     pub fn ensure_async<T, E, F: AsyncFnOnce(&Path) -> Result<T, E>>(
         &self,
         build: F,
@@ -106,10 +114,12 @@ impl CacheEntry {
                 Start::Made(in_use) => return Ok(self.guard(in_use)),
                 Start::Build(building) => building,
             };
-        let building = unblock(move || building.begin().map(|()| building)).await??;
+        let mut building = unblock(move || building.begin().map(|()| building)).await??;
+        building.may_be_outlived = true;
         let (path, kept) = (building.path().to_owned(), DropOffWorkers::new(building));
         let built = build(&path).await.map(drop);
-        let building = kept.into_inner();
+        let mut building = kept.into_inner();
+        building.may_be_outlived = false;
         if let Err(error) = built {
             _ = unblock(move || drop(building)).await;
             return Err(RunError::Work(error));

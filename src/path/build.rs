@@ -39,6 +39,8 @@ pub(crate) struct Build {
     is_in_place: bool,
     /// The rights of what that has cleared away.
     replaced: Option<Rights>,
+    /// Its work may go on writing after it is dropped, as the blocking calls of a dropped future do.
+    pub may_be_outlived: bool,
     staging: Staging,
 }
 
@@ -86,6 +88,7 @@ impl Build {
             found: Found::Missing,
             is_in_place: false,
             replaced: None,
+            may_be_outlived: false,
             staging,
         })
     }
@@ -332,7 +335,14 @@ impl Build {
 
     /// Takes this builder's name out of the record, and returns the record's file if it still had it.
     fn leave(&mut self) -> Result<Option<(OpenRecord, Entry)>> {
-        if self.is_in_place && self.clear_place().and_then(|()| self.sync_folder()).is_ok() {
+        if self.is_in_place && !self.site.record.exists() {
+            // Someone has deleted the record, and half a build would pass for made.
+            self.target.force = true;
+            _ = self.confirm(&|| Ok(()));
+        }
+        let is_cleared =
+            self.is_in_place && self.clear_place().and_then(|()| self.sync_folder()).is_ok();
+        if is_cleared && !self.may_be_outlived {
             self.record = Record::default();
         }
         let Some((entry, open)) = self.own_record()?.zip(self.open.take()) else { return Ok(None) };

@@ -60,14 +60,18 @@ impl FileGuard {
 impl FileLock {
     /// An exclusive lock on the file at `path`.
     pub fn at(path: impl AsRef<Path>) -> Self {
-        let mode = LockMode { is_exclusive: true, kind: LockKind::Plain };
-        Self { path: path.as_ref().into(), mode, is_of_value: false, wait: Wait::default() }
+        Self::in_mode(path.as_ref(), LockMode { is_exclusive: true, kind: LockKind::Plain })
+    }
+
+    pub(super) fn in_mode(path: &Path, mode: LockMode) -> Self {
+        Self { path: path.into(), mode, is_of_value: false, wait: Wait::default() }
     }
 
     /// The lock by which all who change the value in `file` take turns.
     ///
     /// It is on the file itself, the one thing that every symlink, hard link and bind mount of it has in
-    /// common. Until the file exists, and where a lock would keep its readers out, one beside it stands in.
+    /// common. A second, beside it, covers a file that is missing or that a command renames another over.
+    /// Where a lock would keep the file's readers out, there is only that one.
     pub(crate) fn of_value(file: &Path) -> Self {
         Self { is_of_value: true, ..Self::at(file) }
     }
@@ -133,21 +137,34 @@ impl FileLock {
 
     fn try_value(&self, mut handed: Option<LockFile>) -> io::Result<Tried> {
         let is_lockable = || !os::LOCKS_BAR_READERS && self.path.exists();
+        let try_beside = |handed| {
+            let mode = LockMode { kind: LockKind::Own, ..self.mode };
+            let mut tried = try_lock(&stand_in_for(&self.path)?.into(), mode, handed)?;
+            if let Tried::Held(beside, _) = &mut tried {
+                beside.remove_when_unlocked();
+            }
+            Ok(tried)
+        };
         loop {
-            if is_lockable() {
-                match os::if_found(try_file(&self.path, self.mode, handed.take(), false))? {
-                    Some(tried) => return Ok(tried),
-                    None => continue,
+            if !is_lockable() {
+                let tried = try_beside(handed.take());
+                if !is_lockable() {
+                    return tried;
                 }
             }
-            let mode = LockMode { kind: LockKind::Own, ..self.mode };
-            let mut tried = try_lock(&stand_in_for(&self.path)?.into(), mode, handed.take())?;
-            if let Tried::Held(stand_in, _) = &mut tried {
-                stand_in.remove_when_unlocked();
+            let (mut file, entry) =
+                match os::if_found(try_file(&self.path, self.mode, handed.take(), false))? {
+                    Some(Tried::Held(file, entry)) => (file, entry),
+                    Some(busy) => return Ok(busy),
+                    None => continue,
+                };
+            match try_beside(None) {
+                Ok(Tried::Held(beside, _)) => file.hold_too(beside),
+                Ok(busy) => return Ok(busy),
+                // Where no file can be made, none can be renamed over the value either.
+                Err(_) => {}
             }
-            if !is_lockable() {
-                return Ok(tried);
-            }
+            return Ok(Tried::Held(file, entry));
         }
     }
 

@@ -25,5 +25,5 @@ pub(crate) use record::{Found, Made, Site};
 pub(crate) use sleeper::Sleeper;
 pub(crate) use staging::Staging;
 pub use value::MAX_VALUE_BYTES;
-pub(crate) use value::{Draft, Stored, ValueFile, read_value};
+pub(crate) use value::{Draft, Series, Stored, ValueFile, read_value};
 pub(crate) use wait::{Blockers, OnWait, Patience, Step, pause_after, unparking};

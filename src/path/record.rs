@@ -12,7 +12,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::staging::{PREFIX, folder_of, unseal_all};
+use super::lock::FileLock;
+use super::staging::{EXCLUSIVE, PREFIX, folder_of, unseal_all};
 use super::tree::is_idle;
 use super::wait::{Blockers, holder_of_file};
 use crate::core::{Digest, HolderInfo, Obstacle, Place, format_duration, is_default, span};
@@ -227,6 +228,11 @@ impl Site {
         let own = name.as_encoded_bytes().strip_prefix(b".")?.strip_suffix(SUFFIX.as_bytes())?;
         let (path, record) = (folder.join(os::os_string(own.into())), folder.join(name));
         Some(Self { path: path.into(), record: record.into(), entry: None })
+    }
+
+    /// The lock that keeps its users and its builders out, if it has a record.
+    pub fn exclusive_lock(&self) -> Option<FileLock> {
+        self.record.exists().then(|| FileLock::in_mode(&self.record, EXCLUSIVE))
     }
 
     /// The folder of its hidden files.

@@ -81,12 +81,14 @@ pub(super) fn has_idle_thread(file: &LockFile) -> bool {
     idle.any(|(wanted, _)| file.entry().is_ok_and(|entry| entry.id == wanted.file))
 }
 
-/// Gets the lock for each sleeper in turn. If that fails, they are all woken to try for themselves.
+/// Gets an exclusive lock for each sleeper in turn. If that fails, or once the first has a shared one,
+/// they are all woken to try for themselves.
 fn serve(mut file: LockFile, wanted: Wanted) {
     let path = Arc::clone(file.path());
     loop {
         let mut locked = file.lock(true).is_ok().then_some(file);
-        let next = LockFile::open(&path, wanted.mode, false).ok();
+        let next =
+            LockFile::open(&path, wanted.mode, false).ok().filter(|_| wanted.mode.is_exclusive);
         let next =
             next.filter(|it| locked.is_some() && it.entry().is_ok_and(|it| it.id == wanted.file));
         let mut threads = os::lock(&THREADS);

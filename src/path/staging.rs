@@ -252,6 +252,13 @@ impl Staging {
     /// Checks that what was built can be moved, makes it no more open than the target, and syncs it.
     pub fn prepare(&self) -> Result<()> {
         let failed = |verb| move |cause| Error::file(verb, &self.target, cause);
+        if self.marker.if_current().map_err(failed("examine the new"))?.is_none() {
+            let fault = format!(
+                "the hidden files of the new {} were deleted while it was being made, so it may not be whole",
+                self.target.display()
+            );
+            return Err(Error::new(ErrorKind::BadValue, fault));
+        }
         check_made(self.path(), &self.target)?;
         let tree = Tree::at(self.path()).map_err(failed("read the new"))?;
         if let Some(found) = tree.find_mention(self.tag()).map_err(failed("read the new"))? {

@@ -23,6 +23,11 @@ use crate::store::Write;
 
 pub(super) fn parse<T: DeserializeOwned>(stored: &Stored) -> Result<T, Fault> {
     serde_json::from_slice(stored.text()).map_err(|error| {
+        // Only this one of serde's messages is sure to quote nothing of the value.
+        let message = error.to_string();
+        if message.starts_with("missing field") {
+            return format!("is not of the expected type: {message}").into();
+        }
         let fault =
             if error.is_data() { "is not of the expected type" } else { "is not JSON in UTF-8" };
         format!("{fault}{}; mend or remove it", place_of(&error)).into()
@@ -120,26 +125,19 @@ impl Home {
         let (held, home) = (self.hold(caller).await?, Arc::clone(self));
         caller
             .step(move || {
-                let (value_file, old) =
-                    (home.value_file(&held)?, home.read(Some(&held)).ok().flatten());
-                let mut draft = value_file.draft(held.writer(), old.as_ref())?;
+                let value_file = home.value_file(&held)?;
+                let (draft, obtained) = value_file.login(&bytes)?;
+                let (new, note) = (
+                    Stored { bytes, obtained, is_dated_by_file: true },
+                    Note::Value(obtained, None),
+                );
                 let save = || {
-                    let obtained = draft.fill(held.writer(), old.as_ref(), &bytes)?;
-                    let new = Stored { bytes, obtained, is_dated_by_file: true };
                     draft.seal()?;
-                    // Before the new file takes the locked one's place, and lets others in.
-                    held.check()?;
-                    value_file.remove_copies(Some(&draft))?;
                     home.restart_age(&held, &new, None);
-                    install(
-                        &home,
-                        &held,
-                        (&draft, &new),
-                        Note::Value(obtained, None),
-                        Some(Outcome::Succeeded.into()),
-                    )
+                    install(&home, &held, (&draft, &new), note, None)
                 };
-                save().inspect_err(|_| draft.discard())
+                value_file.remove_copies_after(save).inspect_err(|_| draft.discard())?;
+                held.end(Outcome::Succeeded.into(), None)
             })
             .await
     }
@@ -154,7 +152,7 @@ impl Home {
             .step(move || {
                 let (value_file, ending) =
                     (home.value_file(&held)?, Ending::from(Outcome::Released));
-                value_file.remove_copies(None)?;
+                value_file.remove_copies_after(|| held.check())?;
                 match (home.file(), held.guard()) {
                     (None, Some(guard)) => {
                         guard.end_with(ending, &[Write::RemoveValue], Some(Note::ValueRemoved))
@@ -221,9 +219,13 @@ impl Turn {
 
     fn save_bytes(&mut self, bytes: Result<Vec<u8>>) -> Result<()> {
         let bytes = bytes.inspect_err(|_| self.give_up(Outcome::Failed.into()))?;
+        if !self.draft.exists() && self.home.read(None).is_ok_and(|present| present.is_none()) {
+            // If the lease was lost, the user may have logged out since, and nothing is to be left.
+            self.held.check()?;
+        }
         let mut new = Stored { bytes, obtained: os::now().wall, is_dated_by_file: true };
         let saved = check_size(&new.bytes).and_then(|()| {
-            new.obtained = self.draft.fill(self.held.writer(), self.old.as_ref(), &new.bytes)?;
+            new.obtained = self.draft.fill(self.held.writer(), &new.bytes)?;
             self.save(&new, None)
         });
         saved.map_err(|error| self.account_for(error, Some(&new))).inspect_err(|_| self.held.fail())

@@ -124,6 +124,10 @@ impl Credential {
             .ok_or_else(|| Fault::hinting(Hint::NoField, format!("has no field {path:?}")))
     }
 
+    pub(super) fn field_path(&self) -> Option<&str> {
+        self.field.as_deref()
+    }
+
     /// The text of the field that the caller uses, if it uses only one.
     pub(super) fn field_of(&self, stored: &Stored) -> Option<String> {
         let path = self.field.as_ref()?;
@@ -174,8 +178,10 @@ impl Credential {
         if let Some(fault) = self.garbling(text, fields.as_ref()) {
             return Err(format!("{fault}; mend or remove it").into());
         }
-        let (expiry, skew) =
-            (self.expiry(text, fields.as_ref())?, self.skew.unwrap_or(DEFAULT_SKEW));
+        // The expiry is looked for beside the field, so a field that is missing is the likelier cause.
+        let expiry = self.expiry(text, fields.as_ref());
+        let expiry = expiry.or_else(|fault| self.wanted(text, fields.as_ref()).and(Err(fault)))?;
+        let skew = self.skew.unwrap_or(DEFAULT_SKEW);
         let freshness = expiry.freshness(skew, seen.began, seen.was_issued, os::now().wall);
         let wanted = match freshness {
             Freshness::Fresh => self.wanted(text, fields.as_ref())?,

@@ -3,14 +3,13 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use serde_json::Value;
-
+use super::credential::Credential;
 use super::fields::what_is_lost;
 use super::home::{Held, Home};
 use super::judge::Judge;
 use crate::core::{Ending, Note, Outcome};
 use crate::error::{Error, ErrorKind, Result};
-use crate::path::{Draft, Stored, ValueFile};
+use crate::path::{Draft, Series, Stored, ValueFile};
 use crate::store::Write;
 
 /// The lock or the lease is held, the value is still not usable, and there is room for a new one.
@@ -40,7 +39,12 @@ impl Turn {
         {
             return Err(refusal);
         }
-        let draft = value_file.draft(held.writer(), old.as_ref())?;
+        let credential = judge.credential();
+        let field = credential.and_then(Credential::field_path).unwrap_or_default();
+        let token = credential.zip(old.as_ref()).and_then(|(it, old)| it.field_of(old));
+        let token = token.unwrap_or_else(|| Stored::version(old.as_ref()));
+        let series = Series::new(&format!("{home} {field}"), token.as_bytes());
+        let draft = value_file.draft(held.writer(), &series, old.as_ref())?;
         Ok(Some(Box::new(Self { home, judge, old, draft, held: held.at_work() })))
     }
 
@@ -79,7 +83,7 @@ impl Turn {
             None => install(home, held, (draft, new), note, Some(ending))?,
         }
         if is_refresh && judge.credential().is_none_or(|it| it.expiry_time(saved).is_some()) {
-            draft.value_file.drop_outputs_before(Some(saved));
+            draft.value_file.drop_outputs(&draft.series(), false);
         }
         Ok(())
     }
@@ -93,9 +97,9 @@ impl Turn {
     /// Keeps output that this turn has not saved, and says where. If it `is_sound`, it is left for
     /// the next holder to adopt, who must not spend the old value.
     pub fn keep_safe(&self, new: Option<&Stored>, is_sound: bool) -> Option<String> {
-        let (draft, old) = (&self.draft, self.old.as_ref());
+        let draft = &self.draft;
         let aside = |path: PathBuf| format!("the output is kept in {}", path.display());
-        let Some(new) = new else { return draft.set_aside(old).map(aside) };
+        let Some(new) = new else { return draft.set_aside().map(aside) };
         let is_stored =
             || self.home.read(None).is_ok_and(|it| it.is_some_and(|it| it.bytes == new.bytes));
         if !draft.exists() && is_stored() {
@@ -103,7 +107,7 @@ impl Turn {
         } else if is_sound && draft.holds(&new.bytes) {
             Some(aside(draft.path()) + " for the next call")
         } else {
-            draft.rescue(old, &new.bytes).map(aside)
+            draft.rescue(&new.bytes).map(aside)
         }
     }
 }
@@ -173,7 +177,7 @@ fn adopt_leftover(
             .read()
             .or_else(|error| if error.kind() == ErrorKind::Io { Err(error) } else { Ok(None) })?;
         if let Some(new) = contents.filter(is_next) {
-            draft.detach(held.writer(), old, &new);
+            draft.detach(held.writer(), &new);
             draft.seal()?;
             spare(home, &draft, old, &new)?;
             let receipt = draft.value_file.open_receipt();
@@ -183,7 +187,7 @@ fn adopt_leftover(
                 "adopted the value that an interrupted refresh had obtained"
             ));
             has_adopted = true;
-        } else if let Some(path) = draft.set_aside(old) {
+        } else if let Some(path) = draft.set_aside() {
             home.warn(format_args!(
                 "the output of an interrupted refresh was not adopted; it is kept in {}",
                 path.display()
@@ -195,7 +199,5 @@ fn adopt_leftover(
 
 /// Whether two values differ at most in layout.
 fn is_same(one: Option<&Stored>, other: Option<&Stored>) -> bool {
-    let (one, other) = (one.map_or(&[][..], Stored::text), other.map_or(&[][..], Stored::text));
-    let json = |text| serde_json::from_slice::<Value>(text).ok();
-    one.trim_ascii() == other.trim_ascii() || json(one).is_some_and(|one| Some(one) == json(other))
+    one.map(Stored::without_layout) == other.map(Stored::without_layout)
 }

@@ -187,3 +187,21 @@ fn a_dropped_build_is_gone_by_the_time_that_its_runtime_is() {
         assert_eq!(names_in(&sandbox), [""; 0]);
     }
 }
+
+#[cfg(feature = "tokio")]
+#[test]
+fn what_a_dropped_build_in_place_goes_on_writing_is_not_made() {
+    let sandbox = Sandbox::new();
+    let (entry, (began, has_begun)) =
+        (CacheEntry::at(sandbox.path("cache/it")).in_place(), mpsc::channel());
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    runtime.spawn(entry.ensure_async(async move |_: &Path| {
+        began.send(()).unwrap();
+        std::future::pending::<io::Result<()>>().await
+    }));
+    has_begun.recv_timeout(DEADLINE).unwrap();
+    drop(runtime);
+    sandbox.write("cache/it", "half");
+    let guard = entry.ensure(|new| fs::write(new, "whole")).unwrap();
+    assert_eq!(fs::read_to_string(guard.path()).unwrap(), "whole");
+}

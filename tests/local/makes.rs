@@ -163,3 +163,44 @@ fn a_crash_that_follows_a_builder_that_was_told_to_stop_leaves_nothing_for_good(
     }
     sandbox.shell("LC_ALL=C ls -A cache").finish().prints(".it.tenure\nit\n");
 }
+
+#[test]
+fn a_cache_that_is_deleted_during_a_build_leaves_no_half_that_passes_for_made() {
+    let half = r#"mkdir -p "$TENURE_OUTPUT"; rm -rf cache; mkdir -p "$TENURE_OUTPUT"; touch "$TENURE_OUTPUT/half""#;
+    for (options, then, code) in [("", "", 125), ("--in-place", "exit 3", 3)] {
+        let sandbox = Sandbox::new();
+        sandbox
+            .job(&format!("once l --makes cache/it {options}"), &format!("{half}; {then}"))
+            .finish()
+            .exits(code);
+        assert!(!sandbox.path("cache/it").exists());
+    }
+}
+
+#[test]
+fn a_store_inside_the_path_is_refused() {
+    Sandbox::new()
+        .run("once l --store it/store --makes it -- true")
+        .exits(125)
+        .says("the store is inside");
+}
+
+#[test]
+fn output_waits_for_a_guard_on_its_file() {
+    let sandbox = Sandbox::new();
+    let guard =
+        tenure::CacheEntry::at(sandbox.path("it")).ensure(|new| fs::write(new, "old")).unwrap();
+    sandbox.run("run l --output it -- echo new").exits(75);
+    drop(guard);
+    sandbox.run("run l --output it -- echo new").exits(0);
+    assert_eq!(sandbox.read("it"), "new\n");
+}
+
+#[test]
+fn what_a_crash_left_of_an_output_goes_though_the_next_has_another_name() {
+    let sandbox = Sandbox::new();
+    fs::create_dir(sandbox.path("dumps")).unwrap();
+    sandbox.job("run l --output dumps/monday", "echo half; kill -9 $PPID").finish();
+    sandbox.run("run l --wait=1m --output dumps/tuesday -- echo whole").exits(0);
+    sandbox.shell("ls -A dumps").finish().prints("tuesday\n");
+}

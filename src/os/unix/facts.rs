@@ -92,7 +92,7 @@ pub(crate) fn remedy(cause: &io::Error) -> &'static str {
         Some(libc::ENOSPC | libc::EDQUOT) => "; free some space there and try again",
         Some(libc::EROFS) => "; use a path on a writable filesystem",
         Some(libc::EMFILE) => "; raise the limit on open files (ulimit -n)",
-        Some(libc::ELOOP) => "; symlinks inside a store are not followed, so remove it",
+        Some(libc::ELOOP) => "; remove the symlink, which loops or is where tenure follows none",
         Some(libc::ENOTDIR) => {
             "; a file or symlink is where a folder should be, so move it or use another path"
         }

@@ -9,7 +9,7 @@ use std::time::SystemTime;
 
 use jiff::Timestamp;
 
-use super::kept::outputs_after;
+use super::kept::Series;
 use super::stored::{MAX_VALUE_BYTES, Stored, read_open};
 use super::user_file::overwrite;
 use super::{DRAFT, ValueFile};
@@ -38,14 +38,31 @@ impl Draft {
 
     /// Whether `contents` are the whole of what a closure returned.
     pub fn is_meant(&self, contents: &Stored) -> bool {
-        self.name.to_string_lossy().contains(&format!("-{}b-after-", contents.bytes.len()))
+        self.name.to_string_lossy().contains(&format!(
+            "-{}b{}",
+            contents.bytes.len(),
+            self.lineage()
+        ))
     }
 
     /// Whether `old` is the value that this draft was to replace.
     pub fn follows(&self, old: Option<&Stored>) -> bool {
-        self.name
-            .as_encoded_bytes()
-            .ends_with(format!("-after-{}", Stored::version(old)).as_bytes())
+        let (lineage, mut versions) = (
+            self.lineage(),
+            old.map(Stored::old_version).into_iter().chain([Stored::version(old)]),
+        );
+        versions.any(|version| lineage.ends_with(&format!("-after-{version}")))
+    }
+
+    /// The end of its name, which has its series and the version of the value that it follows.
+    fn lineage(&self) -> String {
+        let name = self.name.to_string_lossy();
+        let own = name.rsplit(DRAFT).next().unwrap_or_default();
+        own.find("-for-").or(own.find("-after-")).map_or("", |start| &own[start..]).into()
+    }
+
+    pub fn series(&self) -> Series {
+        Series::parse(self.lineage().strip_prefix("-for-").unwrap_or_default())
     }
 
     pub fn is_oversized(&self) -> bool {
@@ -66,28 +83,32 @@ impl Draft {
         })
     }
 
-    /// Writes the value that a closure has made of `old`, and returns its file's time.
-    pub fn fill(&mut self, writer: u64, old: Option<&Stored>, bytes: &[u8]) -> Result<Timestamp> {
-        let name = self.value_file.draft_name(writer, Some(bytes.len()), old);
-        let mut fill = || {
-            match os::if_found(self.value_file.folder.rename(&self.name, &name))? {
-                Some(()) => self.name.clone_from(&name),
-                // A successor has cleared the blank draft away.
-                None => *self = self.value_file.create(name.clone(), 0)?,
-            }
-            self.file.write_all(bytes)?;
-            self.file.metadata().map(|metadata| os::modified(&metadata))
-        };
-        fill().map_err(|cause| Error::file("write", &self.path(), cause))
+    /// Writes the value that a closure has made, and returns its file's time.
+    pub fn fill(&mut self, writer: u64, bytes: &[u8]) -> Result<Timestamp> {
+        let name = self.value_file.draft_name(writer, Some(bytes.len()), &self.lineage());
+        let failed = |cause| Error::file("write", &self.value_file.path.join(&name), cause);
+        match os::if_found(self.value_file.folder.rename(&self.name, &name)).map_err(failed)? {
+            Some(()) => self.name = name,
+            // A successor has cleared the blank draft away.
+            None => *self = self.value_file.create(name.clone(), 0).map_err(failed)?,
+        }
+        self.write(bytes)
+    }
+
+    pub(super) fn write(&self, bytes: &[u8]) -> Result<Timestamp> {
+        let written = (&self.file).write_all(bytes).and_then(|()| self.file.metadata());
+        written
+            .map(|it| os::modified(&it))
+            .map_err(|cause| Error::file("write", &self.path(), cause))
     }
 
     /// Moves `contents`, read from this draft, to a draft of `writer` that no other
     /// process knows. A daemon that a command left could otherwise write into the value, and a holder
     /// that lost the lease could move it aside. With no room for a copy, the draft stays as it is.
-    pub fn detach(&mut self, writer: u64, old: Option<&Stored>, contents: &Stored) {
+    pub fn detach(&mut self, writer: u64, contents: &Stored) {
         let length = self.is_meant(contents).then_some(contents.bytes.len());
         let (folder, name) =
-            (&self.value_file.folder, self.value_file.draft_name(writer, length, old));
+            (&self.value_file.folder, self.value_file.draft_name(writer, length, &self.lineage()));
         let unfinished = [&name, OsStr::new(".copy")].into_iter().collect();
         let Ok(copy) = self.value_file.create(unfinished, contents.bytes.len() as u64) else {
             return;
@@ -144,22 +165,22 @@ impl Draft {
         _ = self.value_file.folder.remove(&self.name);
     }
 
-    /// Keeps the draft where it will not be adopted, among the outputs that were to replace `old`, and
-    /// returns where. A blank draft is dropped.
-    pub fn set_aside(&self, old: Option<&Stored>) -> Option<PathBuf> {
+    /// Keeps the draft where it will not be adopted, and returns where. A blank draft is dropped.
+    pub fn set_aside(&self) -> Option<PathBuf> {
         let contents = self.exists().then(|| self.read())?;
         if let Ok(None) = contents {
             self.discard();
             return None;
         }
         let (value_file, contents) = (&self.value_file, contents.ok().flatten());
-        let name = value_file.next_in(&outputs_after(old), contents.as_ref().map(|it| &*it.bytes));
+        let name =
+            value_file.next_in(&self.series().of_outputs(), contents.as_ref().map(|it| &*it.bytes));
         _ = self.seal();
         if value_file.folder.rename(&self.name, &name).is_err() {
             return self.exists().then(|| self.path());
         }
         _ = self.sync_folder();
-        value_file.drop_outputs_before(old);
+        value_file.drop_outputs(&self.series(), true);
         Some(value_file.path.join(name))
     }
 
@@ -168,10 +189,10 @@ impl Draft {
     }
 
     /// [`Draft::set_aside`] for `bytes`, whether or not this draft has them.
-    pub fn rescue(&self, old: Option<&Stored>, bytes: &[u8]) -> Option<PathBuf> {
+    pub fn rescue(&self, bytes: &[u8]) -> Option<PathBuf> {
         if self.holds(bytes) {
-            return self.set_aside(old);
+            return self.set_aside();
         }
-        self.value_file.keep(&outputs_after(old), bytes).inspect(|_| self.discard())
+        self.value_file.keep(&self.series().of_outputs(), bytes).inspect(|_| self.discard())
     }
 }

@@ -4,23 +4,43 @@
 //! successors lack. Of each, the first and the latest are kept, so nothing piles up.
 
 use std::ffi::OsString;
+use std::fmt;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use uuid::Uuid;
-
-use super::draft::Draft;
+use super::stored::short_hash;
 use super::user_file::id_of;
-use super::{DRAFT, KEPT, RECEIPT, Stored, ValueFile};
+use super::{DRAFT, KEPT, LOGIN, RECEIPT, Stored, ValueFile};
 use crate::error::{Error, Result};
 use crate::os::{self, ValueFolder};
 
-const OUTPUTS: &str = "output-";
+/// One caller's tries to replace one token. A file may have the tokens of several callers, and a
+/// success of one says nothing of the others' outputs.
+pub(crate) struct Series {
+    caller: String,
+    token: String,
+}
 
-/// The series of the outputs that were to replace `value`. Each value starts a new one.
-pub(super) fn outputs_after(value: Option<&Stored>) -> String {
-    let hash = Uuid::new_v5(&Uuid::nil(), value.map_or(&[], |value| &value.bytes));
-    format!("{OUTPUTS}{:08x}", hash.as_fields().0)
+impl Series {
+    pub fn new(caller: &str, token: &[u8]) -> Self {
+        Self { caller: short_hash(caller.as_bytes()), token: short_hash(token) }
+    }
+
+    /// Reads what `Display` wrote at the start of `text`.
+    pub(super) fn parse(text: &str) -> Self {
+        let mut parts = text.split('-').map(str::to_owned);
+        Self { caller: parts.next().unwrap_or_default(), token: parts.next().unwrap_or_default() }
+    }
+
+    pub(super) fn of_outputs(&self) -> String {
+        format!("output-{self}")
+    }
+}
+
+impl fmt::Display for Series {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.caller, self.token)
+    }
 }
 
 impl ValueFile {
@@ -64,33 +84,45 @@ impl ValueFile {
         keep_in(self).or_else(|| keep_in(&self.in_temporary_folder().ok()?))
     }
 
-    /// Removes the outputs that were to replace an earlier value than `present`.
-    pub fn drop_outputs_before(&self, present: Option<&Stored>) {
-        let current = self.list(&self.sibling("", &format!("{KEPT}{}", outputs_after(present))));
-        for name in self.list(&self.sibling("", &format!("{KEPT}{OUTPUTS}"))) {
-            if !current.contains(&name) {
+    /// Removes the outputs of the caller of `series`: all, or only those of its `earlier` series.
+    pub fn drop_outputs(&self, series: &Series, earlier: bool) {
+        let own = self.list(&self.sibling("", &format!("{KEPT}{}", series.of_outputs())));
+        for name in self.list(&self.sibling("", &format!("{KEPT}output-{}-", series.caller))) {
+            if !(earlier && own.contains(&name)) {
                 _ = self.folder.remove(&name);
             }
         }
     }
 
-    /// Whether a draft or a copy is here.
+    /// The names of its drafts and its copies.
+    pub fn copies(&self) -> Vec<OsString> {
+        let prefixes = [(".", DRAFT), (".", LOGIN), (".", RECEIPT), ("", KEPT)]
+            .map(|it| self.sibling(it.0, it.1));
+        let is_copy = |name: &OsString| {
+            prefixes.iter().any(|it| name.as_encoded_bytes().starts_with(it.as_encoded_bytes()))
+        };
+        self.folder.names().filter(is_copy).collect()
+    }
+
+    /// Whether a draft or a copy of any value is in its folder.
     pub fn has_copies(&self) -> bool {
         let is_copy = |name: &str| name.contains(DRAFT) || name.contains(KEPT);
         self.folder.names().any(|name| is_copy(&name.to_string_lossy()))
     }
 
-    /// Removes every copy, and every draft but the caller's `own`, and syncs that.
-    pub fn remove_copies(&self, own: Option<&Draft>) -> Result<()> {
-        for place in [self].into_iter().chain(self.in_temporary_folder().as_ref()) {
-            let prefixes =
-                [place.sibling(".", DRAFT), place.sibling(".", RECEIPT), place.sibling("", KEPT)];
-            let names = prefixes.iter().flat_map(|prefix| place.list(prefix));
-            for name in names.filter(|name| own.is_none_or(|own| own.name != *name)) {
-                let removed = place.folder.remove(&name);
-                removed.map_err(|cause| Error::file("remove", &place.path.join(&name), cause))?;
+    /// Makes a `change`, then removes the drafts and copies that there were before it, and syncs that.
+    pub fn remove_copies_after(&self, change: impl FnOnce() -> Result<()>) -> Result<()> {
+        let temporary = self.in_temporary_folder();
+        let places = [self].into_iter().chain(self.others.iter().map(|it| &**it)).chain(&temporary);
+        let listed: Vec<_> = places.map(|place| (place, place.copies())).collect();
+        change()?;
+        for (place, names) in listed.iter().filter(|(_, names)| !names.is_empty()) {
+            for name in names {
+                let removed = place.folder.remove(name);
+                removed.map_err(|cause| Error::file("remove", &place.path.join(name), cause))?;
             }
+            place.sync_folder()?;
         }
-        self.sync_folder()
+        Ok(())
     }
 }

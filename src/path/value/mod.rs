@@ -15,7 +15,10 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use jiff::Timestamp;
+
 pub(crate) use self::draft::Draft;
+pub(crate) use self::kept::Series;
 pub use self::stored::MAX_VALUE_BYTES;
 pub(crate) use self::stored::{Stored, read_value};
 pub(super) use self::user_file::stand_in_for;
@@ -25,8 +28,9 @@ use crate::os::{self, ValueFolder};
 /// The room set aside for a draft, on top of twice the size of the old value.
 const HEADROOM: u64 = 64 << 10;
 
-/// What follows the value's name in those of its drafts, its receipt, its copies and its note of ages.
+/// What follows the value's name in those of its drafts, a login, its receipt, its copies and its note of ages.
 const DRAFT: &str = ".draft-";
+const LOGIN: &str = ".login";
 const RECEIPT: &str = ".receipt";
 const KEPT: &str = ".kept-";
 const SEEN: &str = ".seen";
@@ -38,7 +42,7 @@ pub(crate) struct ValueFile {
     name: OsString,
     /// The value's file, if a draft is to be copied into it and not renamed over it.
     in_place: Option<PathBuf>,
-    /// Where a caller that reached the store by another address may have left a draft.
+    /// Where a caller with another lease, with none, or with another address for the store may have left a draft.
     others: Vec<Arc<ValueFile>>,
 }
 
@@ -53,15 +57,18 @@ impl ValueFile {
         Ok(Self { folder, path, name, in_place: None, others: Vec::new() })
     }
 
-    /// Has it look for drafts under the same lease in these stores too.
-    #[cfg(feature = "postgres")]
-    pub fn also_in(mut self, stores: impl Iterator<Item = PathBuf>) -> Self {
-        for folder in stores.map(|store| store.join(self.path.file_name().unwrap_or_default())) {
+    /// Has it look for drafts in these folders too.
+    pub fn also_in(mut self, folders: impl Iterator<Item = PathBuf>) -> Self {
+        for folder in folders.filter(|folder| *folder != self.path) {
             let other =
                 Self::new(folder.clone(), self.name.clone(), |it| ValueFolder::open(&folder, it));
-            self.others.extend(other.map(Arc::new));
+            self.others.extend(other.ok().filter(|it| !it.copies().is_empty()).map(Arc::new));
         }
         self
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.path
     }
 
     fn read(&self, name: &OsStr) -> io::Result<Option<Stored>> {
@@ -83,11 +90,26 @@ impl ValueFile {
 
     /// Starts the draft of a successor to `old`, with room set aside for it. `writer` is a number that
     /// no other writer has, such as a fence.
-    pub fn draft(self: &Arc<Self>, writer: u64, old: Option<&Stored>) -> Result<Draft> {
+    pub fn draft(
+        self: &Arc<Self>,
+        writer: u64,
+        series: &Series,
+        old: Option<&Stored>,
+    ) -> Result<Draft> {
         self.clear_receipt();
         let room = HEADROOM + 2 * old.map_or(0, |old| old.bytes.len() as u64);
-        let name = self.draft_name(writer, None, old);
+        let name =
+            self.draft_name(writer, None, &format!("-for-{series}-after-{}", Stored::version(old)));
         self.create(name, room).map_err(|cause| self.no_room(cause))
+    }
+
+    /// A draft of `bytes` that nobody adopts, since a login that was cut short has not happened.
+    pub fn login(self: &Arc<Self>, bytes: &[u8]) -> Result<(Draft, Timestamp)> {
+        let name = self.sibling(".", LOGIN);
+        _ = self.folder.remove(&name);
+        let draft = self.create(name, bytes.len() as u64).map_err(|cause| self.no_room(cause))?;
+        let written = draft.write(bytes).inspect_err(|_| draft.discard())?;
+        Ok((draft, written))
     }
 
     fn no_room(&self, cause: io::Error) -> Error {
@@ -96,9 +118,9 @@ impl ValueFile {
 
     /// A closure's value is known before it is written, so its draft is named with its `length`. That
     /// tells a later caller both that it was meant and whether it is whole.
-    fn draft_name(&self, writer: u64, length: Option<usize>, old: Option<&Stored>) -> OsString {
+    fn draft_name(&self, writer: u64, length: Option<usize>, lineage: &str) -> OsString {
         let length = length.map_or(String::new(), |length| format!("-{length}b"));
-        self.sibling(".", &format!("{DRAFT}{writer}{length}-after-{}", Stored::version(old)))
+        self.sibling(".", &format!("{DRAFT}{writer}{length}{lineage}"))
     }
 
     fn create(self: &Arc<Self>, name: OsString, room: u64) -> io::Result<Draft> {

@@ -25,12 +25,26 @@ impl Stored {
         without_bom(&self.bytes)
     }
 
-    /// Tells this value from those before and after it, and gives nothing of it away.
+    /// Tells this value from those before and after it, whatever its time and its layout.
     pub fn version(stored: Option<&Self>) -> String {
-        stored.map_or("none".into(), |stored| {
-            format!("{:x}-{:x}", stored.obtained.as_nanosecond(), stored.bytes.len())
-        })
+        stored.map_or("none".into(), |stored| short_hash(&stored.without_layout()))
     }
+
+    pub fn without_layout(&self) -> Vec<u8> {
+        let json =
+            serde_json::from_slice(self.text()).map(|json: serde_json::Value| json.to_string());
+        json.map_or_else(|_| self.text().trim_ascii().into(), String::into_bytes)
+    }
+
+    /// What stands for it in the name of a draft that release 0.2.0 left.
+    pub(super) fn old_version(&self) -> String {
+        format!("{:x}-{:x}", self.obtained.as_nanosecond(), self.bytes.len())
+    }
+}
+
+/// Too short to give a secret away in a file's name.
+pub(super) fn short_hash(bytes: &[u8]) -> String {
+    format!("{:08x}", uuid::Uuid::new_v5(&uuid::Uuid::nil(), bytes).as_fields().0)
 }
 
 /// A file that is missing holds no value.

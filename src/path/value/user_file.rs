@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use uuid::Uuid;
 
@@ -36,17 +37,28 @@ impl ValueFile {
         let present = target.metadata().ok();
         let can_rename =
             takes_drafts && present.as_ref().is_none_or(|it| can_rename_over(&target, it, &folder));
-        let in_place = if can_rename {
-            is_shared(&target) && open_to_write(&target).is_ok()
-        } else {
-            open_to_write(&target).map(|_| true).map_err(|cause| {
-                Error::file("replace or write", file, cause).and("no refresh was started")
-            })?
+        let in_place = match (!can_rename || is_shared(&target)).then(|| open_to_write(&target)) {
+            None => false,
+            Some(Ok(_)) => true,
+            Some(Err(cause)) if can_rename && cause.kind() == io::ErrorKind::PermissionDenied => {
+                false
+            }
+            Some(Err(cause)) => {
+                return Err(
+                    Error::file("replace or write", file, cause).and("no refresh was started")
+                );
+            }
         };
         let value_file = if takes_drafts {
             Self::new(folder.clone(), name, |name| ValueFolder::open(&folder, name))?
+        } else if let Some(own) = in_store().transpose()? {
+            let leases = own.path.parent().into_iter().flat_map(Path::read_dir).flatten().flatten();
+            let leases: Vec<_> = leases.map(|lease| lease.path()).collect();
+            let mut own = own.for_file(file).also_in(leases.into_iter());
+            own.others.extend(Self::temporary_for(file).map(Arc::new));
+            own
         } else {
-            in_store().map_or_else(|| Self::temporary_for(file), |it| Ok(it?.for_file(file)))?
+            Self::temporary_for(file)?
         };
         Ok(Self { in_place: in_place.then_some(target), ..value_file })
     }

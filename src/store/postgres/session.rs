@@ -229,7 +229,8 @@ impl Session for PostgresSession {
         let (token, name) = self.who.clone();
         let spool = self.client.address.spool()?;
         let value_file = Arc::new(FileStore::new(&spool)?).session(name, token).value_file()?;
-        Ok(value_file.also_in(spools_beside(&spool)))
+        let lease = value_file.folder().file_name().unwrap_or_default().to_owned();
+        Ok(value_file.also_in(spools_beside(&spool).map(|other| other.join(&lease))))
     }
 
     fn logs(&mut self, make: bool) -> Result<Logs> {

@@ -218,3 +218,51 @@ fn no_token_is_spent_for_a_file_that_cannot_be_saved() {
     done.exits(125).says("cannot replace or write box/token.json");
     assert_eq!(sandbox.requests(), "");
 }
+
+#[test]
+fn a_killed_callers_output_is_adopted_after_the_file_is_touched_or_laid_out_anew() {
+    let sandbox = with_expired_file();
+    let gate = sandbox.gate("gate");
+    let victim =
+        sandbox.job(&format!("refresh a {FILE}"), &format!("{SPEND}; {}", gate.script())).start();
+    gate.reached();
+    victim.signal(Signal::KILL);
+    victim.finish().exits(137);
+    gate.open();
+    sandbox.write("token.json", sandbox.read("token.json").replace(',', ",\n  "));
+    sandbox.job(&format!("refresh a {FILE} --wait=1m"), SPEND).finish().exits(0).prints("a2\n");
+    assert_eq!(sandbox.requests(), "r1");
+}
+
+#[test]
+fn one_accounts_success_leaves_the_output_that_anothers_failure_kept() {
+    let (sandbox, both) = (Sandbox::new(), |x: &str, y: &str| format!(r#"{{"x":{x},"y":{y}}}"#));
+    let (old, new) = (pair(1, -60), pair(2, 3600));
+    sandbox.write("token.json", both(&old, &old));
+    let call = |name: &str, script: String| {
+        sandbox
+            .job(&format!("refresh {name} --file token.json --print {name}.access_token"), &script)
+            .finish()
+    };
+    let failed = call("x", printing(&both(&new, &old)) + "; exit 1").exits(1);
+    call("y", printing(&both(&old, &new))).exits(0);
+    call("x", "echo invalid_grant; exit 1".into()).exits(1);
+    assert_eq!(crate::support::tokens::kept(&failed.stderr), both(&new, &old));
+}
+
+#[test]
+fn a_command_that_renames_over_the_file_still_has_its_turn() {
+    let (sandbox, replace) = (with_expired_file(), "cp token.json new; mv new token.json");
+    let gate = sandbox.gate("gate");
+    let first = sandbox
+        .job(&format!("refresh a {FILE}"), &format!("{replace}; {}; {SPEND}", gate.script()))
+        .start();
+    gate.reached();
+    let second = sandbox.job(&format!("refresh b -v {FILE}"), SPEND).start();
+    second.wait_to_say("locked by");
+    gate.open();
+    for caller in [first, second] {
+        caller.finish().exits(0).prints("a2\n");
+    }
+    assert_eq!((sandbox.requests(), strays(&sandbox)), ("r1".into(), "".into()));
+}

@@ -135,6 +135,19 @@ fn a_logout_waits_for_a_refresh_in_flight_and_a_peek_does_not() {
 }
 
 #[test]
+fn a_closure_that_has_lost_its_lease_does_not_undo_a_logout() {
+    let sandbox = Sandbox::new();
+    let shared = sandbox.lease("l").request().refresh();
+    let log_in_slowly = |_| {
+        sandbox.run("release l --force").exits(0);
+        thread::scope(|scope| scope.spawn(|| shared.remove()).join().unwrap())
+            .map(|()| "SECRET".to_owned())
+    };
+    assert!(matches!(shared.get(|_| true, log_in_slowly), Err(RefreshError::Unsaved { .. })));
+    assert_eq!(contents(&sandbox, |_, text| text.contains("SECRET")), [].into());
+}
+
+#[test]
 fn no_update_is_lost_and_one_that_fails_changes_nothing() {
     in_every_home(|_, shared, _| {
         let append =
