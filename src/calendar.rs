@@ -71,6 +71,30 @@ impl Calendar for TimeZone {
     }
 }
 
+/// The variable that names the time zone of this process's schedules, if one does, and that name.
+pub(crate) fn zone_name() -> Option<(&'static str, String)> {
+    let named =
+        |variable| Some((variable, std::env::var(variable).ok().filter(|it| !it.is_empty())?));
+    named("CRON_TZ").or_else(|| named("TZ"))
+}
+
+fn zone_called(name: &str) -> Option<TimeZone> {
+    TimeZone::posix(name).or_else(|_| TimeZone::get(name.trim_start_matches(':'))).ok()
+}
+
+/// The time zone of this process's schedules.
+pub(crate) fn own_zone() -> Result<TimeZone, Error> {
+    let Some((variable, name)) = zone_name() else { return Ok(os::zone()) };
+    // TZ may also be the path of a file.
+    let zone = if variable == "TZ" { TimeZone::try_system().ok() } else { zone_called(&name) };
+    let zone = zone.or_else(|| ["UTC", "Etc/UTC"].contains(&&*name).then_some(TimeZone::UTC));
+    zone.ok_or_else(|| {
+        Error::invalid(format_args!(
+            "the time zone {name:?}, which {variable} names, cannot be found; check its spelling, or install tzdata"
+        ))
+    })
+}
+
 /// A calendar whose time zone is found when it is first needed. The default is this process's.
 #[derive(Default)]
 pub(crate) struct Local<'a> {
@@ -85,15 +109,13 @@ impl<'a> Local<'a> {
     }
 
     fn find_zone(&self) -> TimeZone {
-        let Some(Terms { zone, utc_offset: Some(offset), since, .. }) = self.terms else {
-            return os::zone();
+        let Some(Terms { zone, utc_offset: Some(offset), given, .. }) = self.terms else {
+            return own_zone().unwrap_or(TimeZone::UTC);
         };
         let offset = Offset::from_seconds(*offset).unwrap_or(Offset::UTC);
-        let named = zone.as_deref().and_then(|name| {
-            TimeZone::posix(name).or_else(|_| TimeZone::get(name.trim_start_matches(':'))).ok()
-        });
+        let named = zone.as_deref().and_then(zone_called);
         let likely = named.unwrap_or_else(os::zone);
-        if likely.to_offset(*since) == offset { likely } else { TimeZone::fixed(offset) }
+        if likely.to_offset(*given) == offset { likely } else { TimeZone::fixed(offset) }
     }
 }
 

@@ -37,6 +37,7 @@ pub enum Hint {
     NeedsInPlace,
     NotOurs,
     NothingRejected,
+    Unstoppable,
 }
 
 /// The kinds of [`Error`] that a caller may want to treat differently.

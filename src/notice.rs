@@ -21,6 +21,8 @@ pub enum NoticeKind {
     NotDue,
     /// A request has waited for a second, and this is for whom.
     Waiting,
+    /// A cron expression is new to its lease, and this is when the work will first run.
+    Scheduled,
     /// Something went wrong that did not fail the call, such as a damaged record being set aside.
     Warning,
 }

@@ -8,8 +8,9 @@ use super::disabled::Disabled;
 use super::holder::{Holder, Token, verdict_on};
 use super::loss::Loss;
 use super::record::Record;
-use super::run::{Outcome, RunEntry};
-use super::time::{Now, Secs};
+use super::run::{Ending, Outcome, RunEntry};
+use super::time::{Now, Secs, UNKNOWN_BOOT};
+use super::wait_plan::Obstacle;
 use super::waiter::Waiter;
 
 /// What a store knows of a participant.
@@ -88,6 +89,8 @@ pub(crate) struct Effects {
     pub may_write: bool,
     /// The caller has taken or changed a detached claim, which must outlast a power cut.
     pub sync: bool,
+    /// The account has gained what must outlast a power cut, so its ledger is to be written.
+    pub syncs_account: bool,
     /// The lease is to be erased, unless the store has more of it than a record and a history.
     pub is_spent: bool,
 }
@@ -140,14 +143,17 @@ impl<'a> Change<'a> {
             if is_anothers && (is_silent || self.peers.holder(holder) == Liveness::Dead) {
                 let outcome = holder.stop().map_or(Outcome::Crashed, |stop| stop.reason.into());
                 self.effects.dead.extend(holder.token());
-                self.remove_holder(index, Some((outcome, None)));
+                self.remove_holder(index, outcome.into());
             } else {
                 index += 1;
             }
         }
-        let wall = self.now.wall;
-        let is_over = |it: &mut Disabled| it.until.is_some_and(|until| until <= wall);
-        self.has_news |= self.record.disabled.take_if(is_over).is_some();
+        if let Some(Disabled { since, until: Some(until), .. }) = self.record.disabled
+            && until <= self.now.wall
+        {
+            (self.record.disabled, self.has_news) = (None, true);
+            self.account().add_break(since, until);
+        }
         if self.record.is_incomplete && !self.peers.anyone_at_work() {
             self.record.is_incomplete = false;
             self.has_news = true;
@@ -162,29 +168,36 @@ impl<'a> Change<'a> {
         }
     }
 
-    /// Ends a claim, recording its run if it has an outcome and work had begun.
-    pub(super) fn remove_holder(&mut self, index: usize, result: Option<(Outcome, Option<u32>)>) {
+    /// Fails while the record must stay as an older release wrote it, so that a holder under that release can
+    /// record its result. One that is past its TTL has none to record, and is stopped as any other is.
+    pub fn check_format(&mut self) -> Result<(), Obstacle> {
+        if !self.record.is_older {
+            return Ok(());
+        }
+        self.reap();
+        let is_at_work =
+            |holder: &Holder| holder.token().is_some() && !holder.is_expired(&self.now);
+        if self.record.is_incomplete || self.record.holders.iter().any(is_at_work) {
+            return Err(Obstacle(self.obstacle(0).0 + ", under an older release"));
+        }
+        self.record.is_older = false;
+        Ok(())
+    }
+
+    /// Ends a claim with no success.
+    pub(super) fn remove_holder(&mut self, index: usize, ending: Ending) {
         let holder = self.record.holders.remove(index);
         self.has_news = true;
         self.leave_sweep();
-        if let Some((outcome, exit_code)) = result.filter(|_| !holder.provisional) {
-            let run = RunEntry::of(holder.clone(), outcome, exit_code, self.now.wall);
-            self.track_reports(&holder, outcome, exit_code);
-            self.record.runs = self.record.runs.wrapping_add(1);
-            if holder.does_the_work() && outcome != Outcome::Released {
-                self.record.count(&holder, |results| results.last_run = Some(run.clone()));
-                self.record.last_hold = None;
-            } else {
-                self.record.last_hold = Some(run.clone());
-            }
-            self.effects.finished.push(run);
+        if ending != Ending::Unused {
+            self.record_ending(&holder, ending, UNKNOWN_BOOT);
         }
     }
 
     /// Takes the lease from a holder that may still be alive, and tells it.
     pub(super) fn evict(&mut self, index: usize, reason: Loss) {
         self.wake_holder(index, Wake::Evicted);
-        self.remove_holder(index, Some((reason.into(), None)));
+        self.remove_holder(index, Outcome::from(reason).into());
     }
 
     pub(super) fn wake_holder(&mut self, index: usize, wake: Wake) {

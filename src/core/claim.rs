@@ -7,8 +7,8 @@ use super::queue::Standing;
 use super::record::MAX_PARTICIPANTS;
 use super::room::Room;
 use super::{
-    Change, ClaimRef, Decision, Holder, HolderKind, Loss, Mode, Name, Obstacle, Outcome, Purpose,
-    Queued, Rank, RunEntry, Secs, Terms, WaitPlan, Waiter,
+    Change, ClaimRef, Decision, Ephemeral, Holder, HolderKind, Loss, Mode, Name, Obstacle, Outcome,
+    Purpose, Queued, Rank, RunEntry, Secs, Terms, WaitPlan, Waiter,
 };
 
 /// The TTL of a claim whose request still waits for something else, so that a frozen waiter does
@@ -31,7 +31,7 @@ pub(crate) struct ClaimRequest {
     pub queued: Option<i64>,
     pub waited: Duration,
     pub provisional: bool,
-    pub is_ephemeral: bool,
+    pub ephemeral: Ephemeral,
     pub also: Vec<Name>,
     pub host: Option<String>,
     pub program: Option<String>,
@@ -62,9 +62,8 @@ pub(crate) struct Grant {
     pub holder: Holder,
     /// The caller held the lease already, under this id.
     pub proceeded: bool,
-    pub previous: Option<RunEntry>,
     /// The last run of the lease's own work.
-    pub last_job: Option<RunEntry>,
+    pub previous: Option<RunEntry>,
 }
 
 impl Change<'_> {
@@ -155,7 +154,7 @@ impl Change<'_> {
         if Room::holding(others().map(|holder| holder.mode)).admits(request.mode)
             && !self.record.is_incomplete
         {
-            self.remove_holder(own, Some((Outcome::Released, None)));
+            self.remove_holder(own, Outcome::Released.into());
             self.record.waiters.retain(|waiter| waiter.id != self.me);
             return Some(self.grant(request));
         }
@@ -272,6 +271,7 @@ impl Change<'_> {
             slot: matches!(request.mode, Mode::Slots(_)).then(|| self.free_slot()),
             purpose: request.purpose,
             since: self.now.wall,
+            granted: self.now.steady.micros,
             waited: request.waited.into(),
             ttl: if request.provisional { Some(PROVISIONAL_TTL.into()) } else { request.ttl },
             renewed: Some(self.now.steady),
@@ -285,7 +285,7 @@ impl Change<'_> {
         };
         self.record.holders.push(holder.clone());
         if !request.only_evicts {
-            self.record.is_ephemeral = request.is_ephemeral;
+            self.record.ephemeral = request.ephemeral;
         }
         if !request.provisional {
             self.record.busy_skips = 0;
@@ -309,8 +309,7 @@ impl Change<'_> {
         Answer::Granted(Box::new(Grant {
             holder,
             proceeded,
-            previous: self.record.last_run().cloned(),
-            last_job: self.record.jobs.last_run.clone(),
+            previous: self.record.account.last_run().cloned(),
         }))
     }
 }

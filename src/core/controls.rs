@@ -1,6 +1,6 @@
-//! Changes that are made without holding the lease: disabling it, and keeping its terms.
+//! Disabling a lease, and enabling it again.
 
-use super::{Change, Disabled, Secs, Terms};
+use super::{Change, Disabled, Secs};
 
 impl Change<'_> {
     /// Lets nobody new in, for `length` if there is one. It replaces any earlier order.
@@ -18,12 +18,12 @@ impl Change<'_> {
     fn set_disabled(&mut self, disabled: Option<Disabled>) -> Option<Disabled> {
         self.reap();
         let before = std::mem::replace(&mut self.record.disabled, disabled);
+        if let Some(Disabled { since, .. }) = before {
+            let now = self.now.wall;
+            self.account().add_break(since, now);
+        }
         (self.effects.sync, self.has_news) = (true, true);
         self.call_next();
         before
-    }
-
-    pub fn keep_terms(&mut self, terms: &Terms) {
-        terms.replace(&mut self.record.terms, self.now.wall);
     }
 }

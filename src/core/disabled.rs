@@ -4,11 +4,12 @@ use std::fmt::{self, Display};
 use std::time::Duration;
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 use super::{format_duration, span};
 
 /// Why, and for how long, a lease is [disabled](crate::Lease::disable).
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Disabled {
     /// When it was disabled.

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use super::without_bom;
 
 /// The version of everything that a store holds.
-pub(crate) const FORMAT_VERSION: u64 = 1;
+pub(crate) const FORMAT_VERSION: u64 = 2;
 
 /// Why some bytes are not a record.
 #[derive(Debug, PartialEq)]
@@ -16,7 +16,7 @@ pub(crate) enum Unreadable {
 }
 
 impl Unreadable {
-    /// Reads versioned JSON, telling a newer format from damage whatever its shape.
+    /// Reads JSON that must be of the present version, telling a newer format from damage whatever its shape.
     pub fn check<'a, T: Deserialize<'a>>(
         bytes: &'a [u8],
         version: impl Fn(&T) -> u64,

@@ -24,9 +24,6 @@ pub(crate) struct Heartbeat {
 }
 
 impl Heartbeat {
-    /// The timeout of a claim that has a heartbeat and states none, as those of version 0.1.0 do.
-    pub const IMPLIED_TIMEOUT: Duration = Duration::from_secs(10);
-
     pub fn has_expired(self, now: &Now) -> bool {
         verdict_on(Some(self.received), Some(self.timeout), now) == Decision::Expired
     }
@@ -34,7 +31,7 @@ impl Heartbeat {
 
 /// How many others a claim will hold a lease with.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(from = "StoredMode", into = "StoredMode")]
+#[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Mode {
     /// Alone.
@@ -46,41 +43,6 @@ pub enum Mode {
     Slots(NonZeroU32),
     /// With the other workers of a [joined sweep](crate::Sweep::join), and nobody else.
     Worker,
-}
-
-/// Release 0.1.0 knows no workers. It keeps their claims, and waits for them, if they are stored as
-/// having the most slots that there can be. A claim that asks for that many gets one less.
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum StoredMode {
-    Exclusive,
-    Shared,
-    Slots(NonZeroU32),
-}
-
-impl From<Mode> for StoredMode {
-    fn from(mode: Mode) -> Self {
-        match mode {
-            Mode::Exclusive => Self::Exclusive,
-            Mode::Shared => Self::Shared,
-            Mode::Slots(NonZeroU32::MAX) => {
-                Self::Slots(NonZeroU32::MIN.saturating_add(u32::MAX - 2))
-            }
-            Mode::Slots(slots) => Self::Slots(slots),
-            Mode::Worker => Self::Slots(NonZeroU32::MAX),
-        }
-    }
-}
-
-impl From<StoredMode> for Mode {
-    fn from(mode: StoredMode) -> Self {
-        match mode {
-            StoredMode::Exclusive => Self::Exclusive,
-            StoredMode::Shared => Self::Shared,
-            StoredMode::Slots(NonZeroU32::MAX) => Self::Worker,
-            StoredMode::Slots(slots) => Self::Slots(slots),
-        }
-    }
 }
 
 impl Mode {
@@ -114,12 +76,15 @@ pub(crate) struct Holder {
     pub fence: u64,
     #[serde(default, skip_serializing_if = "is_default")]
     pub mode: Mode,
-    /// With [`Mode::Slots`], the lowest number that no other holder had. It is stored in the label.
-    #[serde(skip)]
+    /// With [`Mode::Slots`], the lowest number that no other holder had.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub slot: Option<u32>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub purpose: Purpose,
     pub since: Timestamp,
+    /// The same moment on the steady clock, in microseconds.
+    #[serde(default)]
+    pub granted: i64,
     #[serde(default, skip_serializing_if = "is_default")]
     pub waited: Secs,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -191,7 +156,9 @@ pub(crate) struct Job {
     pub commands: Vec<Process>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stop: Option<StopOrder>,
-    /// Its work is over, and its hook has a short TTL in which no thief stops it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_failure_hook: bool,
+    /// Its run has been recorded, and its hook has a short TTL in which no thief stops it.
     #[serde(rename = "in_hook", default, skip_serializing_if = "is_default")]
     pub is_in_hook: bool,
 }
@@ -313,8 +280,7 @@ impl Holder {
     }
 
     pub(super) fn last_heartbeat(&self) -> Option<Heartbeat> {
-        let timeout = self.lease_timeout.map_or(Heartbeat::IMPLIED_TIMEOUT, Secs::get);
-        Some(Heartbeat { received: self.heartbeat?, timeout })
+        Some(Heartbeat { received: self.heartbeat?, timeout: self.lease_timeout?.get() })
     }
 
     /// The time until this holder's standing changes with nobody acting.

@@ -10,8 +10,8 @@ use super::digest::Attempt;
 use super::holder::{Holder, HolderKind, Mode, Process, Purpose, Token};
 use super::loss::Loss;
 use super::room::Room;
-use super::run::{Ending, Outcome, Progress, Success, SweepState};
-use super::time::Secs;
+use super::run::{Ending, Outcome, Progress, SweepState};
+use super::time::{Now, Secs};
 use super::wait_plan::Obstacle;
 
 /// Picks out a claim.
@@ -37,6 +37,8 @@ pub(crate) enum Note {
     Value(Timestamp, Option<Timestamp>),
     ValueRemoved,
     Attempt(Attempt),
+    /// The run with this fence is about to begin, and the work is unfinished until it has succeeded.
+    Unfinished(u64, Option<Attempt>),
     /// The claim was given up because the rest of its request was turned away.
     TurnedAway,
 }
@@ -92,7 +94,7 @@ impl Change<'_> {
         Ok(())
     }
 
-    fn allow_writes(&mut self, note: Option<Note>) {
+    pub(super) fn allow_writes(&mut self, note: Option<Note>) {
         match note {
             Some(Note::Sweep(progress)) => self.record.sweep = Some(progress),
             Some(Note::SweepLeft(state)) => self.explain_leaving(state),
@@ -102,7 +104,12 @@ impl Change<'_> {
             Some(Note::ValueRemoved) => {
                 (self.record.value_obtained, self.record.value_expires) = (None, None)
             }
-            Some(Note::Attempt(attempt)) => self.record.attempt = Some(attempt),
+            Some(Note::Attempt(attempt)) => self.account().attempt = Some(attempt),
+            Some(Note::Unfinished(fence, attempt)) => {
+                let account = self.account();
+                (account.unfinished, account.attempt) = (Some(fence), attempt);
+                self.effects.syncs_account = true;
+            }
             Some(Note::TurnedAway) => self.count_refusal(),
             None => {}
         }
@@ -176,13 +183,14 @@ impl Change<'_> {
         if self.record.disabled.is_some() {
             return Ok(None);
         }
-        let wall = self.now.wall;
+        let Now { wall, steady } = self.now;
         let holder = self.verified(key)?;
         if let Some(job) = holder.job_mut() {
             job.spared = spared.into();
         }
         (holder.provisional, holder.ttl, holder.since, holder.waited) =
             (false, None, wall, waited.into());
+        holder.granted = steady.micros;
         self.record.busy_skips = 0;
         self.renew(key, ttl).map(Some)
     }
@@ -198,32 +206,35 @@ impl Change<'_> {
     ) -> Result<(), Loss> {
         self.effects.role = Some(Role::Outside);
         self.reap();
-        let released = self.find(key).and_then(|index| self.end(index, ending, boot));
+        let released = self.find(key).and_then(|index| {
+            self.effects.sync = self.record.holders[index].token().is_none();
+            let loss = self.record_own_ending(index, ending, boot);
+            self.remove_holder(index, Ending::Unused);
+            loss.map_or(Ok(()), Err)
+        });
         self.call_next();
         released.map(|()| self.allow_writes(note))
     }
 
-    fn end(&mut self, index: usize, ending: Ending, boot: Uuid) -> Result<(), Loss> {
+    /// Records what a holder says of its own end. An order to stop overrules that, and its reason is returned.
+    pub(super) fn record_own_ending(
+        &mut self,
+        index: usize,
+        ending: Ending,
+        boot: Uuid,
+    ) -> Option<Loss> {
         let holder = self.record.holders[index].clone();
         let loss = holder.stop().map(|stop| stop.reason);
-        self.effects.sync = holder.token().is_none();
-        let (result, began) = match ending {
-            Ending::Unused | Ending::NothingToDo => (None, None),
-            _ if holder.purpose == Purpose::Also => (Some((Outcome::Released, None)), None),
-            Ending::Ran { outcome, exit_code, began } => (Some((outcome, exit_code)), began),
+        let ending = match (ending, loss) {
+            (Ending::Ran { exit_code, .. }, Some(loss)) => Ending::ran(loss.into(), exit_code),
+            (Ending::Ran { .. }, None) if holder.purpose == Purpose::Also => {
+                Outcome::Released.into()
+            }
+            (_, Some(_)) => Ending::Unused,
+            (ending, None) => ending,
         };
-        let result =
-            result.map(|(outcome, exit_code)| (loss.map_or(outcome, Outcome::from), exit_code));
-        if result.is_some_and(|(outcome, _)| outcome.is_success()) {
-            let started = began.unwrap_or(holder.since);
-            let (success, now) = (Success { started, fence: holder.fence, boot }, self.now);
-            self.record.count(&holder, |results| results.add_success(success, now.wall));
-        } else if ending == Ending::NothingToDo && loss.is_none() {
-            let now = Some(self.now.wall);
-            self.record.count(&holder, |results| results.last_fresh = now);
-        }
-        self.remove_holder(index, result);
-        loss.map_or(Ok(()), Err)
+        self.record_ending(&holder, ending, boot);
+        loss
     }
 
     /// A supervisor's look at its own claim, which orders the stop once the TTL has run out. Returns

@@ -1,67 +1,103 @@
-//! The rules for hooks: one runs under the lease, and each run is reported to one at most.
+//! The rules for hooks: one runs under the lease once its run is recorded, and a crash stays owed to a
+//! failure hook until one has finished.
 
-use super::change::Change;
-use super::holder::{Holder, Purpose};
-use super::holding::Key;
-use super::loss::Loss;
-use super::run::{Outcome, Unreported};
-use super::time::Secs;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::account::push_within;
+use super::holder::is_default;
+use super::{Change, Ending, Holder, Key, Loss, Note, Outcome, Purpose, RunEntry, Secs};
 
 /// The most runs that wait for a hook. The oldest are dropped.
-const MAX_UNREPORTED: usize = 16;
+const MAX_OWED: usize = 16;
+
+/// A job whose own supervisor could not say how it ended.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Owed {
+    pub fence: u64,
+    pub outcome: Outcome,
+    /// How the run before it ended.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub previous: Option<Outcome>,
+    /// The job had a failure hook, so the lease is kept for the next that has one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub had_hook: bool,
+    /// The fence of the last claim under which a hook was to be told.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub taken_by: Option<u64>,
+}
 
 impl Holder {
-    /// Whether it is a job whose work is over, and whose hook is running.
-    pub(super) fn is_in_hook(&self) -> bool {
+    /// Whether it is a job whose run has been recorded, and that stays for its log or its hook.
+    pub fn is_in_hook(&self) -> bool {
         self.job().is_some_and(|job| job.is_in_hook)
     }
 }
 
 impl Change<'_> {
-    /// Notes the end of `holder`'s run. Only its own supervisor gives an `exit_code`.
-    pub(super) fn track_reports(
-        &mut self,
-        holder: &Holder,
-        outcome: Outcome,
-        exit_code: Option<u32>,
-    ) {
-        if holder.job().is_none() || holder.purpose == Purpose::Also {
-            return;
-        }
-        let is_unreported = match outcome {
+    /// Call it before `run` is added to the account. Only a job's own supervisor gives an exit code.
+    pub(super) fn owe_hook(&mut self, holder: &Holder, run: &RunEntry) {
+        let Some(job) = holder.job().filter(|_| holder.purpose != Purpose::Also) else { return };
+        let is_unseen = match run.outcome {
             Outcome::Crashed => true,
-            Outcome::Expired | Outcome::Stolen => exit_code.is_none() && !holder.is_in_hook(),
+            Outcome::Expired | Outcome::Stolen => run.exit_code.is_none(),
             _ => false,
         };
-        let unreported = &mut self.record.unreported;
-        if is_unreported {
-            unreported.drain(..unreported.len().saturating_sub(MAX_UNREPORTED - 1));
-            let (fence, ended_after) = (holder.fence, self.record.fence);
-            unreported.push(Unreported { fence, outcome, ended_after });
-        } else {
-            // This job had its chance to report them, and the news would now be stale.
-            unreported.retain(|run| run.ended_after >= holder.fence);
+        if is_unseen && (holder.does_the_work() || job.has_failure_hook) {
+            let account = self.account();
+            let owed = Owed {
+                fence: run.fence,
+                outcome: run.outcome,
+                previous: account.last_run().map(|run| run.outcome),
+                had_hook: job.has_failure_hook,
+                taken_by: None,
+            };
+            push_within(&mut account.owed, owed, MAX_OWED);
         }
     }
 
-    /// Hands the caller the runs that no hook has been told of. Nobody else will get them.
-    pub fn take_unreported(&mut self, key: Key<'_>) -> Result<Vec<Unreported>, Loss> {
-        self.verify(key)?;
-        Ok(std::mem::take(&mut self.record.unreported))
+    /// Strikes off the run with the fence `told`, of which the caller's hook has been told, and hands
+    /// it the next that no other holder has taken.
+    pub fn take_owed(&mut self, key: Key<'_>, told: Option<u64>) -> Result<Option<Owed>, Loss> {
+        let own = self.verify(key)?.fence;
+        if self.record.account.owed.is_empty() {
+            return Ok(None);
+        }
+        let others: Vec<_> =
+            self.record.holders.iter().map(|it| it.fence).filter(|it| *it != own).collect();
+        let all = &mut self.account().owed;
+        all.retain(|owed| Some(owed.fence) != told);
+        let next =
+            all.iter_mut().find(|owed| !owed.taken_by.is_some_and(|it| others.contains(&it)));
+        Ok(next.map(|owed| {
+            owed.taken_by = Some(own);
+            *owed
+        }))
     }
 
-    /// Keeps the lease for the hook of a job whose work is over, for at most `limit`. An order to
+    /// Records a job's run as [`Change::release`] would, but keeps the lease for at most `limit`. An order to
     /// stop has been carried out by then, so it is lifted and its reason is returned.
-    pub fn begin_hook(
+    pub fn report(
         &mut self,
         key: Key<'_>,
+        (ending, note): (Ending, Option<Note>),
+        boot: Uuid,
         limit: Secs,
     ) -> Result<(Holder, Option<Loss>), Loss> {
+        self.reap();
         let index = self.find(key)?;
-        let stop = self.record.holders[index].job_mut().and_then(|job| {
-            job.is_in_hook = true;
-            job.stop.take()
-        });
-        Ok((self.renew(key, Some(limit))?, stop.map(|stop| stop.reason)))
+        let loss = self.record_own_ending(index, ending, boot);
+        let holder = &mut self.record.holders[index];
+        let fence = holder.fence;
+        if let Some(job) = holder.job_mut() {
+            (job.is_in_hook, job.stop) = (true, None);
+        }
+        // Its own hook is about to hear of it.
+        self.record.account.owed.retain(|owed| owed.fence != fence);
+        self.leave_sweep();
+        if loss.is_none() {
+            self.allow_writes(note);
+        }
+        Ok((self.renew(key, Some(limit))?, loss))
     }
 }

@@ -1,6 +1,7 @@
 //! The rules of a lease, with no I/O and no clock: a record, the time and an operation go in, and
 //! a new record and the [`Effects`] to carry out come back.
 
+mod account;
 mod board;
 mod change;
 mod claim;
@@ -18,22 +19,21 @@ mod holder_info;
 mod holding;
 mod hooks;
 pub(crate) mod json;
-mod ledger;
 mod loss;
+mod migration;
 mod name;
 mod outlook;
 mod queue;
 mod record;
+mod recording;
 #[allow(dead_code, reason = "a build may have no such store")]
 mod remote;
 mod removal;
-mod results;
 mod retries;
 mod room;
 mod run;
 mod schedule;
 mod stopping;
-mod stored_holders;
 mod terms;
 #[cfg(test)]
 mod tests;
@@ -43,6 +43,7 @@ mod wait_plan;
 mod waiter;
 mod workers;
 
+pub(crate) use account::{Account, Machine};
 pub(crate) use board::Board;
 pub(crate) use change::{Change, Effects, Liveness, Peers, Role, Wake};
 pub(crate) use claim::{Answer, ClaimRequest, Grant, PROVISIONAL_TTL};
@@ -60,14 +61,14 @@ pub(crate) use holder::{
 };
 pub use holder_info::{HolderInfo, Orphan};
 pub(crate) use holding::{Key, Note};
-pub(crate) use ledger::{Ledger, Machine};
+pub(crate) use hooks::Owed;
 pub use loss::Loss;
 pub(crate) use name::Name;
 pub(crate) use outlook::Outlook;
 pub(crate) use record::{MAX_PARTICIPANTS, MAX_RECORD_BYTES, Record};
-pub(crate) use results::Results;
+pub(crate) use removal::Ephemeral;
 pub(crate) use retries::Retries;
-pub(crate) use run::{Ending, RunEntry, Success, Unreported};
+pub(crate) use run::{Ending, RunEntry, Work};
 pub use run::{Outcome, Progress, SweepState};
 pub use schedule::Every;
 pub(crate) use schedule::{Calendar, Due, backoff};

@@ -1,22 +1,18 @@
-//! When a lease's work will next run, and whether all is well with it.
+//! When a lease's work will next run, and whether it is late.
 
 use std::time::Duration;
 
 use jiff::Timestamp;
 
 use super::schedule::{Calendar, Due, backoff};
-use super::{Every, Ledger, Machine, Outcome, Record, SweepState, span};
+use super::{Every, Machine, Purpose, Record, SweepState, span};
 
-/// The allowance for a late scheduler is a tenth of the period, within these bounds. The upper one
-/// covers a change to summer time, and the lower gives way to a period that is shorter still.
-const LEAST_JITTER: Duration = Duration::from_secs(60);
-const MOST_JITTER: Duration = Duration::from_secs(2 * 3600);
+/// The longest that due work may lie idle. It covers a change to summer time.
+const MOST_IDLE: Duration = Duration::from_secs(2 * 3600);
 
 /// A lease as its kept terms see it.
 pub(crate) struct Outlook<'a> {
     pub record: &'a Record,
-    /// With the record's successes added.
-    pub ledger: &'a Ledger,
     /// The period of the kept terms.
     pub every: Option<Every>,
     pub now: Timestamp,
@@ -25,24 +21,39 @@ pub(crate) struct Outlook<'a> {
 }
 
 impl Outlook<'_> {
+    fn has_unfinished_cycle(&self) -> bool {
+        self.record.sweep.is_some_and(|sweep| sweep.state != SweepState::Completed)
+    }
+
     /// When the schedule says that the work is due, if there is one that can be read.
     pub fn due(&self) -> Option<Due> {
-        let terms = self.record.kept_terms(self.ledger).filter(|terms| terms.is_scheduled())?;
-        let is_unfinished = (terms.redoes_unfinished && self.ledger.unfinished.is_some())
-            || self.record.sweep.is_some_and(|sweep| sweep.state != SweepState::Completed);
-        if is_unfinished || (terms.has_key && self.ledger.key.is_none()) {
+        let account = &self.record.account;
+        let terms = account.terms.as_ref().filter(|terms| terms.is_scheduled())?;
+        let lacks_key =
+            terms.has_key && account.scheduled_success().is_none_or(|it| it.key.is_none());
+        if lacks_key
+            || (terms.redoes_unfinished && account.unfinished.is_some())
+            || self.has_unfinished_cycle()
+        {
             return Some(Due::Now);
         }
         match self.every {
-            Some(every) => Some(every.due(self.ledger, self.now, self.machine, self.calendar)),
+            Some(every) => Some(every.due(
+                account,
+                terms.since.min(self.now),
+                self.now,
+                self.machine,
+                self.calendar,
+            )),
             None => terms.every.is_none().then_some(Due::Never),
         }
     }
 
     /// When the pause after a failed run ends, if it has not.
     pub fn backoff_ends(&self) -> Option<Timestamp> {
-        let pause = self.record.kept_terms(self.ledger)?.retry_after?.get();
-        self.now.checked_add(backoff(self.record.jobs.last_run.as_ref()?, pause, self.now)?).ok()
+        let account = &self.record.account;
+        let pause = account.terms.as_ref()?.retry_after?.get();
+        self.now.checked_add(backoff(account.last_run()?, pause, self.now)?).ok()
     }
 
     /// The earliest time at which a call would run, which is in the past if one would now. There is
@@ -62,43 +73,44 @@ impl Outlook<'_> {
     }
 
     fn due_since(&self) -> Option<Timestamp> {
-        let by_period = || self.every?.next_after(self.ledger.last_called()?, self.calendar);
-        let given = self.record.kept_terms(self.ledger)?.since.min(self.now);
-        Some(by_period().filter(|time| *time <= self.now).unwrap_or(given))
+        let account = &self.record.account;
+        let since = account.terms.as_ref()?.since.min(self.now);
+        let last = account.scheduled_success().map(|it| it.called());
+        let by_period = || self.every?.next_after(self.every?.start(last, since)?, self.calendar);
+        Some(by_period().filter(|time| *time <= self.now).unwrap_or(since))
     }
 
-    /// How the last scheduled run ended, if that was badly and nothing has made up for it.
-    pub fn failure(&self) -> Option<(Outcome, Option<u32>)> {
-        use Outcome::{Crashed, Expired, Failed, Killed};
-        let has_schedule = self.record.scheduled.is_some()
-            || self.ledger.terms.is_some()
-            || self.record.has_synced_schedule(self.ledger);
-        let results = self.record.counted(self.ledger);
-        let run = results.last_run.filter(|run| Some(run.finished) > results.last_fresh)?;
-        let failed = matches!(run.outcome, Failed | Killed | Expired | Crashed);
-        (has_schedule && failed).then_some((run.outcome, run.exit_code))
-    }
-
-    /// When the work should have run, if it is later than a slow scheduler, the splay and twice its
-    /// usual duration would explain. Work that has never succeeded counts from when it was first called.
+    /// When the work should have run, if it is later than its margin allows.
     pub fn overdue_since(&self) -> Option<Timestamp> {
-        let every = self.every.filter(|_| self.record.disabled.is_none())?;
-        let (terms, results) =
-            (self.record.kept_terms(self.ledger)?, self.record.counted(self.ledger));
-        let done = self.ledger.last_called().into_iter().chain(results.last_fresh);
-        let last = done.filter(|time| self.is_credible(every, *time)).max().unwrap_or(terms.since);
-        let period = every.period(last, self.calendar)?;
-        let expected = match every {
-            Every::Cron(_) => every.next_after(last, self.calendar)?,
-            _ => last.checked_add(period).ok()?,
+        let Self { record: Record { account, holders, disabled, .. }, now, calendar, .. } = *self;
+        let (every, terms) = (self.every.filter(|_| disabled.is_none())?, account.terms.as_ref()?);
+        let is_credible = |time: &Timestamp| every.is_credible(*time, now, calendar);
+        let success = account.scheduled_success().filter(|it| is_credible(&it.called()));
+        let done = success.map(|it| it.called()).max(account.fresh.filter(is_credible));
+        let Some(since) = Some(terms.since).filter(is_credible).or(done) else {
+            // A wrong clock has left no evidence that the work was ever called for in time.
+            return every.period(now, calendar).map(|_| now);
         };
-        let jitter = (period / 10).clamp(LEAST_JITTER, MOST_JITTER).min(period);
-        let margin = jitter + terms.splay.get() + 2 * results.usual_duration.get();
-        (span(expected, self.now) > margin).then_some(expected)
-    }
-
-    /// False for a time that a wrong clock has put more than a period ahead.
-    fn is_credible(&self, every: Every, time: Timestamp) -> bool {
-        time <= self.now || every.period(self.now, self.calendar) >= Some(span(self.now, time))
+        let start = every.start(done, since);
+        let period = every.period(start.unwrap_or(since), calendar)?;
+        let expected = match (every, start) {
+            (_, None) => since,
+            (Every::Cron(_), Some(start)) => every.next_after(start, calendar)?,
+            // A scheduler may call at any time of a calendar's period.
+            (_, Some(start)) => start.checked_add(period).ok()?.max(since),
+        };
+        let idle_since = success
+            .map(|it| it.finished)
+            .filter(is_credible)
+            .map_or(expected, |it| it.max(expected));
+        let breaks = account.breaks.iter().filter(|(_, to)| *to <= now);
+        let excused: Duration = breaks.map(|(from, to)| span(idle_since.max(*from), *to)).sum();
+        let mut margin = period.min(MOST_IDLE) + terms.splay.get() + excused;
+        let is_running =
+            holders.iter().any(|it| it.purpose == Purpose::Scheduled && !it.provisional);
+        if is_running || self.has_unfinished_cycle() {
+            margin += period.max(2 * success.map_or(Duration::ZERO, |it| it.took.get()));
+        }
+        (span(idle_since, now) > margin).then_some(expected)
     }
 }

@@ -1,14 +1,12 @@
 //! The record of one lease, and its JSON form.
 
-use std::borrow::Cow;
-
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::holder::is_default;
 use super::{
-    Attempt, Disabled, FORMAT_VERSION, Holder, Ledger, Name, Progress, Purpose, Queued, Results,
-    RunEntry, Success, SweepState, Terms, Unreadable, Unreported, stored_holders,
+    Account, Disabled, Ephemeral, FORMAT_VERSION, Holder, Name, Progress, Queued, Unreadable,
+    migration,
 };
 
 pub(crate) const MAX_RECORD_BYTES: usize = 16 << 20;
@@ -26,35 +24,29 @@ pub(crate) struct Record {
     /// The last fence granted.
     pub fence: u64,
     /// In the order granted. Their number never exceeds the capacity of any of their modes.
-    #[serde(with = "stored_holders")]
     pub holders: Vec<Holder>,
-    /// It is stored among the holders.
-    #[serde(skip)]
-    pub disabled: Option<Disabled>,
-    /// How its work was last called for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub terms: Option<Terms>,
+    pub disabled: Option<Disabled>,
+    /// It was read from an older format. Nothing may be written while a release that reads only that is at work.
+    #[serde(skip)]
+    pub is_older: bool,
     /// An earlier record was lost while someone was at work, so `holders` may be incomplete.
     #[serde(rename = "unlisted", default, skip_serializing_if = "is_default")]
     pub is_incomplete: bool,
-    /// The last grant asked for the lease to be removed once everyone has left.
-    #[serde(rename = "ephemeral", default, skip_serializing_if = "is_default")]
-    pub is_ephemeral: bool,
+    /// What the last grant asked for.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ephemeral: Ephemeral,
     /// Callers turned away since the last grant.
     #[serde(default, skip_serializing_if = "is_default")]
     pub busy_skips: u64,
-    /// How many runs have finished.
+    /// How many lines the history has been given.
     #[serde(default)]
     pub runs: u64,
-    /// How the lease's own jobs have gone, scheduled or not.
-    #[serde(flatten)]
-    pub jobs: Results,
-    /// How its scheduled jobs have gone, if it has had any.
+    /// When a claim last ended.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub scheduled: Option<Results>,
-    /// The last run, if that only held the lease.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub last_hold: Option<RunEntry>,
+    pub last_used: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub account: Account,
     /// When the value last saved under this lease was obtained. The value itself is never here.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub value_obtained: Option<Timestamp>,
@@ -62,11 +54,6 @@ pub(crate) struct Record {
     pub value_expires: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sweep: Option<Progress>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub attempt: Option<Attempt>,
-    /// Runs that the next job's failure hook is to be told of.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub unreported: Vec<Unreported>,
     /// In the order that they will be served.
     pub waiters: Vec<Queued>,
 }
@@ -79,19 +66,16 @@ impl Record {
             fence: 0,
             holders: Vec::new(),
             disabled: None,
-            terms: None,
+            is_older: false,
             is_incomplete: false,
-            is_ephemeral: false,
+            ephemeral: Ephemeral::Never,
             busy_skips: 0,
             runs: 0,
-            jobs: Results::default(),
-            scheduled: None,
-            last_hold: None,
+            last_used: None,
+            account: Account::default(),
             value_obtained: None,
             value_expires: None,
             sweep: None,
-            attempt: None,
-            unreported: Vec::new(),
             waiters: Vec::new(),
         }
     }
@@ -106,38 +90,25 @@ impl Record {
         self.is_incomplete || self.disabled.is_some()
     }
 
-    /// Whether removing the lease would lose a schedule, a key, unfinished work or a disable.
-    pub fn remembers_something(&self, ledger: &Ledger) -> bool {
-        self.disabled.is_some()
-            || self.kept_terms(ledger).is_some_and(Terms::is_scheduled)
-            || self.scheduled.is_some()
-            || ledger.last.is_some()
-            || ledger.unfinished.is_some()
-            || self
-                .sweep
-                .is_some_and(|sweep| sweep.state != SweepState::Completed || sweep.failed > 0)
-    }
-
-    /// The terms that the work was last called on, by a caller with a schedule if there has been one.
-    pub fn kept_terms<'a>(&'a self, ledger: &'a Ledger) -> Option<&'a Terms> {
-        let own = self.terms.as_ref();
-        own.filter(|terms| terms.is_scheduled()).or(ledger.terms.as_ref()).or(own)
-    }
-
     /// Whether the participant `token` is a holder.
     pub fn is_held_by(&self, token: super::Token) -> bool {
         self.holders.iter().any(|holder| holder.token() == Some(token))
     }
 
-    pub fn parse(bytes: &[u8]) -> Result<Self, Unreadable> {
+    /// Only the migration reads the `ledger`. Follow this with [`Record::restore`].
+    pub fn parse(bytes: &[u8], ledger: &[u8]) -> Result<Self, Unreadable> {
         if bytes.len() > MAX_RECORD_BYTES {
             return Err(Unreadable::Damaged(format!(
                 "it is over the limit of {} MiB",
                 MAX_RECORD_BYTES >> 20
             )));
         }
-        let mut record = Unreadable::check(bytes.trim_ascii_end(), |record: &Self| record.version)?;
-        record.disabled = stored_holders::take_disable(&mut record.holders);
+        let read = |bytes: &[u8]| {
+            Unreadable::check(bytes.trim_ascii_end(), |record: &Self| record.version)
+        };
+        let record = read(bytes).or_else(|fault| {
+            Ok(Self { is_older: true, ..read(&migration::record(bytes, ledger).ok_or(fault)?)? })
+        })?;
         if record.fence >= FENCE_LIMIT - 1 {
             return Err(Unreadable::Damaged("its fence is out of range".into()));
         }
@@ -148,15 +119,29 @@ impl Record {
         Ok(record)
     }
 
+    /// Takes the ledger's account if that is the later, as it is when the record has been lost or a power cut
+    /// has set it back. A damaged ledger has none. An error is the version of one that is too new.
+    pub fn restore(&mut self, ledger: &[u8]) -> Result<(), u64> {
+        match (!ledger.is_empty()).then(|| Account::from_ledger(ledger)) {
+            Some(Err(Unreadable::Newer(version))) => return Err(version),
+            Some(Ok(account)) if account.serial > self.account.serial => {
+                let fences = [
+                    account.success.as_ref().map(|it| it.fence),
+                    account.last_run().map(|it| it.fence),
+                ];
+                fences.into_iter().flatten().for_each(|fence| self.start_above(fence));
+                self.account = account;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
     /// Replaces the contents of `bytes` with this record.
     pub fn write(&self, bytes: &mut Vec<u8>) -> crate::Result<()> {
         bytes.clear();
-        let mut stored = Cow::Borrowed(self);
-        if let Some(disabled) = &self.disabled {
-            stored.to_mut().holders.push(stored_holders::claim_for(disabled));
-        }
         // Writing to a vector cannot fail, and neither can any field's serializer.
-        _ = serde_json::to_writer(&mut *bytes, &stored);
+        _ = serde_json::to_writer(&mut *bytes, self);
         bytes.push(b'\n');
         if bytes.len() > MAX_RECORD_BYTES {
             let (name, limit) = (&self.name, MAX_RECORD_BYTES >> 20);
@@ -174,7 +159,9 @@ impl Record {
 
     /// Has a new record's fences start above those of any lease that the store has forgotten.
     pub fn start_above(&mut self, floor: u64) {
-        self.fence = if floor < FENCE_LIMIT / 2 { floor } else { 0 };
+        if floor < FENCE_LIMIT / 2 {
+            self.fence = self.fence.max(floor);
+        }
     }
 
     /// Takes the next fence. Following the clock keeps fences rising when a record is lost, and
@@ -184,38 +171,5 @@ impl Record {
             u64::try_from(wall.as_microsecond()).ok().filter(|micros| *micros < FENCE_LIMIT / 2);
         self.fence = (self.fence + 1).max(clock.unwrap_or(0));
         self.fence
-    }
-
-    /// The run that ended last, whether or not it counts.
-    pub fn last_run(&self) -> Option<&RunEntry> {
-        self.last_hold.as_ref().or(self.jobs.last_run.as_ref())
-    }
-
-    /// Applies `update` to each set of results that `holder`'s work counts towards.
-    pub(super) fn count(&mut self, holder: &Holder, update: impl Fn(&mut Results)) {
-        if holder.does_the_work() {
-            update(&mut self.jobs);
-        }
-        if holder.purpose == Purpose::Scheduled {
-            update(self.scheduled.get_or_insert_default());
-        }
-    }
-
-    pub(super) fn has_synced_schedule(&self, ledger: &Ledger) -> bool {
-        // Release 0.1.0 put every sweep in the ledger, with a schedule or without.
-        ledger.last.is_some() && self.sweep.is_none()
-    }
-
-    /// The results that a health check goes by.
-    pub fn counted(&self, ledger: &Ledger) -> Results {
-        let mut results = match &self.scheduled {
-            Some(scheduled) => scheduled.clone(),
-            None if self.has_synced_schedule(ledger) => {
-                Results { last_success: None, ..self.jobs.clone() }
-            }
-            None => self.jobs.clone(),
-        };
-        results.last_success = Success::later(results.last_success, ledger.last);
-        results
     }
 }

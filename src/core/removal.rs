@@ -2,13 +2,30 @@
 
 use std::time::Duration;
 
-use super::change::{Change, Role};
-use super::ledger::Ledger;
-use super::record::Record;
+use serde::{Deserialize, Serialize};
+
+use super::change::Role;
+use super::{Change, Record, SweepState};
+
+/// When a lease is removed once everyone has left.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Ephemeral {
+    #[default]
+    Never,
+    UnlessFailing,
+    Always,
+}
 
 impl Record {
-    fn is_worth_keeping(&self, ledger: &Ledger) -> bool {
-        self.remembers_something(ledger) || self.value_obtained.is_some()
+    /// Whether removing the lease would lose more than its history.
+    pub(super) fn must_be_kept(&self) -> bool {
+        self.account.must_be_kept()
+            || self.disabled.is_some()
+            || self.value_obtained.is_some()
+            || self
+                .sweep
+                .is_some_and(|sweep| sweep.state != SweepState::Completed || sweep.failed > 0)
     }
 }
 
@@ -16,24 +33,27 @@ impl Change<'_> {
     /// Whether the caller has just left an ephemeral lease in which nobody and nothing remains.
     pub(super) fn is_spent(&self) -> bool {
         let record = &*self.record;
-        record.is_ephemeral
+        let may_go = match record.ephemeral {
+            Ephemeral::Never => false,
+            Ephemeral::UnlessFailing => !record.account.is_failing,
+            Ephemeral::Always => true,
+        };
+        may_go
             && self.effects.role == Some(Role::Outside)
             && record.is_vacant()
             && record.waiters.is_empty()
-            && record.unreported.is_empty()
-            && !record.is_worth_keeping(&Ledger::default())
+            && !record.must_be_kept()
     }
 
-    /// Lets the store erase the lease if it has been idle for `age` and remembers nothing. `ledger`
-    /// was read while nobody held it, after the grant with the fence `last`.
-    pub fn prune(&mut self, age: Duration, ledger: &Ledger, last: u64) -> bool {
+    /// Lets the store erase the lease if it has been idle for `age` and need not be kept. It was seen to
+    /// have no value after the grant with the fence `last`.
+    pub fn prune(&mut self, age: Duration, last: u64) -> bool {
         let (record, now) = (&*self.record, self.now.wall);
-        let times = record.holders.iter().map(|holder| holder.since);
-        let mut times =
-            times.chain(record.last_run().map(|run| run.finished)).chain(record.jobs.last_fresh);
-        record.fence == last
-            && times.all(|time| now.duration_since(time).unsigned_abs() >= age)
-            && !record.is_worth_keeping(ledger)
-            && self.forget().is_ok()
+        let mut times = record.holders.iter().map(|holder| holder.since).chain(record.last_used);
+        let is_idle = record.fence == last
+            && times.all(|time| now.duration_since(time).unsigned_abs() >= age);
+        // A crash that nobody has found yet may be owed to a hook.
+        self.drop_dead();
+        is_idle && !self.record.must_be_kept() && self.forget().is_ok()
     }
 }

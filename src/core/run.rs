@@ -4,10 +4,9 @@ use std::fmt::{self, Display};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use uuid::Uuid;
 
 use super::holder::is_default;
-use super::{Holder, Loss, Mode, Secs};
+use super::{Digest, Holder, Loss, Mode, Secs, migration};
 
 /// How a run ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -82,15 +81,24 @@ pub(crate) enum Ending {
     Ran {
         outcome: Outcome,
         exit_code: Option<u32>,
-        /// When the work began, if not at the grant. A sweep's cycle may date from an earlier run.
-        began: Option<Timestamp>,
+        work: Work,
     },
 }
 
+/// What a schedule needs to know of work that has succeeded.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Work {
+    /// When it began, if not at the grant. A sweep's cycle may date from an earlier run.
+    pub began: Option<Timestamp>,
+    /// Its path and its key.
+    pub key: Option<Digest>,
+    /// How long a splay had put it off.
+    pub delay: Secs,
+}
+
 impl Ending {
-    /// For work that began at the grant.
     pub fn ran(outcome: Outcome, exit_code: Option<u32>) -> Self {
-        Self::Ran { outcome, exit_code, began: None }
+        Self::Ran { outcome, exit_code, work: Work::default() }
     }
 }
 
@@ -103,7 +111,6 @@ impl From<Outcome> for Ending {
 /// A finished run, as the record and the history keep it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct RunEntry {
-    #[serde(flatten, with = "stored_outcome")]
     pub outcome: Outcome,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub exit_code: Option<u32>,
@@ -125,33 +132,13 @@ pub(crate) struct RunEntry {
     pub label: Option<String>,
 }
 
-/// Release 0.1.0 takes a record with an outcome that it does not know for damaged. So the newer
-/// outcomes are stored as the one that it would have recorded, with the real one beside it.
-mod stored_outcome {
-    use serde::{Deserialize, Deserializer, Serialize, Serializer};
-
-    use super::Outcome;
-
-    #[derive(Serialize, Deserialize)]
-    struct Stored {
-        outcome: Outcome,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        exact_outcome: Option<Outcome>,
-    }
-
-    pub fn serialize<S: Serializer>(outcome: &Outcome, output: S) -> Result<S::Ok, S::Error> {
-        let is_newer = matches!(outcome, Outcome::Partial | Outcome::Released);
-        let exact_outcome = is_newer.then_some(*outcome);
-        let outcome = if is_newer { Outcome::Succeeded } else { *outcome };
-        Stored { outcome, exact_outcome }.serialize(output)
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<Outcome, D::Error> {
-        Stored::deserialize(input).map(|stored| stored.exact_outcome.unwrap_or(stored.outcome))
-    }
-}
-
 impl RunEntry {
+    /// Reads a line of the history.
+    pub fn parse(line: &[u8]) -> Option<Self> {
+        let line = str::from_utf8(line).ok()?;
+        serde_json::from_str(migration::history_line(line).as_deref().unwrap_or(line)).ok()
+    }
+
     pub(super) fn of(
         holder: Holder,
         outcome: Outcome,
@@ -175,25 +162,6 @@ impl RunEntry {
             label,
         }
     }
-}
-
-/// A job whose own supervisor could not say how it ended. The next job's hook is told.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Unreported {
-    pub fence: u64,
-    pub outcome: Outcome,
-    /// The last fence that had been granted when it ended.
-    pub ended_after: u64,
-}
-
-/// The last successful run.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Success {
-    pub started: Timestamp,
-    /// Orders successes even when the clock has stepped between them.
-    pub fence: u64,
-    /// The boot of the machine that it ran on.
-    pub boot: Uuid,
 }
 
 /// How far a sweep's cycle has come.

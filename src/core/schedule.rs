@@ -6,10 +6,13 @@ use std::time::Duration;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Span, Timestamp, ToSpan, ZonedDateTime};
 
-use super::{Cron, Ledger, Machine, Outcome, RunEntry, format_duration, parse_duration, span};
+use super::{Account, Cron, Machine, Outcome, RunEntry, format_duration, parse_duration, span};
 
 /// The most by which a run may come early, so that a scheduler's jitter skips no period.
 const MAX_SLACK: Duration = Duration::from_secs(30);
+
+/// How long before it came into force a time of a cron expression may have passed, and still count.
+const FIRST_CALL_SLACK: Duration = Duration::from_secs(5 * 60);
 
 /// Hands the core the times that depend on where a schedule is kept. It is asked only when they
 /// are needed, because finding a time zone is slow.
@@ -45,7 +48,8 @@ pub enum Every {
     Month,
     /// Once since this machine's kernel started.
     Boot,
-    /// Once one of a cron expression's times has passed, however many have. It is made by parsing,
+    /// Once one of a cron expression's times has passed, however many have. Only those count that come
+    /// after the lease first saw the expression, or in the five minutes before. It is made by parsing,
     /// with the `cron` feature.
     Cron(Cron),
 }
@@ -94,25 +98,42 @@ impl Every {
         !matches!(self, Self::Interval(_) | Self::Boot)
     }
 
-    /// When work is due, as seen at `now` on `machine`.
+    /// When work is due, as seen at `now` on `machine`, if this period has been in force `since` then.
     pub(crate) fn due(
         self,
-        ledger: &Ledger,
+        account: &Account,
+        since: Timestamp,
         now: Timestamp,
         machine: Machine<'_>,
         calendar: &dyn Calendar,
     ) -> Due {
-        let Some(last) = ledger.last_called() else { return Due::Now };
         if self == Self::Boot {
-            return if ledger.has_seen_boot_of(machine, now) { Due::Never } else { Due::Now };
+            return if account.has_seen_boot_of(machine, now) { Due::Never } else { Due::Now };
         }
-        let is_misdated = last > now && self.period(now, calendar) < Some(span(now, last));
-        match self.next_after(last, calendar) {
-            _ if is_misdated => Due::Now,
-            Some(next) if next <= now => Due::Now,
-            Some(next) => Due::At(next),
-            None => Due::Never,
+        let last = account.scheduled_success().map(|it| it.called());
+        let last = last.filter(|last| self.is_credible(*last, now, calendar));
+        match self.start(last, since).map(|start| self.next_after(start, calendar)) {
+            Some(Some(next)) if next > now => Due::At(next),
+            Some(None) => Due::Never,
+            _ => Due::Now,
         }
+    }
+
+    /// False for a time that a wrong clock has put more than a period ahead.
+    pub(super) fn is_credible(
+        self,
+        time: Timestamp,
+        now: Timestamp,
+        calendar: &dyn Calendar,
+    ) -> bool {
+        time <= now || self.period(now, calendar) >= Some(span(now, time))
+    }
+
+    /// What it counts from, if the work was `last` done then. A cron expression makes up only the times
+    /// that passed while it was in force.
+    pub(super) fn start(self, last: Option<Timestamp>, since: Timestamp) -> Option<Timestamp> {
+        let in_force = since.checked_sub(FIRST_CALL_SLACK).unwrap_or(since);
+        last.max(matches!(self, Self::Cron(_)).then_some(in_force))
     }
 
     /// When work falls due after a success at `last`.

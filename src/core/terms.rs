@@ -3,20 +3,20 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Secs;
 use super::holder::is_default;
+use super::{Account, Change, Secs};
 
-/// A caller's schedule and backoff. They are only reported: each call goes by its own.
+/// A caller's schedule and backoff. Each call goes by its own, and a report by those of the last call.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Terms {
     /// The period, as text, so that a build which cannot read it still keeps it.
     #[serde(skip_serializing_if = "is_default")]
     pub every: Option<String>,
-    /// The caller's `TZ`, if the period goes by the local clock.
+    /// The time zone that the caller named, if the period goes by the local clock.
     #[serde(skip_serializing_if = "is_default")]
     pub zone: Option<String>,
-    /// How many seconds that clock was ahead of UTC at `since`.
+    /// How many seconds that clock was ahead of UTC when the terms were `given`.
     #[serde(skip_serializing_if = "is_default")]
     pub utc_offset: Option<i32>,
     #[serde(skip_serializing_if = "is_default")]
@@ -29,6 +29,8 @@ pub(crate) struct Terms {
     #[serde(skip_serializing_if = "is_default")]
     pub retry_after: Option<Secs>,
     /// When a caller first gave these terms.
+    pub given: Timestamp,
+    /// When a caller first gave this period.
     pub since: Timestamp,
 }
 
@@ -36,20 +38,44 @@ impl Terms {
     pub fn is_scheduled(&self) -> bool {
         self.every.is_some() || self.has_key
     }
+}
 
-    /// Whether they ask for the same, whenever each was given.
-    pub fn is_like(&self, other: &Self) -> bool {
-        *self == Self { since: self.since, ..other.clone() }
+impl Account {
+    /// Since when the period `every` has been in force, unless a call at `now` is the first with it.
+    pub fn in_force_since(&self, every: Option<&str>, now: Timestamp) -> Option<Timestamp> {
+        let kept = self.terms.as_ref().filter(|kept| kept.every.as_deref() == every);
+        kept.map(|kept| kept.since).filter(|since| *since <= now)
     }
 
-    /// Puts these terms in the place of `kept`, unless that would lose a schedule: a restore that is
-    /// run by hand says nothing of when the backup is due.
-    pub(super) fn replace(&self, kept: &mut Option<Self>, now: Timestamp) {
-        let stays =
-            |kept: &Self| kept.is_like(self) || (kept.is_scheduled() && !self.is_scheduled());
-        if !kept.as_ref().is_some_and(stays) {
-            let says_anything = self.is_scheduled() || self.retry_after.is_some();
-            *kept = says_anything.then(|| Self { since: now, ..self.clone() });
+    /// Whether a call on `terms` at `now` has nothing to add. One with no schedule, such as a restore
+    /// that is run by hand, says nothing of when the backup is due.
+    pub fn has_terms(&self, terms: &Terms, now: Timestamp) -> bool {
+        match &self.terms {
+            None => !terms.is_scheduled() && terms.retry_after.is_none(),
+            Some(kept) if kept.is_scheduled() && !terms.is_scheduled() => true,
+            Some(kept) => {
+                kept.since <= now
+                    && *kept == Terms { given: kept.given, since: kept.since, ..terms.clone() }
+            }
         }
+    }
+}
+
+impl Change<'_> {
+    pub fn keep_terms(&mut self, terms: &Terms) {
+        let (now, account) = (self.now.wall, &self.record.account);
+        if account.has_terms(terms, now) {
+            return;
+        }
+        let since = account.in_force_since(terms.every.as_deref(), now).unwrap_or(now);
+        let says_anything = terms.is_scheduled() || terms.retry_after.is_some();
+        self.account().terms = says_anything.then(|| Terms { given: now, since, ..terms.clone() });
+    }
+
+    /// Also syncs them. A time of a cron expression that passes in a power cut is made up only if it is known
+    /// to have been in force.
+    pub fn keep_lasting_terms(&mut self, terms: &Terms) {
+        self.keep_terms(terms);
+        self.effects.syncs_account = true;
     }
 }

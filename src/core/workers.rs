@@ -8,14 +8,14 @@ use super::loss::Loss;
 use super::run::SweepState;
 
 impl Change<'_> {
-    /// The fences of the holders, oldest first, if the caller's claim may still act. With the record
+    /// The fences of the holders that are not in a hook, oldest first, if the caller's claim may still act. With the record
     /// lost there is no telling whose items are free, so that ends the claim.
     pub fn workers(&mut self, key: Key<'_>) -> Result<Vec<u64>, Loss> {
         self.verify(key)?;
         if self.record.is_incomplete {
             return Err(Loss::Gone);
         }
-        Ok(self.record.holders.iter().map(|holder| holder.fence).collect())
+        Ok(self.record.holders.iter().filter(|it| !it.is_in_hook()).map(|it| it.fence).collect())
     }
 
     /// Does for the other workers what a waiter would: drops the dead, and has those that are past
@@ -40,7 +40,7 @@ impl Change<'_> {
     }
 
     fn has_workers(&self) -> bool {
-        self.record.holders.iter().any(|holder| holder.mode == Mode::Worker)
+        self.record.holders.iter().any(|holder| holder.mode == Mode::Worker && !holder.is_in_hook())
     }
 
     /// Follows the removal of a holder. Any items that it had are free for the workers that remain.

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use uuid::Uuid;
 
-use crate::core::{ClaimRef, Ledger, Machine, Name, Secs, Unreadable};
+use crate::core::{ClaimRef, Due, Machine, Name, Outlook, Record, Secs};
 use crate::path::Stored;
 use crate::refresh::{Freshness, Judge, Seen};
 use crate::{Credential, Every, ItemList, Separator, format_duration, parse_duration, printable};
@@ -32,11 +32,17 @@ pub fn check(bytes: &[u8]) {
 }
 
 fn ledger(bytes: &[u8]) {
-    let Ok(ledger) = Unreadable::check(bytes, |ledger: &Ledger| ledger.version) else { return };
+    let Ok(mut record) = Name::new("l").map(Record::new) else { return };
+    _ = record.restore(bytes);
     for every in [Every::Boot, Every::Hour, Every::Month, Every::Interval(Secs::MAX)] {
-        let machine = Machine::in_boot(Uuid::nil());
-        let due = every.due(&ledger, Timestamp::UNIX_EPOCH, machine, &TimeZone::UTC);
-        assert!(due == crate::core::Due::Now || ledger.last.is_some());
+        let (now, machine) = (Timestamp::UNIX_EPOCH, Machine::in_boot(Uuid::nil()));
+        let outlook =
+            Outlook { record: &record, every: Some(every), now, machine, calendar: &TimeZone::UTC };
+        _ = (outlook.next_due(), outlook.overdue_since());
+        let due = every.due(&record.account, now, now, machine, &TimeZone::UTC);
+        assert!(
+            due == Due::Now || record.account.success.is_some() || !record.account.boots.is_empty()
+        );
     }
 }
 

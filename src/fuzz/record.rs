@@ -38,7 +38,7 @@ impl Peers for Everyone {
 }
 
 pub(super) fn check(bytes: &[u8]) {
-    let Ok(parsed) = Record::parse(bytes) else { return };
+    let Ok(parsed) = Record::parse(bytes, bytes) else { return };
     // The record's own clock, so that its stamps count.
     let stamp = parsed.holders.iter().find_map(|holder| holder.renewed);
     let now = Now::new(Timestamp::UNIX_EPOCH, stamp.map_or(Uuid::nil(), |it| it.clock), 1 << 40);
@@ -68,6 +68,6 @@ pub(super) fn check(bytes: &[u8]) {
         let mut written = Vec::new();
         let fits = record.write(&mut written).is_ok();
         // The last fences of all are given out once, and then the record starts afresh.
-        assert!(!fits || Record::parse(&written).is_ok() || record.fence + 1 >= 1 << 53);
+        assert!(!fits || Record::parse(&written, &[]).is_ok() || record.fence + 1 >= 1 << 53);
     }
 }

@@ -21,7 +21,7 @@ impl ClaimRequest {
             queued: None,
             waited: Duration::ZERO,
             provisional: false,
-            is_ephemeral: false,
+            ephemeral: crate::core::Ephemeral::Never,
             also: Vec::new(),
             host: None,
             program: None,

@@ -12,6 +12,8 @@ use crate::os::{self, CHAIN_VARIABLE, CommandLine, Environment};
 
 pub(super) const ITEM_VARIABLE: &str = "TENURE_ITEM";
 
+pub(super) const PREVIOUS_VARIABLE: &str = "TENURE_PREVIOUS";
+
 const SLOT_VARIABLE: &str = "TENURE_SLOT";
 
 /// What a hook is told. A job that a hook starts must not inherit these.
@@ -81,17 +83,16 @@ pub(super) fn null_device() -> Result<File> {
 /// What every command under one claim is told. `has_items` leaves out the item of any sweep that
 /// this one runs under.
 pub(super) fn environment(guard: &Guard, has_items: bool) -> Environment {
-    let previous = guard.background().previous.map_or("none", |run| run.outcome.as_str());
-    let own: [(&str, OsString); 5] = [
+    let own: [(&str, OsString); 4] = [
         ("TENURE_STORE", guard.lease().store().address().into()),
         ("TENURE_NAME", guard.lease().name().into()),
         ("TENURE_CLAIM", guard.id().into()),
         ("TENURE_FENCE", guard.fence().to_string().into()),
-        ("TENURE_PREVIOUS", previous.into()),
     ];
     let is_replaced = |name: &OsStr| {
         name == CHAIN_VARIABLE
             || name == SLOT_VARIABLE
+            || name == PREVIOUS_VARIABLE
             || (has_items && name == ITEM_VARIABLE)
             || HOOK_VARIABLES.iter().any(|it| name == *it)
             || own.iter().any(|(own, _)| name == *own)

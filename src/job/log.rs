@@ -7,11 +7,11 @@ use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use super::Job;
+use super::{Exit, Job};
 use crate::core::{Outcome, Process};
-use crate::error::{Error, Result};
-use crate::lease::{Guard, Log};
-use crate::os::{Capture, Copier};
+use crate::error::{Error, ErrorKind, Result};
+use crate::lease::{Guard, Log, join_pieces};
+use crate::os::{self, Capture, Copier};
 use crate::store::{Archive, LogName, Logs};
 
 /// The shortest time between two copies to an archive.
@@ -27,15 +27,15 @@ const UPLOAD_RATE: u64 = 128 << 10;
 pub(super) struct RunLog<'a> {
     job: &'a Job,
     guard: &'a Guard,
-    logs: Logs,
-    name: LogName,
+    /// Missing if the store had no room for this one.
+    logs: Option<Logs>,
+    /// Has, in memory, what the store had no room for.
+    spare: Option<File>,
     /// With the pipe that it copies from.
     copier: Option<(Copier, File)>,
     upload: Option<Upload>,
     /// The output to print, once it is known that the run has failed.
     failure: Vec<u8>,
-    /// The line that ends the log with an error, which is the caller's to print.
-    last_line: String,
     /// Whether an archive, if there is one, has all of it.
     is_saved: bool,
 }
@@ -52,28 +52,37 @@ impl Job {
 
 impl<'a> RunLog<'a> {
     fn begin(job: &'a Job, guard: &'a Guard) -> Result<Self> {
-        let (logs, fence) = (guard.read(|reader| reader.logs(true))?, guard.fence());
-        prune(guard, &logs, None);
-        let file = logs.create(fence)?;
-        let copier = Copier::start(Capture::new(file))
+        let fence = guard.fence();
+        let created = guard.read(|reader| reader.logs(true)).and_then(|logs| {
+            prune(guard, &logs, None);
+            Ok((logs.create(fence)?, logs))
+        });
+        let (lent, spare) = os::memory_file().and_then(|it| Ok((it.try_clone()?, it))).ok().unzip();
+        let (capture, logs) = match (created, lent) {
+            (Ok((file, logs)), lent) => (Capture::new(file).with_spare(lent), Some(logs)),
+            (Err(error), Some(lent)) => {
+                guard.lease().warn(format_args!("the log cannot be kept: {error}"));
+                (Capture::new(lent), None)
+            }
+            (Err(error), None) => return Err(error),
+        };
+        let copier = Copier::start(capture)
             .map_err(|cause| Error::os("start the process that copies the output", cause))?;
         let mut upload = None;
-        if let Some(archive) = &logs.archive {
+        if let Some(logs @ Logs { archive: Some(archive), .. }) = &logs {
             upload = logs
                 .open(fence)?
                 .map(|(file, _)| Upload::start(archive, fence, file))
                 .transpose()?;
         }
-        let (name, copier) = (LogName { fence, went_well: false }, Some(copier));
         Ok(Self {
             job,
             guard,
             logs,
-            name,
-            copier,
+            spare,
+            copier: Some(copier),
             upload,
             failure: Vec::new(),
-            last_line: String::new(),
             is_saved: false,
         })
     }
@@ -88,43 +97,66 @@ impl<'a> RunLog<'a> {
         self.copier.as_ref()?.0.process()
     }
 
-    /// Adds the error that cut the run short.
-    pub fn note_error(&mut self, error: &Error) {
-        self.last_line = format!("[tenure: {error}]\n");
-        _ = self.input().map(|mut log| log.write_all(self.last_line.as_bytes()));
-    }
-
-    /// Takes the last of the output, and stores the log as that of a run with this outcome.
-    pub fn close(&mut self, outcome: Outcome) {
-        let Some((copier, input)) = self.copier.take() else { return };
+    /// Takes the last of the output, and stores the log as that of a run with this outcome and this `end`.
+    pub fn close(&mut self, outcome: Outcome, end: Result<Exit, &Error>) {
+        let Some((copier, mut input)) = self.copier.take() else { return };
+        let (lease, fence) = (self.guard.lease(), self.guard.fence());
+        let last_line = end.err().map_or(String::new(), |error| format!("[tenure: {error}]\n"));
+        _ = input.write_all(last_line.as_bytes());
         let went_well = outcome.is_success() || outcome == Outcome::Paused;
-        let copied = copier.finish(input).map_err(|cause| Error::os("write to it", cause));
+        let mut copied = copier.finish(input).map_err(|cause| Error::os("write to it", cause));
         let mut saved = self.upload.take().map_or(Ok(()), Upload::finish);
-        if went_well {
-            saved = saved.and(self.logs.mark_went_well(self.name.fence));
-        } else {
-            let text = Log::new(self.guard.lease(), self.name).read();
-            saved = saved.and(text.map(|text| self.failure = text));
+        let spared = self
+            .spare
+            .iter()
+            .flat_map(|spare| Capture::read(spare, 0))
+            .flatten()
+            .collect::<Vec<_>>();
+        if let Some(logs) = &self.logs {
+            saved = saved.and(if went_well {
+                logs.mark_went_well(fence)
+            } else {
+                Log::new(lease, LogName { fence, went_well }).read().map(|text| self.failure = text)
+            });
+            self.is_saved = saved.is_ok();
+            if !spared.is_empty() {
+                copied = Err(Error::new(
+                    ErrorKind::Io,
+                    "the store had no room for it, or could not be written to",
+                ));
+            }
+            match copied.and(saved) {
+                Ok(()) => prune(self.guard, logs, Some(fence)),
+                Err(error) => lease.warn(format_args!("the log is incomplete: {error}")),
+            }
         }
-        (self.name.went_well, self.is_saved) = (went_well, saved.is_ok());
-        match copied.and(saved) {
-            Ok(()) => prune(self.guard, &self.logs, Some(self.name.fence)),
-            Err(error) => self.guard.lease().warn(format_args!("the log is incomplete: {error}")),
+        if went_well {
+            return;
+        }
+        self.failure.extend(join_pieces(&spared, &mut 0));
+        // An error is the caller's to print.
+        if let Some(rest) = self.failure.strip_suffix(last_line.as_bytes()) {
+            self.failure.truncate(rest.len());
+        }
+        self.failure.extend(self.failure.last().filter(|last| **last != b'\n').map(|_| b'\n'));
+        if let Ok(exit) = end {
+            let told = if outcome == Outcome::Killed && !exit.is_killed() {
+                "was told to stop, and "
+            } else {
+                ""
+            };
+            self.failure
+                .extend(format!("tenure: the job of {} {told}{exit}\n", lease.key()).bytes());
         }
     }
 }
 
 impl Drop for RunLog<'_> {
     fn drop(&mut self) {
-        self.close(Outcome::Failed);
-        if self.is_saved {
-            self.logs.drop_local_copy(self.name.fence);
+        self.close(Outcome::Failed, Err(&Error::new(ErrorKind::Io, "the job could not be run")));
+        if let Some(logs) = self.logs.as_ref().filter(|_| self.is_saved) {
+            logs.drop_local_copy(self.guard.fence());
         }
-        if let Some(rest) = self.failure.strip_suffix(self.last_line.as_bytes()) {
-            self.failure.truncate(rest.len());
-        }
-        // What `tenure` says next starts a line.
-        self.failure.extend(self.failure.last().filter(|last| **last != b'\n').map(|_| b'\n'));
         _ = match self.job.stderr.as_ref() {
             Some(mut stream) => stream.write_all(&self.failure),
             None => io::stderr().write_all(&self.failure),
@@ -137,7 +169,9 @@ fn prune(guard: &Guard, logs: &Logs, ended: Option<u64>) {
     let pruned = guard.read(|reader| reader.record()).and_then(|snapshot| {
         let record = snapshot.record;
         let is_held = |fence| record.holders.iter().any(|holder| holder.fence == fence);
-        logs.prune(|fence| fence <= record.fence && !is_held(fence), ended)
+        let is_owed = |fence| record.account.owed.iter().any(|owed| owed.fence == fence);
+        let success = record.account.success.as_ref().map(|it| it.fence);
+        logs.prune(|fence| fence <= record.fence && !is_held(fence), ended, success, is_owed)
     });
     if let Err(error) = pruned {
         guard.lease().explain(format_args!("old logs were not removed: {error}"));

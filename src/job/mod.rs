@@ -21,6 +21,7 @@
 //! ```
 
 mod command;
+mod ending;
 mod hooks;
 mod log;
 mod output;
@@ -156,15 +157,15 @@ impl Job {
         Self { retries: Retries { delay, ..self.retries }, ..self }
     }
 
-    /// A shell command to run after a success, under the lease and for at most a minute. It gets
+    /// A shell command to run once a success is recorded, under the lease and for at most a minute. It gets
     /// `TENURE_OUTCOME`, `TENURE_EXIT_CODE` and `TENURE_LOG`. Its failure is only a
     /// [`Warning`](crate::NoticeKind::Warning).
     pub fn on_success(self, hook: impl Into<OsString>) -> Self {
         Self { on_success: Some(hook.into()), ..self }
     }
 
-    /// As [`Job::on_success`], for a run that fails or is stopped. If the run before this one crashed,
-    /// the hook runs for that first, once.
+    /// As [`Job::on_success`], for a run that fails or is stopped. It runs first for each earlier run
+    /// that crashed, and that no hook has finished hearing of.
     pub fn on_failure(self, hook: impl Into<OsString>) -> Self {
         Self { on_failure: Some(hook.into()), ..self }
     }
@@ -174,10 +175,13 @@ impl Job {
         matches!(exit, Exit::Code(code) if code == 0 || self.ok_exit.contains(&code))
     }
 
+    fn has_hook(&self) -> bool {
+        self.on_success.is_some() || self.on_failure.is_some()
+    }
+
     /// Whether a hook, another try or a wait for its writers may follow its command.
     fn has_sequel(&self) -> bool {
-        let has_hook = self.on_success.is_some() || self.on_failure.is_some();
-        self.retries.count > 0 || has_hook || self.makes.is_some() || self.output.is_some()
+        self.retries.count > 0 || self.has_hook() || self.makes.is_some() || self.output.is_some()
     }
 
     fn name(&self) -> String {
@@ -187,7 +191,11 @@ impl Job {
 
     /// Makes `request` one for this job.
     fn enlist(&self, request: &mut Request) {
-        request.supervise(Supervision { program: self.name(), grace: self.grace });
+        request.supervise(Supervision {
+            program: self.name(),
+            grace: self.grace,
+            has_failure_hook: self.on_failure.is_some(),
+        });
     }
 }
 

@@ -4,7 +4,6 @@ use std::fmt;
 use std::fs::File;
 use std::time::{Duration, Instant};
 
-use super::run::ending_after;
 use super::supervisor::{Halt, Style, Supervisor};
 use super::{Exit, Job};
 use crate::core::{Ending, Outcome};
@@ -130,7 +129,7 @@ impl Job {
         let rotated = if has_succeeded && supervisor.lost.is_none() {
             adopt(&mut turn, credential).map(Rotated::Saved).inspect_err(|error| {
                 let ending = match error.kind() {
-                    ErrorKind::Lost(_) => ending_after(error),
+                    ErrorKind::Lost(loss) => Outcome::from(loss).into(),
                     _ => Ending::ran(Outcome::Failed, Some(NOT_ADOPTED)),
                 };
                 _ = guard.end(ending);
@@ -139,7 +138,7 @@ impl Job {
             // Before the release, or the next holder might adopt the output of a command that was stopped.
             let whole = has_succeeded.then(|| turn.draft.read().ok()?).flatten();
             let kept = turn.keep_safe(whole.as_ref(), true);
-            let concluded = supervisor.conclude(ran, |_| Ok(()));
+            let concluded = supervisor.finish_plainly(self, ran);
             concluded.map_err(|error| kept.iter().fold(error, Error::and)).map(|exit| {
                 let stands = if turn.old.is_some() {
                     "the old value stands"

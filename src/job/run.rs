@@ -6,12 +6,13 @@ use std::io::Write;
 use std::time::Instant;
 
 use super::command::null_device;
+use super::ending::{Finish, or_warn};
 use super::log::RunLog;
 use super::output::Output;
-use super::supervisor::{Halt, Style, Supervisor, stopped};
+use super::supervisor::{Halt, Style, Supervisor};
 use super::{Exit, Job};
-use crate::core::{Ending, Loss, Outcome, format_duration};
-use crate::error::{Error, ErrorKind, Result};
+use crate::core::{Ending, Outcome, format_duration};
+use crate::error::{Error, Result};
 use crate::lease::Guard;
 use crate::once::{Entry, PathTurn, Task, Tested};
 use crate::os::CommandLine;
@@ -27,8 +28,8 @@ impl Job {
     ///
     /// # Errors
     ///
-    /// Those of [`Request::acquire`](crate::Request::acquire), [`CannotRun`](ErrorKind::CannotRun),
-    /// and [`Lost`](ErrorKind::Lost) once the job has been stopped at its TTL or for a thief.
+    /// Those of [`Request::acquire`](crate::Request::acquire), [`CannotRun`](crate::ErrorKind::CannotRun),
+    /// and [`Lost`](crate::ErrorKind::Lost) once the job has been stopped at its TTL or for a thief.
     pub fn run(&self, task: impl Into<Task>) -> Result<Option<Exit>> {
         if self.unless.as_ref().is_some_and(|test| test.as_encoded_bytes().trim_ascii().is_empty())
         {
@@ -103,16 +104,17 @@ impl Job {
             ));
         }
         drop(output);
-        if let Ending::Ran { outcome, exit_code, .. } = supervisor.ending(&ran) {
-            if !outcome.is_success() {
-                task.note_failure(&guard);
-            }
-            if let (Some(log), Err(Halt::Failed(error))) = (&mut log, &ran) {
-                log.note_error(error);
-            }
-            supervisor.wrap_up(self, log.as_mut(), outcome, exit_code.and(own_code).or(exit_code));
-        }
-        let exit = supervisor.conclude(ran, |_| task.succeed(&guard, own_code))?;
+        let mut run = Finish::new(self, log.as_mut(), ran, supervisor.told.is_some());
+        // The history keeps the real code of a command that counts as having exited 0.
+        run.exit_code = run.exit_code.and(own_code).or(run.exit_code);
+        let exit = supervisor.finish(run, |outcome, code| {
+            let recorded = if outcome.is_success() {
+                task.succeed(&guard, code)
+            } else {
+                task.fail(&guard, Ending::ran(outcome, code))
+            };
+            or_warn(&guard, outcome, recorded)
+        })?;
         // To those who share the work or read its output, 0 means that it is complete.
         let promises_work =
             task.precheck.shares_failure || self.output.is_some() || self.makes.is_some();
@@ -163,80 +165,7 @@ impl Job {
             supervisor.step_aside();
             return Ok(if *code == 0 { Tested::Passed } else { Tested::Failed });
         }
-        if let Ending::Ran { outcome, exit_code, .. } = supervisor.ending(&ran) {
-            supervisor.wrap_up(self, None, outcome, exit_code);
-        }
-        let exit = supervisor.conclude(ran, |_| Ok(()))?;
+        let exit = supervisor.finish_plainly(self, ran)?;
         Ok(Tested::Interrupted(Some(supervisor.told.unwrap_or(exit))))
-    }
-}
-
-impl Supervisor<'_> {
-    /// How to record what a command came to, if the lease has not been lost.
-    pub(super) fn ending(&self, ran: &Result<Exit, Halt>) -> Ending {
-        match ran {
-            Ok(exit) | Err(Halt::Told(exit)) => ending_of(*exit, self.told.is_some()),
-            Err(Halt::Failed(error)) => ending_after(error),
-        }
-    }
-
-    /// Ends the claim as the command's fate requires, through `succeed` if it succeeded.
-    pub(super) fn conclude(
-        &self,
-        ran: Result<Exit, Halt>,
-        succeed: impl FnOnce(&Guard) -> Result<()>,
-    ) -> Result<Exit> {
-        let exit = match ran {
-            Ok(exit) => exit,
-            Err(Halt::Told(exit)) => exit,
-            Err(Halt::Failed(error)) => {
-                _ = self.guard.end(ending_after(&error));
-                return Err(error);
-            }
-        };
-        let recorded = match (self.lost, ending_of(exit, self.told.is_some())) {
-            (Some(loss), _) => {
-                // A run with no exit code is one that the next job's hook is told of.
-                let exit_code = (!self.owes_hook).then(|| exit.code());
-                self.guard.end(Ending::ran(loss.into(), exit_code))
-            }
-            (None, Ending::Ran { outcome: Outcome::Succeeded, .. }) => succeed(self.guard),
-            (None, ending) => self.guard.end(ending),
-        };
-        match (self.lost, recorded.map_err(|error| (error.kind(), error))) {
-            // With no word to this process, a contender stopped the job while it was frozen.
-            (Some(loss), _)
-            | (None, Err((ErrorKind::Lost(loss @ (Loss::Expired | Loss::Stolen)), _))) => {
-                return Err(stopped(self.guard, loss));
-            }
-            (None, Err((kind, error))) => {
-                // A server may have taken a change whose reply never came.
-                let is_unknown = kind == ErrorKind::Io && error.io_error().is_none();
-                let failed = if is_unknown { "may have failed" } else { "failed" };
-                let lease = self.guard.lease();
-                lease.warn(format_args!("the job {exit}, but recording that {failed}: {error}"));
-            }
-            (None, Ok(())) => {}
-        }
-        Ok(exit)
-    }
-}
-
-/// How to record an exit. A job that `was_told` to stop has not succeeded, whatever it exits with.
-pub(super) fn ending_of(exit: Exit, was_told: bool) -> Ending {
-    let outcome = match exit {
-        _ if was_told || exit.is_killed() => Outcome::Killed,
-        Exit::Code(0) => Outcome::Succeeded,
-        _ => Outcome::Failed,
-    };
-    Ending::ran(outcome, Some(exit.code()))
-}
-
-/// How to record a run that `error` cut short.
-pub(super) fn ending_after(error: &Error) -> Ending {
-    match error.kind() {
-        ErrorKind::CannotRun { exit_code } => ending_of(Exit::Code(exit_code), false),
-        ErrorKind::Lost(loss) => Outcome::from(loss).into(),
-        _ => Outcome::Failed.into(),
     }
 }

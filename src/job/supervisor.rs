@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 pub(super) use self::interrupts::Style;
 use super::Job;
-use super::command::{Command, environment};
+use super::command::{Command, PREVIOUS_VARIABLE, environment};
 use super::log::RunLog;
-use crate::core::{Loss, Process};
+use crate::core::{Loss, Outcome, Process, Secs, format_duration};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::{Guard, Lifelines, LostClaim, ThreadClaims};
 use crate::os::{
@@ -72,8 +72,10 @@ pub(super) struct Supervisor<'a> {
     pub told: Option<Exit>,
     /// Why the lease is no longer the job's.
     pub lost: Option<Loss>,
-    /// The lease was lost before the failure hook could run, which is left to the next job.
-    pub owes_hook: bool,
+    /// How the run before the one that its commands are part of, or are told of, ended.
+    pub previous: Option<Outcome>,
+    /// It has said that the job cannot be stopped.
+    has_warned: bool,
     watchdog: Option<Watchdog>,
     /// More commands may follow the first.
     has_sequel: bool,
@@ -128,7 +130,8 @@ impl<'a> Supervisor<'a> {
             interrupted_at: None,
             told: None,
             lost: None,
-            owes_hook: false,
+            previous: guard.background().previous.map(|run| run.outcome),
+            has_warned: false,
             watchdog,
             has_sequel: style == Style::Items || job.has_sequel(),
             parent,
@@ -139,7 +142,7 @@ impl<'a> Supervisor<'a> {
     /// Fails once the job has been told to stop, or has lost its lease.
     pub fn may_go_on(&self) -> Result<(), Halt> {
         match (self.lost, self.told) {
-            (Some(loss), _) => Err(stopped(self.guard, loss).into()),
+            (Some(loss), _) => Err(stopped(self.guard, loss, self.guard.holder().ttl).into()),
             (None, Some(exit)) => Err(Halt::Told(exit)),
             (None, None) => Ok(()),
         }
@@ -151,8 +154,11 @@ impl<'a> Supervisor<'a> {
         let mark =
             (self.style == Style::Items).then(|| format!("item-{}-{id}", self.guard.fence()));
         let chain = mark.iter().fold(self.chain.clone(), |chain, mark| chain + " " + mark);
+        let previous = self.previous.map_or("none", Outcome::as_str);
         let own = command.variables.iter().map(|(name, value)| (*name, value.as_os_str()));
-        let variables: Vec<_> = own.chain([(CHAIN_VARIABLE, chain.as_ref())]).collect();
+        let variables: Vec<_> = own
+            .chain([(CHAIN_VARIABLE, chain.as_ref()), (PREVIOUS_VARIABLE, previous.as_ref())])
+            .collect();
         let launch = Launch {
             line: &command.line,
             variables: &variables,
@@ -235,6 +241,15 @@ impl<'a> Supervisor<'a> {
                 self.stop();
             }
             let stopping = self.stop.as_mut().and_then(|it| it.advance(self.parent.tree()).next);
+            if stopping.is_some()
+                && self.stop.as_ref().is_some_and(Stop::has_failed)
+                && !std::mem::replace(&mut self.has_warned, true)
+            {
+                let name = self.guard.lease().key();
+                self.guard.lease().warn(format_args!(
+                    "the job of {name} cannot be stopped, and keeps the lease until it ends"
+                ));
+            }
             let mut wakes = vec![stopping, self.next_look, self.stop_at, until];
             for (index, command) in self.running.iter_mut().enumerate() {
                 let stopping_it = command.advance(now, self.grace, self.stop.is_some());
@@ -395,12 +410,19 @@ fn claim_sources<'a>(
     inboxes.iter().map(Inbox::source).chain(watchdog.map(Watchdog::source))
 }
 
-/// The error for a job that lost its lease.
-pub(super) fn stopped(guard: &Guard, loss: Loss) -> Error {
+/// The error for a job that lost its lease while it had this TTL.
+pub(super) fn stopped(guard: &Guard, loss: Loss, ttl: Option<Secs>) -> Error {
     let name = guard.lease().key();
-    let error = Error::new(
-        ErrorKind::Lost(loss),
-        format_args!("the job was stopped because it lost {name}: {}", loss.cause()),
-    );
+    let message = match (loss, ttl) {
+        (Loss::Expired, Some(ttl)) => {
+            format!(
+                "the job of {name} timed out after {}: {}",
+                format_duration(ttl.get()),
+                loss.cause()
+            )
+        }
+        _ => format!("the job was stopped because it lost {name}: {}", loss.cause()),
+    };
+    let error = Error::new(ErrorKind::Lost(loss), message);
     guard.lease().store().heartbeat_fault().iter().fold(error, Error::and)
 }

@@ -15,13 +15,13 @@ use self::commands::Commands;
 pub use self::dispatch::Dispatch;
 use self::template::Template;
 use super::command::null_device;
+use super::ending::Finish;
 use super::log::RunLog;
-use super::run::{ending_after, ending_of};
-use super::supervisor::{Halt, Style, Supervisor, stopped};
+use super::supervisor::{Halt, Style, Supervisor};
 use super::{Exit, Job};
-use crate::core::{Ending, Outcome, Progress, SweepState};
+use crate::core::{Ending, Progress, SweepState};
 use crate::error::{Error, ErrorKind, Hint, Result};
-use crate::os::{MAX_ITEM_ARGUMENTS, can_be_argument};
+use crate::os::{self, MAX_ITEM_ARGUMENTS, can_be_argument};
 use crate::sweep::{Cycle, Retry, Sweep};
 
 const SOME_FAILED: u32 = 123;
@@ -127,44 +127,28 @@ impl Job {
             let mut commands = supervisor
                 .and_then(|it| Commands::new(self, (template, dispatch), it, input, &mut cycle))
                 .inspect_err(|_| guard.withdraw())?;
+            if let (done @ 1.., None) = (cycle.resumed_after(), input)
+                && os::has_been_emptied(self.stdout.as_ref(), std::io::stdout())
+            {
+                guard.lease().warn(format_args!(
+                    "the sweep resumes onto an empty file, so the output of its first {done} items is not in it; use >> to keep that"
+                ));
+            }
             let reported = commands.supervisor.report_crashes(self);
             let driven = reported.and_then(|()| cycle.drive(&mut commands));
             let mut supervisor = commands.finish();
             let ran = driven.map(|()| Exit::Code(exit_code(&cycle)));
-            let ending = match &ran {
-                Ok(exit) => Ending::ran(cycle.outcome(), Some(exit.code())),
-                Err(Halt::Told(exit)) => ending_of(*exit, true),
-                Err(Halt::Failed(error)) => ending_after(error),
-            };
-            if let (Some(log), Err(Halt::Failed(error))) = (&mut log, &ran) {
-                log.note_error(error);
-            }
-            if let Ending::Ran { outcome, exit_code, .. } = ending {
+            let (is_whole, cannot_run) = (ran.is_ok(), matches!(&ran, Err(Halt::Failed(it)) if matches!(it.kind(), ErrorKind::CannotRun { .. })));
+            let mut run = Finish::new(self, log.as_mut(), ran, false);
+            if is_whole {
                 // The end of a cycle is told once, however many workers it has.
-                match ran.is_err() || cycle.is_closer() {
-                    true => supervisor.wrap_up(self, log.as_mut(), outcome, exit_code),
-                    false => log.iter_mut().for_each(|log| log.close(outcome)),
-                }
+                (run.outcome, run.has_hooks) = (cycle.outcome(), run.has_hooks && cycle.is_closer());
             }
-            let exit = match (supervisor.lost, ran) {
-                (Some(loss), _) => {
-                    _ = cycle.stop(SweepState::Interrupted, Outcome::from(loss).into());
-                    Err(stopped(guard, loss))
-                }
-                (None, Ok(exit)) => cycle.close(Some(exit.code())).map(|()| exit),
-                (None, Err(Halt::Told(exit))) => {
-                    cycle.stop(SweepState::Interrupted, ending).map(|()| exit)
-                }
-                (None, Err(Halt::Failed(error))) => {
-                    // A program that one host lacks does not fail the cycle for the others.
-                    let fails = matches!(error.kind(), ErrorKind::CannotRun { .. }) && !joins;
-                    let state = if fails { SweepState::Failed } else { SweepState::Interrupted };
-                    _ = cycle.stop(state, ending);
-                    Err(error)
-                }
-            };
-            let exit = exit.map_err(|error| {
-                if let ErrorKind::Lost(loss) = error.kind() { stopped(guard, loss) } else { error }
+            let is_whole = is_whole && supervisor.lost.is_none();
+            // A program that one host lacks does not fail the cycle for the others.
+            let state = if cannot_run && !joins { SweepState::Failed } else { SweepState::Interrupted };
+            let exit = supervisor.finish(run, |outcome, code| {
+                if is_whole { cycle.close(code) } else { cycle.stop(state, Ending::ran(outcome, code)) }
             })?;
             Ok(Swept { progress: cycle.progress(), exit })
         })

@@ -15,7 +15,7 @@ use crate::core::{
     Answer, Change, ClaimRequest, HolderInfo, HolderKind, Loss, MAX_PARTICIPANTS, Name, Now,
     WaitPlan, Wake, find_cycle, just_after,
 };
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Hint, Result};
 use crate::os::{self, DeathWatch, Inbox};
 use crate::path::Blockers;
 use crate::store::{LockWait, Plan, RECHECK};
@@ -28,6 +28,8 @@ pub(super) struct Attempt {
     next_look: Instant,
     pub deaths: Vec<DeathWatch>,
     stopping: Stopping,
+    /// It has told of a job that could not be stopped.
+    has_warned: bool,
     /// The fence of the last job that had ended when the caller joined the queue.
     queued_after: Option<u64>,
 }
@@ -46,6 +48,7 @@ impl Attempt {
             next_look: now,
             deaths: Vec::new(),
             stopping: Stopping::default(),
+            has_warned: false,
             queued_after: None,
         }
     }
@@ -91,8 +94,15 @@ impl Attempt {
         if let HolderKind::Job(job) = &mut self.request.kind {
             job.spared = os::descendants();
         }
-        let (mut answer, now, to_terminate, jobs, holders) =
-            participant.update(&Plan { joins: true, lock_wait, ..Plan::default() }, |change| {
+        let mut older = None;
+        let looked = participant.update_any_format(
+            &Plan { joins: true, lock_wait, ..Plan::default() },
+            |change| {
+                older = None;
+                if let Err(obstacle) = change.check_format() {
+                    let blockers = older.insert(Blockers { obstacle, holders: holders_in(change) });
+                    return Err(timing.refusal(self.lease.key(), blockers.clone()));
+                }
                 let to_terminate = self.stopping.write_down(change);
                 if let Some((place, asked)) = held_back {
                     self.request.waited = place.age(timing.started, asked, change.now().wall);
@@ -119,7 +129,15 @@ impl Attempt {
                 };
                 let holders = if is_listed { holders_in(change) } else { Vec::new() };
                 Ok((answer, change.now(), to_terminate, jobs, holders))
-            })?;
+            },
+        );
+        if let Some(blockers) = older.filter(|_| self.request.waits && !timing.is_over()) {
+            // There is no queue to join until the record can be written.
+            timing.announce(&self.lease, self.lease.key(), &blockers);
+            self.next_look = Instant::now() + SOON;
+            return Ok(None);
+        }
+        let (mut answer, now, to_terminate, jobs, holders) = looked?;
         self.stopping.committed(&to_terminate, &now);
         if let Answer::Busy(obstacle) | Answer::Wait(WaitPlan { obstacle, .. }) = &mut answer {
             name_orphans(&mut *participant.session, obstacle, &jobs, &now);
@@ -194,10 +212,18 @@ impl Attempt {
             let next = self.stopping.advance(&self.lease, &mut *participant.session, holder, &now);
             self.deaths.extend(next.deaths);
             self.look_within(next.within);
-            if let Some(survivor) = next.hopeless.filter(|_| !self.request.waits) {
+            let Some(survivor) = next.hopeless else { continue };
+            if !self.request.waits {
                 self.leave(true);
                 blockers.obstacle.0 += &format!("; its job could not be stopped: {survivor}");
-                return Err(timing.refusal(self.lease.key(), blockers));
+                return Err(timing
+                    .refusal(self.lease.key(), blockers)
+                    .with_hint(Hint::Unstoppable));
+            } else if !std::mem::replace(&mut self.has_warned, true) {
+                self.lease.warn(format_args!(
+                    "the job of {} could not be stopped: {survivor}",
+                    self.lease.key()
+                ));
             }
         }
         Ok(())
@@ -255,7 +281,7 @@ impl Attempt {
 
 /// The fence of the last job that had ended `ago`, or a number that is as good for comparing.
 fn last_job_before(change: &Change<'_>, ago: Duration) -> u64 {
-    change.record().jobs.last_run.as_ref().map_or(0, |run| {
+    change.record().account.last_run().map_or(0, |run| {
         let is_later = change.now().wall.duration_since(run.finished).unsigned_abs() < ago;
         run.fence.saturating_sub(is_later.into())
     })

@@ -26,6 +26,8 @@ pub(super) struct Claim {
     pub holder: Holder,
     pub background: Background,
     pub limits: Limits,
+    /// Ending it records its run, and keeps the lease for at most this long.
+    pub stays_for: Option<Duration>,
     is_evicted: bool,
 }
 
@@ -34,9 +36,8 @@ pub(super) struct Claim {
 pub(crate) struct Background {
     /// The caller held the lease already, under this id.
     pub proceeded: bool,
-    pub previous: Option<RunEntry>,
     /// The last run of the lease's own work.
-    pub last_job: Option<RunEntry>,
+    pub previous: Option<RunEntry>,
     /// If its request had to wait: the fence of the last job that had ended by then.
     queued_after: Option<u64>,
 }
@@ -82,7 +83,7 @@ impl Claim {
     pub fn new(
         lease: Lease,
         participant: Participant,
-        Grant { holder, proceeded, previous, last_job }: Grant,
+        Grant { holder, proceeded, previous }: Grant,
         queued_after: Option<u64>,
     ) -> Self {
         let last = previous.as_ref().map_or("none", |run| run.outcome.as_str());
@@ -92,8 +93,9 @@ impl Claim {
             token: participant.token,
             participant: Some(participant),
             holder,
-            background: Background { proceeded, previous, last_job, queued_after },
+            background: Background { proceeded, previous, queued_after },
             limits: Limits::default(),
+            stays_for: None,
             is_evicted: false,
         }
     }
@@ -164,7 +166,13 @@ impl Claim {
             () if self.holder.provisional => LockWait::Interruptible,
             () => LockWait::Normal,
         };
-        self.release(&Plan { lock_wait, writes, ..Plan::default() }, ending, note)
+        let plan = Plan { lock_wait, writes, ..Plan::default() };
+        let Some(limit) = self.stays_for else { return self.release(&plan, ending, note) };
+        let (holder, loss) = self.act(&plan, |change, key| {
+            change.report(key, (ending, note), os::boot(), limit.into())
+        })?;
+        self.holder = holder;
+        loss.map_or(Ok(()), |loss| Err(Error::lost(self.lease.key(), loss)))
     }
 
     /// Moves the claim out, and leaves one that has ended.

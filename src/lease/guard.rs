@@ -71,8 +71,10 @@ impl Claims {
         for claim in &mut self.others {
             result = result.and(claim.end(ending, &[], None));
         }
-        self.iter().for_each(Claim::abandon);
-        (self.flock, self.start) = (None, None);
+        if self.main.stays_for.is_none() {
+            self.iter().for_each(Claim::abandon);
+            (self.flock, self.start) = (None, None);
+        }
         result
     }
 }
@@ -116,7 +118,8 @@ impl Guard {
         self.claims().main.holder.kind.id().into_owned()
     }
 
-    /// The last run before this grant. If it failed or was cut short, it may have left work half done.
+    /// The [last run](crate::Status::last_run) before this grant. If it failed or was cut short, it may have
+    /// left work half done. That stands until a holder has [succeeded](Guard::succeed).
     pub fn previous(&self) -> Option<Run> {
         self.claims().main.background.previous.clone().map(Run::from)
     }

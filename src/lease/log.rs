@@ -18,6 +18,7 @@ pub struct Log {
     lease: Lease,
     name: LogName,
     is_running: bool,
+    is_first_failure: bool,
     source: Option<Source>,
     /// How much of the output has been read or passed over.
     position: u64,
@@ -29,8 +30,8 @@ enum Source {
 }
 
 impl Lease {
-    /// The logs that are kept, oldest first: the last run's, the last failure's and those of the runs
-    /// that are under way.
+    /// The logs that are kept, oldest first: the last run's, the last failure's, the first failure's since
+    /// the last success, and those of the runs that are under way.
     ///
     /// ```
     /// # if !cfg!(unix) { return Ok(()); }
@@ -43,7 +44,9 @@ impl Lease {
     pub fn logs(&self) -> Result<Vec<Log>> {
         // Listed first, so that a run which begins meanwhile cannot pass for one that has failed.
         let mut names = self.read(|reader| reader.logs(false))?.names()?;
-        let running = self.running()?;
+        let record = self.read(|reader| reader.living())?.record;
+        let running: Vec<_> = record.holders.iter().map(|holder| holder.fence).collect();
+        let success = record.account.success.map(|success| success.fence);
         if names.iter().any(|name| !name.went_well && !running.contains(&name.fence)) {
             // It may have gone well since.
             let now = self.read(|reader| reader.logs(false))?.names()?;
@@ -54,21 +57,32 @@ impl Lease {
         }
         let log = |name: LogName| Log {
             is_running: running.contains(&name.fence),
-            ..Log::new(self, name)
+            // Its job may have been killed just after its success was recorded.
+            ..Log::new(
+                self,
+                LogName { went_well: name.went_well || Some(name.fence) == success, ..name },
+            )
         };
-        Ok(names.into_iter().map(log).collect())
-    }
-
-    /// The fences of the holders that are alive.
-    fn running(&self) -> Result<Vec<u64>> {
-        let record = self.read(|reader| reader.living())?.record;
-        Ok(record.holders.iter().map(|holder| holder.fence).collect())
+        let mut logs: Vec<_> = names.into_iter().map(log).collect();
+        if let Some(first) =
+            logs.iter_mut().find(|log| log.has_failed() && Some(log.fence()) > success)
+        {
+            first.is_first_failure = true;
+        }
+        Ok(logs)
     }
 }
 
 impl Log {
     pub(crate) fn new(lease: &Lease, name: LogName) -> Self {
-        Self { lease: lease.clone(), name, is_running: false, source: None, position: 0 }
+        Self {
+            lease: lease.clone(),
+            name,
+            is_running: false,
+            is_first_failure: false,
+            source: None,
+            position: 0,
+        }
     }
 
     /// The fence of its run, by which that is found in the [history](Lease::history).
@@ -86,6 +100,11 @@ impl Log {
         !self.is_running && !self.name.went_well
     }
 
+    /// Whether its run was the first to fail, of those with a log since the last success.
+    pub fn is_first_failure(&self) -> bool {
+        self.is_first_failure
+    }
+
     /// The output that has not been read yet. Where some was left out, a line says how much.
     pub fn read(&mut self) -> Result<Vec<u8>> {
         let fence = self.fence();
@@ -98,7 +117,7 @@ impl Log {
             Some(Source::Archive(archive)) => archive.read(fence, self.position)?,
             None => Vec::new(),
         };
-        Ok(join(&pieces, &mut self.position))
+        Ok(join_pieces(&pieces, &mut self.position))
     }
 
     /// Waits for output that has not been read yet. Returns `None` once its run is over and there is
@@ -110,7 +129,8 @@ impl Log {
                 return Ok(Some(text).filter(|text| !text.is_empty()));
             }
             std::thread::sleep(FOLLOW_PAUSE);
-            self.is_running = self.lease.running()?.contains(&self.fence());
+            let holders = self.lease.read(|reader| reader.living())?.record.holders;
+            self.is_running = holders.iter().any(|holder| holder.fence == self.fence());
         }
     }
 }
@@ -124,7 +144,7 @@ impl Source {
 }
 
 /// The text of `pieces` from `position` on, which is moved to their end.
-fn join(pieces: &[Piece], position: &mut u64) -> Vec<u8> {
+pub(crate) fn join_pieces(pieces: &[Piece], position: &mut u64) -> Vec<u8> {
     let mut text = Vec::new();
     for piece in pieces {
         if let Some(missing @ 1..) = piece.offset.checked_sub(*position) {

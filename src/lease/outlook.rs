@@ -65,14 +65,14 @@ impl Delay {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Problem {
-    /// The last scheduled run failed, was killed, expired or crashed.
+    /// The last run that counts failed, was killed, expired or crashed.
     Failed {
         /// Which of those.
         outcome: Outcome,
         /// Its command's exit code.
         exit_code: Option<u32>,
     },
-    /// Scheduled work is later than jitter, its splay and its usual duration explain.
+    /// Scheduled work has been due for longer than its margin allows.
     Overdue {
         /// When it should have run.
         since: Timestamp,

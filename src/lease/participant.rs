@@ -8,6 +8,7 @@ use crate::core::{Change, Name, Token};
 use crate::error::Result;
 use crate::notice::NoticeKind;
 use crate::os;
+use crate::path::Blockers;
 use crate::store::{Plan, Session};
 
 /// The most idle participants that this process keeps. Each has up to two descriptors open.
@@ -44,6 +45,20 @@ impl Participant {
 
     /// Applies an operation of the core to the record, and returns its answer.
     pub fn update<T>(
+        &mut self,
+        plan: &Plan<'_>,
+        mut operation: impl FnMut(&mut Change<'_>) -> Result<T>,
+    ) -> Result<T> {
+        self.update_any_format(plan, |change| {
+            if let Err(obstacle) = change.check_format() {
+                return Err(Blockers::described(obstacle.0).refusal(&change.record().name, None));
+            }
+            operation(change)
+        })
+    }
+
+    /// The same for an operation that calls [`Change::check_format`] itself.
+    pub fn update_any_format<T>(
         &mut self,
         plan: &Plan<'_>,
         mut operation: impl FnMut(&mut Change<'_>) -> Result<T>,

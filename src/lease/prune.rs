@@ -5,14 +5,13 @@ use std::time::Duration;
 use super::handle::Lease;
 use super::reader::Reader;
 use super::store::Store;
-use crate::core::Ledger;
 use crate::error::Result;
 use crate::store::{Plan, Write};
 
 impl Store {
     /// Removes each lease that has been idle for `older_than`, with its history and logs, and
-    /// returns their names. It keeps a lease that has a value, a schedule, a key, unfinished work
-    /// or a disable. Later fences still rise.
+    /// returns their names. It keeps a lease that has a value, a schedule, a key, unfinished work,
+    /// a disable or a crash that its failure hook has yet to hear of. Later fences still rise.
     ///
     /// ```
     /// # let folder = tempfile::tempdir()?;
@@ -36,20 +35,20 @@ impl Store {
 
 impl Lease {
     fn prune(&self, age: Duration) -> Result<bool> {
-        let Some((ledger, last)) = self.read(|reader| self.memory(reader))? else {
+        let Some(last) = self.read(|reader| self.last_fence(reader))? else {
             return Ok(false);
         };
         let plan = Plan { writes: &[Write::Erase], ..Plan::default() };
-        self.with_participant(|it| it.update(&plan, |change| Ok(change.prune(age, &ledger, last))))
+        self.with_participant(|it| it.update(&plan, |change| Ok(change.prune(age, last))))
     }
 
-    /// The ledger and the last fence, unless it is plain already that the lease must stay.
-    fn memory(&self, reader: &mut Reader<'_>) -> Result<Option<(Ledger, u64)>> {
+    /// The last fence, unless it is plain already that the lease must stay.
+    fn last_fence(&self, reader: &mut Reader<'_>) -> Result<Option<u64>> {
         let snapshot = reader.living()?;
         let must_stay = !snapshot.exists
             || snapshot.damage.is_some()
             || snapshot.record.holders.iter().any(|holder| holder.token().is_some())
             || reader.session.keeps_a_value()?;
-        if must_stay { Ok(None) } else { Ok(Some((reader.ledger()?, snapshot.record.fence))) }
+        Ok((!must_stay).then_some(snapshot.record.fence))
     }
 }

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::handle::Lease;
-use crate::core::{Ledger, Name, RunEntry, Unreadable};
-use crate::error::{Error, Result};
+use crate::core::{Name, RunEntry};
+use crate::error::Result;
 use crate::path::{Stored, ValueFile};
-use crate::store::{Blob, Logs, Session, Snapshot};
+use crate::store::{Logs, Session, Snapshot};
 
 /// All that a recipe may read.
 pub(crate) struct Reader<'a> {
@@ -28,44 +28,30 @@ impl Reader<'_> {
         self.session.snapshot(false)
     }
 
-    /// The synced successes. A damaged ledger has none, so the work is done again.
-    pub fn ledger(&mut self) -> Result<Ledger> {
-        let bytes = self.session.read(Blob::Ledger)?;
-        match Unreadable::check(&bytes, |ledger: &Ledger| ledger.version) {
-            Ok(ledger) => Ok(ledger),
-            Err(Unreadable::Newer(version)) => {
-                Err(Error::newer_format(format_args!("the last success of {}", self.name), version))
-            }
-            Err(Unreadable::Damaged(_)) => Ok(Ledger::default()),
-        }
-    }
-
-    /// The ledger that goes with `snapshot`, with any scheduled success that only its record has.
-    pub fn successes(&mut self, snapshot: &Snapshot) -> Result<Ledger> {
-        let mut ledger = if snapshot.exists { self.ledger()? } else { Ledger::default() };
-        let recorded = snapshot.record.scheduled.as_ref().and_then(|results| results.last_success);
-        recorded.into_iter().for_each(|success| ledger.add(success));
-        Ok(ledger)
-    }
-
     /// The record without those who have died.
     pub fn living(&mut self) -> Result<Snapshot> {
         self.session.snapshot(true)
     }
 
-    /// Skips damaged lines. A run is there twice if its release was cut short, and the later one counts.
     pub fn history(&mut self) -> Result<Vec<RunEntry>> {
-        let (bytes, mut seen) = (self.session.read(Blob::History)?, BTreeSet::new());
-        let newest_first = bytes
-            .rsplit(|byte| *byte == b'\n')
-            .filter_map(|line| serde_json::from_slice::<RunEntry>(line).ok());
-        let mut runs: Vec<_> = newest_first.filter(|run| seen.insert(run.fence)).collect();
+        self.last_runs(usize::MAX, u64::MAX)
+    }
+
+    /// The last `count` runs with a fence of at most `fence`. Damaged lines are skipped. A run is there twice
+    /// if its release was cut short, and the later one counts.
+    pub fn last_runs(&mut self, count: usize, fence: u64) -> Result<Vec<RunEntry>> {
+        let (bytes, mut seen) = (self.session.history()?, BTreeSet::new());
+        let newest_first = bytes.rsplit(|byte| *byte == b'\n').filter_map(RunEntry::parse);
+        let mut runs: Vec<_> = newest_first
+            .filter(|run| run.fence <= fence && seen.insert(run.fence))
+            .take(count)
+            .collect();
         runs.reverse();
         Ok(runs)
     }
 
     pub fn journal(&mut self) -> Result<Vec<u8>> {
-        self.session.read(Blob::Journal)
+        self.journal_from(0).map(|(bytes, _)| bytes)
     }
 
     /// The journal after `position`, which is 0 for all of it, and the position of its end.

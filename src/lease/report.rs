@@ -21,10 +21,11 @@ pub struct Status {
     pub holders: Vec<HolderInfo>,
     /// In the order that they will be served.
     pub waiters: Vec<WaiterInfo>,
-    /// The run that ended last.
+    /// The run of its work that ended last. A reader with no schedule, a lease held beside another and a
+    /// claim that was only released are no runs of its work, though the history lists them.
     pub last_run: Option<Run>,
-    /// The last run that counts as the lease's work. Once the lease has had a scheduled run, only
-    /// scheduled ones do. A shared holder with no schedule and a run that was only released never do.
+    /// The last of those that succeeded or failed. Once the lease has had a scheduled run, only
+    /// scheduled ones count.
     #[serde(skip)]
     pub last_job: Option<Run>,
     /// When the last successful run that counts started.

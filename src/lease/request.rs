@@ -10,8 +10,8 @@ use super::chain;
 use super::guard::{Guard, check_ttl};
 use super::handle::Lease;
 use crate::core::{
-    ClaimRef, ClaimRequest, Holder, HolderInfo, HolderKind, Job, Mode, Name, Owner, Purpose, Rank,
-    Record, Terms, Token,
+    ClaimRef, ClaimRequest, Ephemeral, Holder, HolderInfo, HolderKind, Job, Mode, Name, Owner,
+    Purpose, Rank, Record, Terms, Token,
 };
 use crate::error::{Error, ErrorKind, Result};
 use crate::os;
@@ -46,7 +46,7 @@ pub struct Request {
     pub(super) patience: Patience,
     pub(super) steals: bool,
     pub(super) ttl: Option<Duration>,
-    pub(crate) is_ephemeral: bool,
+    pub(crate) ephemeral: Ephemeral,
     pub(super) auto_renews: bool,
     pub(super) on_wait: Option<OnWait>,
     priority: i32,
@@ -74,6 +74,7 @@ pub(super) enum Kind {
 /// What a contender needs to know to stop a job.
 #[derive(Clone, Debug)]
 pub(crate) struct Supervision {
+    pub has_failure_hook: bool,
     pub program: String,
     pub grace: Duration,
 }
@@ -95,7 +96,7 @@ impl Request {
             patience: Patience::Forever,
             steals: false,
             ttl: None,
-            is_ephemeral: false,
+            ephemeral: Ephemeral::Never,
             auto_renews: false,
             on_wait: None,
             priority: 0,
@@ -153,7 +154,7 @@ impl Request {
     /// It cannot go with a schedule, a test, a refresh or a sweep, which need the lease to remember.
     /// A lease that remembers something already is left in place.
     pub fn ephemeral(self) -> Self {
-        Self { is_ephemeral: true, ..self }
+        Self { ephemeral: Ephemeral::Always, ..self }
     }
 
     /// Has a thread renew the guard for as long as it is held. The [TTL](Request::ttl) then runs out
@@ -272,7 +273,7 @@ impl Request {
 
     /// Refuses an ephemeral request for something that the lease would have to remember.
     pub(crate) fn check_lasting(&self, what: &str) -> Result<()> {
-        if self.is_ephemeral {
+        if self.ephemeral == Ephemeral::Always {
             let fault =
                 format!("an ephemeral lease is removed after use, so it cannot keep {what}");
             return Err(Error::invalid(fault));
@@ -314,7 +315,7 @@ impl Request {
             Kind::Detached(id, owner) => {
                 (HolderKind::Detached { id: id.clone(), owner: *owner }, None)
             }
-            Kind::Job(Supervision { program, grace }) => {
+            Kind::Job(Supervision { program, grace, has_failure_hook }) => {
                 let job = Job {
                     id,
                     pid,
@@ -323,6 +324,7 @@ impl Request {
                     spared: Vec::new(),
                     commands: Vec::new(),
                     stop: None,
+                    has_failure_hook: *has_failure_hook,
                     is_in_hook: false,
                 };
                 (HolderKind::Job(job), Some(program.clone()))
@@ -340,7 +342,7 @@ impl Request {
             queued: None,
             waited: Duration::ZERO,
             provisional: false,
-            is_ephemeral: self.is_ephemeral,
+            ephemeral: self.ephemeral,
             also: Vec::new(),
             host: Some(os::host().to_owned()),
             program,

@@ -8,7 +8,7 @@ use super::outlook::{Delay, Problem, ScheduleInfo};
 use super::reader::Reader;
 use super::report::{Run, State, Status, WaiterInfo};
 use crate::calendar::Local;
-use crate::core::{Change, Holder, HolderInfo, Now, Outlook, Queued, Rank, RunEntry, Success};
+use crate::core::{Change, Holder, HolderInfo, Now, Outlook, Queued, Rank, RunEntry};
 use crate::error::Result;
 use crate::os;
 use crate::store::Snapshot;
@@ -27,7 +27,7 @@ impl Lease {
     pub fn status(&self) -> Result<Status> {
         self.read(|reader| {
             let snapshot = reader.living()?;
-            status_of(reader, &snapshot)
+            Ok(status_of(reader, &snapshot))
         })
     }
 
@@ -58,7 +58,7 @@ impl Lease {
 
 /// Adds the runs that have yet to reach the history.
 pub(super) fn with_latest(mut runs: Vec<RunEntry>, snapshot: &Snapshot) -> Vec<RunEntry> {
-    for latest in snapshot.crashed.iter().chain(snapshot.record.last_run()) {
+    for latest in snapshot.crashed.iter().chain(snapshot.record.account.last_run()) {
         if runs.iter().all(|run| run.fence != latest.fence) {
             runs.push(latest.clone());
         }
@@ -66,7 +66,7 @@ pub(super) fn with_latest(mut runs: Vec<RunEntry>, snapshot: &Snapshot) -> Vec<R
     runs
 }
 
-pub(super) fn status_of(reader: &mut Reader<'_>, snapshot: &Snapshot) -> Result<Status> {
+pub(super) fn status_of(reader: &mut Reader<'_>, snapshot: &Snapshot) -> Status {
     let Snapshot { record, now, unsupervised, .. } = snapshot;
     let state_of = |holder: &Holder| match () {
         () if holder.is_expired(now) => State::Expired,
@@ -75,25 +75,23 @@ pub(super) fn status_of(reader: &mut Reader<'_>, snapshot: &Snapshot) -> Result<
     };
     let states =
         record.holders.iter().map(state_of).chain(record.is_incomplete.then_some(State::Held));
-    let ledger = reader.successes(snapshot)?;
-    let terms = record.kept_terms(&ledger);
+    let (account, terms) = (&record.account, record.account.terms.as_ref());
     let outlook = Outlook {
         record,
-        ledger: &ledger,
         every: terms.and_then(|terms| terms.every.as_ref()?.parse().ok()),
         now: now.wall,
         machine: os::machine(),
         calendar: &Local::of(terms),
     };
     let problems = [
-        outlook.failure().map(|(outcome, exit_code)| Problem::Failed { outcome, exit_code }),
+        account
+            .failure()
+            .map(|run| Problem::Failed { outcome: run.outcome, exit_code: run.exit_code }),
         outlook.overdue_since().map(|since| Problem::Overdue { since }),
         record.holders.iter().any(|holder| holder.is_expired(now)).then_some(Problem::Expired),
         (!unsupervised.is_empty()).then_some(Problem::Orphaned),
         snapshot.damage.is_some().then_some(Problem::Damaged),
     ];
-    let counted = record.counted(&ledger);
-    let latest = Success::later(counted.last_success, record.jobs.last_success);
     let mut describe = |holder: &Holder| HolderInfo {
         orphans: unsupervised
             .contains(&holder.fence)
@@ -101,20 +99,20 @@ pub(super) fn status_of(reader: &mut Reader<'_>, snapshot: &Snapshot) -> Result<
             .flatten(),
         ..holder_info(holder, now)
     };
-    Ok(Status {
+    Status {
         name: record.name.as_str().to_owned(),
         state: states.max().unwrap_or(State::Free),
         holders: record.holders.iter().map(&mut describe).collect(),
         waiters: record.waiters.iter().filter_map(waiter_info).collect(),
-        last_run: record.last_run().cloned().map(Run::from),
-        last_job: counted.last_run.map(Run::from),
-        last_success: counted.last_success.map(|success| success.started),
-        last_fresh: counted.last_fresh,
-        unscheduled_success: latest
-            .filter(|latest| {
-                counted.last_success.is_none_or(|counted| counted.fence < latest.fence)
-            })
-            .map(|success| success.started),
+        last_run: account.last_run().cloned().map(Run::from),
+        last_job: account.result.clone().map(Run::from),
+        last_success: account.success.as_ref().map(|success| success.started),
+        last_fresh: account.fresh,
+        unscheduled_success: account
+            .later
+            .as_ref()
+            .filter(|run| run.outcome.is_success())
+            .map(|run| run.started),
         schedule: terms.and_then(ScheduleInfo::of),
         next_due: outlook.next_due(),
         delays: Delay::all(&outlook),
@@ -126,7 +124,7 @@ pub(super) fn status_of(reader: &mut Reader<'_>, snapshot: &Snapshot) -> Result<
         value_expires: record.value_expires,
         damage: snapshot.damage.clone(),
         read_at: now.wall,
-    })
+    }
 }
 
 pub(super) fn holders_in(change: &Change<'_>) -> Vec<HolderInfo> {

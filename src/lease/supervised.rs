@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::claim::Claim;
 use super::guard::Guard;
 use super::participant::Participant;
-use crate::core::{Key, Loss, Now, Outcome, Process, Unreported, just_after};
+use crate::core::{Key, Loss, Now, Outcome, Owed, Process, just_after};
 use crate::error::{Error, ErrorKind, Result};
 use crate::os::{self, Heartbeats, Lent};
 use crate::store::{Lifeline, LockWait, Plan};
@@ -45,19 +45,22 @@ impl Guard {
         Ok(all)
     }
 
-    /// The earlier runs that no hook has been told of. Nobody else will get them.
-    pub(crate) fn take_unreported(&self) -> Result<Vec<Unreported>> {
-        self.transact(&[], |change, key| change.take_unreported(key))
+    /// Strikes off the run that its hook has been `told` of, and takes the next that is owed to one.
+    pub(crate) fn take_owed(&self, told: Option<u64>) -> Result<Option<Owed>> {
+        self.transact(&[], |change, key| change.take_owed(key, told))
     }
 
-    /// Keeps the lease for a hook, for at most `limit`. Returns why the job was to stop, if it was.
-    pub(crate) fn begin_hook(&self, limit: Duration) -> Result<Option<Loss>> {
-        self.claims().iter().try_fold(None, |first, claim| {
-            let (holder, stop) =
-                claim.act(&Plan::default(), |change, key| change.begin_hook(key, limit.into()))?;
-            claim.holder = holder;
-            Ok(first.or(stop))
-        })
+    /// Runs `end`, which ends its claims. They then record their runs, but keep their leases for at most `limit`.
+    pub(crate) fn staying_for<T>(&self, limit: Duration, end: impl FnOnce() -> T) -> T {
+        self.claims().iter().for_each(|claim| claim.stays_for = Some(limit));
+        let ended = end();
+        self.claims().iter().for_each(|claim| claim.stays_for = None);
+        ended
+    }
+
+    /// Whether all its claims have stayed so.
+    pub(crate) fn has_stayed(&self) -> bool {
+        self.claims().iter().all(|claim| claim.holder.is_in_hook())
     }
 
     /// Tells the record which `commands` are running. Returns how soon to look again, if at all.

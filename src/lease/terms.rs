@@ -6,19 +6,25 @@ use super::handle::Lease;
 use super::request::Request;
 use super::timing::SOON;
 use crate::core::Terms;
+use crate::error::Result;
 use crate::store::{LockWait, Plan};
 
 impl Lease {
-    /// Writes down the terms of a call that takes no lease. They are only for reports and the next
-    /// call tries again, so a store that is locked or read-only is no error.
-    pub(crate) fn keep_terms(&self, terms: &Terms) {
-        let plan = Plan { lock_wait: LockWait::Interruptible, ..Plan::default() };
-        _ = self.with_participant(|it| {
-            it.update(&plan, |change| {
-                change.keep_terms(terms);
+    /// Writes down the terms of a call that has not asked for the lease. Unless they must be `lasting`, they
+    /// are only for reports and the next call tries again, so a store that is locked or read-only is no error.
+    pub(crate) fn keep_terms(&self, terms: &Terms, lasting: bool) -> Result<()> {
+        let lock_wait = if lasting { LockWait::Normal } else { LockWait::Interruptible };
+        let kept = self.with_participant(|it| {
+            it.update(&Plan { lock_wait, ..Plan::default() }, |change| {
+                if lasting {
+                    change.keep_lasting_terms(terms)
+                } else {
+                    change.keep_terms(terms)
+                }
                 Ok(())
             })
         });
+        if lasting { kept } else { Ok(()) }
     }
 }
 

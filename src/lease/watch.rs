@@ -40,7 +40,7 @@ pub enum EventKind {
     Initial,
     /// The last of its holders is new.
     Granted,
-    /// A run ended, and is now the last run.
+    /// A claim ended. It is this event's last run, even if it only held the lease.
     Released,
     /// A refresh saved a new value.
     Value,
@@ -148,7 +148,7 @@ impl Watch {
 
     fn compare(&mut self, reader: &mut Reader<'_>, initial: bool) -> Result<()> {
         let snapshot = reader.living()?;
-        let (record, status) = (&snapshot.record, status_of(reader, &snapshot)?);
+        let (record, status) = (&snapshot.record, status_of(reader, &snapshot));
         let was_free =
             self.seen.get(&record.name).is_none_or(|seen| seen.status.state == State::Free);
         if !initial && was_free && record.is_incomplete && record.holders.is_empty() {
@@ -226,8 +226,17 @@ impl Seen {
     /// The runs that have ended since, oldest first.
     fn missed_runs(&self, reader: &mut Reader<'_>, snapshot: &Snapshot) -> Result<Vec<Run>> {
         let record = &snapshot.record;
+        // A holder that stays for its hook is in the history before it leaves.
+        let left =
+            self.holders.iter().filter(|old| record.holders.iter().all(|it| it.fence != old.fence));
         let history =
-            if record.runs.wrapping_sub(self.runs) > 1 { reader.history()? } else { Vec::new() };
+            match (record.runs.wrapping_sub(self.runs) as usize).saturating_add(left.count()) {
+                0 => Vec::new(),
+                count => reader.last_runs(
+                    count.saturating_add(self.holders.len() + record.holders.len()),
+                    record.fence,
+                )?,
+            };
         let mut runs = with_latest(history, snapshot);
         let holds = |holders: &[Holder], fence| holders.iter().any(|holder| holder.fence == fence);
         runs.retain(|run| {
@@ -291,7 +300,6 @@ impl Seen {
         let rest = |status: &Status| {
             (
                 status.state,
-                status.last_run.is_some(),
                 status.last_success,
                 status.last_fresh,
                 status.busy_skips,
@@ -305,7 +313,8 @@ impl Seen {
             () if !runs.is_empty() => (step.state != after.state).then_some(EventKind::Changed),
             () if after.waiters != before.waiters => Some(EventKind::Queue),
             () if after.sweep != before.sweep => Some(EventKind::Progress),
-            () => (holders(&record.holders) != holders(&self.holders)
+            () => (record.runs != self.runs
+                || holders(&record.holders) != holders(&self.holders)
                 || rest(after) != rest(before))
             .then_some(EventKind::Changed),
         };

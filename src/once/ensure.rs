@@ -4,13 +4,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::precheck::Entry;
-use super::schedule::Standing;
 use super::task::Task;
 use crate::core::{Due, Outcome, span};
 use crate::error::{Error, Result, RunError};
 use crate::lease::{Guard, Lease, ThreadClaims};
 use crate::os;
 use crate::path::{Build, Found, Leased, Made, Site, Start, Target, Test};
+use crate::store::Snapshot;
 
 /// A caller's turn to make a path. An error is a failure of its run. The build is dropped first, so
 /// that nothing of it is left when the lease passes on.
@@ -58,7 +58,7 @@ impl Task {
     ///
     /// With [`Task::every`] or [`Task::key`], a new one is also built when the path is too old or has
     /// another key, and replaces it. Without those, [`Task::retry_after`] or another lease, the lease is
-    /// [ephemeral](crate::Request::ephemeral).
+    /// [ephemeral](crate::Request::ephemeral) unless its last build has failed.
     ///
     /// # Errors
     ///
@@ -107,10 +107,12 @@ impl Task {
             )));
         }
         let now = os::now().wall;
-        let ledger = schedule.is_set().then(|| lease.read(|reader| reader.ledger())).transpose()?;
+        let snapshot =
+            schedule.is_set().then(|| lease.read(|reader| reader.record())).transpose()?;
         let leased = Leased {
-            is_due: self.period_test(true),
-            unrecorded: ledger.map_or(Found::Foreign, |ledger| schedule.unrecorded(&ledger)),
+            is_due: snapshot.as_ref().and_then(|it| self.period_test(it, true)),
+            unrecorded: snapshot
+                .map_or(Found::Foreign, |it| schedule.unrecorded(&it.record.account)),
             delay: span(schedule.called(&lease, now), now),
             ttl: None,
             fence: 0,
@@ -129,13 +131,13 @@ impl Task {
     }
 
     /// Tells whether the period has passed since a build, if there is a period.
-    fn period_test(&self, has_splayed: bool) -> Option<Test<Made>> {
+    fn period_test(&self, snapshot: &Snapshot, has_splayed: bool) -> Option<Test<Made>> {
         let (lease, schedule) = (self.precheck.lease().clone(), self.precheck.schedule.clone());
-        schedule.every?;
+        let since = schedule.every.map(|_| schedule.since(snapshot))?;
         Some(Arc::new(move |made| {
             let now = os::now().wall;
             let called = if has_splayed { schedule.called(&lease, now) } else { now };
-            schedule.due_after(made, called) == Due::Now
+            schedule.due_after(made, since, called) == Due::Now
         }))
     }
 
@@ -160,20 +162,23 @@ impl Task {
         let (lease, Some(mut target)) = (&request.lease, request.target.clone()) else {
             return Ok(false);
         };
-        target.leased.iter_mut().for_each(|leased| leased.is_due = self.period_test(false));
+        let snapshot =
+            schedule.is_set().then(|| lease.read(|reader| reader.record())).transpose()?;
+        if let (Some(leased), Some(snapshot)) = (&mut target.leased, &snapshot) {
+            leased.is_due = self.period_test(snapshot, false);
+        }
         // What cannot be looked at is met again under the lease, where that is a failed run.
         let glance = || Site::of(&target.path).and_then(|site| site.glance()).ok().flatten();
         let found = if request.is_held_by_another()? { None } else { glance() };
         let made = found.filter(|found| target.accepts(*found));
-        if schedule.is_set() {
-            let standing = lease.read(Standing::read)?;
-            if let Some(Found::Made(made)) = made.map(|found| target.read(found)) {
-                let now = os::now().wall;
-                schedule.keep_terms(lease, &standing);
-                schedule.say_not_due(lease, schedule.due_after(made, now), now);
-            } else {
-                schedule.report_overrun(lease, &standing.snapshot);
-            }
+        if let Some(snapshot) = &snapshot {
+            let not_due = match made.map(|found| target.read(found)) {
+                Some(Found::Made(made)) => {
+                    Some(schedule.due_after(made, schedule.since(snapshot), os::now().wall))
+                }
+                _ => None,
+            };
+            schedule.note_call(lease, snapshot, not_due)?;
         }
         Ok(made.is_some())
     }
@@ -184,7 +189,7 @@ impl Task {
         PathTurn { build, guard }: PathTurn,
     ) -> Result<(Guard, Box<Build>)> {
         let begun = build.and_then(|mut build| build.begin().map(|()| build));
-        let build = begun.inspect_err(|_| _ = self.fail(&guard))?;
+        let build = begun.inspect_err(|_| _ = self.fail(&guard, Outcome::Failed.into()))?;
         Ok((guard, build))
     }
 
@@ -200,15 +205,10 @@ impl Task {
         match installed {
             Some(Ok(is_installed)) => self.succeed(guard, None).map(|()| is_installed),
             Some(Err(error)) => {
-                _ = self.fail(guard);
+                _ = self.fail(guard, Outcome::Failed.into());
                 Err(error)
             }
-            None => self.fail(guard).map(|()| false),
+            None => self.fail(guard, Outcome::Failed.into()).map(|()| false),
         }
-    }
-
-    fn fail(&self, guard: &Guard) -> Result<()> {
-        self.note_failure(guard);
-        guard.end(Outcome::Failed.into())
     }
 }

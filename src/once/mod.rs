@@ -9,6 +9,6 @@ mod task;
 
 pub(crate) use ensure::PathTurn;
 pub(crate) use precheck::{Entry, Precheck};
-pub(crate) use schedule::{Schedule, Standing};
+pub(crate) use schedule::Schedule;
 pub use task::Task;
 pub(crate) use task::Tested;

@@ -117,11 +117,11 @@ impl Precheck {
     /// Why the last run's failure keeps this caller from trying.
     pub fn refusal(&self, guard: &Guard) -> Option<Error> {
         let (claim, name) = (guard.background(), self.lease().key());
-        let last = claim.last_job.as_ref().filter(|_| !self.schedule.force)?;
+        let last = claim.previous.as_ref().filter(|_| !self.schedule.force)?;
         let code =
             || last.exit_code.map_or(String::new(), |code| format!(" with exit code {code}"));
         let saw_it_fail = claim.waited_for(last.fence) && last.outcome == Outcome::Failed;
-        let attempt = || guard.read(|reader| Ok(reader.record()?.record.attempt));
+        let attempt = || guard.read(|reader| Ok(reader.record()?.record.account.attempt));
         let is_own = |attempt| self.schedule.was_attempted_by(last.fence, attempt);
         if self.shares_failure && saw_it_fail && attempt().is_ok_and(is_own) {
             let message = format!(

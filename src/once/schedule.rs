@@ -6,19 +6,19 @@ use std::time::Duration;
 use jiff::Timestamp;
 use uuid::Uuid;
 
-use crate::calendar::Local;
+use crate::calendar::{Local, own_zone, zone_name};
 use crate::core::{
-    Attempt, Calendar, Digest, Due, Every, Ledger, Mode, Name, Note, Purpose, Secs, Success, Terms,
-    WorkId, format_duration,
+    Account, Attempt, Calendar, Digest, Due, Ending, Every, Name, Outcome, Purpose, Secs, Terms,
+    Work, WorkId, format_duration,
 };
-use crate::error::{Error, Result};
-use crate::lease::{Guard, Lease, Reader};
+use crate::error::Result;
+use crate::lease::{Guard, Lease};
 use crate::notice::NoticeKind;
 use crate::os;
 use crate::path::{Found, Made};
 use crate::store::Snapshot;
 
-/// The longest `TZ` that a record keeps, in bytes.
+/// The longest name of a time zone that a record keeps, in bytes.
 const MAX_ZONE_BYTES: usize = 100;
 
 /// When a caller wants its work done.
@@ -36,19 +36,6 @@ pub(crate) struct Schedule {
     pub force: bool,
 }
 
-/// What a look at the store found.
-pub(crate) struct Standing {
-    pub(super) snapshot: Snapshot,
-    pub ledger: Ledger,
-}
-
-impl Standing {
-    pub fn read(reader: &mut Reader<'_>) -> Result<Self> {
-        let snapshot = reader.record()?;
-        Ok(Self { ledger: reader.successes(&snapshot)?, snapshot })
-    }
-}
-
 impl Schedule {
     /// Whether a success can make the work not due.
     pub fn is_set(&self) -> bool {
@@ -56,6 +43,9 @@ impl Schedule {
     }
 
     pub(super) fn check(&self) -> Result<()> {
+        if self.every.is_some_and(Every::is_local) && zone_name().is_some() {
+            own_zone()?;
+        }
         self.key.iter().try_for_each(WorkId::check)
     }
 
@@ -72,19 +62,22 @@ impl Schedule {
 
     /// This schedule as the lease keeps it.
     pub(super) fn terms(&self) -> Terms {
-        let (since, is_local) = (os::now().wall, self.every.is_some_and(Every::is_local));
+        let is_local = self.every.is_some_and(Every::is_local);
         Terms {
             every: self.every.map(|every| match every {
                 Every::Interval(period) => exact(Secs::from(period).get()),
                 _ => every.to_string(),
             }),
-            zone: std::env::var("TZ").ok().filter(|zone| is_local && zone.len() <= MAX_ZONE_BYTES),
-            utc_offset: is_local.then(|| Local::default().zone().to_offset(since).seconds()),
+            zone: zone_name()
+                .map(|(_, name)| name)
+                .filter(|zone| is_local && zone.len() <= MAX_ZONE_BYTES),
+            utc_offset: is_local
+                .then(|| Local::default().zone().to_offset(os::now().wall).seconds()),
             has_key: self.key.is_some(),
             redoes_unfinished: self.redoes_unfinished && self.is_set(),
             splay: self.splay,
             retry_after: self.retry_after.map(Secs::from),
-            since,
+            ..Terms::default()
         }
     }
 
@@ -103,9 +96,8 @@ impl Schedule {
     }
 
     /// Says which work `guard`'s run is at, if that has a path or a key.
-    pub(super) fn attempt(&self, guard: &Guard) -> Option<Note> {
-        let work = Digest::new(&self.work()?);
-        Some(Note::Attempt(Attempt { fence: guard.fence(), work }))
+    pub(super) fn attempt(&self, guard: &Guard) -> Option<Attempt> {
+        Some(Attempt { fence: guard.fence(), work: Digest::new(&self.work()?) })
     }
 
     /// Whether the failed run with this fence had the same path and key.
@@ -116,13 +108,16 @@ impl Schedule {
         }
     }
 
-    fn due(&self, ledger: &Ledger, now: Timestamp) -> Due {
-        match self.every {
-            _ if self.force || !self.is_set() || !self.accepts_key(ledger.key) => Due::Now,
-            _ if self.redoes_unfinished && ledger.unfinished.is_some() => Due::Now,
-            Some(every) => every.due(ledger, now, os::machine(), &Local::default()),
-            None => Due::Never,
-        }
+    /// Since when its period has been in force, as the lease stands in `snapshot`.
+    pub(super) fn since(&self, Snapshot { record, now, .. }: &Snapshot) -> Timestamp {
+        let every = self.every.map(|every| every.to_string());
+        record.account.in_force_since(every.as_deref(), now.wall).unwrap_or(now.wall)
+    }
+
+    /// When the period alone makes work due that has gone as `account` says.
+    fn due_by_period(&self, account: &Account, since: Timestamp, now: Timestamp) -> Due {
+        self.every
+            .map_or(Due::Never, |it| it.due(account, since, now, os::machine(), &Local::default()))
     }
 
     /// When a call that has sat out its splay by `now` was made. Periods go by the times of calls,
@@ -141,12 +136,8 @@ impl Schedule {
         boot: Uuid,
         now: Timestamp,
     ) -> bool {
-        let mut ledger = Ledger::default();
-        ledger.add(Success { started: self.called(lease, began), fence: 0, boot });
-        let due = |every: Every| {
-            every.due(&ledger, self.called(lease, now), os::machine(), &Local::default())
-        };
-        self.every.map(due) == Some(Due::Now)
+        let account = Account::after(self.called(lease, began), boot);
+        self.due_by_period(&account, Timestamp::MIN, self.called(lease, now)) == Due::Now
     }
 
     /// Whether the work is due, for a caller that has `guard` or has yet to ask for the lease.
@@ -155,57 +146,84 @@ impl Schedule {
         &self,
         lease: &Lease,
         guard: Option<&Guard>,
-        standing: &Standing,
+        snapshot: &Snapshot,
         has_leftovers: impl FnOnce() -> Result<bool>,
     ) -> Result<bool> {
-        let Standing { snapshot: Snapshot { now, .. }, ledger } = standing;
-        let due = self.due(ledger, guard.map_or(now.wall, |_| self.called(lease, now.wall)));
-        let last = || match ledger.last {
-            Some(last) => format!("the last success began at {:.0}", last.started),
-            None => "it has never succeeded".into(),
+        let (account, now) = (&snapshot.record.account, snapshot.now.wall);
+        let success = account.scheduled_success();
+        let has_new_key = !self.accepts_key(success.and_then(|it| it.key));
+        let is_unfinished = self.redoes_unfinished && account.unfinished.is_some();
+        let due = if !self.is_set() || has_new_key || is_unfinished {
+            Due::Now
+        } else {
+            self.due_by_period(
+                account,
+                self.since(snapshot),
+                guard.map_or(now, |_| self.called(lease, now)),
+            )
         };
-        if due == Due::Now || has_leftovers()? {
-            if self.is_set() {
-                let key = if self.accepts_key(ledger.key) { "" } else { " with a new key" };
-                lease.explain(format_args!("due{key}; {}", last()));
-            }
-            if guard.is_none() {
-                self.report_overrun(lease, &standing.snapshot);
-            }
-            return Ok(true);
-        }
+        let is_due = due == Due::Now || has_leftovers()?;
         if guard.is_none() {
-            self.keep_terms(lease, standing);
+            self.note_call(lease, snapshot, Some(due).filter(|_| !is_due))?;
+        } else if !is_due {
+            lease.store().tell(
+                NoticeKind::NotDue,
+                format_args!("{} is not due until {}", lease.key(), Until(self, due, now)),
+            );
         }
-        self.say_not_due(lease, due, now.wall);
-        Ok(false)
+        if is_due && self.is_set() {
+            let key = if has_new_key { " with a new key" } else { "" };
+            match success {
+                Some(last) => lease.explain(format_args!(
+                    "due{key}; the last success began at {:.0}",
+                    last.started
+                )),
+                None => lease.explain(format_args!("due{key}; it has never succeeded")),
+            }
+        }
+        Ok(is_due)
     }
 
-    pub(super) fn keep_terms(&self, lease: &Lease, Standing { snapshot, ledger }: &Standing) {
-        let terms = self.terms();
-        if !snapshot.record.kept_terms(ledger).is_some_and(|kept| kept.is_like(&terms)) {
-            lease.keep_terms(&terms);
+    /// Does what follows a call's first look, which has found the work due or `not_due`. A request for the
+    /// lease brings its terms along, but a cron expression must be in force before a splay.
+    pub(super) fn note_call(
+        &self,
+        lease: &Lease,
+        snapshot: &Snapshot,
+        not_due: Option<Due>,
+    ) -> Result<()> {
+        let (account, now, name) = (&snapshot.record.account, snapshot.now.wall, lease.key());
+        let is_new_cron = matches!(self.every, Some(Every::Cron(cron)) if account.in_force_since(Some(cron.as_str()), now).is_none());
+        if (is_new_cron || not_due.is_some()) && !account.has_terms(&self.terms(), now) {
+            lease.keep_terms(&self.terms(), is_new_cron)?;
         }
-    }
-
-    pub(super) fn say_not_due(&self, lease: &Lease, due: Due, now: Timestamp) {
-        let (name, until) = (lease.key(), Until(self, due, now));
-        lease.store().tell(NoticeKind::NotDue, format_args!("{name} is not due until {until}"));
+        match not_due.map(|due| Until(self, due, now)) {
+            Some(until) if is_new_cron => {
+                lease.store().tell(
+                    NoticeKind::Scheduled,
+                    format_args!("{name} has a new schedule, and will first run at {until}"),
+                );
+            }
+            Some(until) => lease
+                .store()
+                .tell(NoticeKind::NotDue, format_args!("{name} is not due until {until}")),
+            None => self.report_overrun(lease, snapshot),
+        }
+        Ok(())
     }
 
     /// When the period alone makes a path due that was `made` so, as seen at `now`.
-    pub(super) fn due_after(&self, made: Made, now: Timestamp) -> Due {
-        let (mut ledger, began) = (Ledger::default(), Timestamp::from_microsecond(made.began));
-        ledger.add(Success { started: began.unwrap_or_default(), fence: 0, boot: made.boot });
-        self.every.map_or(Due::Never, |it| it.due(&ledger, now, os::machine(), &Local::default()))
+    pub(super) fn due_after(&self, made: Made, since: Timestamp, now: Timestamp) -> Due {
+        let began = Timestamp::from_microsecond(made.began).unwrap_or_default();
+        self.due_by_period(&Account::after(began, made.boot), since, now)
     }
 
-    /// What a path that has no record counts as. Release 0.2.0 kept its record in the lease's `ledger`.
-    pub(super) fn unrecorded(&self, ledger: &Ledger) -> Found {
-        let (Some(last), Some(_), false) = (ledger.last, ledger.key, ledger.spares_paths) else {
+    /// What a path that has no record counts as. Format 1 knew of it only through the lease's `account`.
+    pub(super) fn unrecorded(&self, account: &Account) -> Found {
+        let Some(last) = account.success.as_ref().filter(|it| it.owns_path) else {
             return Found::Foreign;
         };
-        if !self.accepts_key(ledger.key) || ledger.unfinished.is_some() {
+        if !self.accepts_key(last.key) || account.unfinished.is_some() {
             return Found::Unfinished;
         }
         let key = self.key.as_ref().map(Digest::new);
@@ -213,7 +231,7 @@ impl Schedule {
     }
 
     /// Warns of a run that has outlasted its period, which callers who expect to be busy would miss.
-    pub(super) fn report_overrun(&self, lease: &Lease, snapshot: &Snapshot) {
+    fn report_overrun(&self, lease: &Lease, snapshot: &Snapshot) {
         let (Some(every), calendar) = (self.every, Local::default()) else { return };
         let overrun = |Snapshot { record, now, .. }: &Snapshot| {
             let runs = record.holders.iter().filter(|it| it.purpose == Purpose::Scheduled);
@@ -229,25 +247,21 @@ impl Schedule {
         }
     }
 
-    /// The ledger once `guard`'s run has succeeded. If that run has a schedule, it counts from `began`
-    /// or else from its grant.
-    pub fn ledger_with(&self, guard: &Guard, began: Option<Timestamp>) -> Result<Vec<u8>> {
-        let holder = guard.holder();
-        edited_ledger(guard, |ledger| {
-            // A reader has not done the work, whatever else it did.
-            ledger.unfinished.take_if(|_| holder.mode != Mode::Shared);
-            if self.is_set() {
-                let started = began.unwrap_or(holder.since);
-                // This is the later one, even if a lost record and a wrong clock say otherwise.
-                ledger.last = None;
-                ledger.add(Success { started, fence: holder.fence, boot: os::boot() });
-                ledger.host = Some(os::host().to_owned());
-                ledger.key = self.work().as_ref().map(Digest::new);
-                ledger.spares_paths = true;
-                ledger.delay = self.delay(guard.lease().key()).into();
-                ledger.terms = Some(self.terms());
-            }
-        })
+    /// How to record a success under `lease`. It counts from `began`, or else from its grant.
+    pub fn success(
+        &self,
+        lease: &Lease,
+        outcome: Outcome,
+        exit_code: Option<u32>,
+        began: Option<Timestamp>,
+    ) -> Ending {
+        let key = self.is_set().then(|| self.work()).flatten();
+        let work = Work {
+            began,
+            key: key.as_ref().map(Digest::new),
+            delay: self.delay(lease.key()).into(),
+        };
+        Ending::Ran { outcome, exit_code, work }
     }
 }
 
@@ -260,7 +274,7 @@ fn exact(duration: Duration) -> String {
 
 /// A time to come, and how long is `left` until then.
 pub(super) fn local_time(time: Timestamp, left: Duration) -> String {
-    let local = time.to_zoned_datetime(os::zone());
+    let local = time.to_zoned_datetime(Local::default().zone());
     format!("{} (in {})", local.strftime("%Y-%m-%d %H:%M:%S"), format_duration(left))
 }
 
@@ -280,10 +294,4 @@ impl std::fmt::Display for Until<'_> {
         }
         key.iter().try_for_each(|_| f.write_str(", or until its key changes"))
     }
-}
-
-pub(super) fn edited_ledger(guard: &Guard, edit: impl FnOnce(&mut Ledger)) -> Result<Vec<u8>> {
-    let mut ledger = guard.read(|reader| reader.ledger())?;
-    edit(&mut ledger);
-    serde_json::to_vec(&ledger).map_err(|cause| Error::os("record the success", cause))
 }

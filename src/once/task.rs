@@ -3,11 +3,9 @@
 use std::time::Duration;
 
 use super::precheck::{Entry, Precheck};
-use super::schedule::{Standing, edited_ledger};
-use crate::core::{Ending, Every, Mode, Outcome, Retries, WorkId};
+use crate::core::{Ending, Ephemeral, Every, Mode, Note, Outcome, Retries, WorkId};
 use crate::error::{Error, ErrorKind, Result, RunError};
 use crate::lease::{self, Guard, Lease, Request, ThreadClaims};
-use crate::store::Write;
 
 /// What an `unless` test came to.
 pub(crate) enum Tested<T> {
@@ -234,7 +232,8 @@ impl Task {
                 return Err(Error::invalid("the path to make is empty"));
             }
             // Another lease has a history of its own, which is not this work's to remove.
-            Some(_) => request.is_ephemeral |= !needs_memory && request.also.is_empty(),
+            Some(_) if needs_memory || !request.also.is_empty() => {}
+            Some(_) => request.ephemeral = request.ephemeral.max(Ephemeral::UnlessFailing),
         }
         Ok(())
     }
@@ -248,8 +247,8 @@ impl Task {
 
     /// Synced before the work begins, so that the mark outlasts whatever ends the run.
     fn mark_unfinished(&self, guard: &Guard) -> Result<()> {
-        let ledger = edited_ledger(guard, |ledger| ledger.unfinished = Some(guard.fence()))?;
-        guard.save(&[Write::Ledger(&ledger)], self.precheck.schedule.attempt(guard))
+        guard
+            .save(&[], Some(Note::Unfinished(guard.fence(), self.precheck.schedule.attempt(guard))))
     }
 
     /// Asks the schedule, and under the lease the test too.
@@ -263,11 +262,11 @@ impl Task {
         if schedule.force || (!schedule.is_set() && (guard.is_none() || test.is_none())) {
             return Ok(None);
         }
-        let standing = lease::read(lease, guard, Standing::read)?;
-        if !schedule.is_due(lease, guard, &standing, || Ok(false))? {
+        let snapshot = lease::read(lease, guard, |reader| reader.record())?;
+        if !schedule.is_due(lease, guard, &snapshot, || Ok(false))? {
             return Ok(Some(done.clone()));
         }
-        let unfinished = standing.ledger.unfinished;
+        let unfinished = snapshot.record.account.unfinished;
         let Some((guard, test)) = guard.and_then(|guard| Some((guard, test.take()?))) else {
             return Ok(None);
         };
@@ -295,21 +294,17 @@ impl Task {
         }
     }
 
-    /// Tells waiters which path the run that is about to fail was for.
-    pub(crate) fn note_failure(&self, guard: &Guard) {
-        if self.precheck.schedule.path.is_some() {
-            // Without the note, they try for themselves.
-            _ = guard.save(&[], self.precheck.schedule.attempt(guard));
-        }
+    pub(crate) fn succeed(&self, guard: &Guard, exit_code: Option<u32>) -> Result<()> {
+        guard.end(self.precheck.schedule.success(
+            guard.lease(),
+            Outcome::Succeeded,
+            exit_code,
+            None,
+        ))
     }
 
-    pub(crate) fn succeed(&self, guard: &Guard, exit_code: Option<u32>) -> Result<()> {
-        let ending = Ending::ran(Outcome::Succeeded, exit_code);
-        let schedule = &self.precheck.schedule;
-        match (schedule.is_set() || self.marks).then(|| schedule.ledger_with(guard, None)) {
-            None => guard.end(ending),
-            Some(Ok(ledger)) => guard.end_with(ending, &[Write::Ledger(&ledger)], None),
-            Some(Err(error)) => guard.end(ending).and(Err(error)),
-        }
+    /// Ends a run that has not succeeded, and tells those who waited which work it was at.
+    pub(crate) fn fail(&self, guard: &Guard, ending: Ending) -> Result<()> {
+        guard.end_with(ending, &[], self.precheck.schedule.attempt(guard).map(Note::Attempt))
     }
 }

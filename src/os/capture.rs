@@ -33,6 +33,8 @@ pub(crate) struct Capture {
     length: u64,
     /// The file gets the whole stream, however long, and is never a ring.
     pub(super) is_whole: bool,
+    /// Takes the rest of the stream, as a capture of its own, once a write has failed.
+    pub(super) spare: Option<File>,
 }
 
 impl Capture {
@@ -45,7 +47,7 @@ impl Capture {
 
     /// `file` must be empty.
     pub fn new(file: File) -> Self {
-        Self { file, length: 0, is_whole: false }
+        Self { file, length: 0, is_whole: false, spare: None }
     }
 
     /// One that keeps all of the stream.
@@ -53,8 +55,23 @@ impl Capture {
         Self { is_whole: true, ..Self::new(file) }
     }
 
+    pub fn with_spare(self, spare: Option<File>) -> Self {
+        Self { spare, ..self }
+    }
+
     /// Adds at most [`CHUNK`] bytes. It allocates nothing.
-    pub(super) fn append(&mut self, mut bytes: &[u8]) -> io::Result<()> {
+    pub(super) fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let length = self.length;
+        let Err(cause) = self.write(bytes) else { return Ok(()) };
+        let spare = self.spare.take().ok_or(cause)?;
+        if length + bytes.len() as u64 <= Self::CAPACITY {
+            _ = self.file.set_len(length);
+        }
+        *self = Self::new(spare);
+        self.write(bytes)
+    }
+
+    fn write(&mut self, mut bytes: &[u8]) -> io::Result<()> {
         if self.is_whole {
             return self.file.write_all(bytes);
         }

@@ -114,3 +114,8 @@ pub(crate) fn follow_symlinks(path: &Path) -> io::Result<PathBuf> {
     }
     Ok(target)
 }
+
+/// Whether a disk has no block or no inode left for this user.
+pub(crate) fn is_full(cause: &io::Error) -> bool {
+    matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+}

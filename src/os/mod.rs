@@ -47,15 +47,16 @@ pub(crate) use backend::{DeathWatch, Inbox, MAX_OWN_WAITERS, Presence, Source, w
 // Starting and supervising a job.
 pub(crate) use backend::{
     Copier, Environment, HOW_TO_FIND_A_PROGRAM, Lent, MAX_ITEM_ARGUMENTS, NULL_DEVICE, OwnTree,
-    Parent, Watchdog, can_be_argument, descendants, has_no_reader, os_string, prepare_process,
-    requests_to_end,
+    Parent, Watchdog, can_be_argument, descendants, has_been_emptied, has_no_reader, os_string,
+    prepare_process, requests_to_end,
 };
 // Other processes.
 pub(crate) use backend::{OtherTree, is_frozen, is_gone, is_running, process, program_of};
 pub(crate) use capture::{Capture, Piece};
 pub use exit::Exit;
 pub(crate) use files::{
-    Entry, FileId, FileKind, Open, create_folders, file_error, follow_symlinks, if_found, modified,
+    Entry, FileId, FileKind, Open, create_folders, file_error, follow_symlinks, if_found, is_full,
+    modified,
 };
 #[cfg(feature = "postgres")]
 pub(crate) use launch::Lapse;

@@ -9,6 +9,9 @@ use crate::core::Process;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
+/// How long KILL takes to end any process that it can.
+const KILL_TIME: Duration = Duration::from_secs(1);
+
 /// The processes of a job, or of one of its commands.
 pub(crate) trait Tree {
     /// Looks for them.
@@ -69,6 +72,11 @@ impl Stop {
     /// Leaves at most `grace` until the KILL.
     pub fn hurry(&mut self, grace: Duration) {
         self.kill_at = self.kill_at.min(Instant::now() + grace);
+    }
+
+    /// Whether what is left has outlived KILL.
+    pub fn has_failed(&self) -> bool {
+        Instant::now() > self.kill_at + KILL_TIME
     }
 
     /// Looks at the tree, and sends it what is due.

@@ -120,9 +120,16 @@ impl Logs {
         }
     }
 
-    /// Removes all logs but the last run's, the last failure's and those that may still be written to.
-    /// `is_over` tells those apart by their fences. The run `ended` is over too, but needs its file.
-    pub fn prune(&self, is_over: impl Fn(u64) -> bool, ended: Option<u64>) -> Result<()> {
+    /// Removes all logs but those of the last run, the last failure, the first failure since the last
+    /// `success`, the runs that a hook `is_owed`, and those that may still be written to. `is_over` tells
+    /// those apart. Runs are known by their fences. The run `ended` is over too, but needs its file.
+    pub fn prune(
+        &self,
+        is_over: impl Fn(u64) -> bool,
+        ended: Option<u64>,
+        success: Option<u64>,
+        is_owed: impl Fn(u64) -> bool,
+    ) -> Result<()> {
         if let Some(archive) = &self.archive {
             // A supervisor that died had not copied the last of its log.
             for LogName { fence, went_well } in self.local_names()? {
@@ -136,8 +143,13 @@ impl Logs {
         }
         let mut names = self.names()?;
         names.retain(|name| is_over(name.fence) || Some(name.fence) == ended);
-        let kept = [names.last(), names.iter().rfind(|name| !name.went_well)];
-        for name in names.iter().filter(|name| !kept.contains(&Some(name)) && is_over(name.fence)) {
+        let failures = || names.iter().filter(|name| !name.went_well);
+        let kept =
+            [names.last(), failures().next_back(), failures().find(|it| Some(it.fence) > success)];
+        for name in names
+            .iter()
+            .filter(|it| !kept.contains(&Some(it)) && is_over(it.fence) && !is_owed(it.fence))
+        {
             match &self.archive {
                 Some(archive) => archive.remove(*name)?,
                 None => self.folder()?.remove(&name.to_string())?,

@@ -48,8 +48,8 @@ pub(crate) trait Session: Send {
     /// Reads the record without delaying anyone, and leaves out the dead if `drops_dead`.
     fn snapshot(&mut self, drops_dead: bool) -> Result<Snapshot>;
 
-    /// The contents of a blob, which are empty if it was never written.
-    fn read(&mut self, blob: Blob) -> Result<Vec<u8>>;
+    /// The history, as lines of JSON.
+    fn history(&mut self) -> Result<Vec<u8>>;
 
     /// The journal after `position`, which is 0 for all of it, and the position of its end.
     fn journal(&mut self, position: u64) -> Result<(Vec<u8>, u64)>;
@@ -133,7 +133,6 @@ impl LockWait {
 /// A fenced write. All are synced before the transaction returns, unless they say otherwise.
 #[derive(Clone, Copy)]
 pub(crate) enum Write<'a> {
-    Ledger(&'a [u8]),
     Journal(&'a [u8]),
     /// Adds [`Tail::reply`] to the journal.
     AppendJournal(&'a RefCell<Tail>),
@@ -185,6 +184,7 @@ impl Tail {
 /// What a lease keeps beside its record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Blob {
+    /// The synced copy of its account.
     Ledger,
     /// Finished runs as lines of JSON, oldest first.
     History,

@@ -132,6 +132,11 @@ impl<'a, R: Serialize + DeserializeOwned> Cycle<'a, R> {
         self.tally.progress
     }
 
+    /// How many items earlier calls have done, if this one carries on alone from there.
+    pub fn resumed_after(&self) -> u64 {
+        if self.settings.joins || self.amended.is_some() { 0 } else { self.tally.progress.done }
+    }
+
     pub fn into_results(self) -> Vec<Option<Result<R, String>>> {
         self.tally.results
     }

@@ -16,6 +16,7 @@ use serde::de::DeserializeOwned;
 use super::journal::{self, Header};
 use super::opening::{Call, Opening};
 use super::tally::Tally;
+use crate::core::Holder;
 use crate::error::{Error, Result};
 use crate::lease::NewsWatch;
 use crate::notice::NoticeKind;
@@ -36,12 +37,17 @@ impl<'a> Call<'a> {
         loop {
             news_watch.check()?;
             let next_look = news_watch.look()?;
-            let holders = self.guard.transact(&[], |change, key| change.workers(key))?;
+            let (holders, has_hook) = self.guard.transact(&[], |change, key| {
+                Ok((change.workers(key)?, change.record().holders.iter().any(Holder::is_in_hook)))
+            })?;
             let (journal, end) = self.guard.read(|reader| reader.journal_from(0))?;
             let members = journal::members(&journal);
             let live: Vec<_> = holders.iter().filter(|it| members.contains(it)).collect();
             if live.is_empty() && holders.first() == Some(&self.guard.fence()) {
-                return is_due()?.then(|| self.open(&journal)).transpose();
+                let is_due = is_due()?;
+                if !(is_due && has_hook) {
+                    return is_due.then(|| self.open(&journal)).transpose();
+                }
             }
             let header = journal::header(&journal, self.lease.key())?;
             if let Some(header) = header.filter(|it| !it.completed && !live.is_empty())

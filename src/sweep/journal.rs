@@ -173,7 +173,10 @@ pub(super) fn sign(tail: &mut Tail, fence: u64) {
 /// Returns `None` if there is no journal, or none that can be resumed.
 pub(super) fn header(journal: &[u8], name: &Name) -> Result<Option<Header>> {
     let first = journal.split(|byte| *byte == b'\n').next().unwrap_or_default();
-    match Unreadable::check(first, |header: &Header| header.version) {
+    // A journal of format 1 is the same.
+    let version =
+        |header: &Header| if header.version == 1 { FORMAT_VERSION } else { header.version };
+    match Unreadable::check(first, version) {
         Ok(header) if Verdict::of(journal) == Some(Verdict::Completed) => {
             Ok(Some(header.completed()))
         }

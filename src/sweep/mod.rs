@@ -37,7 +37,7 @@ use self::settings::Resume;
 use crate::core::{Every, Mode, Progress};
 use crate::error::{Error, Hint, Result};
 use crate::lease::{self, Guard, Lease, NewsWatch, Request};
-use crate::once::{Entry, Precheck, Schedule, Standing};
+use crate::once::{Entry, Precheck, Schedule};
 
 type Observer<'a> = dyn FnMut(&Progress) + 'a;
 
@@ -291,7 +291,7 @@ impl<'a, I> Sweep<'a, I> {
         if schedule.force || !schedule.is_set() {
             return Ok(true);
         }
-        schedule.is_due(lease, guard, &lease::read(lease, guard, Standing::read)?, || {
+        schedule.is_due(lease, guard, &lease::read(lease, guard, |reader| reader.record())?, || {
             let journal = lease::read(lease, guard, |reader| reader.journal())?;
             Ok(journal::header(&journal, lease.key())?.is_some_and(|header| !header.completed))
         })

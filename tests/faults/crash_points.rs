@@ -72,7 +72,9 @@ fn failing_job(words: &str) -> impl Fn(&Sandbox) -> Command {
 /// The job ran and has its own exit code, or it did not and that is an error. Then the fence rises.
 fn check_run(sandbox: &Sandbox, done: &Done) {
     if done.code() == 7 && !done.stderr.contains("but recording that failed") {
-        assert_eq!(sandbox.lease("l").status().unwrap().last_run.unwrap().exit_code, Some(7));
+        // A reader's run is only in the history, which a fault may cut short.
+        let status = sandbox.lease("l").status().unwrap();
+        assert!(status.last_run.map_or(!status.holders.is_empty(), |run| run.exit_code == Some(7)));
     }
     let next = sandbox.job("run l --shared --wait", "echo $TENURE_FENCE").finish().exits(0);
     let fence = sandbox.read("fence").trim().parse::<u64>().ok();

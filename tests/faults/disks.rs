@@ -81,9 +81,26 @@ fn a_job_that_fills_the_disk_keeps_its_exit_code_and_frees_the_lease() {
         assert_eq!(sandbox.status("l")["last_run"]["exit_code"], 7);
         make_room(sandbox);
         let filling = sandbox.job("run l --every 1h", &format!("{FILL}; exit 0")).finish();
-        filling.exits(0).says("but recording that failed").says(FULL);
+        assert_eq!(filling.exits(0).stderr, "");
+        sandbox.run("run l --every 1h -- false").exits(0);
         assert_eq!(sandbox.status("l")["state"], "free");
         sandbox.assert_tidy("l");
+    });
+}
+
+#[test]
+fn with_no_blocks_or_no_inodes_a_job_has_its_turn_and_its_failure_is_heard() {
+    on_a_small_disk(|sandbox| {
+        sandbox.run("run l -- true").exits(0);
+        for filling in [FILL, "n=0; while touch store/filler$n; do n=$((n + 1)); done"] {
+            sandbox.shell(filling).finish();
+            let mut call = sandbox.tenure("run l --log --every 1h --force --on-failure");
+            let script = "tenure run l -- true; echo busy $?; exit 3";
+            let failed = call.args(["echo hook", "--", "sh", "-c", script]).finish();
+            failed.exits(3).says("busy 75\n").says("exited with code 3").prints("hook\n");
+            sandbox.job("run l --every 1h --force", "rm store/filler*").finish().exits(0);
+            sandbox.run("status --check").exits(0);
+        }
     });
 }
 

@@ -122,7 +122,8 @@ fn a_task_is_not_blocked_and_its_dropped_guard_is_released_afterwards() {
     };
     assert_eq!(refusal(served(thread::spawn(move || runtime.block_on(task)))), ErrorKind::TimedOut);
     drop(stall);
-    assert_eq!(lease.acquire().unwrap().previous().unwrap().outcome.as_str(), "released");
+    let _next = lease.acquire().unwrap();
+    assert_eq!(lease.history().unwrap().pop().unwrap().outcome.as_str(), "released");
 }
 
 #[test]

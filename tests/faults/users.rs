@@ -292,3 +292,25 @@ fn an_access_list_is_kept_and_a_folders_default_adds_nothing_to_it() {
         }
     }
 }
+
+#[test]
+fn a_job_that_cannot_be_stopped_is_reported_by_its_own_tenure_and_by_a_quiet_caller() {
+    let as_bob = r#"cp "$(command -v setpriv)" bob && chown 61002 bob && chmod 4755 bob"#;
+    let Some(sandbox) = machine(&format!("{SHARED} && {as_bob}")) else { return };
+    if sandbox.shell(&format!("{ALICE} ./bob --reuid 61002 true")).finish().code() != 0 {
+        return eprintln!("skipped: the sandbox's filesystem ignores setuid");
+    }
+    let job =
+        "./bob --reuid 61002 sh -c 'echo >open/began; until [ -e open/go ]; do sleep 0.05; done'";
+    let call = |rest: &str| {
+        sandbox.shell(&format!("exec {ALICE} ./tenure run l -q --grace 0s --ttl 1h {rest}"))
+    };
+    let own = call(&format!("--log -- {job}")).start();
+    sandbox.wait_for_line("open/began");
+    let id = sandbox.status("l")["holders"][0]["id"].as_str().unwrap().to_owned();
+    sandbox.run(&format!("renew l --id {id} --ttl 1ms")).exits(0);
+    own.wait_to_say("cannot be stopped");
+    call("-- true").finish().exits(75).says("could not be stopped");
+    sandbox.write("open/go", "");
+    own.finish().exits(124).says("timed out after 1ms");
+}

@@ -84,8 +84,13 @@ fn a_lease_with_a_success_of_0_2_0_may_replace_its_path_once() {
     let script = r#"mkdir "$TENURE_OUTPUT"; touch "$TENURE_OUTPUT/f""#;
     make(&sandbox, "--key 1", script).exits(0);
     // As that release left things: its ledger was the only record.
-    let ledger = sandbox.read("store/l.lease/success.json");
-    sandbox.write("store/l.lease/success.json", ledger.replace(r#""spares_paths":true,"#, ""));
+    let ledger: serde_json::Value =
+        serde_json::from_str(&sandbox.read("store/l.lease/success.json")).unwrap();
+    let success = &ledger["account"]["success"];
+    let old =
+        serde_json::json!({ "version": 1, "last": success, "boots": [], "key": success["key"] });
+    sandbox.write("store/l.lease/success.json", old.to_string());
+    fs::remove_file(sandbox.path("store/l.lease/record.json")).unwrap();
     fs::remove_file(sandbox.path(".it.tenure")).unwrap();
     make(&sandbox, "--key 1", "false").exits(0);
     make(&sandbox, "--key 2", script).exits(0);

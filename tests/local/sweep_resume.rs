@@ -164,3 +164,15 @@ fn with_several_jobs_no_more_than_a_chunk_of_ends_goes_unsynced() {
     let ends: Vec<_> = journal.split("fdatasync(").map(|it| it.matches("done").count()).collect();
     assert_eq!(ends, [3, 3, 3, 3, 3, 3, 2, 0]);
 }
+
+#[test]
+fn a_sweep_that_resumes_onto_an_emptied_file_says_so() {
+    for (redirect, is_told) in [(">", true), (">>", false)] {
+        let sandbox = Sandbox::new();
+        let call = format!(
+            "seq 2 | tenure sweep l --chunk 1 --budget 1ms -- sh -c 'sleep 0.01' {redirect}out"
+        );
+        assert_eq!(sandbox.shell(&call).finish().exits(0).stderr, "");
+        assert_eq!(sandbox.shell(&call).finish().exits(0).stderr.contains("use >>"), is_told);
+    }
+}

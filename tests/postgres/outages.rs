@@ -319,7 +319,7 @@ async fn dropping_a_guard_in_a_task_does_not_wait_for_the_server() {
     drop(guard);
     proxy.set(None);
     let next = lease.acquire_async().await.unwrap();
-    assert_eq!(next.previous().unwrap().outcome, tenure::Outcome::Released);
+    assert_eq!(lease.history().unwrap().pop().unwrap().outcome, tenure::Outcome::Released);
     drop(next);
     lease.request().no_wait().acquire_async().await.unwrap().release_async().await.unwrap();
 }

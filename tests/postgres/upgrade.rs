@@ -1,7 +1,6 @@
-//! A store that version 0.1.0 made, and may still be using.
+//! Stores that releases 0.1.0 and 0.2.0 made, and may still be using.
 //!
-//! That version locks a lease's row for each change, and keeps a holder's heartbeat in the record. It
-//! takes a holder for dead only if that heartbeat is there and is over ten seconds old.
+//! The first locks a lease's row for each change, and keeps a holder's heartbeat in the record.
 
 use crate::support::{Sandbox, Spawn, refusal, wait_until};
 use crate::{SHARED, schema_of};
@@ -67,19 +66,28 @@ fn a_released_holder_lives_by_the_heartbeat_in_its_record() {
 }
 
 #[test]
-fn a_new_holder_is_never_dead_to_the_released_version() {
-    let sandbox = released_store();
-    let (gate, holder) = (sandbox.gate("gate"), "record::jsonb #> '{holders,0}'");
-    let job = sandbox.hold("run l", &gate);
-    let fields =
-        format!("SELECT {holder} ? 'heartbeat', {holder} -> 'lease_timeout' FROM tenure_leases");
-    assert_eq!(sql(&sandbox, &format!("{fields} WHERE name = 'l'")), "f|10.0");
-    // It drops the fields that it does not know whenever it writes the record.
-    sql(&sandbox, "UPDATE tenure_leases SET record = record::jsonb #- '{holders,0,lease_timeout}'");
-    sandbox.run("run l -- true").exits(75);
-    assert_eq!(sql(&sandbox, &format!("{fields} WHERE name = 'l'")), "f|10.0");
-    gate.open();
-    job.finish().exits(0);
+fn a_store_of_release_0_2_0_opens_whole() {
+    let sandbox = Sandbox::new();
+    sql(&sandbox, include_str!("store-0.2.0.sql"));
+    crate::support::upgrade::check_store_of_0_2_0(&sandbox);
+}
+
+#[test]
+fn looking_at_a_store_makes_no_table() {
+    let sandbox = Sandbox::new();
+    for (call, code) in [
+        ("status", 0),
+        ("status l", 0),
+        ("status --check", 1),
+        ("history l", 0),
+        ("log l", 1),
+        ("status l --failed", 0),
+    ] {
+        sandbox.run(call).exits(code);
+    }
+    let count =
+        format!("SELECT count(*) FROM pg_tables WHERE schemaname = '{}'", schema_of(&sandbox));
+    assert_eq!(sql(&sandbox, &count), "0");
 }
 
 #[test]

@@ -13,6 +13,7 @@ mod process;
 mod sandbox;
 mod sweeps;
 pub mod tokens;
+pub mod upgrade;
 mod waiting;
 
 use std::time::{Duration, Instant};

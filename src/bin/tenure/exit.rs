@@ -24,7 +24,9 @@ pub fn report(error: &anyhow::Error, when_busy: &WhenBusy, runs_a_job: bool) -> 
     let kind = error.downcast_ref().map(tenure::Error::kind);
     let is_refusal =
         matches!(kind, Some(ErrorKind::Busy | ErrorKind::TimedOut | ErrorKind::BackingOff));
-    if !(is_refusal && when_busy.quiet) {
+    let is_unstoppable =
+        error.downcast_ref().and_then(tenure::Error::hint) == Some(Hint::Unstoppable);
+    if !(is_refusal && when_busy.quiet) || is_unstoppable {
         output::say(format_args!("{error:#}{}", error.downcast_ref().map_or("", remedy)));
     }
     let Some(kind) = kind else { return ERROR };
@@ -58,6 +60,6 @@ fn remedy(error: &tenure::Error) -> &'static str {
         None if error.kind() == ErrorKind::Unfinished => {
             "; add --force to do the work, or run 'tenure forget NAME' to accept what is there"
         }
-        None => "",
+        Some(Hint::Unstoppable) | None => "",
     }
 }

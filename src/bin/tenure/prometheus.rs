@@ -6,7 +6,10 @@ use tenure::{Problem, State, Status, Timestamp};
 
 type Gauge = (&'static str, &'static str, fn(&Status) -> Option<f64>);
 
-const GAUGES: [Gauge; 17] = [
+const GAUGES: [Gauge; 18] = [
+    ("status_timestamp_seconds", "When these metrics were written.", |it| {
+        Some(seconds(it.read_at))
+    }),
     ("overdue", "Whether scheduled work is later than its margin allows.", |it| {
         Some(f64::from(it.problems.iter().any(|it| matches!(it, Problem::Overdue { .. }))))
     }),
@@ -63,8 +66,8 @@ fn escaped(text: &str) -> String {
     text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n")
 }
 
-/// `unreadable` names the leases that have no status.
-pub fn render(statuses: &[Status], unreadable: &[String], store: &str) -> String {
+/// `unreadable` names the leases that have no status. What was asked for may never have been used.
+pub fn render(statuses: &[Status], unreadable: &[String], store: &str, is_used: bool) -> String {
     let label = |name: &str| format!("lease=\"{}\",store=\"{}\"", escaped(name), escaped(store));
     let mut text = String::new();
     let mut family = |name: &str, help: &str, samples: Vec<(String, f64)>| {
@@ -94,7 +97,8 @@ pub fn render(statuses: &[Status], unreadable: &[String], store: &str) -> String
                 .collect(),
         );
     }
-    let healthy = statuses.iter().map(|it| (label(&it.name), f64::from(it.problems.is_empty())));
+    let healthy =
+        statuses.iter().map(|it| (label(&it.name), f64::from(is_used && it.problems.is_empty())));
     family(
         "healthy",
         "Whether the lease passes 'tenure status --check'.",

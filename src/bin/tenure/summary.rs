@@ -87,6 +87,12 @@ fn notes(status: &Status) -> impl Iterator<Item = String> {
     [
         Some(crowd.into_iter().flatten().collect::<Vec<_>>().join(", "))
             .filter(|it| !it.is_empty()),
+        // A later run by hand, or a pause, is the row's last run.
+        status
+            .problems
+            .iter()
+            .find(|it| matches!(it, Problem::Failed { .. }) && status.last_job != status.last_run)
+            .map(|it| format!("it {}", outlook::problem(*it, status))),
         status.disabled.as_ref().map(|disabled| disabled.describe(now).to_string()),
         sweep(status).map(|progress| format!("sweep {progress}")),
         status.value_expires.map(|time| format!("its value {}", expiry(time, now))),

@@ -3,8 +3,7 @@ use proptest::test_runner::RngSeed;
 use uuid::Uuid;
 
 use super::*;
-use crate::core::ledger::MAX_BOOTS;
-use crate::core::{Mode, Secs, Success, UNKNOWN_BOOT};
+use crate::core::{Mode, Secs, UNKNOWN_BOOT};
 
 // POSIX rules, which need no time zone database.
 const UTC: &str = "UTC0";
@@ -41,27 +40,26 @@ fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
 }
 
-fn ledger(started: Timestamp) -> Ledger {
-    let mut ledger = Ledger::default();
-    ledger.add(Success { started, fence: 1, boot: BOOT });
-    ledger
-}
-
 impl Every {
     /// Whether work is due at `now` on `machine`.
     pub(in crate::core) fn is_due(
         self,
-        ledger: &Ledger,
+        account: &Account,
         now: Timestamp,
         machine: Machine<'_>,
         calendar: &dyn Calendar,
     ) -> bool {
-        self.due(ledger, now, machine, calendar) == Due::Now
+        self.due(account, Timestamp::MIN, now, machine, calendar) == Due::Now
     }
 }
 
 fn is_due(every: Every, zone: &str, last: Timestamp, now: Timestamp) -> bool {
-    every.is_due(&ledger(last), now, Machine::in_boot(BOOT), &TimeZone::posix(zone).unwrap())
+    every.is_due(
+        &Account::after(last, BOOT),
+        now,
+        Machine::in_boot(BOOT),
+        &TimeZone::posix(zone).unwrap(),
+    )
 }
 
 /// Asserts that after a success at `last`, work falls due at `next` and not a moment sooner.
@@ -77,7 +75,7 @@ fn falls_due(every: Every, zone: &str, last: &str, next: &str) {
 fn work_that_never_succeeded_is_due() {
     for every in CALENDAR.into_iter().chain([Every::Boot, Every::Interval(Duration::MAX)]) {
         assert!(
-            every.is_due(&Ledger::default(), at(NOON), Machine::in_boot(BOOT), &TimeZone::UTC),
+            every.is_due(&Account::default(), at(NOON), Machine::in_boot(BOOT), &TimeZone::UTC),
             "{every}"
         );
     }
@@ -86,7 +84,12 @@ fn work_that_never_succeeded_is_due() {
 #[test]
 fn only_calendar_periods_look_for_the_time_zone() {
     for every in [Every::Boot, Every::Interval(seconds(60))] {
-        assert!(!every.is_due(&ledger(at(NOON)), at(NOON), Machine::in_boot(BOOT), &NoCalendar));
+        assert!(!every.is_due(
+            &Account::after(at(NOON), BOOT),
+            at(NOON),
+            Machine::in_boot(BOOT),
+            &NoCalendar
+        ));
     }
 }
 
@@ -201,14 +204,14 @@ fn a_success_counts_up_to_one_period_ahead_and_no_further() {
 fn a_clock_step_of_a_year_blocks_no_schedule() {
     for every in CALENDAR.into_iter().chain([Every::Interval(seconds(86_400))]) {
         for stepped in [at("2026-01-15T12:00Z"), at("2028-01-15T12:00Z")] {
-            let mut ledger = ledger(at(NOON));
+            let account = Account::after(at(NOON), BOOT);
             assert!(
-                every.is_due(&ledger, stepped, Machine::in_boot(BOOT), &TimeZone::UTC),
+                every.is_due(&account, stepped, Machine::in_boot(BOOT), &TimeZone::UTC),
                 "{every}"
             );
-            ledger.add(Success { started: stepped, fence: 2, boot: BOOT });
+            let account = Account::after(stepped, BOOT);
             assert!(
-                !every.is_due(&ledger, stepped, Machine::in_boot(BOOT), &TimeZone::UTC),
+                !every.is_due(&account, stepped, Machine::in_boot(BOOT), &TimeZone::UTC),
                 "{every}"
             );
         }
@@ -225,13 +228,13 @@ fn a_clock_at_the_end_of_its_range_makes_work_due() {
 
 #[test]
 fn boot_work_is_due_once_in_each_boot_whatever_the_clock_says() {
-    let (mut ledger, other) = (ledger(at(NOON)), Uuid::from_u128(2));
-    let is_due = |ledger: &Ledger, boot| {
-        Every::Boot.is_due(ledger, Timestamp::UNIX_EPOCH, Machine::in_boot(boot), &TimeZone::UTC)
+    let (mut account, other) = (Account::after(at(NOON), BOOT), Uuid::from_u128(2));
+    let is_due = |account: &Account, boot| {
+        Every::Boot.is_due(account, Timestamp::UNIX_EPOCH, Machine::in_boot(boot), &TimeZone::UTC)
     };
-    assert!(!is_due(&ledger, BOOT) && is_due(&ledger, other));
-    ledger.add(Success { started: at(NOON), fence: 2, boot: other });
-    assert!(!is_due(&ledger, BOOT) && !is_due(&ledger, other));
+    assert!(!is_due(&account, BOOT) && is_due(&account, other));
+    account.add_boot(other, 2);
+    assert!(!is_due(&account, BOOT) && !is_due(&account, other));
 }
 
 #[test]
@@ -239,9 +242,9 @@ fn without_a_boot_id_work_is_due_once_since_this_host_started() {
     for (theirs, ours) in [(UNKNOWN_BOOT, UNKNOWN_BOOT), (BOOT, UNKNOWN_BOOT), (UNKNOWN_BOOT, BOOT)]
     {
         let is_due = |host: &str, age: i64| {
-            let mut ledger = Ledger { host: Some(host.into()), ..Ledger::default() };
-            ledger.add(Success { started: at(NOON) - age.seconds(), fence: 1, boot: theirs });
-            Every::Boot.is_due(&ledger, at(NOON), Machine::in_boot(ours), &TimeZone::UTC)
+            let mut account = Account::after(at(NOON) - age.seconds(), theirs);
+            account.success.as_mut().unwrap().host = Some(host.into());
+            Every::Boot.is_due(&account, at(NOON), Machine::in_boot(ours), &TimeZone::UTC)
         };
         assert!(!is_due("here", 3600));
         assert!(is_due("here", 3601) && is_due("here", -1) && is_due("there", 1));
@@ -249,23 +252,16 @@ fn without_a_boot_id_work_is_due_once_since_this_host_started() {
 }
 
 #[test]
-fn a_full_ledger_forgets_the_boot_that_succeeded_longest_ago() {
-    let mut ledger = Ledger::default();
-    for boot in (0..MAX_BOOTS).chain([0, 0, MAX_BOOTS]) {
-        ledger.add(Success { started: at(NOON), fence: 1, boot: Uuid::from_u128(boot as u128) });
-    }
-    let expected = (2..MAX_BOOTS).chain([0, MAX_BOOTS]).map(|boot| Uuid::from_u128(boot as u128));
-    assert_eq!(ledger.boots, expected.collect::<Vec<_>>());
+fn a_full_account_forgets_the_boot_that_succeeded_longest_ago() {
+    let mut account = Account::default();
+    [0, 1, 2, 0, 0, 3].into_iter().for_each(|boot| account.add_boot(Uuid::from_u128(boot), 3));
+    assert_eq!(account.boots, [2, 0, 3].map(Uuid::from_u128));
 }
 
 #[test]
-fn the_later_success_is_the_one_with_the_larger_fence() {
-    let first = Some(Success { started: at(NOON), fence: 1, boot: BOOT });
-    let second = Some(Success { started: Timestamp::UNIX_EPOCH, fence: 2, boot: BOOT });
-    for (one, other) in [(first, second), (second, first), (None, second), (second, None)] {
-        assert_eq!(Success::later(one, other), second);
-    }
-    assert_eq!(Success::later(None, None), None);
+fn an_hour_begins_on_the_hour_whatever_the_minute_and_second() {
+    let is_due = |last| is_due(Every::Hour, UTC, at(last), at("2027-03-01T10:20:30Z"));
+    assert_eq!(["2027-03-01T09:59:59Z", "2027-03-01T10:00:00Z"].map(is_due), [true, false]);
 }
 
 /// What is left of a minute's pause, `after` seconds from the end of a run.

@@ -26,7 +26,7 @@ fn a_try_passes_no_waiter_and_is_counted_until_the_next_grant() {
         "being handed to a waiter (pid 2), with 1 waiting"
     );
     assert_eq!((bench.waiters(), bench.record.busy_skips), (vec![2], 2));
-    assert_eq!(bench.grants(guard(2)).previous.unwrap().pid, Some(1));
+    bench.grants(guard(2));
     assert_eq!(bench.record.busy_skips, 0);
 }
 
@@ -66,7 +66,8 @@ fn nothing_is_granted_while_someone_unlisted_is_at_work() {
 fn a_dead_holder_is_no_holder() {
     let mut bench = Bench::after([reader(1), reader(2), reader(3)]);
     bench.world.dead.extend([1, 3]);
-    assert_eq!(bench.grants(reader(4)).previous.unwrap().outcome, Outcome::Crashed);
+    bench.grants(reader(4));
+    assert_eq!(bench.outcomes(), [Outcome::Crashed; 2]);
     assert_eq!((bench.holders(), bench.record.runs), (vec![2, 4], 2));
     assert_eq!(bench.effects.dead, [token(1), token(3)]);
 }

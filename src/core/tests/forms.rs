@@ -8,8 +8,12 @@ fn json(record: &Record) -> String {
     String::from_utf8(bytes).unwrap()
 }
 
+fn parse(bytes: &[u8]) -> Result<Record, Unreadable> {
+    Record::parse(bytes, &[])
+}
+
 fn damage(bytes: impl AsRef<[u8]>) -> String {
-    match Record::parse(bytes.as_ref()) {
+    match parse(bytes.as_ref()) {
         Err(Unreadable::Damaged(fault)) => fault,
         other => panic!("expected damage, not {other:?}"),
     }
@@ -23,42 +27,42 @@ fn a_record_reads_back_as_it_was_and_leaves_out_defaults() {
     let record = Bench::after(requests).record;
     let text = json(&record);
     assert!(text.contains("\"ttl\":1.5,") && !text.contains("exclusive"), "{text}");
-    assert_eq!(Record::parse(format!("\u{feff}{text}  ").as_bytes()), Ok(record));
+    assert_eq!(parse(format!("\u{feff}{text}  ").as_bytes()), Ok(record));
 }
 
 #[test]
 fn an_unreadable_stamp_does_not_cost_the_record() {
     let text = json(&Bench::after([guard(1)]).record).replace("\"micros\":", "\"x\":");
-    assert_eq!(Record::parse(text.as_bytes()).unwrap().holders[0].renewed, None);
+    assert_eq!(parse(text.as_bytes()).unwrap().holders[0].renewed, None);
 }
 
 #[test]
 fn an_unreadable_waiter_costs_only_its_entry_and_the_others_are_copied_as_they_are() {
     let mut bench = Bench::after((1..=9).map(guard));
     let text = json(&bench.record).replace("\"pid\":2,", "").replace("\"pid\":9", "\"pid\": 9");
-    bench.record = Record::parse(text.as_bytes()).unwrap();
+    bench.record = parse(text.as_bytes()).unwrap();
     bench.world.dead.insert(who(Token::nil()));
     bench.release(1);
     assert_eq!(bench.waiters(), [3, 4, 5, 6, 7, 8, 9]);
     let text = json(&bench.record);
     assert!(text.contains("\"pid\": 9"), "{text}");
-    assert_eq!(Record::parse(text.as_bytes()), Ok(bench.record));
+    assert_eq!(parse(text.as_bytes()), Ok(bench.record));
 }
 
 #[test]
 fn a_newer_format_is_told_from_damage() {
     let with = |version| json(&Record { version, ..Record::new(name("l")) });
-    assert_eq!(Record::parse(with(2).as_bytes()), Err(Unreadable::Newer(2)));
-    assert_eq!(Record::parse(br#"{"version":7}"#), Err(Unreadable::Newer(7)));
+    assert_eq!(parse(with(3).as_bytes()), Err(Unreadable::Newer(3)));
+    assert_eq!(parse(br#"{"version":7}"#), Err(Unreadable::Newer(7)));
     assert_eq!(damage(with(0)), "its version is unknown");
-    assert_eq!(damage(r#"{"version":1}"#), "it cannot be read at line 1, column 13");
+    assert_eq!(damage(r#"{"version":2}"#), "it cannot be read at line 1, column 13");
     assert_eq!(damage([0xff]), "it is not text");
 }
 
 #[test]
 fn a_record_past_a_limit_is_damaged() {
     let with = |fence| json(&Record { fence, ..Record::new(name("l")) });
-    assert!(Record::parse(with((1 << 53) - 2).as_bytes()).is_ok());
+    assert!(parse(with((1 << 53) - 2).as_bytes()).is_ok());
     assert_eq!(damage(with((1 << 53) - 1)), "its fence is out of range");
     assert_eq!(damage(vec![0xff; 16 << 20]), "it is not text");
     assert_eq!(damage(vec![0xff; (16 << 20) + 1]), "it is over the limit of 16 MiB");

@@ -90,7 +90,11 @@ fn each_ending_is_recorded_as_what_it_is() {
         (Outcome::Failed.into(), Some(Outcome::Failed), None),
         (Outcome::Succeeded.into(), Some(Outcome::Succeeded), Some(granted)),
         (
-            Ending::Ran { outcome: Outcome::Succeeded, exit_code: None, began: Some(began) },
+            Ending::Ran {
+                outcome: Outcome::Succeeded,
+                exit_code: None,
+                work: Work { began: Some(began), ..Work::default() },
+            },
             Some(Outcome::Succeeded),
             Some(began),
         ),
@@ -99,17 +103,20 @@ fn each_ending_is_recorded_as_what_it_is() {
         let mut bench = Bench::after([job(1)]);
         bench.pass(secs(1));
         bench.end(1, ending).unwrap();
-        assert_eq!(bench.record.last_run().map(|run| run.outcome), outcome);
-        assert_eq!(bench.record.jobs.last_success.map(|success| success.started), success);
+        assert_eq!(bench.record.account.last_run().map(|run| run.outcome), outcome);
+        assert_eq!(bench.record.account.success.as_ref().map(|success| success.started), success);
         assert_eq!(
-            bench.record.jobs.last_fresh,
+            bench.record.account.fresh,
             (ending == Ending::NothingToDo).then_some(bench.now.wall)
         );
 
         let mut bench = Bench::after([job(1), guard(2).stealing()]);
         assert_eq!(bench.end(1, ending), Err(Loss::Stolen));
         assert_eq!(bench.outcomes(), Vec::from_iter(outcome.map(|_| Outcome::Stolen)));
-        assert_eq!((bench.record.jobs.last_success, bench.record.jobs.last_fresh), (None, None));
+        assert_eq!(
+            (bench.record.account.success.clone(), bench.record.account.fresh),
+            (None, None)
+        );
     }
 }
 
@@ -194,13 +201,6 @@ fn only_a_job_under_orders_to_stop_can_be_noted_as_stopped() {
     assert_eq!(bench.holders(), [1]);
     bench.by(2, |change| change.note_stopped(fence));
     assert_eq!((bench.holders(), bench.outcomes()), (vec![], vec![Outcome::Stolen]));
-}
-
-#[test]
-fn a_heartbeat_without_a_timeout_lasts_ten_seconds() {
-    let mut bench = Bench::after([guard(1)]);
-    bench.record.holders[0].heartbeat = Some(bench.now.steady);
-    assert_eq!(bench.queues(guard(2)).within, Some(secs(10)));
 }
 
 #[test]

@@ -1,10 +1,10 @@
 //! Tests of the rules that span the core's files, on a bench that stands in for the store.
 
+mod account;
 mod claim;
 mod deadlock;
 mod forms;
 mod holding;
-mod hours;
 mod model;
 mod outlook;
 mod queue;
@@ -51,8 +51,17 @@ fn guard(who: Who) -> ClaimRequest {
 /// A request for a job with 10 seconds of grace.
 fn job(who: Who) -> ClaimRequest {
     let (id, grace, spared, commands) = (token(who), secs(10).into(), Vec::new(), Vec::new());
-    let job =
-        Job { id, pid: who, grace, place: None, spared, commands, stop: None, is_in_hook: false };
+    let job = Job {
+        id,
+        pid: who,
+        grace,
+        place: None,
+        spared,
+        commands,
+        stop: None,
+        has_failure_hook: false,
+        is_in_hook: false,
+    };
     ClaimRequest { kind: HolderKind::Job(job), ..guard(who) }
 }
 

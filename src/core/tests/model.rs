@@ -5,11 +5,9 @@
 //! that they were told to set. So a wake-up that the core forgets leaves one of them unserved.
 
 mod histories;
-mod work;
 
 use std::cmp::Reverse;
 
-use self::work::{Report, Work};
 use super::*;
 
 /// Times are microseconds on the bench's steady clock.
@@ -39,7 +37,7 @@ struct Arrival {
 #[derive(Clone, Debug)]
 enum Step {
     Arrive(Arrival),
-    Release(usize, Report),
+    Release(usize, Ending),
     Renew(usize, u64),
     KillHolder(usize),
     KillWaiter(usize),
@@ -89,7 +87,6 @@ struct Model {
     queue: Vec<Queued>,
     arrivals: Who,
     fence: u64,
-    work: Work,
 }
 
 fn fit(modes: impl Iterator<Item = Mode>) -> bool {
@@ -166,7 +163,6 @@ impl Model {
             !ended
         });
         assert!(fit(self.holders.iter().map(|held| held.request.mode)), "too many holders");
-        self.work.check(&self.bench.record);
     }
 
     fn look(&mut self, who: Who) {
@@ -239,17 +235,14 @@ impl Model {
         self.look(who);
     }
 
-    fn release(&mut self, choice: usize, report: Report) {
+    fn release(&mut self, choice: usize, ending: Ending) {
         let Some(index) = choice.checked_rem(self.holders.len()) else { return };
         let Held { request, holder, stopping, .. } = self.holders.remove(index);
-        let ending = report.ending(holder.since);
         let released = self
             .bench
             .by(request.pid, |change| change.release(Key::Own(&holder), ending, None, BOOT));
         assert_eq!(released.is_err(), stopping);
-        if !stopping {
-            self.work.hear(&request, holder.fence, report, self.bench.now.wall);
-        }
+        if !stopping {}
         self.deliver(false);
     }
 
@@ -303,7 +296,7 @@ impl Model {
         let (now, pid) = (self.now(), |waiter: &Queued| waiter.request.pid);
         match *step {
             Step::Arrive(arrival) => self.arrive(arrival),
-            Step::Release(choice, report) => self.release(choice, report),
+            Step::Release(choice, ending) => self.release(choice, ending),
             Step::Renew(choice, ttl) if deaths_and_ttls => self.renew(choice, ttl),
             Step::KillHolder(choice) if deaths_and_ttls => self.kill_holder(choice),
             Step::KillWaiter(choice) if deaths_and_ttls => {
@@ -358,7 +351,7 @@ impl Model {
                 let dice = if self.faults.deaths_and_ttls { (self.fence % 7) as usize } else { 0 };
                 match self.holders[0].holder.pid() {
                     Some(who) if dice % 2 == 1 => self.kill(who),
-                    _ => self.release(0, Report::Succeeded),
+                    _ => self.release(0, Outcome::Succeeded.into()),
                 }
                 (0..dice / 2).for_each(|_| self.take(&Step::KillWaiter(0)));
                 self.come_to_rest();

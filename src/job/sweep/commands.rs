@@ -11,7 +11,7 @@ use super::dispatch::Dispatch;
 use super::printer::{Fate, Printed, Printer};
 use super::template::Template;
 use crate::core::format_duration;
-use crate::error::{Error, ErrorKind};
+use crate::error::Error;
 use crate::job::command::{ITEM_VARIABLE, null_device};
 use crate::job::supervisor::{Finished, Halt, Supervisor};
 use crate::job::{Exit, Job};
@@ -120,8 +120,7 @@ impl<'a, 's> Commands<'a, 's> {
             self.units.insert(number, unit);
             return Ok(());
         };
-        let cannot_run = matches!(&halt, Halt::Failed(error) if matches!(error.kind(), ErrorKind::CannotRun { .. }));
-        self.end(cycle, number, unit, if cannot_run { End::Blamed } else { End::Excused });
+        self.end(cycle, number, unit, End::Excused);
         Err(halt)
     }
 

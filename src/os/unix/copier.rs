@@ -41,7 +41,9 @@ impl Copier {
     /// Also returns where the job is to write.
     pub fn start(capture: Capture) -> io::Result<(Self, File)> {
         let ((pipe, input), (control, far_end)) = (io::pipe()?, UnixStream::pair()?);
-        let kept = [pipe.as_raw_fd(), far_end.as_raw_fd(), capture.file.as_raw_fd()];
+        let spare = capture.spare.as_ref().unwrap_or(&capture.file);
+        let kept =
+            [pipe.as_raw_fd(), far_end.as_raw_fd(), capture.file.as_raw_fd(), spare.as_raw_fd()];
         let (inherited, mut buffer) = (open_descriptors(), vec![0; CHUNK]);
         // Whatever the listing missed, these two must be closed, or the pipe would never end.
         let unwanted = inherited.into_iter().chain([input.as_raw_fd(), control.as_raw_fd()]);

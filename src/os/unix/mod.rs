@@ -74,5 +74,5 @@ pub(crate) use user_file::{
 pub(crate) use value_folder::{ValueFolder, open_value};
 #[cfg(feature = "tokio")]
 pub(crate) use wait::wait_async;
-pub(crate) use wait::{Source, has_no_reader, wait};
+pub(crate) use wait::{Source, has_been_emptied, has_no_reader, wait};
 pub(crate) use watchdog::Watchdog;

@@ -67,9 +67,10 @@ impl Presence {
         identify(folder, self.token) == Some(self.id)
     }
 
-    /// What a job must inherit to keep this participant present, and the folder occupied.
-    pub fn lend(&self, folder: &Folder) -> io::Result<Vec<Lent>> {
-        Ok(vec![Lent::marker(self.inbox.reader.try_clone()?)?, Lent::copy_of(&folder.fd)?])
+    /// What a job must inherit to keep its `own` presence, if it has one, and the folder occupied.
+    pub fn lend(own: Option<&Self>, folder: &Folder) -> io::Result<Vec<Lent>> {
+        let marker = own.map(|own| Lent::marker(own.inbox.reader.try_clone()?));
+        marker.into_iter().chain([Lent::copy_of(&folder.fd)]).collect()
     }
 
     pub fn probe(folder: &Folder, token: Token) -> Probe {

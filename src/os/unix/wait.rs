@@ -87,3 +87,12 @@ pub(crate) fn has_no_reader(stream: Option<&File>, standard: impl AsFd) -> bool 
             matches!(FileType::from_raw_mode(stat.st_mode), FileType::Fifo | FileType::Socket)
         })
 }
+
+/// Whether `stream`, or else this process's own `standard` one, is an empty file that is not being
+/// appended to, as a shell's `>` leaves one.
+pub(crate) fn has_been_emptied(stream: Option<&File>, standard: impl AsFd) -> bool {
+    let stream = stream.map_or(standard.as_fd(), AsFd::as_fd);
+    fstat(stream).is_ok_and(|it| FileType::from_raw_mode(it.st_mode).is_file() && it.st_size == 0)
+        && rustix::fs::fcntl_getfl(stream)
+            .is_ok_and(|flags| !flags.contains(rustix::fs::OFlags::APPEND))
+}

@@ -41,8 +41,9 @@ impl Copier {
         let ((pipe, input), done, failure) = (io::pipe()?, event::unnamed()?, memory_file()?);
         // Its lowest bit tells the helper how much to keep.
         let secret = Uuid::new_v4().as_u64_pair().1 << 1 | u64::from(capture.is_whole);
-        let handles =
-            [pipe.as_handle(), capture.file.as_handle(), done.as_handle(), failure.as_handle()];
+        let mut handles =
+            vec![pipe.as_handle(), capture.file.as_handle(), done.as_handle(), failure.as_handle()];
+        handles.extend(capture.spare.as_ref().map(File::as_handle));
         let helper = Helper::start(ROLE, secret, &handles)?.into_handle();
         Ok((Self { secret, ends: [done, helper], failure }, OwnedHandle::from(input).into()))
     }
@@ -75,10 +76,12 @@ impl Copier {
     }
 }
 
-fn work(secret: u64, handles: Vec<OwnedHandle>) {
+fn work(secret: u64, mut handles: Vec<OwnedHandle>) {
+    let spare = handles.split_off(handles.len().min(4)).pop().map(File::from);
     let Ok([pipe, file, done, failure]) = <[_; 4]>::try_from(handles) else { return };
     let mut pipe = File::from(pipe);
-    let capture = if secret & 1 == 1 { Capture::whole } else { Capture::new }(file.into());
+    let capture =
+        if secret & 1 == 1 { Capture::whole } else { Capture::new }(file.into()).with_spare(spare);
     if let Err(cause) = copy(&mut pipe, capture, &end_mark(secret)) {
         _ = File::from(failure).write_all(&cause.raw_os_error().unwrap_or(1).to_ne_bytes());
     }

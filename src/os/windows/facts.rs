@@ -19,7 +19,7 @@ use windows_sys::Wdk::System::SystemInformation::{
 use windows_sys::Win32::Foundation::{
     ERROR_ACCESS_DENIED, ERROR_DISK_FULL, ERROR_SHARING_VIOLATION, ERROR_WRITE_PROTECT,
 };
-use windows_sys::Win32::Storage::FileSystem::{FILE_TYPE_PIPE, GetFileType};
+use windows_sys::Win32::Storage::FileSystem::{FILE_TYPE_DISK, FILE_TYPE_PIPE, GetFileType};
 use windows_sys::Win32::System::IO::IO_STATUS_BLOCK;
 use windows_sys::Win32::System::SystemInformation::{
     ComputerNamePhysicalDnsHostname, GetComputerNameExW, GetTickCount64,
@@ -134,4 +134,17 @@ pub(crate) fn remedy(cause: &io::Error) -> &'static str {
         Some(ERROR_WRITE_PROTECT) => "; use a path on a writable drive",
         _ => "",
     }
+}
+
+/// Whether `stream`, or else this process's own `standard` one, is an empty file. `cmd` opens one in the
+/// same way for `>` and `>>`.
+pub(crate) fn has_been_emptied(stream: Option<&File>, standard: impl AsHandle) -> bool {
+    let stream = stream.map_or(standard.as_handle(), AsHandle::as_handle);
+    // SAFETY: it only asks.
+    let is_file = unsafe { GetFileType(raw(&stream)) } == FILE_TYPE_DISK;
+    is_file
+        && stream
+            .try_clone_to_owned()
+            .and_then(|it| File::from(it).metadata())
+            .is_ok_and(|it| it.len() == 0)
 }

@@ -35,8 +35,8 @@ pub use console::can_draw_on;
 pub(crate) use console::requests_to_end;
 pub(crate) use copier::Copier;
 pub(crate) use facts::{
-    HOW_TO_FIND_A_PROGRAM, MAX_ITEM_ARGUMENTS, NULL_DEVICE, can_be_argument, has_no_reader,
-    is_reserved_name, os_string, remedy,
+    HOW_TO_FIND_A_PROGRAM, MAX_ITEM_ARGUMENTS, NULL_DEVICE, can_be_argument, has_been_emptied,
+    has_no_reader, is_reserved_name, os_string, remedy,
 };
 pub use facts::{MAX_EXIT_CODE, Stream, is_in_lock_folder};
 pub(super) use facts::{boot, host, steady_micros, uptime, zone_rules};

@@ -71,9 +71,11 @@ impl Presence {
     }
 
     /// What a job must inherit to keep this participant present, and the folder occupied.
-    pub fn lend(&self, _: &Folder) -> io::Result<Vec<Lent>> {
-        (&self.file).write_all(b"lent")?;
-        Ok(vec![Lent::Handle(self.file.try_clone()?.into())])
+    pub fn lend(own: Option<&Self>, _: &Folder) -> io::Result<Vec<Lent>> {
+        // A job would not keep the lease without one.
+        let mut file = &own.ok_or(io::ErrorKind::StorageFull)?.file;
+        file.write_all(b"lent")?;
+        Ok(vec![Lent::Handle(file.try_clone()?.into())])
     }
 
     /// Whether a job keeps any presence in the folder.

@@ -3,10 +3,10 @@
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write as _};
 
-use crate::core::{RunEntry, Token};
+use crate::core::{Account, RunEntry, Token};
 use crate::error::Result;
 use crate::os::{self, Folder, Open, RecordFile};
-use crate::store::seam::{Blob, Write, history_lines};
+use crate::store::seam::{Write, history_lines};
 
 /// Ends the name of a file that is on its way into place. The name starts with its writer's token.
 pub(super) const TEMPORARY: &str = ".tmp";
@@ -26,14 +26,17 @@ const SMALL_BLOB_BYTES: u64 = 4 << 20;
 /// Room for the longest list of items, each of which is written as it starts and as it ends.
 const JOURNAL_BYTES: u64 = 4 << 30;
 
-pub(super) fn read(folder: &Folder, blob: Blob) -> Result<Vec<u8>> {
-    let (names, limit): (&[&str], _) = match blob {
-        Blob::Ledger => (&[LEDGER], SMALL_BLOB_BYTES),
-        Blob::History => (&[OLDER_HISTORY, HISTORY], SMALL_BLOB_BYTES),
-        Blob::Journal => return journal(folder, 0).map(|(bytes, _)| bytes),
-    };
+pub(super) fn ledger(folder: &Folder) -> Result<Vec<u8>> {
+    read_all(folder, &[LEDGER])
+}
+
+pub(super) fn history(folder: &Folder) -> Result<Vec<u8>> {
+    read_all(folder, &[OLDER_HISTORY, HISTORY])
+}
+
+fn read_all(folder: &Folder, names: &[&str]) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    names.iter().try_for_each(|name| read_into(folder, name, limit, &mut bytes))?;
+    names.iter().try_for_each(|name| read_into(folder, name, SMALL_BLOB_BYTES, &mut bytes))?;
     Ok(bytes)
 }
 
@@ -111,40 +114,72 @@ pub(super) fn erase(folder: &Folder, mut names: Vec<String>) -> Result<()> {
 /// unlocked: contents are synced before it is locked, and renames afterwards.
 pub(super) struct Batch<'a> {
     writes: &'a [Write<'a>],
-    /// A synced temporary file for each write that replaces a file.
-    staged: Vec<String>,
+    /// The ledger that the transaction turned out to need.
+    ledger: Option<Vec<u8>>,
+    /// Each file that is to be replaced, with the synced temporary file that is to replace it, unless that
+    /// could not be made or has been renamed.
+    staged: Vec<(&'static str, Option<String>)>,
     /// The journal, if what was appended to it is to be synced.
     appended: Option<File>,
     applied: bool,
+    has_renamed: bool,
     /// It has made a file that was not there, perhaps in a folder that was not either.
     is_first: bool,
 }
 
 impl<'a> Batch<'a> {
     pub fn new(writes: &'a [Write<'a>]) -> Self {
-        Self { writes, staged: Vec::new(), appended: None, applied: false, is_first: false }
+        Self {
+            writes,
+            ledger: None,
+            staged: Vec::new(),
+            appended: None,
+            applied: false,
+            has_renamed: false,
+            is_first: false,
+        }
     }
 
-    fn replacements(&self) -> impl Iterator<Item = (&'static str, &'a [u8])> + use<'a> {
-        self.writes.iter().filter_map(|write| match write {
-            Write::Ledger(bytes) => Some((LEDGER, *bytes)),
-            Write::Journal(bytes) => Some((JOURNAL, *bytes)),
-            _ => None,
-        })
+    /// Returns false the first time, when the transaction must be tried again after [`Batch::stage`].
+    pub fn has_ledger(&mut self, account: &Account) -> bool {
+        let had = self.ledger.is_some();
+        self.ledger.get_or_insert_with(|| account.to_ledger());
+        had
     }
 
     pub fn stage(&mut self, folder: &Folder, token: Token) -> Result<()> {
-        for (target, bytes) in self.replacements().skip(self.staged.len()) {
+        let journal = self.writes.iter().find_map(|write| match write {
+            Write::Journal(bytes) => Some((JOURNAL, *bytes)),
+            _ => None,
+        });
+        let ledger = self.ledger.as_deref().map(|bytes| (LEDGER, bytes));
+        for (target, bytes) in journal.into_iter().chain(ledger).skip(self.staged.len()) {
             let name = format!("{token}.{}{TEMPORARY}", self.staged.len());
-            self.staged.push(name.clone());
-            let (mut file, left_over) = folder.writable(&name, Open::ReadWrite)?;
-            let emptied = if left_over.size > 0 { file.set_len(0) } else { Ok(()) };
-            emptied
-                .and_then(|()| file.write_all(bytes))
-                .and_then(|()| file.sync_all())
-                .map_err(|cause| folder.error("write", target, cause))?;
+            let written = write_synced(folder, &name, target, bytes)
+                .inspect_err(|_| _ = folder.remove(&name));
+            self.staged.push((target, written.is_ok().then_some(name)));
+            // The record can be synced in the ledger's place, and needs no room.
+            if target != LEDGER {
+                written?;
+            }
         }
         Ok(())
+    }
+
+    /// Returns false if nothing was staged for `target`.
+    fn rename(&mut self, folder: &Folder, target: &str) -> Result<bool> {
+        let Some((_, staged @ Some(_))) = self.staged.iter_mut().find(|it| it.0 == target) else {
+            return Ok(false);
+        };
+        self.is_first |= is_missing(folder, target);
+        staged.iter().try_for_each(|name| folder.rename(name, target))?;
+        (*staged, self.has_renamed) = (None, true);
+        Ok(true)
+    }
+
+    /// Returns whether the ledger is in place.
+    pub fn apply_ledger(&mut self, folder: &Folder) -> bool {
+        self.rename(folder, LEDGER).unwrap_or(false)
     }
 
     pub fn erases(&self) -> bool {
@@ -153,21 +188,15 @@ impl<'a> Batch<'a> {
 
     pub fn apply(&mut self, folder: &Folder) -> Result<()> {
         self.applied = true;
-        let is_new = |name| !matches!(folder.info(name), Ok(Some(_)));
-        for ((target, _), staged) in self.replacements().zip(&self.staged) {
-            self.is_first |= is_new(target);
-            folder.rename(staged, target)?;
-        }
-        self.staged.clear();
         for write in self.writes {
             match write {
-                Write::Ledger(_) | Write::Journal(_) => {}
+                Write::Journal(_) => _ = self.rename(folder, JOURNAL)?,
                 Write::AppendJournal(tail) => {
                     let tail = tail.borrow();
                     self.appended = tail.sync.then_some(append(folder, JOURNAL, &tail.reply)?.0);
                 }
                 Write::Value(draft, _) => {
-                    self.is_first |= is_new(VALUE);
+                    self.is_first |= is_missing(folder, VALUE);
                     draft.install()?;
                 }
                 Write::RemoveValue => folder.remove(VALUE)?,
@@ -179,23 +208,36 @@ impl<'a> Batch<'a> {
 
     /// Syncs what was applied, and removes what was staged in vain.
     pub fn finish(&mut self, folder: &Folder) -> Result<()> {
-        self.staged.drain(..).for_each(|name| _ = folder.remove(&name));
-        if !self.applied {
-            return Ok(());
-        }
+        self.staged
+            .drain(..)
+            .filter_map(|(_, name)| name)
+            .for_each(|name| _ = folder.remove(&name));
+        let writes = if self.applied { self.writes } else { &[] };
         if let Some(journal) = self.appended.take() {
             journal.sync_data().map_err(|cause| folder.error("sync", JOURNAL, cause))?;
         }
-        for write in self.writes {
+        for write in writes {
             if let Write::Value(draft, _) = write {
                 draft.sync_folder()?;
             }
         }
-        let removes = self.writes.iter().any(|write| matches!(write, Write::RemoveValue));
-        if self.is_first || removes || self.replacements().next().is_some() {
+        let removes = writes.iter().any(|write| matches!(write, Write::RemoveValue));
+        if self.is_first || removes || self.has_renamed {
             folder.sync(self.is_first)
         } else {
             Ok(())
         }
     }
+}
+
+fn is_missing(folder: &Folder, name: &str) -> bool {
+    !matches!(folder.info(name), Ok(Some(_)))
+}
+
+/// Fills the file `name`, which is to become `target`.
+fn write_synced(folder: &Folder, name: &str, target: &str, bytes: &[u8]) -> Result<()> {
+    let (mut file, left_over) = folder.writable(name, Open::ReadWrite)?;
+    let emptied = if left_over.size > 0 { file.set_len(0) } else { Ok(()) };
+    let written = emptied.and_then(|()| file.write_all(bytes)).and_then(|()| file.sync_all());
+    written.map_err(|cause| folder.error("write", target, cause))
 }

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::time::{Duration, Instant, SystemTime};
 
-use super::blobs::read_into;
+use super::blobs::{self, read_into};
 use crate::core::{MAX_RECORD_BYTES, Name, Record, Token, Unreadable};
 use crate::error::{Error, Result};
 use crate::os::{self, Folder, RecordFile};
@@ -38,20 +38,22 @@ pub(super) struct Loaded {
 
 /// Makes sense of a record's bytes. A fresh record is incomplete until the folder is found empty.
 pub(super) fn interpret(bytes: &[u8], folder: &Folder, name: &Name) -> Result<Loaded> {
-    match Record::parse(bytes) {
+    let (ledger, newer) =
+        (blobs::ledger(folder)?, |version| Error::newer_format(folder.path().display(), version));
+    let mut loaded = match Record::parse(bytes, &ledger) {
         Ok(record) => {
             let record = Box::new(Record { name: name.clone(), ..record });
-            Ok(Loaded { record, is_new: false, damage: None })
+            Loaded { record, is_new: false, damage: None }
         }
-        Err(Unreadable::Newer(version)) => {
-            Err(Error::newer_format(folder.path().display(), version))
-        }
-        Err(Unreadable::Damaged(fault)) => Ok(Loaded {
+        Err(Unreadable::Newer(version)) => return Err(newer(version)),
+        Err(Unreadable::Damaged(fault)) => Loaded {
             record: Box::new(Record { is_incomplete: true, ..Record::new(name.clone()) }),
             is_new: true,
             damage: Some(fault).filter(|_| !bytes.is_empty()),
-        }),
-    }
+        },
+    };
+    loaded.record.restore(&ledger).map_err(newer)?;
+    Ok(loaded)
 }
 
 /// Reads the record without the lock. A write may overlap one read, but not two that agree.
@@ -69,7 +71,7 @@ pub(super) fn read_unlocked(folder: &Folder) -> Result<Vec<u8>> {
 }
 
 pub(super) fn name_in(folder: &Folder) -> Option<Name> {
-    Some(Record::parse(&read_unlocked(folder).ok()?).ok()?.name)
+    Some(Record::parse(&read_unlocked(folder).ok()?, &[]).ok()?.name)
 }
 
 impl OpenRecord {

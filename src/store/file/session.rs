@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::os::{self, Folder, Inbox, OtherTree, Presence, ValueFolder};
 use crate::path::{Stored, ValueFile, read_value};
 use crate::store::logs::Logs;
-use crate::store::seam::{Blob, Body, DeathWatches, Lifeline, Plan, Session, Snapshot};
+use crate::store::seam::{Body, DeathWatches, Lifeline, Plan, Session, Snapshot};
 
 /// The pid of a session that has been disowned.
 const NOBODY: u32 = 0;
@@ -204,8 +204,8 @@ impl Session for FileSession {
         }
     }
 
-    fn read(&mut self, blob: Blob) -> Result<Vec<u8>> {
-        self.read_with(Vec::is_empty, |folder| blobs::read(folder, blob))
+    fn history(&mut self) -> Result<Vec<u8>> {
+        self.read_with(Vec::is_empty, blobs::history)
     }
 
     fn journal(&mut self, position: u64) -> Result<(Vec<u8>, u64)> {
@@ -260,8 +260,9 @@ impl Session for FileSession {
 
     fn lifeline(&mut self) -> Result<Lifeline> {
         self.me.has_job = true;
-        let own = self.me.presence.as_ref().zip(self.folder.as_ref());
-        let lent = own.map_or(Ok(Vec::new()), |(own, folder)| own.presence.lend(folder));
+        let own = self.me.presence.as_ref().map(|own| &own.presence);
+        let lent =
+            self.folder.as_ref().map_or(Ok(Vec::new()), |folder| Presence::lend(own, folder));
         lent.map(Lifeline::Inherited).map_err(|cause| Error::os("hand the lease to the job", cause))
     }
 

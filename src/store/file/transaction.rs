@@ -9,7 +9,7 @@ use super::survivors::Survivors;
 use crate::core::{Change, Effects, Name, Record, Role, Token, Wake};
 use crate::error::Result;
 use crate::os::{self, Folder, Presence, Probe, RecordFile};
-use crate::store::seam::{Blob, Body, Plan, Tail};
+use crate::store::seam::{Body, Plan, Tail};
 
 /// The participant whose session this is.
 pub(super) struct Caller {
@@ -76,7 +76,7 @@ impl Caller {
     }
 
     /// Read, decide, write. Returns `None`, with nothing written, if the file is no longer the
-    /// record or a search for survivors is wanted.
+    /// record, or if a search for survivors or a new ledger is wanted.
     pub fn change(
         &mut self,
         Locked { folder, record: open, survivors }: Locked<'_>,
@@ -103,11 +103,14 @@ impl Caller {
             FolderPeers { folder, name: &self.name, survivors: Some(survivors), may_restore };
         let mut change = Change::new(&mut record, os::now(), &mut peers, self.token);
         let decided = body(&mut change);
-        let effects = change.into_effects();
+        let mut effects = change.into_effects();
         if survivors.is_search_wanted() {
             return Ok(None);
         }
         decided.map_err(|refusal| folder.take_doubt().err().unwrap_or(refusal))?;
+        if effects.syncs_account && !batch.has_ledger(&record.account) {
+            return Ok(None);
+        }
         let is_granted = effects.holding() == Some(true);
         if plan.joins && !is_granted {
             folder.take_doubt()?;
@@ -131,13 +134,24 @@ impl Caller {
             None => plan.listens && self.presence.is_none() && record.is_held_by(self.token),
         };
         if needs_presence && !self.is_reachable(folder) {
-            self.appear(folder, &record)?;
+            // On a full disk a job is known by the folder's lock, as a lone guard is. It may be the one that
+            // frees the disk.
+            let is_job = record
+                .holders
+                .iter()
+                .any(|it| it.token() == Some(self.token) && it.job().is_some());
+            match self.appear(folder, &record) {
+                Err(error) if is_job && error.io_error().is_some_and(os::is_full) => {}
+                appeared => appeared?,
+            }
         }
 
         let erases = effects.may_write && batch.erases();
         if erases {
             floor::raise(folder, record.fence)?;
         }
+        // The success goes before a sweep's journal: a crash between the two leaves a cycle with nothing left to do.
+        effects.sync |= effects.syncs_account && !batch.apply_ledger(folder);
         if effects.may_write {
             batch.apply(folder)?;
         }
@@ -177,7 +191,7 @@ impl Caller {
         // The message is put back, since the holder itself has yet to hear it.
         let heard = inbox.and_then(|inbox| inbox.take().inspect(|wake| inbox.wake(*wake)));
         let is_not_in_history = || {
-            let (history, ended) = (blobs::read(folder, Blob::History), self.fence.to_string());
+            let (history, ended) = (blobs::history(folder), self.fence.to_string());
             history.is_ok_and(|it| !String::from_utf8_lossy(&it).contains(&ended))
         };
         let would_know = || match inbox {

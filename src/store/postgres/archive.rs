@@ -52,7 +52,7 @@ impl Archive for ServerArchive {
         let statement = Statement::new(sql, |rows, _| {
             Ok(rows.iter().filter_map(|row| LogName::parse(row.try_get(0).ok()?)).collect())
         });
-        self.client.ask(statement.with_name(&self.lease))
+        self.client.read(statement.with_name(&self.lease))
     }
 
     fn read(&self, fence: u64, from: u64) -> Result<Vec<Piece>> {

@@ -114,6 +114,35 @@ impl Client {
         deadline: Instant,
         statement: Statement<T>,
     ) -> Result<T> {
+        self.send(deadline, statement)?.map_err(|fault| fault.into_error(&self.address))
+    }
+
+    /// [`Client::ask_until`] for a statement that creates no tables. Where there are none, it has no answer.
+    pub fn look<T: Send + 'static>(
+        self: &Arc<Self>,
+        deadline: Instant,
+        mut statement: Statement<T>,
+    ) -> Result<Option<T>> {
+        statement.sets_up = false;
+        match self.send(deadline, statement)? {
+            Err(Fault::NoTables) => Ok(None),
+            answer => answer.map(Some).map_err(|fault| fault.into_error(&self.address)),
+        }
+    }
+
+    /// [`Client::look`] until the usual deadline, for what is empty in a store that has never been used.
+    pub fn read<T: Default + Send + 'static>(
+        self: &Arc<Self>,
+        statement: Statement<T>,
+    ) -> Result<T> {
+        self.look(self.deadline(), statement).map(Option::unwrap_or_default)
+    }
+
+    fn send<T: Send + 'static>(
+        self: &Arc<Self>,
+        deadline: Instant,
+        statement: Statement<T>,
+    ) -> Result<Result<T, Fault>> {
         let (client, statement) = (Arc::clone(self), Arc::new(statement));
         wait_for(async move {
             // A connection may die in silence, so a try gets little time at first, and more later
@@ -123,8 +152,7 @@ impl Client {
                 limit = limit.saturating_mul(2).min(client.address.timeout.get());
                 client.try_once(&statement, limit)
             };
-            let answer = client.persist(deadline, attempt).await;
-            answer.map_err(|fault| fault.into_error(&client.address))
+            Ok(client.persist(deadline, attempt).await)
         })
     }
 
@@ -218,6 +246,7 @@ impl Client {
         early: Option<&Arc<Statement<T>>>,
     ) -> Result<(Connection, Option<T>), Fault> {
         let (servers, mut worst) = (&self.address.servers, None::<Fault>);
+        let sets_up = early.is_none_or(|statement| statement.sets_up);
         for _ in servers {
             // Moved on beforehand, so that a try which is cut short does not meet this host again.
             let host = self.host.fetch_add(1, Relaxed) % servers.len();
@@ -227,7 +256,8 @@ impl Client {
                 let answer = tokio::spawn(async move { early?.run(&driver).await.ok() });
                 let is_first = self.welcome().is_none();
                 let welcome =
-                    schema::greet(&connection.driver, &self.address, self.key, is_first).await?;
+                    schema::greet(&connection.driver, &self.address, self.key, is_first, sets_up)
+                        .await?;
                 *os::lock(&self.welcome) = Some(welcome);
                 Ok((connection, answer.await.ok().flatten().filter(|_| !welcome.was_set_up)))
             };

@@ -15,6 +15,8 @@ pub(super) enum Fault {
     Full(String),
     /// The server has said no.
     Refused(String),
+    /// The store has never been used, and the caller only looks.
+    NoTables,
     /// An error of our own, to be passed on as it is.
     Ours(Error),
 }
@@ -25,13 +27,14 @@ impl Fault {
     }
 
     pub fn is_final(&self) -> bool {
-        matches!(self, Self::Refused(_) | Self::Ours(_))
+        matches!(self, Self::Refused(_) | Self::NoTables | Self::Ours(_))
     }
 
     pub fn into_error(self, address: &Address) -> Error {
         let store = &address.shown;
         let message = match self {
             Self::Ours(error) => return error,
+            Self::NoTables => format!("the store {store} has no tables"),
             Self::Passing(cause) => {
                 format!("cannot reach the store {store}: {cause}; check the server and the URL")
             }

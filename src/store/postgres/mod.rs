@@ -90,7 +90,7 @@ impl Backend for PostgresStore {
     }
 
     fn names(&self) -> Result<Vec<Name>> {
-        self.client().ask(statements::names())
+        self.client().read(statements::names())
     }
 
     fn changes(self: Arc<Self>, only: Option<Name>) -> Result<Box<dyn Changes>> {

@@ -23,8 +23,7 @@ pub(super) struct Row {
     pub text: String,
     /// Differs after every write. `None` if the lease has no row.
     pub version: Option<String>,
-    /// When a damaged record was last replaced.
-    pub repaired: Option<i64>,
+    pub ledger: Vec<u8>,
     /// The highest fence of any lease that has been forgotten.
     pub floor: i64,
     /// The last heartbeat of each participant that sends them, and whether it is a holder's.
@@ -58,16 +57,15 @@ impl Row {
             record.start_above(self.floor.unsigned_abs());
             record
         };
-        match Record::parse(self.text.as_bytes()) {
-            _ if self.text.is_empty() => Ok((fresh(), None)),
-            Ok(record) => Ok((Record { name: name.clone(), ..record }, None)),
-            Err(Unreadable::Damaged(why)) => {
-                Ok((Record { is_incomplete: true, ..fresh() }, Some(why)))
-            }
-            Err(Unreadable::Newer(version)) => {
-                Err(Error::newer_format(format_args!("the record of {name}"), version))
-            }
-        }
+        let newer = |version| Error::newer_format(format_args!("the record of {name}"), version);
+        let (mut record, damage) = match Record::parse(self.text.as_bytes(), &self.ledger) {
+            _ if self.text.is_empty() => (fresh(), None),
+            Ok(record) => (Record { name: name.clone(), ..record }, None),
+            Err(Unreadable::Damaged(why)) => (Record { is_incomplete: true, ..fresh() }, Some(why)),
+            Err(Unreadable::Newer(version)) => return Err(newer(version)),
+        };
+        record.restore(&self.ledger).map_err(newer)?;
+        Ok((record, damage))
     }
 
     /// A holder whose heartbeat has been deleted gets a whole timeout to send another.
@@ -81,8 +79,7 @@ impl Row {
     pub fn view(&self, name: &Name, now: Now) -> Result<(Record, Option<String>, Evidence<'_>)> {
         let (mut record, damage) = self.record(name)?;
         record.set_heartbeats(|holder| self.heartbeat_of(holder, now).map(Some));
-        let repaired = damage.as_ref().map(|_| now.steady.micros).or(self.repaired);
-        Ok((record, damage, Evidence { row: self, now, repaired }))
+        Ok((record, damage, Evidence { row: self, now }))
     }
 }
 
@@ -90,7 +87,6 @@ impl Row {
 pub(super) struct Evidence<'a> {
     row: &'a Row,
     now: Now,
-    repaired: Option<i64>,
 }
 
 impl Peers for Evidence<'_> {
@@ -119,13 +115,8 @@ impl Peers for Evidence<'_> {
         true
     }
 
-    /// A holder under version 0.1.0 has its heartbeat only in the record, so it gets time to restore it.
     fn anyone_at_work(&mut self) -> bool {
-        let is_recent = |repaired| {
-            self.now.steady.micros.abs_diff(repaired) <= micros(Heartbeat::IMPLIED_TIMEOUT) as u64
-        };
         let mut heartbeats = self.row.heartbeats.values();
         heartbeats.any(|(last, is_holder)| *is_holder && !last.has_expired(&self.now))
-            || self.repaired.is_some_and(is_recent)
     }
 }

@@ -5,23 +5,23 @@ use tokio_postgres::{Client, SimpleQueryMessage};
 
 use super::address::Address;
 use super::fault::Fault;
-use crate::core::FORMAT_VERSION;
 use crate::core::Token;
 use crate::error::Error;
 
 /// The first half of the key of our advisory locks. It spells "tenu".
 const LOCKS: u32 = 1_952_804_469;
 
+/// The version of the tables. Each record has a version of its own, so that an older release can finish its job.
+const TABLES_VERSION: u64 = 1;
+
 const NAME_THE_SCHEMA: &str = "add options=-csearch_path%3DSCHEMA to the URL";
 
-/// The tables of version 0.1.0.
 const CREATE: &str = "
     CREATE TABLE IF NOT EXISTS tenure_schema (version bigint PRIMARY KEY);
     CREATE TABLE IF NOT EXISTS tenure_leases (
         name text PRIMARY KEY,
         record text NOT NULL DEFAULT '',
         damaged text,
-        repaired bigint,
         value bytea,
         value_obtained bigint
     );
@@ -41,9 +41,8 @@ const CREATE: &str = "
     );
     CREATE INDEX IF NOT EXISTS tenure_receipts_by_age ON tenure_receipts (name, written);";
 
-/// Adds two tables beside the leases, with the same grants. The format's version stays, so
-/// that a job under version 0.1.0 can still reconnect. There is no foreign key, whose check would
-/// make a heartbeat wait for its lease's row.
+/// Adds the two tables that release 0.1.0 did not have, with the grants of the others. There is no foreign key,
+/// whose check would make a heartbeat wait for its lease's row.
 const MIGRATE: &str = "
     DO $$ DECLARE
         leases pg_class := (SELECT pg_class FROM pg_class WHERE oid = 'tenure_leases'::regclass);
@@ -135,18 +134,19 @@ pub(super) async fn greet(
     address: &Address,
     key: u64,
     is_first: bool,
+    sets_up: bool,
 ) -> Result<Welcome, Fault> {
     let mut was_set_up = false;
     let answer = match last_row(client, &greeting(key)).await {
         Err(error) if error.code() == Some(&SqlState::UNDEFINED_TABLE) => {
-            create(client, address).await?;
+            create(client, address, sets_up).await?;
             was_set_up = true;
             last_row(client, &greeting(key)).await?
         }
         answer => answer?,
     };
     let [version, read_only, migrated, sequence, crowded, rivals] = answer;
-    if let Some(version) = version.parse().ok().filter(|version| *version > FORMAT_VERSION) {
+    if let Some(version) = version.parse().ok().filter(|version| *version > TABLES_VERSION) {
         return Err(
             Error::newer_format(format_args!("the store {}", address.shown), version).into()
         );
@@ -183,7 +183,7 @@ fn begin() -> String {
 }
 
 /// Creates the tables, unless callers who should meet would then use different ones.
-async fn create(client: &Client, address: &Address) -> Result<(), Fault> {
+async fn create(client: &Client, address: &Address, sets_up: bool) -> Result<(), Fault> {
     if let Some((variable, part)) = address.chosen_by {
         return Err(Fault::Refused(format!(
             "it has no tables yet, and {variable} may have been set for another program; put {part} in the URL"
@@ -209,7 +209,10 @@ async fn create(client: &Client, address: &Address) -> Result<(), Fault> {
         let why = "no schema of the search_path exists with USAGE granted to this role";
         return Err(Fault::Refused(why.into()));
     }
-    let version = format!("INSERT INTO tenure_schema VALUES ({FORMAT_VERSION})");
+    if !sets_up {
+        return Err(Fault::NoTables);
+    }
+    let version = format!("INSERT INTO tenure_schema VALUES ({TABLES_VERSION})");
     Ok(client.batch_execute(&format!("{CREATE} {version}; {MIGRATE}; COMMIT")).await?)
 }
 

@@ -15,14 +15,14 @@ use super::participants::{Participant, Role};
 use super::row::server_time;
 use super::statements;
 use super::transaction::{Committed, Transaction};
-use crate::core::{Change, Holder, Key, Loss, Name, Token, Waiter, Wake};
+use crate::core::{Change, Holder, Key, Loss, Name, Record, Token, Waiter, Wake};
 use crate::error::{Error, ErrorKind, Result};
-use crate::os::{Inbox, OtherTree, lock};
+use crate::os::{self, Inbox, OtherTree, lock};
 use crate::path::{Stored, ValueFile};
 use crate::store::file::FileStore;
 use crate::store::logs::Logs;
 use crate::store::seam::{
-    Backend, Blob, Body, DeathWatches, Lifeline, LockWait, Plan, RECHECK, Session, Snapshot, Write,
+    Backend, Body, DeathWatches, Lifeline, LockWait, Plan, RECHECK, Session, Snapshot, Write,
 };
 
 /// How many waiters at the front of a queue keep a connection.
@@ -46,8 +46,6 @@ pub(super) struct PostgresSession {
     inbox: Option<Inbox>,
     /// The task that will wake the inbox when it is time to look.
     alarm: Option<JoinHandle<()>>,
-    /// The ledger that came with the last inspection, for a read that follows at once.
-    ledger: Option<Vec<u8>>,
     /// A result has had its long wait, and the next does not get another.
     has_waited: bool,
 }
@@ -55,7 +53,7 @@ pub(super) struct PostgresSession {
 impl PostgresSession {
     pub fn new(client: Arc<Client>, name: Name, token: Token) -> Self {
         let who = (token, name);
-        Self { client, who, inbox: None, alarm: None, ledger: None, has_waited: false }
+        Self { client, who, inbox: None, alarm: None, has_waited: false }
     }
 
     fn as_participant<T>(&self, act: impl FnOnce(&mut Participant) -> T) -> Option<T> {
@@ -159,7 +157,6 @@ impl Session for PostgresSession {
         if plan.lock_wait == LockWait::NonBlocking {
             return Err(Error::new(ErrorKind::Stalled, "the server takes time to answer"));
         }
-        self.ledger = None;
         self.alarm.take().inspect(|alarm| alarm.abort());
         if plan.joins {
             self.join()?;
@@ -194,30 +191,34 @@ impl Session for PostgresSession {
 
     fn snapshot(&mut self, drops_dead: bool) -> Result<Snapshot> {
         let (client, name) = (&self.client, &self.who.1);
-        let (row, ledger) = self.until_lapse(|lapse| {
-            client.ask_until(lapse.unwrap_or(client.deadline()), statements::row_and_ledger(name))
-        })?;
+        let look = |lapse: Option<Instant>| {
+            client.look(lapse.unwrap_or(client.deadline()), statements::row(name))
+        };
+        let Some(row) = self.until_lapse(look)? else {
+            return Ok(Snapshot::new(Record::new(name.clone()), os::now(), false));
+        };
         let now = server_time(row.clock);
         let (record, damage, mut evidence) = row.view(name, now)?;
         let mut snapshot = Snapshot { damage, ..Snapshot::new(record, now, row.version.is_some()) };
         if drops_dead {
             snapshot.drop_dead(&mut evidence);
         }
-        self.ledger = Some(ledger);
         Ok(snapshot)
     }
 
-    fn read(&mut self, blob: Blob) -> Result<Vec<u8>> {
-        let known = self.ledger.take().filter(|_| blob == Blob::Ledger);
-        known.map_or_else(|| self.client.ask(statements::blob(&self.who.1, blob)), Ok)
+    fn history(&mut self) -> Result<Vec<u8>> {
+        self.client.read(statements::history(&self.who.1))
     }
 
     fn journal(&mut self, position: u64) -> Result<(Vec<u8>, u64)> {
-        Ok(self.client.ask(statements::row_and_journal(&self.who.1, position))?.1)
+        let read = self
+            .client
+            .look(self.client.deadline(), statements::row_and_journal(&self.who.1, position))?;
+        Ok(read.map(|(_, journal)| journal).unwrap_or_default())
     }
 
     fn value(&mut self) -> Result<Option<Stored>> {
-        self.client.ask(statements::value(&self.who.1))
+        self.client.read(statements::value(&self.who.1))
     }
 
     /// Drafts are on their own hosts, where erasing the lease leaves them.

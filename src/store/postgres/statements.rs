@@ -37,13 +37,15 @@ pub(super) struct Statement<T> {
     sql: String,
     parameters: Vec<Parameter>,
     pub is_read_only: bool,
+    /// The tables are created for it, if there are none.
+    pub sets_up: bool,
     /// Is given the answer's rows, and when the statement was sent.
     parse: fn(&[Columns], Instant) -> Parsed<T>,
 }
 
 impl<T> Statement<T> {
     pub fn new(sql: impl Into<String>, parse: fn(&[Columns], Instant) -> Parsed<T>) -> Self {
-        Self { sql: sql.into(), parameters: Vec::new(), is_read_only: true, parse }
+        Self { sql: sql.into(), parameters: Vec::new(), is_read_only: true, sets_up: true, parse }
     }
 
     pub fn writing(self) -> Self {
@@ -83,8 +85,9 @@ impl<T> Statement<T> {
 
 /// Selects a [`Row`] and then `more` for each name in `wanted`, a table of that name.
 fn select_rows(wanted: &str, more: &str) -> String {
+    let ledger = select_blob(Blob::Ledger, "wanted.name");
     format!(
-        r#"SELECT coalesce(lease.record, ''), {VERSION}, lease.repaired, {CLOCK}, heard.*,
+        r#"SELECT coalesce(lease.record, ''), {VERSION}, ({ledger}), {CLOCK}, heard.*,
                CASE WHEN strpos(lease.record, '"waiters":[]') > 0 THEN '{{}}' ELSE ARRAY(
                    SELECT classid::bigint << 32 | objid::bigint FROM pg_locks
                    WHERE locktype = 'advisory' AND objsubid = 1) END,
@@ -115,7 +118,7 @@ fn parse_row(columns: &Columns, sent: Instant) -> Parsed<Row> {
     Ok(Row {
         text: columns.try_get(0)?,
         version: columns.try_get(1)?,
-        repaired: columns.try_get(2)?,
+        ledger: columns.try_get(2)?,
         clock: columns.try_get(3)?,
         floor: columns.try_get(9)?,
         heartbeats: heartbeats.filter_map(|(id, last)| Some((id.parse().ok()?, last))).collect(),
@@ -133,21 +136,15 @@ fn kind(blob: Blob) -> &'static str {
     }
 }
 
-fn select_blob(blob: Blob) -> String {
+fn select_blob(blob: Blob, name: &str) -> String {
     format!(
-        "SELECT coalesce(string_agg(bytes, '' ORDER BY position), '') FROM tenure_logs WHERE name = $1 AND kind = '{}'",
+        "SELECT coalesce(string_agg(bytes, '' ORDER BY position), '') FROM tenure_logs WHERE name = {name} AND kind = '{}'",
         kind(blob)
     )
 }
 
 pub(super) fn row(name: &Name) -> Statement<Row> {
     Statement::new(select_rows(THE_LEASE, ""), |rows, sent| parse_row(&rows[0], sent))
-        .with_name(name)
-}
-
-pub(super) fn row_and_ledger(name: &Name) -> Statement<(Row, Vec<u8>)> {
-    let sql = select_rows(THE_LEASE, &format!(", ({})", select_blob(Blob::Ledger)));
-    Statement::new(sql, |rows, sent| Ok((parse_row(&rows[0], sent)?, rows[0].try_get(MORE)?)))
         .with_name(name)
 }
 
@@ -171,8 +168,8 @@ pub(super) fn row_and_journal(name: &Name, position: u64) -> Statement<(Row, (Ve
         .with(Type::INT8, position.cast_signed())
 }
 
-pub(super) fn blob(name: &Name, blob: Blob) -> Statement<Vec<u8>> {
-    Statement::new(select_blob(blob), |rows, _| rows[0].try_get(0)).with_name(name)
+pub(super) fn history(name: &Name) -> Statement<Vec<u8>> {
+    Statement::new(select_blob(Blob::History, "$1"), |rows, _| rows[0].try_get(0)).with_name(name)
 }
 
 pub(super) fn value(name: &Name) -> Statement<Option<Stored>> {
@@ -309,7 +306,6 @@ pub(super) fn update(name: &Name, update: &Update) -> Statement<(Outcome, Row)> 
              SELECT $1, $8, $10, $11 FROM timely WHERE yes AND $8 IS NOT NULL
              ON CONFLICT (name) DO UPDATE SET record = $8,
                  damaged = CASE WHEN $9 THEN lease.record ELSE lease.damaged END,
-                 repaired = CASE WHEN $9 THEN $3 ELSE lease.repaired END,
                  value = nullif(coalesce($10, lease.value), ''), value_obtained = coalesce($11, lease.value_obtained)
              WHERE $2 IS NOT NULL RETURNING {VERSION} AS version),
          done AS (SELECT version FROM saved UNION ALL SELECT '' FROM timely WHERE yes AND $8 IS NULL),

@@ -157,8 +157,7 @@ impl Transaction<'_> {
         body(&mut change)?;
         let effects = change.into_effects();
         let granted = (effects.holding() == Some(true)).then_some(self.me);
-        // Version 0.1.0 would take a holder for dead once a heartbeat in the record grew old. One
-        // with none it leaves alone.
+        // Heartbeats are kept apart, so that one does not outdate a change to the record.
         let has_own_row = |token| token == self.me || row.heartbeats.contains_key(&token);
         record.set_heartbeats(|holder| holder.token().is_some_and(has_own_row).then_some(None));
         // A notification costs less than the write by which a waiter would say that it has heard one.
@@ -191,6 +190,10 @@ impl Transaction<'_> {
                 ..Update::default()
             };
             writes.iter().for_each(|write| add(&mut update, write, &record));
+            if effects.syncs_account {
+                update.cleared.push(Blob::Ledger);
+                update.appended.push((Blob::Ledger, record.account.to_ledger()));
+            }
             if !effects.finished.is_empty() {
                 update.appended.push((Blob::History, history_lines(&effects.finished)));
                 update.trims_history = record.runs % TRIM_EVERY < effects.finished.len() as u64;
@@ -235,14 +238,11 @@ fn gone(row: &Row, record: &Record, effects: &Effects, me: Token) -> Vec<Token> 
 }
 
 fn add(update: &mut Update, write: &Write<'_>, record: &Record) {
-    let mut replace = |blob, bytes: &[u8]| {
-        update.cleared.push(blob);
-        update.appended.retain(|(earlier, _)| *earlier != blob);
-        update.appended.push((blob, bytes.to_vec()));
-    };
     match *write {
-        Write::Ledger(bytes) => replace(Blob::Ledger, bytes),
-        Write::Journal(bytes) => replace(Blob::Journal, bytes),
+        Write::Journal(bytes) => {
+            update.cleared.push(Blob::Journal);
+            update.appended.push((Blob::Journal, bytes.to_vec()));
+        }
         Write::AppendJournal(tail) if tail.borrow().reply.is_empty() => {}
         Write::AppendJournal(tail) => {
             update.appended.push((Blob::Journal, tail.borrow().reply.clone()));

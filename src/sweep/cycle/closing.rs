@@ -52,7 +52,12 @@ impl<R: Serialize + DeserializeOwned> Cycle<'_, R> {
     pub fn close(&mut self, exit_code: Option<u32>) -> Result<()> {
         let (outcome, began) = (self.outcome(), self.header.began);
         if outcome.is_success() {
-            return self.complete(Ending::Ran { outcome, exit_code, began: Some(began) });
+            return self.complete(self.settings.schedule.success(
+                self.guard.lease(),
+                outcome,
+                exit_code,
+                Some(began),
+            ));
         }
         let is_judged = self.amended.is_some() || self.tally.verdict == Some(Verdict::Failed);
         if self.tally.is_finished() && !is_judged {
@@ -68,12 +73,9 @@ impl<R: Serialize + DeserializeOwned> Cycle<'_, R> {
             return self.stop(SweepState::Completed, ending);
         }
         self.checkpoint()?;
-        // The first worker to get here records the success for all.
+        // The first worker to get here tells the others.
         let is_first = self.tally.verdict != Some(Verdict::Completed);
         let is_last = self.holders.len() <= 1;
-        let schedule = Some(&self.settings.schedule).filter(|it| it.is_set() && is_first);
-        let began = Some(self.header.began);
-        let ledger = schedule.map(|it| it.ledger_with(self.guard, began)).transpose()?;
         let summary = is_last.then(|| self.summary());
         let mut verdict = Tail { sync: true, ..Tail::default() };
         journal::sign(&mut verdict, self.guard.fence());
@@ -81,10 +83,7 @@ impl<R: Serialize + DeserializeOwned> Cycle<'_, R> {
         let verdict = RefCell::new(verdict);
         let journal = summary.as_deref().map(Write::Journal);
         let journal = journal.or(is_first.then_some(Write::AppendJournal(&verdict)));
-        // The success goes first: a crash between the two leaves a cycle with nothing left to do.
-        let writes: Vec<_> =
-            ledger.as_deref().map(Write::Ledger).into_iter().chain(journal).collect();
-        self.leave(SweepState::Completed, ending, &writes)
+        self.leave(SweepState::Completed, ending, journal.as_slice())
     }
 
     /// The journal of a completed cycle, once no other worker needs to read it.

@@ -46,7 +46,9 @@ fn a_hold_passes_no_health_check_and_hides_no_failure() {
         let sandbox = Sandbox::new();
         sandbox.run("run l -- false").exits(1);
         sandbox.shell(hold).finish().exits(0);
-        assert_eq!(sandbox.last_outcome("l"), outcome);
+        assert_eq!(sandbox.lease("l").history().unwrap()[1].outcome.as_str(), outcome);
+        assert_eq!(sandbox.last_outcome("l"), "failed");
+        sandbox.run("status l --check -q").exits(1).says("has failed");
         sandbox.run("status l --max-age 1h -q").exits(1).says("never succeeded");
         sandbox.run("run l --retry-after 1h -- true").exits(75);
         let metrics = sandbox.run("status l --prometheus").stdout;

@@ -50,11 +50,15 @@ fn a_path_that_exists_needs_no_lease_and_force_replaces_it() {
 }
 
 #[test]
-fn a_failure_or_a_success_that_made_nothing_leaves_nothing() {
+fn a_failure_or_a_success_that_made_nothing_leaves_no_file_and_is_remembered() {
     let sandbox = Sandbox::new();
     make(&sandbox, "", r#"echo half >"$TENURE_OUTPUT"; exit 3"#).exits(3);
     make(&sandbox, "", "true").exits(125).says("made nothing").says("TENURE_OUTPUT");
     assert_eq!(names_in(sandbox.path("cache")), [""; 0]);
+    sandbox.run("status --check").exits(1).says("has failed");
+    make(&sandbox, "", r#"echo $TENURE_PREVIOUS; echo >"$TENURE_OUTPUT""#)
+        .exits(0)
+        .prints("failed\n");
     assert_eq!(sandbox.open().leases().unwrap().count(), 0);
 }
 

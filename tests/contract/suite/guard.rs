@@ -72,11 +72,19 @@ fn every_way_of_letting_go_frees_the_lease_and_is_told_to_the_next() {
     ];
     let mut guard = lease.try_acquire().unwrap();
     assert!(guard.previous().is_none());
-    for (end, outcome) in endings {
+    let told = [
+        Outcome::Failed,
+        Outcome::Succeeded,
+        Outcome::Succeeded,
+        Outcome::Crashed,
+        Outcome::Crashed,
+    ];
+    for ((end, outcome), told) in endings.into_iter().zip(told) {
         let fence = guard.fence();
         end(guard);
         guard = lease.try_acquire().unwrap();
-        assert_eq!(guard.previous().unwrap().outcome, outcome);
+        assert_eq!(lease.history().unwrap().pop().unwrap().outcome, outcome);
+        assert_eq!(guard.previous().unwrap().outcome, told);
         assert!(guard.fence() > fence);
     }
 }

@@ -11,13 +11,22 @@ fn next_due(sandbox: &Sandbox, name: &str) -> Timestamp {
 }
 
 #[test]
-fn a_cron_job_runs_at_once_and_is_next_due_by_the_zone_of_its_caller() {
+fn a_new_cron_expression_waits_for_its_time_in_the_zone_of_its_caller() {
     let sandbox = Sandbox::new();
-    for output in ["ran\n", ""] {
-        let mut call = sandbox.tenure("run l --every");
-        call.args(["30 3 29 2 *", "--", "echo", "ran"]).env("TZ", "EAST-9");
-        call.finish().exits(0).prints(output);
+    let call = |every: &str, (variable, zone): (&str, &str)| {
+        let mut call = sandbox.tenure("run l -q --every");
+        call.args([every, "--", "echo", "ran"]).env("TZ", "WEST5").env(variable, zone).finish()
+    };
+    call("* * * * *", ("TZ", "EAST-9")).exits(0).prints("ran\n");
+    for variable in ["TZ", "CRON_TZ"] {
+        call("daily", (variable, "Nowhere/Land")).exits(125).says("Nowhere/Land").says(variable);
     }
+    call("30 3 29 2 *", ("TZ", "EAST-9"))
+        .exits(0)
+        .prints("")
+        .says("will first run at")
+        .says("-02-29 03:30:00");
+    assert_eq!(call("30 3 29 2 *", ("CRON_TZ", "EAST-9")).exits(0).prints("").stderr, "");
     let status = sandbox.tenure("status l --json").env("TZ", "WEST5").finish().exits(0).json();
     assert_eq!(status["schedule"]["every"], "30 3 29 2 *");
     assert!(status["next_due"].as_str().unwrap().ends_with("-02-28T18:30:00Z"), "{status}");
@@ -60,15 +69,17 @@ fn status_shows_when_a_value_expires() {
 }
 
 #[test]
-fn check_names_a_scheduled_failure_until_a_scheduled_run_succeeds() {
+fn check_names_a_failure_until_a_run_that_counts_succeeds() {
     let sandbox = Sandbox::new();
-    sandbox.run("status --check").exits(0);
+    sandbox.run("status --check").exits(1).says("missing or has no leases");
     sandbox.run("status typo --check").exits(1).says("never been used");
     sandbox.run("run plain -- false").exits(1);
     sandbox.job("run l --every 1h", "exit 3").finish().exits(3);
     sandbox.run("run l -- true").exits(0);
     let checked = sandbox.run("status --check -q").exits(1).prints("");
-    assert!(!checked.says("'l' has failed: its last run failed (exit 3)").stderr.contains("plain"));
+    checked.says("'l' has failed: its last run failed (exit 3)").says("'plain' has failed");
+    assert!(sandbox.run("status").stdout.contains("it has failed"));
+    sandbox.run("run plain -- true").exits(0);
     sandbox.run("run l --every 1h -- true").exits(0);
     assert_eq!(sandbox.run("status --check -q").exits(0).stderr, "");
 }
@@ -104,4 +115,23 @@ fn a_job_that_outlasts_its_period_is_reported_even_with_quiet() {
         refused.stderr.contains("has run for longer than its period (50ms)")
     });
     assert_eq!(sandbox.run("run usual --every 1h -q -- true").exits(75).stderr, "");
+}
+
+#[test]
+fn a_pause_hides_no_failure() {
+    let sandbox = Sandbox::new();
+    sandbox.write("items", "a\nb\nc\n");
+    let call = || {
+        sandbox
+            .job(
+                "sweep l --items items --chunk 1 --budget 1ms",
+                "sleep 0.01; test -e go || exit 255",
+            )
+            .finish()
+    };
+    call().exits(255);
+    sandbox.write("go", "");
+    call().exits(0);
+    assert_eq!(sandbox.last_outcome("l"), "paused");
+    sandbox.run("status --check").exits(1).says("has failed");
 }

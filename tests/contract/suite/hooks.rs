@@ -107,12 +107,46 @@ fn the_hook_for_a_crash_gets_the_crashed_runs_log() {
 }
 
 #[test]
-fn a_crash_is_stale_once_another_job_has_run() {
-    let sandbox = Sandbox::new();
-    crash(&sandbox, "run l");
+fn a_crash_is_owed_until_a_hook_has_finished_whatever_comes_between() {
+    let (sandbox, note) =
+        (Sandbox::new(), r#"echo "$TENURE_OUTCOME after $TENURE_PREVIOUS" >>told"#);
+    sandbox.run("run l -- true").exits(0);
+    crash(&sandbox, "run l --on-failure true");
     sandbox.run("run l --wait -- true").exits(0);
-    hooked(&sandbox, "run l", NOTE, "true").finish().exits(0);
-    assert_eq!(sandbox.read("told"), "succeeded:0\n");
+    sandbox.run("prune --older-than 0s").exits(0).prints("");
+    let gate = sandbox.gate("gate");
+    let cut_short = hooked(&sandbox, "run l", &gate.script(), "true").start();
+    gate.reached();
+    cut_short.interrupt();
+    cut_short.finish();
+    sandbox.write("told", "");
+    sandbox.run("run l -- true").exits(0);
+    for _ in 0..2 {
+        hooked(&sandbox, "run l", note, "true").finish().exits(0);
+    }
+    assert_eq!(
+        sandbox.read("told"),
+        "crashed after succeeded\nsucceeded after succeeded\nsucceeded after succeeded\n"
+    );
+}
+
+#[test]
+fn a_kill_during_a_hook_leaves_the_result_as_it_was_recorded() {
+    for call in ["run l --every 1h", "sweep l --items items --every 1h"] {
+        let sandbox = Sandbox::new();
+        sandbox.write("items", "a\n");
+        let gate = sandbox.gate("gate");
+        let job = hooked(&sandbox, call, &gate.script(), "echo >>runs").start();
+        gate.reached();
+        assert_eq!(sandbox.last_outcome("l"), "succeeded");
+        job.tree.strike(Blow::Kill);
+        job.finish();
+        gate.open();
+        hooked(&sandbox, call, NOTE, "echo >>runs").finish().exits(0);
+        hooked(&sandbox, "run l --wait", NOTE, "true").finish().exits(0);
+        assert_eq!((&*sandbox.read("runs"), &*sandbox.read("told")), ("\n", "succeeded:0\n"));
+        assert_eq!(sandbox.lease("l").history().unwrap().len(), 2);
+    }
 }
 
 #[test]

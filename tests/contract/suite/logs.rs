@@ -11,7 +11,7 @@ fn output_is_kept_in_order_and_printed_only_after_a_failure() {
     sandbox.run("log l").exits(0).prints("one\ntwo\nthree\n");
     sandbox.run("log l --failed").exits(1).says("has failed");
     let failed = sandbox.job("once l --log", script).arg("3").finish().exits(3).prints("");
-    assert_eq!(failed.stderr, "one\ntwo\nthree\n");
+    assert_eq!(failed.stderr, "one\ntwo\nthree\ntenure: the job of 'l' exited with code 3\n");
 }
 
 #[test]
@@ -124,4 +124,19 @@ fn a_refresh_is_never_logged() {
     let (job, lease) = (tenure::job::Job::new("true").log(), sandbox.lease("l"));
     let refused = job.refresh(lease.request().refresh(), &tenure::Credential::new());
     assert_eq!(refused.unwrap_err().kind(), tenure::ErrorKind::Invalid);
+}
+
+#[test]
+fn the_first_failure_since_the_last_success_is_kept() {
+    let sandbox = Sandbox::new();
+    for round in ["a", "b"] {
+        for failure in 1..=4 {
+            sandbox.job("run l --log", &format!("echo {round}{failure}; exit 1")).finish().exits(1);
+        }
+        sandbox.run("log l --first-failure").exits(0).prints(&format!("{round}1\n"));
+        assert_eq!(sandbox.lease("l").logs().unwrap().len(), 2);
+        sandbox.run("run l --log -- true").exits(0);
+        sandbox.run("log l --first-failure").exits(1).says("since its last success");
+        sandbox.run("log l --failed").exits(0).prints(&format!("{round}4\n"));
+    }
 }

@@ -55,3 +55,31 @@ fn metrics_pass_promtool() {
     let all = std::fs::File::open(sandbox.path("all")).unwrap();
     sandbox.command("promtool").args(["check", "metrics"]).stdin(all).finish().exits(0);
 }
+
+#[test]
+fn the_documented_rule_fires_when_the_metrics_are_stale_or_missing() {
+    if !has_tool("promtool") {
+        return;
+    }
+    let sandbox = Sandbox::new();
+    let rules = include_str!("../../../docs/monitoring.md").split("```yaml").nth(1).unwrap();
+    let rule = rules.lines().find_map(|line| line.trim().strip_prefix("expr: ")).unwrap();
+    for (healthy, written, fires) in
+        [("1x60", "0+60x60", 0), ("0x60", "0+60x60", 1), ("1x60", "0x60", 1), ("_", "_", 1)]
+    {
+        let test = serde_json::json!({ "tests": [{
+            "interval": "1m",
+            "input_series": [
+                { "series": "tenure_healthy", "values": healthy },
+                { "series": "tenure_status_timestamp_seconds", "values": written },
+            ],
+            "promql_expr_test": [{
+                "expr": format!("count({rule}) or vector(0)"),
+                "eval_time": "30m",
+                "exp_samples": [{ "labels": "{}", "value": fires }],
+            }],
+        }]});
+        sandbox.write("test.json", test.to_string());
+        sandbox.command("promtool").args(["test", "rules", "test.json"]).finish().exits(0);
+    }
+}

@@ -156,7 +156,7 @@ fn renew_inside_nested_jobs_reaches_the_outer_lease_by_name() {
         .job("run outer -- tenure run inner", "tenure renew outer --ttl 1ms; sleep 600")
         .finish()
         .exits(124)
-        .says("lost 'outer'");
+        .says("'outer' timed out after 1ms");
 }
 
 #[test]

@@ -190,6 +190,7 @@ fn a_thread_may_wait_for_a_guard_that_it_has_handed_to_another() {
             sandbox.wait_for_waiters("l", 1);
             drop(held);
         });
-        assert!(lease.acquire().unwrap().previous().is_some());
+        let _next = lease.acquire().unwrap();
+        assert_eq!(lease.history().unwrap().len(), 1);
     });
 }

@@ -126,3 +126,13 @@ fn a_retry_from_the_library_reports_the_results_of_the_whole_cycle() {
     assert!(sweep(4).is_none());
     assert_eq!(seen, [0, 1, 2, 3, 3]);
 }
+
+#[test]
+fn a_program_that_is_missing_costs_no_item() {
+    let sandbox = Sandbox::new();
+    sandbox.write("items", "a\nb\n");
+    for _ in 0..5 {
+        sandbox.run("sweep l --items items -- no-such-program").exits(127);
+    }
+    sandbox.run("sweep l --items items --resume -- echo").exits(0).prints("a\nb\n");
+}

@@ -58,7 +58,8 @@ async fn a_future_dropped_as_its_turn_comes_passes_the_turn_on() {
     let fence = held.fence();
     drop(held);
     first.abort();
-    assert_eq!(served(second).await.unwrap().previous().unwrap().fence, fence);
+    let _second = served(second).await.unwrap();
+    assert_eq!(lease.history().unwrap().pop().unwrap().fence, fence);
     drop(sandbox.lease("a").try_acquire().unwrap());
 }
 

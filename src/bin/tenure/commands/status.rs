@@ -28,8 +28,8 @@ pub struct Status {
     /// Print metrics in node_exporter's text format
     #[arg(long, conflicts_with = "json")]
     prometheus: bool,
-    /// Exit 1, saying why, if a scheduled job has failed or is overdue, or a lease is expired or
-    /// orphaned; with -q, print only that
+    /// Exit 1, saying why, if a job has failed or is overdue, a lease is expired or orphaned, or
+    /// the store is empty; with -q, print only that
     #[arg(long)]
     check: bool,
     /// Exit 1 unless the last success is this recent; with -q, print only what is not
@@ -63,8 +63,20 @@ impl Status {
                 }
             }
         }
+        // What has never been used could never fail, and may be a slip in the name or in the store.
+        let unused = match &self.name {
+            _ if !self.check && !self.prometheus => None,
+            Some(name) => {
+                let lease = self.store.lease(name)?;
+                (!lease.exists()?).then(|| output::never_used(&lease))
+            }
+            None => (statuses.is_empty() && unreadable.is_empty())
+                .then(|| format!("the store {} is missing or has no leases", store.location())),
+        };
         output::show(match statuses.first().filter(|_| self.name.is_some()) {
-            _ if self.prometheus => prometheus::render(&statuses, &unreadable, &store.location()),
+            _ if self.prometheus => {
+                prometheus::render(&statuses, &unreadable, &store.location(), unused.is_none())
+            }
             Some(status) if self.json => output::json(status)?,
             None if self.json => output::json(&statuses)?,
             _ if self.store.quiet && (self.check || self.max_age.is_some()) => String::new(),
@@ -81,35 +93,15 @@ impl Status {
                 "the record of '{name}' is damaged: {damage}; the next claim sets it aside"
             ));
         }
-        let is_well = !self.check || self.is_well(&statuses)?;
+        let is_well = !self.check || is_well(&statuses, unused);
         match self.max_age {
-            Some(max_age) if !is_healthy(&statuses, max_age) => Ok(1),
+            Some(max_age) if !is_fresh(&statuses, max_age) => Ok(1),
             _ if !is_well => Ok(1),
             // The metrics report an unreadable lease, and a failure would keep them all from being published.
             None if self.prometheus && !self.check => Ok(0),
             _ if unreadable.is_empty() => Ok(0),
             _ => Ok(exit::ERROR),
         }
-    }
-
-    /// Names each problem. A check of a name that was never used is one, since it could never fail.
-    fn is_well(&self, statuses: &[tenure::Status]) -> Result<bool> {
-        if let Some(lease) = self.name.as_ref().map(|name| self.store.lease(name)).transpose()?
-            && !lease.exists()?
-        {
-            output::say(output::never_used(&lease));
-            return Ok(false);
-        }
-        for status in statuses {
-            for problem in &status.problems {
-                output::say(format_args!(
-                    "'{}' {}",
-                    status.name,
-                    outlook::problem(*problem, status)
-                ));
-            }
-        }
-        Ok(statuses.iter().all(|status| status.problems.is_empty()))
     }
 
     fn failed_items(&self, lease: &Lease) -> Result<u32> {
@@ -136,7 +128,18 @@ impl Status {
     }
 }
 
-fn is_healthy(statuses: &[tenure::Status], max_age: Duration) -> bool {
+/// Names each problem.
+fn is_well(statuses: &[tenure::Status], unused: Option<String>) -> bool {
+    let problems = statuses.iter().flat_map(|status| {
+        status
+            .problems
+            .iter()
+            .map(move |it| format!("'{}' {}", status.name, outlook::problem(*it, status)))
+    });
+    unused.into_iter().chain(problems).map(output::say).count() == 0
+}
+
+fn is_fresh(statuses: &[tenure::Status], max_age: Duration) -> bool {
     let stale: Vec<_> = statuses.iter().filter(|status| !status.is_fresh(max_age)).collect();
     for status in &stale {
         let (name, limit) = (&status.name, format_duration(max_age));

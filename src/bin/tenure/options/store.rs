@@ -34,7 +34,7 @@ impl StoreOptions {
         let store = self.store.as_ref().map_or_else(Store::open_default, Store::open)?;
         let least = match (self.verbose, self.quiet) {
             (true, _) => NoticeKind::Decision,
-            (_, true) => NoticeKind::Warning,
+            (_, true) => NoticeKind::Scheduled,
             _ if std::io::stderr().is_terminal() => NoticeKind::NotDue,
             _ => NoticeKind::Waiting,
         };

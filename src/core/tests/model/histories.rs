@@ -23,10 +23,17 @@ fn steps(readers: usize) -> impl Strategy<Value = Vec<Step>> {
             Step::Arrive(Arrival { kind, mode, purpose, rank, ttl, waits })
         },
     );
+    let endings = [
+        Outcome::Succeeded.into(),
+        Outcome::Failed.into(),
+        Outcome::Released.into(),
+        Ending::NothingToDo,
+        Ending::Unused,
+    ];
     let choice = || 0..8_usize;
     let step = prop_oneof![
         12 => arrival,
-        3 => (choice(), select(Report::ALL)).prop_map(|(choice, report)| Step::Release(choice, report)),
+        3 => (choice(), select(endings.to_vec())).prop_map(|(choice, ending)| Step::Release(choice, ending)),
         1 => (choice(), 1..8_u64).prop_map(|(choice, ttl)| Step::Renew(choice, ttl)),
         2 => choice().prop_map(Step::KillHolder),
         3 => choice().prop_map(Step::KillWaiter),
@@ -48,9 +55,9 @@ fn check(faults: Faults) {
     let result = TestRunner::new_with_rng(config, seeded).run(
         &prop_oneof![2 => steps(1), 1 => steps(30)],
         |steps| {
-            let (holders, queue, work) = Default::default();
+            let (holders, queue) = Default::default();
             let mut model =
-                Model { bench: Bench::new(), faults, holders, queue, arrivals: 0, fence: 0, work };
+                Model { bench: Bench::new(), faults, holders, queue, arrivals: 0, fence: 0 };
             steps.iter().for_each(|step| model.take(step));
             model.serve_everyone();
             Ok(())

@@ -1,0 +1,221 @@
+//! The one account of how a lease's own work has gone.
+//!
+//! Whether work is due, its health, its hooks and what a job is told of the last run all come from here.
+//! It goes by the order of events and never compares their dates, which a wrong clock may have set.
+//!
+//! The account is part of the record. Whenever it gains something that must outlast a power cut, the store
+//! also syncs a copy of it, the *ledger*.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::holder::is_default;
+use super::hooks::Owed;
+use super::{
+    Attempt, Digest, FORMAT_VERSION, Outcome, RunEntry, Secs, Terms, UNKNOWN_BOOT, Unreadable,
+    migration,
+};
+
+/// The most spells of being disabled that an account has. The oldest are dropped.
+const MAX_BREAKS: usize = 16;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Account {
+    /// Rises with every change, and so tells whether the record or the ledger has the later account.
+    pub serial: u64,
+    /// How the work was last called for.
+    #[serde(skip_serializing_if = "is_default")]
+    pub terms: Option<Terms>,
+    /// The work has had a scheduled run. From then on only those count, so that a restore run by hand
+    /// cannot hide a backup that fails.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_scheduled: bool,
+    /// The last run that counts, and that succeeded or failed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub result: Option<RunEntry>,
+    /// The last run, if that is not `result`: it was by hand, or was paused or stolen.
+    #[serde(skip_serializing_if = "is_default")]
+    pub later: Option<RunEntry>,
+    /// `result` is a failure, and no test has found the work done since.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_failing: bool,
+    /// The last success that counts.
+    #[serde(skip_serializing_if = "is_default")]
+    pub success: Option<Success>,
+    /// When an `unless` test last found nothing to do.
+    #[serde(skip_serializing_if = "is_default")]
+    pub fresh: Option<Timestamp>,
+    /// The boots that have seen a scheduled success, oldest first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub boots: Vec<Uuid>,
+    /// The fence of a run that began and did not succeed, whose leftovers may pass for the work.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unfinished: Option<u64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub attempt: Option<Attempt>,
+    /// The runs that a failure hook has yet to hear of, oldest first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub owed: Vec<Owed>,
+    /// When the lease was disabled and enabled again, since the work was last done.
+    #[serde(skip_serializing_if = "is_default")]
+    pub breaks: Vec<(Timestamp, Timestamp)>,
+}
+
+/// A run that did the work.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Success {
+    pub fence: u64,
+    /// For a sweep, when its cycle began.
+    pub started: Timestamp,
+    pub finished: Timestamp,
+    /// How long it held the lease, by a clock that does not step.
+    pub took: Secs,
+    /// The machine that it ran on.
+    pub boot: Uuid,
+    #[serde(skip_serializing_if = "is_default")]
+    pub host: Option<String>,
+    /// It had a schedule, and so satisfies one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_scheduled: bool,
+    /// Its path and its key.
+    #[serde(skip_serializing_if = "is_default")]
+    pub key: Option<Digest>,
+    /// How long a splay had put it off.
+    #[serde(skip_serializing_if = "is_default")]
+    pub delay: Secs,
+    /// It comes from format 1, in which a path that it made has no record of its own.
+    #[serde(skip_serializing_if = "is_default")]
+    pub owns_path: bool,
+}
+
+impl Success {
+    /// When it was called for, which is when it began but for its splay.
+    pub(super) fn called(&self) -> Timestamp {
+        self.started.checked_sub(self.delay.get()).unwrap_or(self.started)
+    }
+}
+
+/// The machine that asks whether work is due.
+#[derive(Clone, Copy)]
+pub(crate) struct Machine<'a> {
+    pub host: &'a str,
+    pub boot: Uuid,
+    pub uptime: Duration,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Ledger<A> {
+    version: u64,
+    account: A,
+}
+
+impl Account {
+    /// That of work whose only run was a scheduled success.
+    pub fn after(started: Timestamp, boot: Uuid) -> Self {
+        let success = Success { started, boot, is_scheduled: true, ..Success::default() };
+        Self { success: Some(success), boots: vec![boot], ..Self::default() }
+    }
+
+    pub fn to_ledger(&self) -> Vec<u8> {
+        // No field's serializer can fail.
+        serde_json::to_vec(&Ledger { version: FORMAT_VERSION, account: self }).unwrap_or_default()
+    }
+
+    pub(super) fn from_ledger(bytes: &[u8]) -> Result<Self, Unreadable> {
+        let read = |bytes: &[u8]| Unreadable::check(bytes, |it: &Ledger<Self>| it.version);
+        read(bytes)
+            .or_else(|fault| read(&migration::ledger(bytes).ok_or(fault)?))
+            .map(|it| it.account)
+    }
+
+    /// The run of its work that ended last, whether or not it counts.
+    pub fn last_run(&self) -> Option<&RunEntry> {
+        self.later.as_ref().or(self.result.as_ref())
+    }
+
+    /// The success that a schedule counts from.
+    pub fn scheduled_success(&self) -> Option<&Success> {
+        self.success.as_ref().filter(|success| success.is_scheduled)
+    }
+
+    pub fn failure(&self) -> Option<&RunEntry> {
+        self.result.as_ref().filter(|_| self.is_failing)
+    }
+
+    /// Whether losing it would lose a schedule, a key, unfinished work or a crash that a hook waits for.
+    pub(super) fn must_be_kept(&self) -> bool {
+        self.terms.as_ref().is_some_and(Terms::is_scheduled)
+            || self.is_scheduled
+            || self.scheduled_success().is_some()
+            || self.unfinished.is_some()
+            || self.owed.iter().any(|owed| owed.had_hook)
+    }
+
+    /// Goes by the boot's id, or where one of the two is not known, by when the machine started.
+    pub(super) fn has_seen_boot_of(&self, machine: Machine<'_>, now: Timestamp) -> bool {
+        let is_since_boot = |last: &Success| {
+            let age = Duration::try_from(now.duration_since(last.started));
+            [last.boot, machine.boot].contains(&UNKNOWN_BOOT)
+                && last.host.as_ref().is_none_or(|host| host == machine.host)
+                && age.is_ok_and(|age| age <= machine.uptime)
+        };
+        (machine.boot != UNKNOWN_BOOT && self.boots.contains(&machine.boot))
+            || self.scheduled_success().is_some_and(is_since_boot)
+    }
+
+    /// Whether a run counts that had a schedule, or had none. The first with one drops what others did.
+    fn admit(&mut self, is_scheduled: bool) -> bool {
+        if is_scheduled && !self.is_scheduled {
+            (self.is_scheduled, self.fresh) = (true, None);
+            self.success = self.scheduled_success().cloned();
+        }
+        is_scheduled || !self.is_scheduled
+    }
+
+    /// Adds a run of the work, with its `success` if it was one.
+    pub(super) fn add_run(&mut self, run: RunEntry, is_scheduled: bool, success: Option<Success>) {
+        let has_failed = matches!(
+            run.outcome,
+            Outcome::Failed | Outcome::Killed | Outcome::Expired | Outcome::Crashed
+        );
+        if !self.admit(is_scheduled) || !(has_failed || success.is_some()) {
+            self.later = Some(run);
+            return;
+        }
+        (self.result, self.later, self.is_failing) = (Some(run), None, has_failed);
+        // Of holders that ran side by side, the one that began last has the newest work.
+        if success.as_ref().map(|it| it.fence) > self.success.as_ref().map(|it| it.fence) {
+            self.success = success;
+            self.breaks.clear();
+        }
+    }
+
+    /// Notes that a test has found the work done.
+    pub(super) fn add_fresh(&mut self, is_scheduled: bool, now: Timestamp) {
+        if self.admit(is_scheduled) {
+            (self.fresh, self.is_failing) = (Some(now), false);
+            self.breaks.clear();
+        }
+    }
+
+    /// Remembers at most `limit` boots.
+    pub(super) fn add_boot(&mut self, boot: Uuid, limit: usize) {
+        self.boots.retain(|other| *other != boot);
+        push_within(&mut self.boots, boot, limit);
+    }
+
+    pub(super) fn add_break(&mut self, from: Timestamp, to: Timestamp) {
+        push_within(&mut self.breaks, (from, to), MAX_BREAKS);
+    }
+}
+
+/// Adds `item` to `list`, and drops the oldest that are over the `limit`.
+pub(super) fn push_within<T>(list: &mut Vec<T>, item: T, limit: usize) {
+    list.push(item);
+    list.drain(..list.len().saturating_sub(limit));
+}

@@ -1,0 +1,103 @@
+//! What the end of a claim adds to the history and to the account.
+//!
+//! Holding a lease is not doing its work. A reader, a claim that was only released and a lease taken
+//! beside another are listed in the history, and change nothing in the account.
+
+use std::time::Duration;
+
+use uuid::Uuid;
+
+use super::account::{Account, Success};
+use super::{Change, Ending, Holder, Mode, Outcome, Purpose, RunEntry, SweepState, Work, span};
+
+/// How many hosts can share work that is due once a boot.
+pub(super) const MAX_HOSTS: usize = 1000;
+
+/// Containers that share a folder may each have a boot id of their own.
+const MAX_LOCAL_BOOTS: usize = 16;
+
+impl Holder {
+    /// Whether its result is that of the lease's own work.
+    pub(super) fn does_the_work(&self) -> bool {
+        match self.purpose {
+            Purpose::Plain => self.mode != Mode::Shared,
+            Purpose::Scheduled => true,
+            Purpose::Also => false,
+        }
+    }
+}
+
+impl Change<'_> {
+    /// The account, for changing it.
+    pub(super) fn account(&mut self) -> &mut Account {
+        self.record.account.serial = self.record.account.serial.saturating_add(1);
+        &mut self.record.account
+    }
+
+    /// Records how `holder`'s claim ends, unless that has been done. `boot` is that of its machine.
+    pub(super) fn record_ending(&mut self, holder: &Holder, ending: Ending, boot: Uuid) {
+        if holder.provisional || holder.is_in_hook() {
+            return;
+        }
+        let (now, is_scheduled) = (self.now.wall, holder.purpose == Purpose::Scheduled);
+        self.record.last_used = Some(now);
+        let Ending::Ran { outcome, exit_code, work } = ending else {
+            if ending == Ending::NothingToDo && holder.does_the_work() {
+                self.account().add_fresh(is_scheduled, now);
+            }
+            return;
+        };
+        self.record.runs = self.record.runs.wrapping_add(1);
+        // It was cut short once its result was in the ledger.
+        if let Some(run) = self.record.account.last_run().filter(|run| run.fence == holder.fence) {
+            self.effects.finished.push(run.clone());
+            return;
+        }
+        let run = RunEntry::of(holder.clone(), outcome, exit_code, now);
+        self.effects.finished.push(run.clone());
+        let is_complete =
+            self.record.sweep.is_some_and(|sweep| sweep.state == SweepState::Completed);
+        if outcome == Outcome::Released
+            || (holder.mode == Mode::Worker && is_complete && !outcome.is_success())
+        {
+            return;
+        }
+        self.owe_hook(holder, &run);
+        if holder.does_the_work() {
+            let success = outcome.is_success().then(|| self.succeed(holder, work, boot));
+            self.account().add_run(run, is_scheduled, success);
+        }
+    }
+
+    fn succeed(&mut self, holder: &Holder, work: Work, boot: Uuid) -> Success {
+        let (now, is_scheduled) = (self.now, holder.purpose == Purpose::Scheduled);
+        let has_hosts = self.lease_timeout.is_some();
+        let account = self.account();
+        let has_marked = account.unfinished == Some(holder.fence);
+        // A reader has not made whole what an earlier run left.
+        if (is_scheduled || has_marked) && holder.mode != Mode::Shared {
+            account.unfinished = None;
+        }
+        if is_scheduled {
+            let is_by_boot =
+                account.terms.as_ref().is_some_and(|it| it.every.as_deref() == Some("boot"));
+            account
+                .add_boot(boot, if has_hosts && is_by_boot { MAX_HOSTS } else { MAX_LOCAL_BOOTS });
+        }
+        self.effects.syncs_account |= is_scheduled || has_marked;
+        let by_steady_clock = Duration::from_micros(now.steady.micros.abs_diff(holder.granted));
+        Success {
+            fence: holder.fence,
+            started: work.began.unwrap_or(holder.since),
+            finished: now.wall,
+            // A detached claim may date from an earlier boot, and so from another steady clock.
+            took: by_steady_clock.min(span(holder.since, now.wall)).into(),
+            boot,
+            host: holder.host.clone(),
+            is_scheduled,
+            key: work.key,
+            delay: work.delay,
+            owns_path: false,
+        }
+    }
+}
