@@ -25,7 +25,7 @@ const PERIODS: &[(&str, Period)] = &[
 #[derive(Clone, Copy, Debug)]
 enum Step {
     Pass(i64),
-    StepClock(i64),
+    MoveClock(i64),
     /// Changes the schedule that later calls have.
     Edit(usize),
     /// A call, with the schedule or by hand. Its failure hook finishes this many reports.
@@ -54,7 +54,7 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
     ];
     let step = prop_oneof![
         8 => select(&[1, 200, 590, 3000, 7300, 21_600, DAY][..]).prop_map(Step::Pass),
-        1 => select(&[-400 * DAY, -1000, 1000, 400 * DAY][..]).prop_map(Step::StepClock),
+        1 => select(&[-400 * DAY, -1000, 1000, 400 * DAY][..]).prop_map(Step::MoveClock),
         1 => (0..PERIODS.len()).prop_map(Step::Edit),
         7 => (prop::bool::weighted(0.75), 0..3_usize).prop_map(|(is_scheduled, reports)| Step::Call { is_scheduled, reports }),
         2 => select(hold.to_vec()),
@@ -151,7 +151,7 @@ impl Model {
                 self.bench.pass(secs(seconds.unsigned_abs()));
                 self.note(Event::Passed(seconds));
             }
-            (Step::StepClock(seconds), _) => {
+            (Step::MoveClock(seconds), _) => {
                 self.bench.now.wall = Timestamp::from_second(self.now() + seconds).unwrap()
             }
             (Step::Edit(period), _) => self.period = period,

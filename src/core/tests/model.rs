@@ -242,7 +242,6 @@ impl Model {
             .bench
             .by(request.pid, |change| change.release(Key::Own(&holder), ending, None, BOOT));
         assert_eq!(released.is_err(), stopping);
-        if !stopping {}
         self.deliver(false);
     }
 

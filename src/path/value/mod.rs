@@ -67,6 +67,7 @@ impl ValueFile {
         self
     }
 
+    #[cfg(feature = "postgres")]
     pub fn folder(&self) -> &Path {
         &self.path
     }
