@@ -79,7 +79,7 @@ pub use sweep::{AllowedFailures, FailedItem, ItemList, Report, Separator, Sweep}
 #[doc(hidden)]
 pub mod command_support {
     pub use crate::error::Hint;
-    pub use crate::os::{MAX_EXIT_CODE, can_draw_on, is_in_lock_folder, user_shell};
+    pub use crate::os::{EndMark, MAX_EXIT_CODE, can_draw_on, is_in_lock_folder, user_shell};
 }
 
 /// Compiles the Rust in the README and the guide.

@@ -7,11 +7,12 @@ use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use super::copier::Copier;
 use super::{Exit, Job};
 use crate::core::{Outcome, Process};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::{Guard, Log, join_pieces};
-use crate::os::{self, Capture, Copier};
+use crate::os::{self, Capture};
 use crate::store::{Archive, LogName, Logs};
 
 /// The shortest time between two copies to an archive.
@@ -41,6 +42,15 @@ pub(super) struct RunLog<'a> {
 }
 
 impl Job {
+    /// Fails if the job has a log, and could never keep one.
+    pub(super) fn check_log(&self) -> Result<()> {
+        if self.has_log {
+            os::check_helpers().map_err(|cause| Error::os("keep a log", cause))
+        } else {
+            Ok(())
+        }
+    }
+
     /// Begins the log, if the job has one. A job whose log cannot be kept still runs, with a warning.
     pub(super) fn begin_log<'a>(&'a self, guard: &'a Guard) -> Option<RunLog<'a>> {
         let warn = |error: &Error| {

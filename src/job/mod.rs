@@ -8,6 +8,10 @@
 //! children, and counts any process started meanwhile as part of the job. So a process runs one at
 //! a time. On Linux a daemon that the job leaves behind becomes a child of that process.
 //!
+//! A log, an output file, a refresh and a store on a server each need a helper process, which is this
+//! same program started again. The library takes that over before `main`. It cannot from a shared
+//! library or in a setuid program, where such a job fails before its command starts.
+//!
 //! ```
 //! # if !cfg!(unix) { return Ok(()); }
 //! # let folder = tempfile::tempdir()?;
@@ -21,6 +25,7 @@
 //! ```
 
 mod command;
+mod copier;
 mod ending;
 mod hooks;
 mod log;
@@ -29,6 +34,7 @@ mod refresh;
 mod run;
 mod supervisor;
 mod sweep;
+mod watchdog;
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -43,6 +49,8 @@ pub use crate::os::{Exit, Stream};
 use crate::core::Retries;
 use crate::lease::{Request, Supervision};
 use crate::os;
+
+os::serve_at_start!(&[copier::COPIER, watchdog::WATCHDOG, os::RECEIPT_WRITER]);
 
 const DEFAULT_GRACE: Duration = Duration::from_secs(10);
 

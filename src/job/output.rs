@@ -6,13 +6,14 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::command::Command;
+use super::copier::Copier;
 use super::supervisor::{Halt, Supervisor};
 use super::{Exit, Job};
 use crate::core::{Orphan, format_duration};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::Guard;
 use crate::notice::NoticeKind;
-use crate::os::{self, Capture, Copier, Rights};
+use crate::os::{self, Capture, Rights};
 use crate::path::{Build, Site, Staging, pause_after};
 
 /// When a wait for what a command has left running is announced.

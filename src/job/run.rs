@@ -38,6 +38,7 @@ impl Job {
         if self.makes.is_some() && self.output.is_some() {
             return Err(Error::invalid("a job makes a path or saves its output, and not both"));
         }
+        self.check_log()?;
         let mut task = task.into();
         task.in_place |= self.in_place;
         if self.has_log {

@@ -9,12 +9,13 @@ pub(super) use self::interrupts::Style;
 use super::Job;
 use super::command::{Command, PREVIOUS_VARIABLE, environment};
 use super::log::RunLog;
+use super::watchdog::{Alarm, Watchdog};
 use crate::core::{Loss, Outcome, Process, Secs, format_duration};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::{Guard, Lifelines, LostClaim, ThreadClaims};
 use crate::os::{
-    self, Alarm, CHAIN_VARIABLE, Child, Exit, Inbox, Launch, Lent, OwnTree, Parent, Source,
-    SpawnError, Stop, Watchdog,
+    self, CHAIN_VARIABLE, Child, Exit, Inbox, Launch, Lent, OwnTree, Parent, Source, SpawnError,
+    Stop,
 };
 use crate::store::RECHECK;
 
@@ -104,10 +105,14 @@ impl<'a> Supervisor<'a> {
         lent.extend(locks);
         let mut watchdog = None;
         if !heartbeats.is_empty() {
-            let (started, marker) = Watchdog::start(&mark, &spared, job.grace, heartbeats)
-                .map_err(|cause| {
-                    Error::os("start the process that stops the job if the store is lost", cause)
-                })?;
+            let (started, marker) =
+                Watchdog::start(guard.lease().store(), (&mark, &spared), job.grace, heartbeats)
+                    .map_err(|cause| {
+                        Error::os(
+                            "start the process that stops the job if the store is lost",
+                            cause,
+                        )
+                    })?;
             lent.push(marker);
             spared.extend(watchdog.insert(started).process());
         }

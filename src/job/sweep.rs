@@ -106,6 +106,7 @@ impl Job {
         mut sweep: Sweep<'_, I>,
         dispatch: Dispatch,
     ) -> Result<Option<Swept>> {
+        self.check_log()?;
         template.check_first_item()?;
         check(&template, &sweep, dispatch)?;
         sweep.settings.work.get_or_insert_with(|| template.work_id());

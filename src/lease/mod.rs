@@ -55,7 +55,7 @@ pub use report::{Run, State, Status, WaiterInfo};
 pub use request::Request;
 pub(crate) use request::Supervision;
 pub use store::Store;
-pub(crate) use supervised::{Lifelines, LostClaim};
+pub(crate) use supervised::{Heartbeats, Lifelines, LostClaim};
 pub use watch::{Event, EventKind, Watch};
 #[cfg(feature = "tokio")]
 pub(crate) use workers::{MayBlock, consulting, off_workers};

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use super::claim::Claim;
 use super::guard::Guard;
+use super::handle::Lease;
 use super::participant::Participant;
-use crate::core::{Key, Loss, Now, Outcome, Owed, Process, just_after};
+use crate::core::{Holder, Key, Loss, Name, Now, Outcome, Owed, Process, just_after};
 use crate::error::{Error, ErrorKind, Result};
-use crate::os::{self, Heartbeats, Lent};
-use crate::store::{Lifeline, LockWait, Plan};
+use crate::os::{self, Lent};
+use crate::store::{HeartbeatFollower, Lifeline, LockWait, Plan};
 
 /// How soon a supervisor tries again after the store has failed it.
 const RETRY: Duration = Duration::from_secs(1);
@@ -20,6 +21,14 @@ pub(crate) struct Lifelines {
     pub lent: Vec<Lent>,
     /// For a watchdog to follow.
     pub heartbeats: Vec<Heartbeats>,
+}
+
+/// A claim that lives by heartbeats, as a watchdog needs it.
+pub(crate) struct Heartbeats {
+    /// Tells a follower of the last heartbeat, and of each later one.
+    pub follow: Box<dyn FnOnce(HeartbeatFollower)>,
+    pub name: Name,
+    pub holder: Holder,
 }
 
 /// Why a job must stop.
@@ -38,7 +47,8 @@ impl Guard {
             match claim.reader()?.session.lifeline()? {
                 Lifeline::Inherited(lent) => all.lent.extend(lent),
                 Lifeline::Heartbeats(follow) => {
-                    all.heartbeats.push(Heartbeats { follow, report_crash: claim.crash_report() });
+                    let (name, holder) = (claim.lease.key().clone(), claim.holder.clone());
+                    all.heartbeats.push(Heartbeats { follow, name, holder });
                 }
             }
         }
@@ -106,14 +116,15 @@ impl Claim {
         stored.into_iter().for_each(|holder| self.holder = holder);
         Some(snapshot.now)
     }
+}
 
-    fn crash_report(&self) -> Box<dyn FnOnce() + Send> {
-        let (lease, token, holder) = (self.lease.clone(), self.token, self.holder.clone());
-        Box::new(move || {
-            let mut participant = Participant::new(lease.store(), lease.key(), token);
-            _ = participant.update(&Plan::default(), |change| {
-                Ok(change.release(Key::Own(&holder), Outcome::Crashed.into(), None, os::boot()))
-            });
-        })
+impl Lease {
+    /// Ends the claim of a job that is gone, and whose supervisor has died. Failing that, it ends at its timeout.
+    pub(crate) fn report_crash(&self, holder: &Holder) {
+        let mut participant =
+            Participant::new(self.store(), self.key(), holder.token().unwrap_or_default());
+        _ = participant.update(&Plan::default(), |change| {
+            Ok(change.release(Key::Own(holder), Outcome::Crashed.into(), None, os::boot()))
+        });
     }
 }

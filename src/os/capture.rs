@@ -29,12 +29,12 @@ impl Piece {
 
 /// The writing side.
 pub(crate) struct Capture {
-    pub(super) file: File,
+    pub file: File,
     length: u64,
     /// The file gets the whole stream, however long, and is never a ring.
-    pub(super) is_whole: bool,
+    pub is_whole: bool,
     /// Takes the rest of the stream, as a capture of its own, once a write has failed.
-    pub(super) spare: Option<File>,
+    pub spare: Option<File>,
 }
 
 impl Capture {
@@ -59,8 +59,8 @@ impl Capture {
         Self { spare, ..self }
     }
 
-    /// Adds at most [`CHUNK`] bytes. It allocates nothing.
-    pub(super) fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
+    /// Adds at most [`CHUNK`] bytes.
+    pub fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
         let length = self.length;
         let Err(cause) = self.write(bytes) else { return Ok(()) };
         let spare = self.spare.take().ok_or(cause)?;

@@ -10,11 +10,6 @@ use std::ffi::{OsString, c_char, c_int};
 // SAFETY: the crate is `no_main`, so this is the only symbol of that name.
 #[unsafe(no_mangle)]
 extern "C" fn main(count: c_int, words: *const *const c_char) -> c_int {
-    // SAFETY: nothing has been allocated yet. Only a job on PostgreSQL forks and then allocates.
-    #[cfg(all(target_env = "musl", feature = "postgres"))]
-    unsafe {
-        dlmalloc::enable_alloc_after_fork();
-    }
     tenure::job::prepare_process();
     // SAFETY: these are what the C runtime passed.
     crate::usage::run(unsafe { arguments(count, words) }).cast_signed()

@@ -15,7 +15,9 @@ const ASSUME_LOCAL: &str = "TENURE_ASSUME_LOCAL";
 const MAX_LINKS: usize = 40;
 
 /// Tells one file from every other that exists at the same time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
 pub(crate) struct FileId {
     pub(super) device: u64,
     pub inode: u64,

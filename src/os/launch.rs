@@ -3,7 +3,6 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io;
-use std::time::Instant;
 
 use super::exit::Exit;
 use crate::core::Process;
@@ -76,32 +75,4 @@ pub(crate) enum InterruptKind {
     Reload,
     /// One whose meaning is the program's own.
     Other,
-}
-
-/// What becomes of a job unless the store takes another heartbeat. Both times are before anyone
-/// else may take its lease.
-#[derive(Clone, Copy)]
-pub(crate) struct Lapse {
-    pub stop: Instant,
-    pub kill: Instant,
-}
-
-/// Why a watchdog wants its job stopped.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Alarm {
-    /// The heartbeats have lapsed, and the watchdog itself tells the job to end.
-    Lapsed,
-    /// The watchdog is gone, so nothing would stop the job if they did.
-    Died,
-}
-
-/// Is told of each heartbeat that the store took.
-pub(crate) type HeartbeatFollower = Box<dyn Fn(Lapse) + Send>;
-
-/// A claim that lives by heartbeats, as a watchdog needs it.
-pub(crate) struct Heartbeats {
-    /// Tells a follower of the last heartbeat, and of each later one.
-    pub follow: Box<dyn FnOnce(HeartbeatFollower)>,
-    /// Ends the claim, once its supervisor has died and its job is gone.
-    pub report_crash: Box<dyn FnOnce() + Send>,
 }

@@ -11,8 +11,10 @@
 mod backend;
 
 mod capture;
+mod drain;
 mod exit;
 mod files;
+mod helper;
 mod launch;
 mod lock_file;
 mod machine;
@@ -46,23 +48,22 @@ pub(crate) use backend::wait_async;
 pub(crate) use backend::{DeathWatch, Inbox, MAX_OWN_WAITERS, Presence, Source, wait};
 // Starting and supervising a job.
 pub(crate) use backend::{
-    Copier, Environment, HOW_TO_FIND_A_PROGRAM, Lent, MAX_ITEM_ARGUMENTS, NULL_DEVICE, OwnTree,
-    Parent, Watchdog, can_be_argument, descendants, has_been_emptied, has_no_reader, os_string,
-    prepare_process, requests_to_end,
+    Environment, HOW_TO_FIND_A_PROGRAM, Helper, Lent, MAX_ITEM_ARGUMENTS, NULL_DEVICE, OwnTree,
+    Parent, RECEIPT_WRITER, Reply, WatchedJob, can_be_argument, descendants, has_been_emptied,
+    has_no_reader, os_string, pipe_to_helper, prepare_process, requests_to_end,
 };
 // Other processes.
 pub(crate) use backend::{OtherTree, is_frozen, is_gone, is_running, process, program_of};
 pub(crate) use capture::{Capture, Piece};
+pub use drain::EndMark;
 pub use exit::Exit;
 pub(crate) use files::{
     Entry, FileId, FileKind, Open, create_folders, file_error, follow_symlinks, if_found, is_full,
     modified,
 };
-#[cfg(feature = "postgres")]
-pub(crate) use launch::Lapse;
+pub(crate) use helper::{Role, check_helpers, serve, serve_at_start, take_orders};
 pub(crate) use launch::{
-    Alarm, CHAIN_VARIABLE, Child, CommandLine, HeartbeatFollower, Heartbeats, Interrupt,
-    InterruptKind, Launch, SpawnError,
+    CHAIN_VARIABLE, Child, CommandLine, Interrupt, InterruptKind, Launch, SpawnError,
 };
 pub(crate) use lock_file::{LockFile, LockKind, LockMode};
 pub(crate) use machine::{boot, host, machine, now, pid, place, process_at, program, zone};

@@ -3,12 +3,12 @@
 use std::cell::RefCell;
 use std::ffi::OsStr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::logs::Logs;
 use crate::core::{Change, Holder, Name, Now, Peers, Record, RunEntry, Token, Waiter};
 use crate::error::Result;
-use crate::os::{DeathWatch, HeartbeatFollower, Inbox, Lent, OtherTree, Source};
+use crate::os::{DeathWatch, Inbox, Lent, OtherTree, Source};
 use crate::path::{Draft, Stored, ValueFile};
 
 /// The longest that anyone sleeps on an inbox without looking at the record. It covers faults that
@@ -92,6 +92,17 @@ pub(crate) enum Lifeline {
     /// The supervisor's heartbeats. Calling this tells a follower of the last and of each later one.
     #[cfg_attr(not(feature = "postgres"), allow(dead_code, reason = "a folder sees processes"))]
     Heartbeats(Box<dyn FnOnce(HeartbeatFollower)>),
+}
+
+/// Is told of each heartbeat that the store took.
+pub(crate) type HeartbeatFollower = Box<dyn Fn(Lapse) + Send>;
+
+/// What becomes of a job unless the store takes another heartbeat. Both times are before anyone
+/// else may take its lease.
+#[derive(Clone, Copy)]
+pub(crate) struct Lapse {
+    pub stop: Instant,
+    pub kill: Instant,
 }
 
 /// How a transaction is to be made.

@@ -1,21 +1,18 @@
 //! A sweep's progress bar. The items' output is passed around it, so that neither garbles the other.
 
 use std::fmt;
-use std::io::{self, IsTerminal, PipeReader, PipeWriter, Read, Write};
+use std::io::{self, IsTerminal, PipeReader, PipeWriter, Write};
 use std::sync::OnceLock;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use indicatif::{HumanDuration, ProgressBar, ProgressState, ProgressStyle};
+use tenure::command_support::EndMark;
 use tenure::job::Job;
 use tenure::{Progress, SweepState};
 
 /// The most output that is held back for want of a line's end.
 const LONGEST_LINE: usize = 64 << 10;
-
-/// Written to the pipe when the job is over. The pipe's own end would not do, since a daemon that an
-/// item left keeps it open for good.
-const END: &[u8] = b"\0tenure: 7f3c9a1e-the-job-is-over\0";
 
 /// Made only once a cycle has begun, so that a call which is busy or not due draws nothing.
 static BAR: OnceLock<ProgressBar> = OnceLock::new();
@@ -64,50 +61,40 @@ fn time_left(state: &ProgressState, out: &mut dyn fmt::Write) {
 /// Passes on what a job writes to the terminal.
 pub struct Relay {
     writer: PipeWriter,
+    mark: EndMark,
     thread: JoinHandle<()>,
 }
 
 impl Relay {
     pub fn around(job: Job) -> io::Result<(Job, Self)> {
-        let (reader, writer) = io::pipe()?;
-        let thread = std::thread::Builder::new().spawn(move || _ = relay(reader))?;
+        let ((reader, writer), mark) = (io::pipe()?, EndMark::default());
+        let thread = std::thread::Builder::new().spawn(move || relay(reader, mark))?;
         // One pipe for both streams keeps their order.
         let job = if io::stdout().is_terminal() { job.stdout(writer.try_clone()?) } else { job };
-        Ok((job.stderr(writer.try_clone()?), Self { writer, thread }))
+        Ok((job.stderr(writer.try_clone()?), Self { writer, mark, thread }))
     }
 
     /// Passes on the rest of the output, however slow the terminal is, and takes the bar away.
-    pub fn finish(mut self) {
-        _ = self.writer.write_all(END);
+    pub fn finish(self) {
+        _ = self.mark.write(&self.writer);
         _ = self.thread.join();
         BAR.get().into_iter().for_each(ProgressBar::finish_and_clear);
     }
 }
 
-fn relay(mut output: PipeReader) -> io::Result<()> {
-    let (mut held, mut buffer) = (Vec::new(), vec![0; LONGEST_LINE]);
-    loop {
-        let arrived = match output.read(&mut buffer) {
-            Err(cause) if cause.kind() == io::ErrorKind::Interrupted => continue,
-            arrived => arrived?,
-        };
-        held.extend(&buffer[..arrived]);
-        let end = held.windows(END.len()).position(|bytes| bytes == END);
-        held.truncate(end.unwrap_or(held.len()));
-        let is_last = arrived == 0 || end.is_some();
-        // A read that was cut short may have stopped in the middle of END.
-        let is_too_long = held.len() > LONGEST_LINE && !held[held.len() - END.len()..].contains(&0);
-        if (is_last || is_too_long || held.len() > 4 * LONGEST_LINE)
-            && held.last().is_some_and(|end| *end != b'\n')
-        {
+fn relay(output: PipeReader, mark: EndMark) {
+    let (mut held, show) = (Vec::new(), |lines: &[u8]| aside(|| _ = io::stderr().write_all(lines)));
+    mark.drain(output, |bytes| {
+        held.extend(bytes);
+        if held.len() > LONGEST_LINE && !held.contains(&b'\n') {
             held.push(b'\n');
         }
         // Lines that have arrived together go out together, with one redraw.
         if let Some(end) = held.iter().rposition(|byte| *byte == b'\n') {
-            aside(|| _ = io::stderr().write_all(held.drain(..=end).as_slice()));
+            show(held.drain(..=end).as_slice());
         }
-        if is_last {
-            return Ok(());
-        }
+    });
+    if !held.is_empty() {
+        show(&[&held, &b"\n"[..]].concat());
     }
 }

@@ -8,10 +8,10 @@ mod platform;
 compile_error!("tenure runs on Linux, macOS and Windows");
 
 mod access;
-mod copier;
 mod facts;
 mod folder;
 mod fork;
+mod helper;
 mod inbox;
 mod locks;
 mod occupancy;
@@ -34,9 +34,8 @@ mod terminal;
 mod user_file;
 mod value_folder;
 mod wait;
-mod watchdog;
+mod watched;
 
-pub(crate) use copier::Copier;
 pub(crate) use facts::{
     HOW_TO_FIND_A_PROGRAM, MAX_ITEM_ARGUMENTS, NULL_DEVICE, can_be_argument, is_reserved_name,
     os_string, remedy,
@@ -44,6 +43,8 @@ pub(crate) use facts::{
 pub use facts::{MAX_EXIT_CODE, Stream, can_draw_on, is_in_lock_folder, user_shell};
 pub(super) use facts::{host, steady_micros, uptime, zone_rules};
 pub(crate) use folder::Folder;
+pub(crate) use helper::{Helper, Reply, pipe_to_helper};
+pub(super) use helper::{adopt, become_helper, exit_helper, why_no_helpers};
 pub(crate) use inbox::{DeathWatch, Inbox};
 pub(crate) use locks::{LOCKS_BAR_READERS, lacks_locks, lock_file, try_lock_file, unlock_file};
 pub(super) use locks::{downgrade, lend_lock, lock, open_to_lock, unlock};
@@ -53,9 +54,10 @@ pub(crate) use parent::Parent;
 pub(crate) use platform::{
     FolderWatch, keeps_identity, memory_file, program_of, reserve, sync_filesystem,
 };
-pub(super) use platform::{boot, lock_holder, own_identity};
+pub(super) use platform::{boot, lock_holder, own_identity, own_program};
 pub(crate) use presence::{MAX_OWN_WAITERS, Presence};
 pub(crate) use processes::{is_frozen, is_gone, is_running, process};
+pub(crate) use receipt::RECEIPT_WRITER;
 pub(crate) use record_file::RecordFile;
 pub(crate) use remove::remove_tree;
 pub(crate) use rights::Rights;
@@ -75,4 +77,4 @@ pub(crate) use value_folder::{ValueFolder, open_value};
 #[cfg(feature = "tokio")]
 pub(crate) use wait::wait_async;
 pub(crate) use wait::{Source, has_been_emptied, has_no_reader, wait};
-pub(crate) use watchdog::Watchdog;
+pub(crate) use watched::WatchedJob;

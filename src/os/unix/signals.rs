@@ -187,13 +187,18 @@ impl Signals {
 
     /// Runs `start` with every signal blocked, so that no handler runs in a child that shares memory.
     pub(super) fn blocked<T>(start: impl FnOnce() -> T) -> T {
-        let mut all = set_of(&[]);
-        // SAFETY: the set is valid.
-        unsafe { libc::sigfillset(&mut all) };
-        let before = change_mask(libc::SIG_SETMASK, &all);
+        let before = Self::block_all();
         let result = start();
         change_mask(libc::SIG_SETMASK, &before);
         result
+    }
+
+    /// Returns the old mask. Async-signal-safe.
+    pub(super) fn block_all() -> libc::sigset_t {
+        let mut all = set_of(&[]);
+        // SAFETY: the set is valid.
+        unsafe { libc::sigfillset(&mut all) };
+        change_mask(libc::SIG_SETMASK, &all)
     }
 
     /// Runs `work` with the signals held off by which a terminal stops a background group.

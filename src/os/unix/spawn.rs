@@ -13,11 +13,12 @@ use rustix::process::Signal;
 
 use super::fork::fork_child;
 use super::processes::reap;
-use super::receipt::Receipt;
+use super::receipt::{self, RECEIPT_WRITER};
 use super::signals::Signals;
 use super::wait::{Source, is_any_ready};
 use super::{platform, program};
 use crate::os::files::FileId;
+use crate::os::helper::{ROLE_VARIABLE, check_helpers};
 use crate::os::launch::{CommandLine, Launch, SpawnError};
 
 /// Lent descriptors go above the numbers that scripts redirect, and below the 64 that a descriptor
@@ -132,12 +133,30 @@ impl Spawner {
         let mut vetoes: Vec<_> =
             vetoes.iter().map(|it| PollFd::from_borrowed_fd(it.0, PollFlags::IN)).collect();
         let (mut reports, pipe) = io::pipe().map_err(SpawnError::System)?;
-        let receipt = launch.receipt.map(Receipt::new);
+        let helper = |receipt| {
+            check_helpers().and_then(|()| platform::own_program()).map(|it| (receipt, it))
+        };
+        let receipt = launch.receipt.map(helper).transpose().map_err(SpawnError::System)?;
+        let receipt = receipt
+            .map(|(file, program)| c_string(program.as_os_str()).map(|it| (file, it)))
+            .transpose()?;
+        let role =
+            assignment(ROLE_VARIABLE.as_ref(), OsStr::from_bytes(RECEIPT_WRITER.name.to_bytes()));
+        let with_role: Vec<_> = role
+            .iter()
+            .filter(|_| receipt.is_some())
+            .flat_map(|it| [&[it.as_ptr()], &environment[..]].concat())
+            .collect();
         let mut child = || {
             self.arrange_descriptors(launch);
             // SAFETY: this is a new process of its own, and all signals are blocked.
-            match receipt.as_ref().map(|receipt| unsafe { receipt.fork() }) {
-                Some(Err(_)) => report(&pipe, CANNOT_FORK, errno()),
+            let fork = |(file, program): &(_, CString)| unsafe {
+                receipt::fork(*file, program, &with_role)
+            };
+            match receipt.as_ref().map(fork) {
+                Some(Err(cause)) => {
+                    report(&pipe, CANNOT_FORK, cause.raw_os_error().unwrap_or(libc::EINVAL))
+                }
                 _ if is_any_ready(&mut vetoes) => report(&pipe, VETOED, 0),
                 _ => {
                     report(&pipe, HAS_PID, rustix::process::getpid().as_raw_pid());

@@ -1,91 +1,128 @@
-//! Work that should go on though this process is killed or frozen.
-//!
-//! The `tenure` command starts itself again for it. A program that embeds the library cannot be
-//! started so, and there the same work runs in a thread.
+//! Starting a [helper](crate::os::helper), and hearing from it.
 
+use std::fs::File;
 use std::io::{self, Write};
-use std::os::windows::io::{BorrowedHandle, FromRawHandle, OwnedHandle};
+use std::os::windows::io::{FromRawHandle, OwnedHandle};
 use std::os::windows::process::CommandExt;
-use std::process::{Command, Stdio};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::process::Command;
+use std::ptr::{null, null_mut};
 
-use windows_sys::Win32::System::Threading::DETACHED_PROCESS;
+use windows_sys::Win32::System::LibraryLoader::{
+    GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS, GET_MODULE_HANDLE_EX_FLAG_UNCHANGED_REFCOUNT,
+    GetModuleHandleExW, GetModuleHandleW,
+};
+use windows_sys::Win32::System::Threading::{DETACHED_PROCESS, TerminateProcess};
 use windows_sys::core::BOOL;
 
 use super::console::add_handler;
-use super::handle::give;
-use super::wait::{Source, wait};
+use super::event;
+use super::handle::{give, raw};
+use super::user_file::{memory_file, read_start};
+use super::wait::Source;
+use crate::core::Process;
+use crate::os::helper::Role;
 
-/// The variable that gives a helper its role. Its standard input has a number and then its handles.
-const ROLE_VARIABLE: &str = "TENURE_HELPER";
-
-/// How long a helper whose work is all but done is waited for.
-pub(super) const LAST_STEP: Duration = Duration::from_secs(10);
-
-/// This program calls [`serve`] when it starts.
-static IS_SERVED: AtomicBool = AtomicBool::new(false);
-
-#[derive(Clone, Copy)]
-pub(super) struct Role {
-    pub name: &'static str,
-    pub work: fn(u64, Vec<OwnedHandle>),
+pub(crate) struct Helper {
+    /// The event that it sets once `answer` has its number, and then its process.
+    signs: [OwnedHandle; 2],
+    answer: File,
 }
-
-/// Its process or thread.
-pub(super) struct Helper(OwnedHandle);
 
 impl Helper {
-    /// Has the role's work done with `number` and with copies of `handles`.
-    pub fn start(role: Role, number: u64, handles: &[BorrowedHandle<'_>]) -> io::Result<Self> {
-        if !IS_SERVED.load(Ordering::Relaxed) {
-            let copies = handles.iter().map(BorrowedHandle::try_clone_to_owned);
-            let copies = copies.collect::<io::Result<_>>()?;
-            let thread = std::thread::Builder::new().name(role.name.into());
-            return Ok(Self(thread.spawn(move || (role.work)(number, copies))?.into()));
-        }
-        let program = std::env::current_exe()?;
-        let mut command = Command::new(&program);
-        command.env(ROLE_VARIABLE, role.name).creation_flags(DETACHED_PROCESS);
+    /// Also returns the numbers that [`adopt`] takes.
+    pub(in crate::os) fn spawn(
+        mut command: Command,
+        _: Role,
+        files: &[&File],
+    ) -> io::Result<(Self, Vec<usize>)> {
+        let (answered, answer) = (event::unnamed()?, memory_file()?);
         // A folder that a process works in cannot be removed.
-        command.current_dir(program.ancestors().last().unwrap_or(&program));
-        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-        let (mut child, mut orders) = (command.spawn()?, number.to_string());
-        for handle in handles {
-            orders += &format!(" {}", give(handle, &child)?);
-        }
-        child.stdin.take().map(|mut input| input.write_all(orders.as_bytes())).transpose()?;
-        Ok(Self(child.into()))
+        let program = std::path::PathBuf::from(command.get_program());
+        let child = command
+            .current_dir(program.ancestors().last().unwrap_or(&program))
+            .creation_flags(DETACHED_PROCESS)
+            .spawn()?;
+        let own = [give(&answer, &child), give(&answered, &child)];
+        let numbers =
+            files.iter().map(|file| give(file, &child)).chain(own).collect::<io::Result<_>>()?;
+        Ok((Self { signs: [answered, child.into()], answer }, numbers))
     }
 
-    /// Ready once it has ended.
-    pub fn into_handle(self) -> OwnedHandle {
-        self.0
+    /// Its process, if that could be taken for part of a job. It is in no job object of ours.
+    pub fn process(&self) -> Option<Process> {
+        None
     }
 
-    /// Waits a while for it to end.
-    pub fn wait(&self) {
-        _ = wait([Source::of(&self.0)], Some(Instant::now() + LAST_STEP));
+    /// Ready once it has answered or died.
+    pub fn source(&self) -> Source<'_> {
+        Source(&self.signs)
+    }
+
+    /// Its answer, if it has given one.
+    pub fn reply(&self) -> Option<i32> {
+        let mut bytes = [0; 4];
+        (read_start(&self.answer, &mut bytes).ok()? == bytes.len())
+            .then(|| i32::from_ne_bytes(bytes))
+    }
+
+    pub fn kill(&mut self) {
+        // SAFETY: the handle is open.
+        unsafe { TerminateProcess(raw(&self.signs[1]), 0) };
     }
 }
 
-/// If this process was started as a helper, does that work and exits.
-pub(super) fn serve(roles: &[Role]) {
+/// A helper's way to answer.
+pub(crate) struct Reply {
+    answer: File,
+    answered: File,
+}
+
+impl Reply {
+    pub fn send(&self, number: i32) {
+        _ = (&self.answer).write_all(&number.to_ne_bytes());
+        event::set(&self.answered);
+    }
+}
+
+pub(in crate::os) fn own_program() -> io::Result<std::path::PathBuf> {
+    std::env::current_exe()
+}
+
+/// A helper is in any job that its supervisor is in, and must see its own job out when that is stopped.
+pub(in crate::os) fn become_helper(_: Role) {
     extern "system" fn ignore(_: u32) -> BOOL {
         1
     }
-    IS_SERVED.store(true, Ordering::Relaxed);
-    // A command line is a user's, whatever the environment says.
-    let name = std::env::var_os(ROLE_VARIABLE).filter(|_| std::env::args_os().len() == 1);
-    let Some(role) = name.and_then(|name| roles.iter().find(|it| name == it.name)) else { return };
-    // It is in any job that its supervisor is in, and must see its own job out when that is stopped.
     _ = add_handler(ignore);
-    let orders = io::read_to_string(io::stdin()).unwrap_or_default();
-    let mut numbers = orders.split(' ').map_while(|word| word.parse::<u64>().ok());
-    if let Some(number) = numbers.next() {
-        // SAFETY: the supervisor made these handles for this process, which has no other use of them.
-        let handles = numbers.map(|it| unsafe { OwnedHandle::from_raw_handle(it as usize as _) });
-        (role.work)(number, handles.collect());
-    }
-    std::process::exit(0);
+}
+
+pub(in crate::os) fn exit_helper(code: i32) -> ! {
+    std::process::exit(code)
+}
+
+/// Takes the handles that a helper was given.
+pub(in crate::os) fn adopt(numbers: &[usize]) -> Option<(Vec<File>, Reply)> {
+    // SAFETY: the supervisor made these handles for this process, which has no other use of them.
+    let mut files: Vec<_> =
+        numbers.iter().map(|it| unsafe { File::from_raw_handle(*it as _) }).collect();
+    let reply = Reply { answered: files.pop()?, answer: files.pop()? };
+    Some((files, reply))
+}
+
+/// A pipe, as its read end and its write end.
+pub(crate) fn pipe_to_helper() -> io::Result<(File, File)> {
+    let (reader, writer) = io::pipe()?;
+    Ok((OwnedHandle::from(reader).into(), OwnedHandle::from(writer).into()))
+}
+
+pub(in crate::os) fn why_no_helpers() -> Option<&'static str> {
+    let flags =
+        GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_UNCHANGED_REFCOUNT;
+    let mut module = null_mut();
+    // SAFETY: the address is only compared, and null names the program itself.
+    let is_in_program = unsafe {
+        GetModuleHandleExW(flags, why_no_helpers as *const _, &mut module) != 0
+            && module == GetModuleHandleW(null())
+    };
+    (!is_in_program).then_some("tenure is in a DLL, which cannot be started as a program")
 }

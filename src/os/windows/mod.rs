@@ -1,10 +1,9 @@
 //! The back end for Windows 10 and later.
 //!
 //! A participant is alive while it has a file open, and is woken through named events. A job is a
-//! job object. Nothing forks, so what must outlive a supervisor runs in a [`helper`].
+//! job object.
 
 mod console;
-mod copier;
 mod event;
 mod facts;
 mod file;
@@ -29,11 +28,10 @@ mod start;
 mod user_file;
 mod value_folder;
 mod wait;
-mod watchdog;
+mod watched;
 
 pub use console::can_draw_on;
 pub(crate) use console::requests_to_end;
-pub(crate) use copier::Copier;
 pub(crate) use facts::{
     HOW_TO_FIND_A_PROGRAM, MAX_ITEM_ARGUMENTS, NULL_DEVICE, can_be_argument, has_been_emptied,
     has_no_reader, is_reserved_name, os_string, remedy,
@@ -43,6 +41,8 @@ pub(super) use facts::{boot, host, steady_micros, uptime, zone_rules};
 pub(crate) use file::{remove_open, rename, rename_over_open};
 pub(crate) use folder::Folder;
 pub(crate) use folder_watch::FolderWatch;
+pub(crate) use helper::{Helper, Reply, pipe_to_helper};
+pub(super) use helper::{adopt, become_helper, exit_helper, own_program, why_no_helpers};
 pub(crate) use inbox::{DeathWatch, Inbox};
 pub(crate) use job_object::{Lent, OwnTree};
 pub(crate) use locks::{LOCKS_BAR_READERS, lacks_locks, lock_file, try_lock_file, unlock_file};
@@ -53,6 +53,7 @@ pub(crate) use presence::{MAX_OWN_WAITERS, Presence};
 pub(super) use processes::own_identity;
 pub(crate) use processes::{is_frozen, is_gone, is_running, process, program_of};
 pub use program::user_shell;
+pub(crate) use receipt::RECEIPT_WRITER;
 pub(crate) use record_file::RecordFile;
 pub(crate) use root::{create_private_folders, default_store, is_local};
 pub(crate) use security::Rights;
@@ -70,4 +71,4 @@ pub(crate) use value_folder::{ValueFolder, open_value};
 #[cfg(feature = "tokio")]
 pub(crate) use wait::wait_async;
 pub(crate) use wait::{Source, wait};
-pub(crate) use watchdog::Watchdog;
+pub(crate) use watched::WatchedJob;

@@ -33,6 +33,9 @@ unsafe extern "system" {
     fn NtResumeProcess(process: HANDLE) -> i32;
 }
 
+/// How long the writer of a receipt is waited for, once its command has ended.
+const RECEIPT_TIME: Duration = Duration::from_secs(10);
+
 /// How much later than a command this process may hear of the same Ctrl-C.
 const KEY_DELAY: Duration = Duration::from_millis(250);
 
@@ -185,7 +188,9 @@ impl Parent {
         let mut ended = Vec::new();
         self.running.retain(|command| {
             let Some(code) = exit_code(&command.process) else { return true };
-            command.receipt_writer.iter().for_each(|helper| helper.wait());
+            if let Some(helper) = &command.receipt_writer {
+                _ = wait([helper.source()], Some(Instant::now() + RECEIPT_TIME));
+            }
             ended.push((command.pid, Exit::Code(code)));
             false
         });

@@ -7,12 +7,13 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::windows::io::{AsHandle, OwnedHandle};
 
-use super::helper::{Helper, Role};
+use super::helper::Helper;
 use super::processes::exit_code;
 use super::wait::{Source, wait};
 use crate::os::exit::Exit;
+use crate::os::helper::{Role, take_orders};
 
-pub(super) const ROLE: Role = Role { name: "lease-receipt", work };
+pub(crate) const RECEIPT_WRITER: Role = Role { name: c"lease-receipt", is_detached: false, work };
 
 /// The helper has what the job was `lent`, so the lease stays held until the receipt is written.
 pub(super) fn start(
@@ -22,21 +23,25 @@ pub(super) fn start(
     lent: &[OwnedHandle],
 ) -> io::Result<Helper> {
     let own = [command.as_handle(), receipt.as_handle(), output.unwrap_or(receipt).as_handle()];
-    let handles: Vec<_> = own.into_iter().chain(lent.iter().map(AsHandle::as_handle)).collect();
-    Helper::start(ROLE, 0, &handles)
+    let copies = own
+        .into_iter()
+        .chain(lent.iter().map(AsHandle::as_handle))
+        .map(|it| it.try_clone_to_owned().map(File::from));
+    let copies = copies.collect::<io::Result<Vec<_>>>()?;
+    Helper::start(RECEIPT_WRITER, &(), &Vec::from_iter(&copies))
 }
 
-fn work(_: u64, handles: Vec<OwnedHandle>) {
-    let mut handles = handles.into_iter();
-    let [Some(command), Some(receipt), Some(output)] = [(); 3].map(|()| handles.next()) else {
-        return;
-    };
+fn work() -> Option<()> {
+    let ((), files, _) = take_orders()?;
+    let mut files = files.into_iter();
+    let (command, mut receipt, output) =
+        (OwnedHandle::from(files.next()?), files.next()?, files.next()?);
     _ = wait([Source::of(&command)], None);
     // The output is synced first, or a power cut could leave a receipt for half of it.
     let digit = match exit_code(&command) {
-        Some(0) if File::from(output).sync_all().is_ok() => b"0",
+        Some(0) if output.sync_all().is_ok() => b"0",
         Some(code @ 1..) if !Exit::Code(code).is_killed() => b"1",
-        _ => return,
+        _ => return Some(()),
     };
-    _ = File::from(receipt).write_all(digit);
+    receipt.write_all(digit).ok()
 }

@@ -5,9 +5,7 @@ use std::io;
 use windows_sys::Win32::Foundation::{HANDLE_FLAG_INHERIT, SetHandleInformation};
 
 use super::handle::raw;
-use super::{copier, helper, receipt, watchdog};
 
-/// Does not return in a process that was started as a helper.
 pub(crate) fn prepare_process() {
     // A child gets every inheritable handle, beside the streams that it is given. A daemon would so
     // keep the caller's pipe open, though its own output goes elsewhere.
@@ -15,5 +13,4 @@ pub(crate) fn prepare_process() {
         // SAFETY: the handle is open, or is null, which the call refuses.
         unsafe { SetHandleInformation(stream, HANDLE_FLAG_INHERIT, 0) };
     }
-    helper::serve(&[copier::ROLE, receipt::ROLE, watchdog::ROLE]);
 }

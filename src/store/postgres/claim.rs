@@ -6,7 +6,7 @@ use std::time::Instant;
 use super::row::Row;
 use super::timeout::Timeout;
 use crate::core::{Holder, Name, Wake};
-use crate::os::HeartbeatFollower;
+use crate::store::HeartbeatFollower;
 
 pub(super) struct Claim {
     /// As the record last had it, or `None` once it is lost.

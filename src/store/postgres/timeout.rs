@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::url::refuse;
 use crate::core::parse_duration;
 use crate::error::Result;
-use crate::os::Lapse;
+use crate::store::Lapse;
 
 /// `lease_timeout`: how long after a holder's last heartbeat others may take its lease. Every other
 /// time of a claim is a fixed part of it.

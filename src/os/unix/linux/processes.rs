@@ -5,8 +5,9 @@ use std::fs;
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
@@ -244,10 +245,38 @@ pub(crate) fn signal_by_handle(handle: OwnedFd, signal: Signal) -> Result<(), Er
     rustix::process::pidfd_send_signal(handle, signal)
 }
 
-/// Keeps this process out of reach of a `killall` that is meant for its parent. Async-signal-safe.
+/// Keeps this process out of reach of a `killall` that is meant for its parent.
 pub(crate) fn rename_process(name: &std::ffi::CStr) {
     // SAFETY: PR_SET_NAME takes a C string.
     unsafe { libc::prctl(libc::PR_SET_NAME, name.as_ptr()) };
+}
+
+/// This program's file, even once an upgrade has replaced it.
+pub(crate) fn own_program() -> io::Result<PathBuf> {
+    let link = Path::new("/proc/self/exe");
+    if link.exists() {
+        return Ok(link.into());
+    }
+    // SAFETY: the kernel gives every process the path that it was started by, as a C string.
+    let path = unsafe { std::ffi::CStr::from_ptr(libc::getauxval(libc::AT_EXECFN) as *const _) };
+    Path::new(std::ffi::OsStr::from_bytes(path.to_bytes())).canonicalize()
+}
+
+/// Whether this program was given more rights than its caller has.
+pub(crate) fn is_privileged() -> bool {
+    // SAFETY: it only asks.
+    unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
+}
+
+pub(crate) fn is_in_shared_library(code: *const c_void) -> bool {
+    // SAFETY: all zeros is a valid answer, which stands in a static program. The address is only compared.
+    let file_of = |address| unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        libc::dladdr(address, &mut info);
+        info.dli_fbase
+    };
+    // SAFETY: it only asks.
+    file_of(code) != file_of(unsafe { libc::getauxval(libc::AT_ENTRY) } as *const _)
 }
 
 /// Makes orphaned descendants children of this process, or stops that. Returns the old setting.

@@ -85,6 +85,25 @@ pub(crate) fn signal_by_handle(_handle: OwnedFd, _signal: Signal) -> Result<(), 
 /// A process cannot change its name here.
 pub(crate) fn rename_process(_name: &CStr) {}
 
+pub(crate) fn own_program() -> io::Result<std::path::PathBuf> {
+    std::env::current_exe()
+}
+
+/// Whether this program was given more rights than its caller has.
+pub(crate) fn is_privileged() -> bool {
+    // SAFETY: it only asks.
+    unsafe { libc::issetugid() != 0 }
+}
+
+pub(crate) fn is_in_shared_library(code: *const std::ffi::c_void) -> bool {
+    const MH_EXECUTE: u32 = 2;
+    // SAFETY: an image starts with its Mach-O header, whose fourth word is the kind of file.
+    unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        libc::dladdr(code, &mut info) != 0 && *info.dli_fbase.cast::<u32>().add(3) != MH_EXECUTE
+    }
+}
+
 pub(crate) fn adopt_orphans(_adopt: bool) -> bool {
     false
 }
