@@ -67,6 +67,15 @@ impl Printer {
 /// Where in the backlog each stream of a command is.
 type Places = io::Result<Vec<Range<u64>>>;
 
+fn bytes_in(places: &Places) -> u64 {
+    places.iter().flatten().map(|place| place.end - place.start).sum()
+}
+
+fn part_of<'a>(mut file: &'a File, place: &Range<u64>) -> io::Result<io::Take<&'a File>> {
+    file.seek(SeekFrom::Start(place.start))?;
+    Ok(file.take(place.end - place.start))
+}
+
 #[derive(Default)]
 struct Desk {
     outlets: Vec<Outlet>,
@@ -79,6 +88,8 @@ struct Desk {
     parked: BTreeMap<usize, (Fate, Places)>,
     /// One file for them all, however many there are.
     backlog: Option<File>,
+    /// How many of its bytes have yet to be printed.
+    waiting: u64,
 }
 
 impl Desk {
@@ -91,21 +102,47 @@ impl Desk {
     ) {
         let texts: io::Result<Vec<_>> = captures.into_iter().map(Capture::finish).collect();
         if self.keeps_order && number != self.next {
-            let places = texts.and_then(|all| all.into_iter().map(|it| self.park(it)).collect());
+            let places: Places =
+                texts.and_then(|all| all.into_iter().map(|it| self.park(it)).collect());
+            self.waiting += bytes_in(&places);
             self.parked.insert(number, (fate, places));
             return answer(number, Printed::Parked);
         }
         answer(number, self.write(fate, texts, |text, outlet| outlet.pour(text)));
         while let Some((fate, places)) = self.parked.remove(&self.next) {
             let (number, backlog) = (self.next, self.backlog.take());
-            let printed = self.write(fate, places, |place, outlet| {
-                let Some(mut backlog) = backlog.as_ref() else { return Ok(()) };
-                backlog.seek(SeekFrom::Start(place.start))?;
-                outlet.pour(backlog.take(place.end - place.start))
+            self.waiting -= bytes_in(&places);
+            let printed = self.write(fate, places, |place, outlet| match &backlog {
+                Some(backlog) => outlet.pour(part_of(backlog, &place)?),
+                None => Ok(()),
             });
-            self.backlog = backlog.filter(|_| !self.parked.is_empty());
+            self.backlog = backlog;
             answer(number, printed);
         }
+        // Failing that, the old file still has it all.
+        _ = self.compact();
+    }
+
+    /// Moves what waits to a new file, once most of the backlog has been printed.
+    fn compact(&mut self) -> io::Result<()> {
+        self.backlog.take_if(|_| self.waiting == 0);
+        let Some(old) = &self.backlog else { return Ok(()) };
+        if old.metadata()?.len() <= 2 * self.waiting {
+            return Ok(());
+        }
+        let mut new = tempfile::tempfile()?;
+        let mut places: Vec<_> =
+            self.parked.values_mut().flat_map(|(_, it)| it).flatten().collect();
+        for place in &places {
+            io::copy(&mut part_of(old, place)?, &mut new)?;
+        }
+        let mut end = 0;
+        for place in &mut places {
+            **place = end..end + (place.end - place.start);
+            end = place.end;
+        }
+        self.backlog = Some(new);
+        Ok(())
     }
 
     fn park(&mut self, mut text: tempfile::SpooledTempFile) -> io::Result<Range<u64>> {
@@ -140,5 +177,32 @@ impl Desk {
             Ok(()) if is_dropped => Printed::Dropped,
             Ok(()) => Printed::Written,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::sync::Arc;
+
+    use super::*;
+
+    #[test]
+    fn the_backlog_frees_what_has_been_printed_while_other_output_waits() {
+        let output = Arc::new(tempfile::tempfile().unwrap());
+        let outlet = Outlet::File(Arc::clone(&output));
+        let mut desk = Desk { outlets: vec![outlet.clone()], keeps_order: true, ..Desk::default() };
+        let line = |number: usize| format!("{number:099}\n");
+        // Every tenth command ends fifteen places late, so some output always waits.
+        let mut order: Vec<usize> = (0..300).collect();
+        order.sort_by_key(|number| number + if number % 10 == 0 { 15 } else { 0 });
+        for number in order {
+            let capture = Capture::start(outlet.clone()).unwrap();
+            (&capture.input).write_all(line(number).as_bytes()).unwrap();
+            desk.take(number, Fate::Ended, vec![capture], &mut |_, _| {});
+            assert!(desk.backlog.iter().all(|file| file.metadata().unwrap().len() <= 3000));
+        }
+        let printed = io::read_to_string(part_of(&output, &(0..u64::MAX)).unwrap()).unwrap();
+        assert_eq!(printed, (0..300).map(line).collect::<String>());
     }
 }

@@ -12,11 +12,42 @@ const WITH_SCRIPT_OPTION: [&str; 6] = ["su", "runuser", "fish", "nu", "elvish", 
 /// Programs that take a lock's name, and then `-c` with a script or else a command of its own.
 const LOCKERS: [&str; 2] = ["flock", "tenure"];
 
-/// The scripts in `words`. Any word may be the shell, since `sudo`, `env`, `timeout` and their like
-/// can stand before it.
+/// Programs that run another, by how many operands of their own may come before it.
+const RUNNERS: [&str; 4] = [
+    "busybox caffeinate chronic chrt command doas eatmydata env exec fakeroot firejail ionice ltrace nice \
+     nocache nohup nsenter pkexec prlimit setpriv setsid stdbuf strace sudo systemd-run taskset time \
+     timeout tini toybox unbuffer unshare watch wsl xargs xvfb-run",
+    "bundle chroot conda flock gosu ip micromamba pipenv pixi poetry runuser ssh su su-exec uv",
+    "bwrap direnv find incus kubectl lxc mise nix oc parallel tenure",
+    "docker docker-compose nerdctl podman",
+];
+
+/// The places in `words` of the program, and of each word that may be one which it runs in turn. A word after
+/// an option may be either that option's value or the program.
+fn programs(words: &[&[u8]]) -> Vec<usize> {
+    let (mut places, mut operands_left) = (Vec::new(), Some(0));
+    for (index, word) in words.iter().enumerate() {
+        let Some(left) = operands_left else { break };
+        places.push(index);
+        let is_it = |name: &str| name.as_bytes() == program(word);
+        let is_operand = index == 0
+            || !(matches!(word.first(), Some(b'-' | b'0'..=b'9'))
+                || word.contains(&b'=')
+                || (words[index - 1].starts_with(b"-") && words[index - 1] != b"--"));
+        if let Some(own) = RUNNERS.iter().position(|names| names.split(' ').any(is_it)) {
+            operands_left = Some(own);
+        } else if is_operand && !SHELLS.into_iter().any(is_it) {
+            operands_left = left.checked_sub(1);
+        }
+    }
+    places
+}
+
+/// The scripts in `words`.
 pub(super) fn scripts<'a>(words: &[&'a [u8]]) -> Vec<&'a [u8]> {
     let mut scripts = Vec::new();
-    for (index, word) in words.iter().enumerate() {
+    for index in programs(words) {
+        let word = words[index];
         let is_among = |names: &[&str]| names.iter().any(|name| name.as_bytes() == program(word));
         if is_among(&SHELLS) {
             scripts.extend(script_operand(&words[index + 1..]));
@@ -46,15 +77,19 @@ pub(super) fn script_before_name<'a>(words: &[&'a [u8]]) -> Option<&'a [u8]> {
         (*words.last()?, |word| SHELLS.iter().any(|it| it.as_bytes() == program(word)));
     let is_last =
         |index: usize| script_operand(&words[index + 1..]).is_some_and(|it| std::ptr::eq(it, last));
-    (0..words.len()).any(|index| is_shell(words[index]) && is_last(index)).then_some(last)
+    programs(words)
+        .into_iter()
+        .any(|index| is_shell(words[index]) && is_last(index))
+        .then_some(last)
 }
 
 /// Whether `cmd` or PowerShell would read a word that came after `words` as code. They join all that
 /// follows `/c` or `-Command` into one script.
 pub(super) fn ends_in_script(words: &[&[u8]]) -> bool {
+    let places = programs(words);
     let words: Vec<_> = words.iter().map(|it| String::from_utf8_lossy(it).to_lowercase()).collect();
-    words.iter().enumerate().any(|(index, word)| {
-        let mut arguments = words[index + 1..].iter();
+    places.into_iter().any(|index| {
+        let (word, mut arguments) = (&words[index], words[index + 1..].iter());
         // An option may be cut short, as `-c` or `-comm`.
         let is_option = |word: &str, full: &str| {
             word.strip_prefix(['-', '/']).is_some_and(|it| !it.is_empty() && full.starts_with(it))
@@ -150,6 +185,8 @@ mod tests {
             "zsh -opipefail -c X",
             "zsh -c -opipefail X",
             "sh -c wrapper sh sh -c X",
+            "docker compose exec -T web nice -n 5 sh -c X",
+            "ssh -p 22 host sh -c X",
             "su -c X me",
             "su - me -lc X",
             "su me -- -c X",
@@ -174,9 +211,14 @@ mod tests {
         {
             assert!(ends_in_script(line), "{line}");
         }
-        for line in
-            ["a.cmd /c", "ls cmd", "pwsh a.ps1", "pwsh -File a.ps1 -c", "powershell -f a.ps1"]
-        {
+        for line in [
+            "a.cmd /c",
+            "grep -e powershell -l",
+            "echo cmd /c",
+            "pwsh a.ps1",
+            "pwsh -File a.ps1 -c",
+            "powershell -f a.ps1",
+        ] {
             assert!(!ends_in_script(line), "{line}");
         }
     }
@@ -190,6 +232,8 @@ mod tests {
             "bash --norc X",
             "sh file.sh -c X",
             "gzip -c X",
+            "grep -e bash -c X",
+            "timeout 5s grep sh -c X",
             "ssh -c X",
             "flock file gzip -c X",
             "tenure run name -- gzip -c X",
