@@ -9,7 +9,8 @@ use super::holder::{Holder, Token, verdict_on};
 use super::loss::Loss;
 use super::record::Record;
 use super::run::{Ending, Outcome, RunEntry};
-use super::time::{Now, Secs, UNKNOWN_BOOT};
+use super::stopping::KILL_TIME;
+use super::time::{Now, Secs, UNKNOWN_BOOT, span};
 use super::wait_plan::Obstacle;
 use super::waiter::Waiter;
 
@@ -31,6 +32,10 @@ pub(crate) trait Peers {
     fn is_frozen(&mut self, waiter: &Waiter) -> bool;
     /// Whether a waiter cannot be woken, and is not yet late for the look that it has promised.
     fn is_polling(&mut self, waiter: &Waiter) -> bool;
+    /// Whether the supervisor of a job that is not dead may be able to act.
+    fn is_supervised(&mut self, _: &Holder) -> bool {
+        true
+    }
     /// Whether anyone holds the lease, going by something other than the record.
     fn anyone_at_work(&mut self) -> bool;
     /// Whether the caller can be sure that it was not evicted before the record was lost.
@@ -113,12 +118,14 @@ pub(crate) struct Change<'a> {
     pub(super) has_news: bool,
     /// How long a new holder counts as alive after a heartbeat, if it is to send them.
     pub(super) lease_timeout: Option<Secs>,
+    /// The fence of the caller's claim, if that stays for a hook once its run is recorded.
+    pub(super) stays: Option<u64>,
 }
 
 impl<'a> Change<'a> {
     pub fn new(record: &'a mut Record, now: Now, peers: &'a mut dyn Peers, me: Token) -> Self {
         let effects = Effects::default();
-        Self { record, now, peers, effects, me, has_news: false, lease_timeout: None }
+        Self { record, now, peers, effects, me, has_news: false, lease_timeout: None, stays: None }
     }
 
     pub fn record(&self) -> &Record {
@@ -148,6 +155,12 @@ impl<'a> Change<'a> {
                 index += 1;
             }
         }
+        if let Some(Disabled { since, until, .. }) = &mut self.record.disabled
+            && *since > self.now.wall
+        {
+            *until = until.and_then(|end| self.now.wall.checked_add(span(*since, end)).ok());
+            *since = self.now.wall;
+        }
         if let Some(Disabled { since, until: Some(until), .. }) = self.record.disabled
             && until <= self.now.wall
         {
@@ -169,14 +182,21 @@ impl<'a> Change<'a> {
     }
 
     /// Fails while the record must stay as an older release wrote it, so that a holder under that release can
-    /// record its result. One that is past its TTL has none to record, and is stopped as any other is.
+    /// record its result. One that is past its TTL is stopped as any other is, once its own supervisor has had
+    /// the time to do that.
     pub fn check_format(&mut self) -> Result<(), Obstacle> {
         if !self.record.is_older {
             return Ok(());
         }
         self.reap();
-        let is_at_work =
-            |holder: &Holder| holder.token().is_some() && !holder.is_expired(&self.now);
+        let is_at_work = |holder: &Holder| {
+            if let Some(job) = holder.job().filter(|_| self.peers.is_supervised(holder)) {
+                let stop_time = job.grace.get().saturating_add(KILL_TIME);
+                let ttl = holder.ttl.map(|ttl| ttl.get().saturating_add(stop_time).into());
+                return !Holder { ttl, ..holder.clone() }.is_expired(&self.now);
+            }
+            holder.token().is_some() && !holder.is_expired(&self.now)
+        };
         if self.record.is_incomplete || self.record.holders.iter().any(is_at_work) {
             return Err(Obstacle(self.obstacle(0).0 + ", under an older release"));
         }

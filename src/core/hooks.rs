@@ -1,4 +1,4 @@
-//! The rules for hooks: one runs under the lease once its run is recorded, and a crash stays owed to a
+//! The rules for hooks: one runs under the lease once its run is recorded, and a failure stays owed to a
 //! failure hook until one has finished.
 
 use serde::{Deserialize, Serialize};
@@ -11,11 +11,13 @@ use super::{Change, Ending, Holder, Key, Loss, Note, Outcome, Purpose, RunEntry,
 /// The most runs that wait for a hook. The oldest are dropped.
 const MAX_OWED: usize = 16;
 
-/// A job whose own supervisor could not say how it ended.
+/// A run that failed, and of which no failure hook has heard to the end.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Owed {
     pub fence: u64,
     pub outcome: Outcome,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub exit_code: Option<u32>,
     /// How the run before it ended.
     #[serde(default, skip_serializing_if = "is_default")]
     pub previous: Option<Outcome>,
@@ -38,19 +40,25 @@ impl Change<'_> {
     /// Call it before `run` is added to the account. Only a job's own supervisor gives an exit code.
     pub(super) fn owe_hook(&mut self, holder: &Holder, run: &RunEntry) {
         let Some(job) = holder.job().filter(|_| holder.purpose != Purpose::Also) else { return };
-        let is_unseen = match run.outcome {
-            Outcome::Crashed => true,
-            Outcome::Expired | Outcome::Stolen => run.exit_code.is_none(),
+        let is_owed = match run.outcome {
+            outcome if outcome.is_success() || outcome == Outcome::Paused => false,
+            _ if self.stays == Some(holder.fence) => job.has_failure_hook,
+            Outcome::Crashed | Outcome::Expired | Outcome::Stolen => {
+                (run.outcome == Outcome::Crashed || run.exit_code.is_none())
+                    && (holder.does_the_work() || job.has_failure_hook)
+            }
             _ => false,
         };
-        if is_unseen && (holder.does_the_work() || job.has_failure_hook) {
+        if is_owed {
+            let taken_by = self.stays.filter(|fence| *fence == holder.fence);
             let account = self.account();
             let owed = Owed {
                 fence: run.fence,
                 outcome: run.outcome,
+                exit_code: run.exit_code,
                 previous: account.last_run().map(|run| run.outcome),
                 had_hook: job.has_failure_hook,
-                taken_by: None,
+                taken_by,
             };
             push_within(&mut account.owed, owed, MAX_OWED);
         }
@@ -65,6 +73,8 @@ impl Change<'_> {
         }
         let others: Vec<_> =
             self.record.holders.iter().map(|it| it.fence).filter(|it| *it != own).collect();
+        // The ledger may have it as owed.
+        self.effects.syncs_account |= told.is_some() && self.record.account.is_scheduled;
         let all = &mut self.account().owed;
         all.retain(|owed| Some(owed.fence) != told);
         let next =
@@ -86,14 +96,11 @@ impl Change<'_> {
     ) -> Result<(Holder, Option<Loss>), Loss> {
         self.reap();
         let index = self.find(key)?;
+        self.stays = Some(self.record.holders[index].fence);
         let loss = self.record_own_ending(index, ending, boot);
-        let holder = &mut self.record.holders[index];
-        let fence = holder.fence;
-        if let Some(job) = holder.job_mut() {
+        if let Some(job) = self.record.holders[index].job_mut() {
             (job.is_in_hook, job.stop) = (true, None);
         }
-        // Its own hook is about to hear of it.
-        self.record.account.owed.retain(|owed| owed.fence != fence);
         self.leave_sweep();
         if loss.is_none() {
             self.allow_writes(note);

@@ -133,6 +133,9 @@ fn account(record: &Value, ledger: &Value) -> Value {
         success["owns_path"] = ledger["key"].is_object().into();
     }
     let unreported = record["unreported"].as_array().into_iter().flatten();
+    // Whether their jobs had a failure hook was not kept.
+    let owed = unreported
+        .map(|it| json!({ "fence": it["fence"], "outcome": it["outcome"], "had_hook": true }));
     let is_mended = time(&results["last_fresh"]) >= time(&result["finished"])
         // A power cut may have kept a success from the record.
         || (record["last_run"]["fence"].as_u64() < success["fence"].as_u64());
@@ -148,7 +151,7 @@ fn account(record: &Value, ledger: &Value) -> Value {
         "boots": boots,
         "unfinished": ledger["unfinished"],
         "attempt": record["attempt"],
-        "owed": unreported.collect::<Vec<_>>(),
+        "owed": owed.collect::<Vec<_>>(),
     })
 }
 

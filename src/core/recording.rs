@@ -43,7 +43,7 @@ impl Change<'_> {
         self.record.last_used = Some(now);
         let Ending::Ran { outcome, exit_code, work } = ending else {
             if ending == Ending::NothingToDo && holder.does_the_work() {
-                self.account().add_fresh(is_scheduled, now);
+                self.note_done(is_scheduled);
             }
             return;
         };
@@ -65,8 +65,18 @@ impl Change<'_> {
         self.owe_hook(holder, &run);
         if holder.does_the_work() {
             let success = outcome.is_success().then(|| self.succeed(holder, work, boot));
+            let was_failing = self.record.account.is_failing;
             self.account().add_run(run, is_scheduled, success);
+            // Or the ledger would go on telling of the success before it.
+            self.effects.syncs_account |=
+                is_scheduled && self.record.account.is_failing && !was_failing;
         }
+    }
+
+    /// Notes that a caller with no claim has found the work done.
+    pub fn note_done(&mut self, is_scheduled: bool) {
+        let now = self.now.wall;
+        self.account().add_fresh(is_scheduled, now);
     }
 
     fn succeed(&mut self, holder: &Holder, work: Work, boot: Uuid) -> Success {

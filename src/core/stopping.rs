@@ -14,7 +14,7 @@ use super::time::Now;
 const HEAD_START: Duration = Duration::from_millis(100);
 
 /// How long killed processes get to go before they count as survivors.
-const KILL_TIME: Duration = Duration::from_secs(2);
+pub(super) const KILL_TIME: Duration = Duration::from_secs(2);
 
 /// The most processes of a stopping job that are added to its claim.
 const NOTED_SURVIVORS: usize = 256;

@@ -41,9 +41,12 @@ impl Terms {
 }
 
 impl Account {
-    /// Since when the period `every` has been in force, unless a call at `now` is the first with it.
-    pub fn in_force_since(&self, every: Option<&str>, now: Timestamp) -> Option<Timestamp> {
-        let kept = self.terms.as_ref().filter(|kept| kept.every.as_deref() == every);
+    /// Since when the period of `terms` has been in force, unless a call at `now` is the first with it. Summer
+    /// time changes only the offset, and another name for the same zone only the name.
+    pub fn in_force_since(&self, terms: &Terms, now: Timestamp) -> Option<Timestamp> {
+        let has_moved =
+            |kept: &Terms| kept.zone != terms.zone && kept.utc_offset != terms.utc_offset;
+        let kept = self.terms.as_ref().filter(|kept| kept.every == terms.every && !has_moved(kept));
         kept.map(|kept| kept.since).filter(|since| *since <= now)
     }
 
@@ -67,7 +70,7 @@ impl Change<'_> {
         if account.has_terms(terms, now) {
             return;
         }
-        let since = account.in_force_since(terms.every.as_deref(), now).unwrap_or(now);
+        let since = account.in_force_since(terms, now).unwrap_or(now);
         let says_anything = terms.is_scheduled() || terms.retry_after.is_some();
         self.account().terms = says_anything.then(|| Terms { given: now, since, ..terms.clone() });
     }

@@ -74,10 +74,11 @@ impl Supervisor<'_> {
         if let Some(log) = log {
             log.close(outcome, result.as_ref().map(|exit| *exit));
         }
+        let mut is_settled = true;
         match job.hook_for(outcome).filter(|_| has_hooks) {
             Some(hook) if guard.has_stayed() => {
                 let ended = Ended { fence: guard.fence(), outcome, exit_code };
-                self.aside(|supervisor| _ = supervisor.tell(job, hook, &ended));
+                self.aside(|supervisor| is_settled = supervisor.tell(job, hook, &ended));
             }
             Some(_) => {
                 let fate =
@@ -89,6 +90,9 @@ impl Supervisor<'_> {
             None => {}
         }
         if guard.holder().is_in_hook() {
+            if is_settled && job.on_failure.is_some() && !outcome.is_success() {
+                _ = guard.take_owed(Some(guard.fence()));
+            }
             guard.withdraw();
         }
         result

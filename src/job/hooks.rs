@@ -39,10 +39,17 @@ impl Job {
 }
 
 impl Supervisor<'_> {
-    /// Runs the failure hook for each earlier run whose own supervisor could not. Call it before any
+    /// Runs the failure hook for each earlier run that is owed to one. Call it before any
     /// other command. The job's TTL starts again afterwards.
     pub(super) fn report_crashes(&mut self, job: &Job) -> Result<(), Halt> {
-        let Some(hook) = &job.on_failure else { return Ok(()) };
+        let Some(hook) = &job.on_failure else {
+            // Its log would otherwise swallow the only sign of it.
+            if job.has_log && self.previous == Some(Outcome::Crashed) {
+                let lease = self.guard.lease();
+                lease.warn(format_args!("the last run of {} crashed", lease.key()));
+            }
+            return Ok(());
+        };
         let (guard, ttl, mut told) = (self.guard, self.guard.holder().ttl, None);
         while let Some(owed) = guard.take_owed(told)? {
             ttl.map_or(Ok(()), |_| guard.renew_for(job.hook_ttl()))?;
@@ -50,7 +57,7 @@ impl Supervisor<'_> {
             let has_finished = self.tell(
                 job,
                 hook,
-                &Ended { fence: owed.fence, outcome: owed.outcome, exit_code: None },
+                &Ended { fence: owed.fence, outcome: owed.outcome, exit_code: owed.exit_code },
             );
             self.previous = own_previous;
             self.may_go_on()?;

@@ -240,7 +240,7 @@ impl Request {
     }
 
     /// Whether someone has the lease exclusively, and is not a job or a closure that the caller is part of.
-    pub(crate) fn is_held_by_another(&self) -> Result<bool> {
+    pub(crate) fn is_held_by_another(&self, record: &Record) -> Result<bool> {
         let is_anothers = |holder: &Holder| {
             let is_it = |own: &ClaimRef| own.is(self.lease.key(), holder);
             holder.mode == Mode::Exclusive
@@ -248,9 +248,9 @@ impl Request {
                 && !self.under.iter().chain(&chain::current()).any(is_it)
         };
         let is_held =
-            |record: Record| record.is_incomplete || record.holders.iter().any(is_anothers);
+            |record: &Record| record.is_incomplete || record.holders.iter().any(is_anothers);
         // Asking who is alive is slow, so that is done only if it matters.
-        self.lease.read(|it| Ok(is_held(it.record()?.record) && is_held(it.living()?.record)))
+        Ok(is_held(record) && is_held(&self.lease.read(|it| it.living())?.record))
     }
 
     pub(super) fn check_not_cancelled(&self) -> Result<()> {

@@ -26,6 +26,17 @@ impl Lease {
         });
         if lasting { kept } else { Ok(()) }
     }
+
+    /// Writes down that work which had failed has been found done, if the store lets it.
+    pub(crate) fn note_done(&self, is_scheduled: bool) {
+        let plan = Plan { lock_wait: LockWait::Interruptible, ..Plan::default() };
+        _ = self.with_participant(|it| {
+            it.update(&plan, |change| {
+                change.note_done(is_scheduled);
+                Ok(())
+            })
+        });
+    }
 }
 
 impl Request {

@@ -162,16 +162,23 @@ impl Task {
         let (lease, Some(mut target)) = (&request.lease, request.target.clone()) else {
             return Ok(false);
         };
-        let snapshot =
-            schedule.is_set().then(|| lease.read(|reader| reader.record())).transpose()?;
-        if let (Some(leased), Some(snapshot)) = (&mut target.leased, &snapshot) {
+        let snapshot = &lease.read(|reader| reader.record())?;
+        if let Some(leased) = &mut target.leased {
             leased.is_due = self.period_test(snapshot, false);
         }
         // What cannot be looked at is met again under the lease, where that is a failed run.
         let glance = || Site::of(&target.path).and_then(|site| site.glance()).ok().flatten();
-        let found = if request.is_held_by_another()? { None } else { glance() };
+        let found = if request.is_held_by_another(&snapshot.record)? { None } else { glance() };
         let made = found.filter(|found| target.accepts(*found));
-        if let Some(snapshot) = &snapshot {
+        let account = &snapshot.record.account;
+        let is_own = |fence| {
+            account.attempt.is_none_or(|it| it.fence != fence)
+                || schedule.was_attempted_by(fence, account.attempt)
+        };
+        if made.is_some() && account.failure().is_some_and(|run| is_own(run.fence)) {
+            lease.note_done(schedule.is_set());
+        }
+        if schedule.is_set() {
             let not_due = match made.map(|found| target.read(found)) {
                 Some(Found::Made(made)) => {
                     Some(schedule.due_after(made, schedule.since(snapshot), os::now().wall))

@@ -110,8 +110,7 @@ impl Schedule {
 
     /// Since when its period has been in force, as the lease stands in `snapshot`.
     pub(super) fn since(&self, Snapshot { record, now, .. }: &Snapshot) -> Timestamp {
-        let every = self.every.map(|every| every.to_string());
-        record.account.in_force_since(every.as_deref(), now.wall).unwrap_or(now.wall)
+        record.account.in_force_since(&self.terms(), now.wall).unwrap_or(now.wall)
     }
 
     /// When the period alone makes work due that has gone as `account` says.
@@ -193,9 +192,11 @@ impl Schedule {
         not_due: Option<Due>,
     ) -> Result<()> {
         let (account, now, name) = (&snapshot.record.account, snapshot.now.wall, lease.key());
-        let is_new_cron = matches!(self.every, Some(Every::Cron(cron)) if account.in_force_since(Some(cron.as_str()), now).is_none());
-        if (is_new_cron || not_due.is_some()) && !account.has_terms(&self.terms(), now) {
-            lease.keep_terms(&self.terms(), is_new_cron)?;
+        let terms = self.terms();
+        let is_new_cron = matches!(self.every, Some(Every::Cron(_)))
+            && account.in_force_since(&terms, now).is_none();
+        if (is_new_cron || not_due.is_some()) && !account.has_terms(&terms, now) {
+            lease.keep_terms(&terms, is_new_cron)?;
         }
         match not_due.map(|due| Until(self, due, now)) {
             Some(until) if is_new_cron => {

@@ -193,6 +193,7 @@ impl Tail {
 }
 
 /// What a lease keeps beside its record.
+#[cfg(feature = "postgres")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Blob {
     /// The synced copy of its account.
@@ -202,7 +203,7 @@ pub(crate) enum Blob {
     Journal,
 }
 
-/// Runs as [`Blob::History`] keeps them.
+/// Runs as the history keeps them.
 pub(super) fn history_lines(runs: &[RunEntry]) -> Vec<u8> {
     let mut lines = Vec::with_capacity(512);
     for run in runs {

@@ -63,12 +63,18 @@ fn a_claim_on_a_full_disk_is_an_error_and_works_once_there_is_room() {
 }
 
 #[test]
-fn a_disk_with_no_inodes_left_refuses_a_claim_and_keeps_the_holder() {
+fn a_disk_with_no_inodes_left_keeps_the_holder_and_lets_a_hung_job_be_stopped() {
     on_a_small_disk(|sandbox| {
         let guard = sandbox.lease("l").acquire().unwrap();
         sandbox.shell("for n in $(seq 64); do touch store/filler$n; done").finish().exits(1);
-        sandbox.run("run l --wait -- true").fails_with(FULL);
+        sandbox.run("run l --wait=50ms -- true").exits(75);
         guard.release().unwrap();
+        sandbox.shell("for n in $(seq 64); do touch store/filler$n; done").finish().exits(1);
+        let gate = sandbox.gate("gate");
+        let hung = sandbox.job("run l", &gate.script()).start();
+        gate.reached();
+        sandbox.run("run l --steal -- echo ran").exits(0).prints("ran\n");
+        assert_ne!(hung.finish().code(), 0);
         sandbox.shell("rm store/filler*").finish().exits(0);
         sandbox.run("run l -- true").exits(0);
     });

@@ -209,3 +209,15 @@ fn what_a_crash_left_of_an_output_goes_though_the_next_has_another_name() {
     sandbox.run("run l --wait=1m --output dumps/tuesday -- echo whole").exits(0);
     sandbox.shell("ls -A dumps").finish().prints("tuesday\n");
 }
+
+#[test]
+fn a_failure_is_over_once_the_same_path_is_found_made() {
+    let sandbox = Sandbox::new();
+    sandbox.write("other", "");
+    sandbox.run("run l --makes out -- false").exits(1);
+    sandbox.run("run l --makes other -- false").exits(0);
+    sandbox.run("status l --check").exits(1);
+    sandbox.write("out", "by hand");
+    sandbox.run("run l --makes out -- false").exits(0);
+    assert!(!sandbox.run("status l").stdout.contains("has failed"));
+}

@@ -152,3 +152,12 @@ fn a_reader_that_has_gone_is_no_error() {
         assert_eq!((output.status.code(), &*output.stderr), (Some(0), &b""[..]), "{words}");
     }
 }
+
+#[test]
+fn a_scheduled_failure_outlasts_the_record() {
+    let sandbox = Sandbox::new();
+    sandbox.run("run l --every 1h -- true").exits(0);
+    sandbox.run("run l --every 1h --force -- false").exits(1);
+    std::fs::remove_file(sandbox.path("store/l.lease/record.json")).unwrap();
+    sandbox.run("status l --check").exits(1);
+}

@@ -80,10 +80,19 @@ pub fn problem(problem: Problem, status: &Status) -> String {
                 true => "; its items have succeeded since, and the next scheduled call clears this",
                 false => "",
             };
+            let fence = |run: &Option<tenure::Run>| run.as_ref().map(|run| run.fence);
+            let kind = if fence(&status.last_job) == fence(&status.last_run) {
+                "run"
+            } else {
+                "run that counts"
+            };
             format!(
-                "has failed: its last run {how}{outcome}{code} {}{hope}",
+                "has failed: its last {kind} {how}{outcome}{code} {}{hope}",
                 when.unwrap_or_default()
             )
+        }
+        Problem::Overdue { since } if since >= status.read_at => {
+            "is overdue: all its dates are in the future, so check the clock".into()
         }
         Problem::Overdue { since } => {
             format!("is overdue: it should have run {}", relative(since, status.read_at))

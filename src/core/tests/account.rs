@@ -94,7 +94,8 @@ impl Model {
         let (me, now) = (self.callers, self.bench.now.wall);
         if is_scheduled {
             let account = &self.bench.record.account;
-            let since = account.in_force_since(Some(text), now).unwrap_or(now);
+            let terms = Terms { every: Some(text.into()), ..Terms::default() };
+            let since = account.in_force_since(&terms, now).unwrap_or(now);
             let due = text.parse::<Every>().unwrap().due(
                 account,
                 since,
@@ -102,9 +103,7 @@ impl Model {
                 Machine::in_boot(BOOT),
                 &TimeZone::UTC,
             );
-            self.bench.by(me, |change| {
-                change.keep_terms(&Terms { every: Some(text.into()), ..Terms::default() })
-            });
+            self.bench.by(me, |change| change.keep_terms(&terms));
             self.note(Event::Called(period));
             assert_eq!(due == Due::Now, self.oracle.is_due(self.now()), "due");
             if due != Due::Now {

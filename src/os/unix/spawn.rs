@@ -150,8 +150,8 @@ impl Spawner {
         let mut child = || {
             self.arrange_descriptors(launch);
             // SAFETY: this is a new process of its own, and all signals are blocked.
-            let fork = |(file, program): &(_, CString)| unsafe {
-                receipt::fork(*file, program, &with_role)
+            let fork = |(file, program): &(&std::fs::File, CString)| unsafe {
+                receipt::fork(file, program, &with_role)
             };
             match receipt.as_ref().map(fork) {
                 Some(Err(cause)) => {

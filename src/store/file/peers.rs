@@ -141,6 +141,10 @@ impl Peers for FolderPeers<'_> {
         false
     }
 
+    fn is_supervised(&mut self, holder: &Holder) -> bool {
+        !process_of(holder).is_some_and(|it| os::is_gone(it) || os::is_frozen(it.pid))
+    }
+
     fn anyone_at_work(&mut self) -> bool {
         self.folder.is_occupied()
     }

@@ -245,6 +245,7 @@ impl Session for FileSession {
             Ok(Some(folder)) => FolderPeers::new(folder, &name).watch(is_present, holders, waiters),
             _ => DeathWatches { blind: true, ..DeathWatches::default() },
         };
+        watch.blind |= !is_present && self.me.role == Role::Waiter;
         if !is_present {
             // Only an onlooker cares whether a job that lives on still has its supervisor.
             watch.deaths.extend(holders.iter().filter_map(peers::orphaning));

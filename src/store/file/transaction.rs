@@ -134,14 +134,12 @@ impl Caller {
             None => plan.listens && self.presence.is_none() && record.is_held_by(self.token),
         };
         if needs_presence && !self.is_reachable(folder) {
-            // On a full disk a job is known by the folder's lock, as a lone guard is. It may be the one that
-            // frees the disk.
-            let is_job = record
-                .holders
-                .iter()
-                .any(|it| it.token() == Some(self.token) && it.job().is_some());
+            // On a full disk a job is known by the folder's lock, as a lone guard is, and a waiter polls.
+            // Either may be the one that frees the disk.
+            let mut own = record.holders.iter().filter(|it| it.token() == Some(self.token));
+            let can_do_without = own.all(|it| it.job().is_some());
             match self.appear(folder, &record) {
-                Err(error) if is_job && error.io_error().is_some_and(os::is_full) => {}
+                Err(error) if can_do_without && error.io_error().is_some_and(os::is_full) => {}
                 appeared => appeared?,
             }
         }

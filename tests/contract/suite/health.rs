@@ -31,6 +31,7 @@ fn a_new_cron_expression_waits_for_its_time_in_the_zone_of_its_caller() {
     assert_eq!(status["schedule"]["every"], "30 3 29 2 *");
     assert!(status["next_due"].as_str().unwrap().ends_with("-02-28T18:30:00Z"), "{status}");
     assert!(sandbox.run("status l").stdout.contains("it is not due for another"));
+    call("30 3 29 2 *", ("CRON_TZ", "EAST-3")).exits(0).prints("").says("has a new schedule");
 }
 
 #[test]

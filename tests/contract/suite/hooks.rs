@@ -150,6 +150,19 @@ fn a_kill_during_a_hook_leaves_the_result_as_it_was_recorded() {
 }
 
 #[test]
+fn a_failure_whose_hook_was_killed_is_told_to_the_next() {
+    let sandbox = Sandbox::new();
+    let gate = sandbox.gate("gate");
+    let job = hooked(&sandbox, "run l", &gate.script(), "exit 3").start();
+    gate.reached();
+    job.tree.strike(Blow::Kill);
+    job.finish();
+    gate.open();
+    (0..2).for_each(|_| _ = hooked(&sandbox, "run l --wait", NOTE, "true").finish().exits(0));
+    assert_eq!(sandbox.read("told"), "failed:3\nsucceeded:0\nsucceeded:0\n");
+}
+
+#[test]
 fn a_path_that_cannot_be_written_is_a_failed_run_with_its_cause_in_the_log() {
     for option in ["--output", "--makes"] {
         let sandbox = Sandbox::new();
