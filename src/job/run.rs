@@ -13,8 +13,8 @@ use super::supervisor::{Halt, Style, Supervisor};
 use super::{Exit, Job};
 use crate::core::{Ending, Outcome, format_duration};
 use crate::error::{Error, Result};
-use crate::lease::Guard;
-use crate::once::{Entry, PathTurn, Task, Tested};
+use crate::lease::{Caller, Guard};
+use crate::once::{PathTurn, Task, Tested};
 use crate::os::CommandLine;
 use crate::path::{CacheEntry, Site};
 
@@ -49,20 +49,19 @@ impl Job {
             // The file may be a cache's entry, and in use.
             *flock = Site::of(file).ok().and_then(|site| site.exclusive_lock());
         }
-        let test = self.unless.as_ref().map(|test| |guard: &Guard| self.test(test, guard));
-        let (guard, build) = match &self.makes {
+        let mut test_exit = None;
+        let test =
+            self.unless.as_ref().map(|test| async |guard| self.test(test, &guard, &mut test_exit));
+        let turn = match &self.makes {
             Some(_) if test.is_some() => {
                 return Err(Error::invalid("a path to make is its own test"));
             }
-            Some(path) => match task.enter_path(path)? {
-                None => return Ok(None),
-                Some(PathTurn { build, guard }) => (guard, Some(build)),
-            },
-            None => match task.enter(None, test)? {
-                Entry::Done(exit) => return Ok(exit),
-                Entry::Turn(guard) => (guard, None),
-            },
+            Some(path) => Caller::block_on(task.enter_path(Caller::Thread, path))?
+                .map(|PathTurn { build, guard }| (guard, Some(build))),
+            None => Caller::block_on(task.enter(Caller::Thread, test))?.map(|guard| (guard, None)),
         };
+        let Some((guard, build)) = turn else { return Ok(test_exit) };
+        let (guard, build) = (guard.expecting_an_ending(), build);
         if guard.previous().is_some_and(|run| run.outcome == Outcome::Crashed) {
             // That run may have been making another path beside this one, such as one named by its date.
             let site = self.output.iter().chain(&self.makes).flat_map(|path| Site::of(path));
@@ -157,7 +156,8 @@ impl Job {
         }
     }
 
-    fn test(&self, test: &OsStr, guard: &Guard) -> Result<Tested<Option<Exit>>> {
+    /// Runs the `unless` test. If that is interrupted, the call's result is put in `exit`.
+    fn test(&self, test: &OsStr, guard: &Guard, exit: &mut Option<Exit>) -> Result<Tested> {
         let (null, mut supervisor) = (null_device()?, Supervisor::new(self, guard, Style::Direct)?);
         let mut command = self.command_for(CommandLine::Script(test.into()));
         command.streams[..2].fill(Some(&null));
@@ -166,7 +166,8 @@ impl Job {
             supervisor.step_aside();
             return Ok(if *code == 0 { Tested::Passed } else { Tested::Failed });
         }
-        let exit = supervisor.finish_plainly(self, ran)?;
-        Ok(Tested::Interrupted(Some(supervisor.told.unwrap_or(exit))))
+        let own = supervisor.finish_plainly(self, ran)?;
+        *exit = supervisor.told.or(Some(own));
+        Ok(Tested::Interrupted)
     }
 }

@@ -5,8 +5,9 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use super::attempt::Attempt;
+use super::caller::Caller;
 use super::cancel::ringing;
-use super::chain::{self, ThreadClaims};
+use super::chain;
 use super::claim::Claim;
 use super::file_wait::FileWait;
 use super::guard::Guard;
@@ -63,9 +64,8 @@ impl Request {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn run<T, E>(self, work: impl FnOnce(&Guard) -> Result<T, E>) -> Result<T, RunError<E>> {
-        let guard = self.acquire()?;
-        let result = ThreadClaims::of(&guard).during(|| work(&guard));
-        guard.conclude(result, |guard| guard.end(Outcome::Succeeded.into()))
+        let succeed = |guard: &Guard| guard.end(Outcome::Succeeded.into());
+        Caller::block_on(self.acquire()?.run(Caller::Thread, async |guard| work(guard), succeed))
     }
 }
 

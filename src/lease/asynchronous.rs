@@ -4,7 +4,7 @@ use std::task::Poll;
 use std::time::Instant;
 
 use super::acquisition::Acquisition;
-use super::chain::ThreadClaims;
+use super::caller::Caller;
 use super::stall::Stall;
 use super::workers::off_workers;
 use super::{Guard, Lease, Request};
@@ -80,26 +80,12 @@ impl Request {
         self,
         work: impl AsyncFnOnce(&Guard) -> Result<T, E>,
     ) -> Result<T, RunError<E>> {
-        let guard = self.acquire_async().await?.expecting_an_ending();
-        let result = ThreadClaims::during_async(&guard, work(&guard)).await;
-        guard.conclude_async(result, |guard| guard.end(Outcome::Succeeded.into())).await
+        let succeed = |guard: &Guard| guard.end(Outcome::Succeeded.into());
+        self.acquire_async().await?.run(Caller::Task, work, succeed).await
     }
 }
 
 impl Guard {
-    /// [`Guard::conclude`] for a tokio task.
-    pub(crate) async fn conclude_async<T, E>(
-        self,
-        result: Result<T, E>,
-        succeed: impl FnOnce(&Self) -> Result<()> + Send + 'static,
-    ) -> Result<T, RunError<E>> {
-        let has_succeeded = result.is_ok();
-        let ended = off_workers(move || if has_succeeded { succeed(&self) } else { self.fail() });
-        let ended = ended.await.flatten();
-        let value = result.map_err(RunError::Work)?;
-        Ok(ended.map(|()| value)?)
-    }
-
     async fn on_a_thread<T: Send + 'static>(&self, step: fn(&Self) -> Result<T>) -> Result<T> {
         let view = self.view();
         off_workers(move || step(&view)).await?

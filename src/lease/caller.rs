@@ -1,6 +1,7 @@
 //! Writing a call once, for threads and for tokio's tasks.
 
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use super::guard::Guard;
 use super::request::Request;
@@ -34,6 +35,14 @@ impl Caller {
             Self::Thread => step(),
             #[cfg(feature = "tokio")]
             Self::Task => super::workers::off_workers(step).await?,
+        }
+    }
+
+    pub async fn sleep(self, time: Duration) {
+        match self {
+            Self::Thread => std::thread::sleep(time),
+            #[cfg(feature = "tokio")]
+            Self::Task => tokio::time::sleep(time).await,
         }
     }
 

@@ -59,12 +59,10 @@ impl ThreadClaims {
     }
 
     /// Ties `guard`'s claims to whichever thread polls `work`, for as long as it does.
-    #[cfg(feature = "tokio")]
     pub async fn during_async<T>(guard: &Guard, work: impl Future<Output = T>) -> T {
         Self::enter_async(&guard.claim_refs(), work).await
     }
 
-    #[cfg(feature = "tokio")]
     pub async fn enter_async<T>(claims: &[ClaimRef], work: impl Future<Output = T>) -> T {
         let mut work = std::pin::pin!(work);
         std::future::poll_fn(|context| Self::enter(claims).during(|| work.as_mut().poll(context)))

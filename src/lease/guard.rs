@@ -4,6 +4,8 @@ use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
+use super::caller::Caller;
+use super::chain::ThreadClaims;
 use super::claim::{Background, Claim};
 use super::handle::Lease;
 #[cfg(feature = "tokio")]
@@ -332,19 +334,21 @@ impl Guard {
         self.claims().end(ending, writes, note)
     }
 
-    /// Ends the claim after a closure: through `succeed`, or as a failure.
-    pub(crate) fn conclude<T, E>(
+    /// Runs `work` under the guard, and ends the claim: through `succeed`, or as a failure. Dropping the
+    /// future meanwhile is a crash.
+    pub(crate) async fn run<T, E>(
         self,
-        result: Result<T, E>,
-        succeed: impl FnOnce(&Self) -> Result<()>,
+        caller: Caller,
+        work: impl AsyncFnOnce(&Self) -> Result<T, E>,
+        succeed: impl FnOnce(&Self) -> Result<()> + Send + 'static,
     ) -> Result<T, RunError<E>> {
-        match result {
-            Ok(value) => Ok(succeed(&self).map(|()| value)?),
-            Err(error) => {
-                _ = self.fail();
-                Err(RunError::Work(error))
-            }
-        }
+        let guard = self.expecting_an_ending();
+        let result = ThreadClaims::during_async(&guard, work(&guard)).await;
+        let has_succeeded = result.is_ok();
+        let end = move || if has_succeeded { succeed(&guard) } else { guard.fail() };
+        let ended = caller.step(end).await;
+        let value = result.map_err(RunError::Work)?;
+        Ok(ended.map(|()| value)?)
     }
 }
 

@@ -58,4 +58,4 @@ pub use store::Store;
 pub(crate) use supervised::{Heartbeats, Lifelines, LostClaim};
 pub use watch::{Event, EventKind, Watch};
 #[cfg(feature = "tokio")]
-pub(crate) use workers::{MayBlock, consulting, off_workers};
+pub(crate) use workers::{MayBlock, off_workers};

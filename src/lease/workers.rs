@@ -1,7 +1,5 @@
 //! Keeping what may block off tokio's workers.
 
-use std::sync::mpsc;
-
 use super::chain::ThreadClaims;
 use super::parting;
 use crate::error::Result;
@@ -36,26 +34,4 @@ impl<T> Drop for MayBlock<T> {
     fn drop(&mut self) {
         parting::blocking(|| self.0 = None);
     }
-}
-
-/// [`off_workers`] for a step that needs the caller's own closure, which cannot leave the task. The
-/// step is given a function that asks `answer`, and that gives `None` once this future is dropped.
-pub(crate) async fn consulting<Q: Send + 'static, A: Send + 'static, T: Send + 'static, F>(
-    step: impl FnOnce(&dyn Fn(Q) -> Option<A>) -> T + Send + 'static,
-    mut answer: impl FnMut(Q) -> F,
-) -> Result<T>
-where
-    F: Future<Output = A>,
-{
-    let (asker, mut questions) = tokio::sync::mpsc::unbounded_channel();
-    let ask = move |question| {
-        let (reply, answer) = mpsc::channel();
-        asker.send((question, reply)).ok()?;
-        answer.recv().ok()
-    };
-    let running = off_workers(move || step(&ask));
-    while let Some((question, reply)) = questions.recv().await {
-        _ = reply.send(answer(question).await);
-    }
-    running.await
 }

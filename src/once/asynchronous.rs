@@ -2,16 +2,11 @@
 
 use std::path::Path;
 
-use super::ensure::PathTurn;
-use super::precheck::Entry;
-use super::task::{Task, Tested};
+use super::task::{NO_TEST, Task};
 use crate::core::Every;
 use crate::error::{Result, RunError};
-use crate::lease::{Guard, Lease, MayBlock, ThreadClaims, consulting, off_workers};
+use crate::lease::{Caller, Guard, Lease, MayBlock, ThreadClaims};
 use crate::path::DropOffWorkers;
-
-/// The type of a test that is not given.
-type NoTest = fn(&Guard) -> Result<Tested<()>>;
 
 impl Lease {
     /// [`Lease::once`] for a tokio task.
@@ -41,7 +36,7 @@ impl Task {
         self,
         work: impl AsyncFnOnce(&Guard) -> Result<T, E>,
     ) -> Result<Option<T>, RunError<E>> {
-        self.run_tested_async(None::<fn() -> std::future::Ready<bool>>, work).await
+        self.run_as(Caller::Task, NO_TEST, work).await
     }
 
     /// [`Task::run_unless`] for a tokio task.
@@ -50,7 +45,7 @@ impl Task {
         is_done: impl AsyncFnOnce() -> bool,
         work: impl AsyncFnOnce(&Guard) -> Result<T, E>,
     ) -> Result<Option<T>, RunError<E>> {
-        self.run_tested_async(Some(is_done), work).await
+        self.run_as(Caller::Task, Some(is_done), work).await
     }
 
     /// [`Task::ensure`] for a tokio task.
@@ -59,71 +54,19 @@ impl Task {
         path: impl AsRef<Path>,
         build: impl AsyncFnOnce(&Path, &Guard) -> Result<T, E>,
     ) -> Result<Option<T>, RunError<E>> {
-        let path = path.as_ref().to_owned();
-        let task = off_workers(move || self.prepare_path(&path).map(|()| self)).await??;
-        let looker = task.clone();
-        let look = move |_: Option<&Guard>| looker.look_at_path(None, &mut None);
-        let Entry::Turn(guard) = task.precheck.approach(look).await? else { return Ok(None) };
-        let beginner = task.clone();
-        let begin = move || {
-            let mut build = None;
-            let look = |guard: Option<&Guard>| beginner.look_at_path(guard, &mut build);
-            let entry = beginner.precheck.look_again(guard, look)?;
-            PathTurn::of(entry, build).map(|turn| beginner.begin_build(turn)).transpose()
+        let Some(turn) = self.enter_path(Caller::Task, path.as_ref()).await? else {
+            return Ok(None);
         };
-        let Some((guard, mut building)) = off_workers(begin).await?? else { return Ok(None) };
+        let begin = move || self.begin_build(turn).map(|begun| (self, begun));
+        let (task, (guard, mut building)) = Caller::Task.step(begin).await?;
         building.may_be_outlived = true;
         let (path, view) = (building.path().to_owned(), guard.view());
-        let kept = DropOffWorkers::new(MayBlock::new((building, guard.expecting_an_ending())));
+        let kept = DropOffWorkers::new(MayBlock::new((building, guard)));
         let built = ThreadClaims::during_async(&view, build(&path, &view)).await;
         let ((mut building, guard), is_built) = (kept.into_inner().into_inner(), built.is_ok());
         building.may_be_outlived = false;
-        let ended = off_workers(move || task.end_build(building, &guard, is_built)).await.flatten();
+        let ended = Caller::Task.step(move || task.end_build(building, &guard, is_built)).await;
         let value = built.map_err(RunError::Work)?;
         Ok(ended?.then_some(value))
-    }
-
-    async fn run_tested_async<T, E>(
-        mut self,
-        is_done: Option<impl AsyncFnOnce() -> bool>,
-        work: impl AsyncFnOnce(&Guard) -> Result<T, E>,
-    ) -> Result<Option<T>, RunError<E>> {
-        let Some(guard) = self.enter_async(is_done).await? else { return Ok(None) };
-        let guard = guard.expecting_an_ending();
-        let result = ThreadClaims::during_async(&guard, work(&guard)).await;
-        guard.conclude_async(result, move |guard| self.succeed(guard, None)).await.map(Some)
-    }
-
-    /// [`Task::enter`]. The guard leaves no trace if it is dropped.
-    async fn enter_async(
-        &mut self,
-        mut is_done: Option<impl AsyncFnOnce() -> bool>,
-    ) -> Result<Option<Guard>> {
-        let has_test = is_done.is_some();
-        self.prepare(has_test)?;
-        let task = self.clone();
-        // The test is called only under the lease.
-        let look = move |_: Option<&Guard>| task.look(None, &(), &mut None::<NoTest>);
-        let Entry::Turn(guard) = self.precheck.approach(look).await? else { return Ok(None) };
-        let (task, view) = (self.clone(), guard.view());
-        let look_again = move |ask: &dyn Fn(()) -> Option<bool>| {
-            let mut test = has_test.then_some(|_: &Guard| {
-                let verdict = |passed| if passed { Tested::Passed } else { Tested::Failed };
-                Ok(ask(()).map_or(Tested::Interrupted(()), verdict))
-            });
-            let look = |guard: Option<&Guard>| task.look(guard, &(), &mut test);
-            task.begin(task.precheck.look_again(guard, look)?)
-        };
-        let answer = |()| {
-            let (test, view) = (is_done.take(), &view);
-            async move {
-                let Some(test) = test else { return false };
-                ThreadClaims::during_async(view, test()).await
-            }
-        };
-        Ok(match consulting(look_again, answer).await?? {
-            Entry::Turn(guard) => Some(guard),
-            Entry::Done(()) => None,
-        })
     }
 }

@@ -3,11 +3,11 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::precheck::Entry;
+use super::precheck::Precheck;
 use super::task::Task;
 use crate::core::{Due, Outcome, span};
 use crate::error::{Error, Result, RunError};
-use crate::lease::{Guard, Lease, ThreadClaims};
+use crate::lease::{Caller, Guard, Lease, ThreadClaims};
 use crate::os;
 use crate::path::{Build, Found, Leased, Made, Site, Start, Target, Test};
 use crate::store::Snapshot;
@@ -17,13 +17,6 @@ use crate::store::Snapshot;
 pub(crate) struct PathTurn {
     pub build: Result<Box<Build>>,
     pub guard: Guard,
-}
-
-impl PathTurn {
-    pub(super) fn of(entry: Entry<()>, build: Option<Result<Box<Build>>>) -> Option<Self> {
-        let Entry::Turn(guard) = entry else { return None };
-        Some(Self { build: build?, guard })
-    }
 }
 
 impl Lease {
@@ -71,7 +64,8 @@ impl Task {
         path: impl AsRef<Path>,
         build: impl FnOnce(&Path, &Guard) -> Result<T, E>,
     ) -> Result<Option<T>, RunError<E>> {
-        let Some(turn) = self.enter_path(path.as_ref())? else { return Ok(None) };
+        let turn = Caller::block_on(self.enter_path(Caller::Thread, path.as_ref()))?;
+        let Some(turn) = turn else { return Ok(None) };
         let (guard, building) = self.begin_build(turn)?;
         let built = ThreadClaims::of(&guard).during(|| building.run(|path| build(path, &guard)));
         let ended = self.end_build(building, &guard, built.is_ok());
@@ -85,17 +79,30 @@ impl Task {
         self
     }
 
-    /// Returns `None` if `path` is made.
-    pub(crate) fn enter_path(&mut self, path: &Path) -> Result<Option<PathTurn>> {
-        self.prepare_path(path)?;
-        let mut build = None;
-        let entry =
-            self.precheck.enter(|guard: Option<&Guard>| self.look_at_path(guard, &mut build))?;
-        Ok(PathTurn::of(entry, build))
+    /// Returns `None` if `path` is made. The guard leaves no trace if it is dropped.
+    pub(crate) async fn enter_path(
+        &mut self,
+        caller: Caller,
+        path: &Path,
+    ) -> Result<Option<PathTurn>> {
+        let (mut task, path) = (self.clone(), path.to_owned());
+        *self = caller.step(move || task.prepare_path(&path).map(|()| task)).await?;
+        let guard = self.precheck.approach(caller, Precheck::is_made).await?;
+        let (Some(guard), precheck) = (guard, self.precheck.clone()) else { return Ok(None) };
+        let take_turn = move || {
+            let build = match guard.take_start() {
+                None | Some(Ok(Start::Made(_))) => return Ok(None),
+                Some(Ok(Start::Build(build))) => Ok(build),
+                Some(Err(error)) => Err(error),
+            };
+            precheck.check_last_run(&guard)?;
+            Ok(Some(PathTurn { build, guard }))
+        };
+        caller.step(take_turn).await
     }
 
     /// Has the request wait for the path too.
-    pub(super) fn prepare_path(&mut self, path: &Path) -> Result<()> {
+    fn prepare_path(&mut self, path: &Path) -> Result<()> {
         self.precheck.schedule.path = Some(path.into());
         self.prepare(false)?;
         let (lease, schedule) = (self.precheck.lease().clone(), &self.precheck.schedule);
@@ -110,7 +117,7 @@ impl Task {
         let snapshot =
             schedule.is_set().then(|| lease.read(|reader| reader.record())).transpose()?;
         let leased = Leased {
-            is_due: snapshot.as_ref().and_then(|it| self.period_test(it, true)),
+            is_due: snapshot.as_ref().and_then(|it| self.precheck.period_test(it, true)),
             unrecorded: snapshot
                 .map_or(Found::Foreign, |it| schedule.unrecorded(&it.record.account)),
             delay: span(schedule.called(&lease, now), now),
@@ -130,9 +137,40 @@ impl Task {
         Ok(())
     }
 
+    /// Clears the way. If that cannot be done, the run has failed.
+    pub(super) fn begin_build(
+        &self,
+        PathTurn { build, guard }: PathTurn,
+    ) -> Result<(Guard, Box<Build>)> {
+        let begun = build.and_then(|mut build| build.begin().map(|()| build));
+        let build = begun.inspect_err(|_| _ = self.fail(&guard, Outcome::Failed.into()))?;
+        Ok((guard.expecting_an_ending(), build))
+    }
+
+    /// Installs what was built or removes it, and then releases the lease. Returns whether it is in place.
+    pub(super) fn end_build(
+        &self,
+        mut build: Box<Build>,
+        guard: &Guard,
+        is_built: bool,
+    ) -> Result<bool> {
+        let installed = is_built.then(|| build.install(|| guard.check()));
+        drop(build);
+        match installed {
+            Some(Ok(is_installed)) => self.succeed(guard, None).map(|()| is_installed),
+            Some(Err(error)) => {
+                _ = self.fail(guard, Outcome::Failed.into());
+                Err(error)
+            }
+            None => self.fail(guard, Outcome::Failed.into()).map(|()| false),
+        }
+    }
+}
+
+impl Precheck {
     /// Tells whether the period has passed since a build, if there is a period.
     fn period_test(&self, snapshot: &Snapshot, has_splayed: bool) -> Option<Test<Made>> {
-        let (lease, schedule) = (self.precheck.lease().clone(), self.precheck.schedule.clone());
+        let (lease, schedule) = (self.lease().clone(), self.schedule.clone());
         let since = schedule.every.map(|_| schedule.since(snapshot))?;
         Some(Arc::new(move |made| {
             let now = os::now().wall;
@@ -141,24 +179,9 @@ impl Task {
         }))
     }
 
-    /// Settles the call if the path is made. Under the lease, it otherwise gives the `build`.
-    pub(super) fn look_at_path(
-        &self,
-        guard: Option<&Guard>,
-        build: &mut Option<Result<Box<Build>>>,
-    ) -> Result<Option<()>> {
-        let Some(guard) = guard else { return Ok(self.is_made()?.then_some(())) };
-        *build = guard.take_start().and_then(|start| match start {
-            Ok(Start::Made(_)) => None,
-            Ok(Start::Build(build)) => Some(Ok(build)),
-            Err(error) => Some(Err(error)),
-        });
-        Ok(build.is_none().then_some(()))
-    }
-
-    /// The look that takes no lease. The lease is read first, since its holder may be removing the path.
+    /// Whether the path is made, as seen with no lease. The lease is read first, since its holder may be removing the path.
     fn is_made(&self) -> Result<bool> {
-        let (request, schedule) = (&self.precheck.request, &self.precheck.schedule);
+        let (request, schedule) = (&self.request, &self.schedule);
         let (lease, Some(mut target)) = (&request.lease, request.target.clone()) else {
             return Ok(false);
         };
@@ -188,34 +211,5 @@ impl Task {
             schedule.note_call(lease, snapshot, not_due)?;
         }
         Ok(made.is_some())
-    }
-
-    /// Clears the way. If that cannot be done, the run has failed.
-    pub(super) fn begin_build(
-        &self,
-        PathTurn { build, guard }: PathTurn,
-    ) -> Result<(Guard, Box<Build>)> {
-        let begun = build.and_then(|mut build| build.begin().map(|()| build));
-        let build = begun.inspect_err(|_| _ = self.fail(&guard, Outcome::Failed.into()))?;
-        Ok((guard, build))
-    }
-
-    /// Installs what was built or removes it, and then releases the lease. Returns whether it is in place.
-    pub(super) fn end_build(
-        &self,
-        mut build: Box<Build>,
-        guard: &Guard,
-        is_built: bool,
-    ) -> Result<bool> {
-        let installed = is_built.then(|| build.install(|| guard.check()));
-        drop(build);
-        match installed {
-            Some(Ok(is_installed)) => self.succeed(guard, None).map(|()| is_installed),
-            Some(Err(error)) => {
-                _ = self.fail(guard, Outcome::Failed.into());
-                Err(error)
-            }
-            None => self.fail(guard, Outcome::Failed.into()).map(|()| false),
-        }
     }
 }

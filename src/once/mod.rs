@@ -8,7 +8,7 @@ mod schedule;
 mod task;
 
 pub(crate) use ensure::PathTurn;
-pub(crate) use precheck::{Entry, Precheck};
+pub(crate) use precheck::Precheck;
 pub(crate) use schedule::Schedule;
 pub use task::Task;
 pub(crate) use task::Tested;

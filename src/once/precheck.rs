@@ -1,4 +1,4 @@
-//! The way in to every recipe: look, take the lease, look again.
+//! The way in to every recipe: ask whether there is work, and take the lease if so.
 
 use std::time::Duration;
 
@@ -7,11 +7,11 @@ use jiff::Timestamp;
 use super::schedule::{Schedule, local_time};
 use crate::core::{Mode, Outcome, Purpose, backoff, format_duration};
 use crate::error::{Error, ErrorKind, Result};
-use crate::lease::{Guard, Lease, Request};
+use crate::lease::{Caller, Guard, Lease, Request};
 use crate::notice::NoticeKind;
 use crate::os;
 
-/// The way in to every recipe.
+/// A request, with what decides whether it is made at all.
 #[derive(Clone, Debug)]
 pub(crate) struct Precheck {
     pub request: Request,
@@ -19,18 +19,6 @@ pub(crate) struct Precheck {
     /// A caller that waited while the work failed takes that failure for its own.
     pub shares_failure: bool,
 }
-
-pub(crate) enum Entry<T> {
-    /// A look found the work done.
-    Done(T),
-    /// The work is the caller's to do.
-    Turn(Guard),
-}
-
-/// Sees whether the work is done. It is given the guard on the second look.
-pub(crate) trait Look<T>: FnMut(Option<&Guard>) -> Result<Option<T>> {}
-
-impl<T, F: FnMut(Option<&Guard>) -> Result<Option<T>>> Look<T> for F {}
 
 impl Precheck {
     pub fn new(request: Request, shares_failure: bool) -> Self {
@@ -41,48 +29,33 @@ impl Precheck {
         &self.request.lease
     }
 
-    pub fn enter<T>(&self, mut look: impl Look<T>) -> Result<Entry<T>> {
-        if let Some(done) = self.look_first(&mut look)? {
-            return Ok(Entry::Done(done));
-        }
-        if let Some(naps) = self.splay() {
-            naps.for_each(std::thread::sleep);
-            if let Some(done) = look(None)? {
-                return Ok(Entry::Done(done));
-            }
-        }
-        self.look_again(self.scheduled_request().acquire()?.expecting_an_ending(), look)
-    }
-
-    /// [`Precheck::enter`] for a tokio task, up to the grant: a turn still needs its
-    /// [`Precheck::look_again`]. Its guard leaves no trace if it is dropped.
-    #[cfg(feature = "tokio")]
-    pub async fn approach<T: Send + 'static>(
+    /// Takes the lease, unless `is_done` finds no work before a splay or after it. Whoever held the lease
+    /// may just have done the work, so the caller must ask again. The guard leaves no trace if it is dropped.
+    pub async fn approach(
         &self,
-        look: impl Look<T> + Clone + Send + Sync + 'static,
-    ) -> Result<Entry<T>> {
-        let look_first = || {
-            let (precheck, mut look) = (self.clone(), look.clone());
-            crate::lease::off_workers(move || precheck.look_first(&mut look))
+        caller: Caller,
+        is_done: fn(&Self) -> Result<bool>,
+    ) -> Result<Option<Guard>> {
+        let ask = || {
+            let precheck = self.clone();
+            caller.step(move || {
+                precheck.request.check()?;
+                precheck.schedule.check()?;
+                is_done(&precheck)
+            })
         };
-        if let Some(done) = look_first().await?? {
-            return Ok(Entry::Done(done));
+        if ask().await? {
+            return Ok(None);
         }
         if let Some(naps) = self.splay() {
             for nap in naps {
-                tokio::time::sleep(nap).await;
+                caller.sleep(nap).await;
             }
-            if let Some(done) = look_first().await?? {
-                return Ok(Entry::Done(done));
+            if ask().await? {
+                return Ok(None);
             }
         }
-        Ok(Entry::Turn(self.scheduled_request().acquire_async().await?.unused()))
-    }
-
-    fn look_first<T>(&self, look: &mut impl Look<T>) -> Result<Option<T>> {
-        self.request.check()?;
-        self.schedule.check()?;
-        look(None)
+        Ok(Some(caller.acquire(self.scheduled_request()).await?.unused()))
     }
 
     /// The sleeps that a splay asks for, if any. Someone else may do the work during them.
@@ -107,14 +80,11 @@ impl Precheck {
         request
     }
 
-    pub fn look_again<T>(&self, guard: Guard, mut look: impl Look<T>) -> Result<Entry<T>> {
-        let settled = look(Some(&guard)).transpose().or_else(|| self.refusal(&guard).map(Err));
-        let Some(settled) = settled else { return Ok(Entry::Turn(guard)) };
-        guard.withdraw();
-        settled.map(Entry::Done)
+    /// Fails if the last run's failure keeps this caller from trying.
+    pub fn check_last_run(&self, guard: &Guard) -> Result<()> {
+        self.refusal(guard).map_or(Ok(()), Err)
     }
 
-    /// Why the last run's failure keeps this caller from trying.
     pub fn refusal(&self, guard: &Guard) -> Option<Error> {
         let (claim, name) = (guard.background(), self.lease().key());
         let last = claim.previous.as_ref().filter(|_| !self.schedule.force)?;

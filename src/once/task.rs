@@ -2,18 +2,33 @@
 
 use std::time::Duration;
 
-use super::precheck::{Entry, Precheck};
+use super::precheck::Precheck;
 use crate::core::{Ending, Ephemeral, Every, Mode, Note, Outcome, Retries, WorkId};
 use crate::error::{Error, ErrorKind, Result, RunError};
-use crate::lease::{self, Guard, Lease, Request, ThreadClaims};
+use crate::lease::{self, Caller, Guard, Lease, Request, ThreadClaims};
 
 /// What an `unless` test came to.
-pub(crate) enum Tested<T> {
+#[derive(Clone, Copy)]
+pub(crate) enum Tested {
     Passed,
     Failed,
-    /// It was cut short, and this is the result of the whole call.
-    Interrupted(T),
+    /// It was cut short, and the call is over.
+    Interrupted,
 }
+
+/// What a holder of the lease finds in the account.
+#[derive(Clone, Copy)]
+enum Need {
+    Nothing,
+    Work,
+    /// The test decides. With `is_unfinished`, what it finds may be half done.
+    Test {
+        is_unfinished: bool,
+    },
+}
+
+/// The test of a task that has none.
+pub(super) const NO_TEST: Option<fn() -> std::future::Ready<bool>> = None;
 
 /// Work that runs under a lease only if it is needed, made by [`Request::task`] or [`Request::once`].
 ///
@@ -129,7 +144,7 @@ impl Task {
         self,
         work: impl FnOnce(&Guard) -> Result<T, E>,
     ) -> Result<Option<T>, RunError<E>> {
-        self.run_tested(None::<fn() -> bool>, work)
+        Caller::block_on(self.run_as(Caller::Thread, NO_TEST, async |guard| work(guard)))
     }
 
     /// [`Task::run`] for work that is tried again up to `retries` times, after a `delay` that doubles.
@@ -174,34 +189,45 @@ impl Task {
         is_done: impl FnOnce() -> bool,
         work: impl FnOnce(&Guard) -> Result<T, E>,
     ) -> Result<Option<T>, RunError<E>> {
-        self.run_tested(Some(is_done), work)
+        let test = Some(async || is_done());
+        Caller::block_on(self.run_as(Caller::Thread, test, async |guard| work(guard)))
     }
 
-    fn run_tested<T, E>(
+    pub(super) async fn run_as<T, E>(
         mut self,
-        is_done: Option<impl FnOnce() -> bool>,
-        work: impl FnOnce(&Guard) -> Result<T, E>,
+        caller: Caller,
+        is_done: Option<impl AsyncFnOnce() -> bool>,
+        work: impl AsyncFnOnce(&Guard) -> Result<T, E>,
     ) -> Result<Option<T>, RunError<E>> {
         let test = is_done.map(|is_done| {
-            |guard: &Guard| {
-                let passed = ThreadClaims::of(guard).during(is_done);
+            async move |guard: Guard| {
+                let passed = ThreadClaims::during_async(&guard, is_done()).await;
                 Ok(if passed { Tested::Passed } else { Tested::Failed })
             }
         });
-        let Entry::Turn(guard) = self.enter((), test)? else { return Ok(None) };
-        let result = ThreadClaims::of(&guard).during(|| work(&guard));
-        guard.conclude(result, |guard| self.succeed(guard, None)).map(Some)
+        let Some(guard) = self.enter(caller, test).await? else { return Ok(None) };
+        guard.run(caller, work, move |guard| self.succeed(guard, None)).await.map(Some)
     }
 
-    /// Returns `done` if there is nothing to do, and otherwise the caller's turn.
-    pub(crate) fn enter<T: Clone>(
+    /// Returns a guard if there is work to do, which leaves no trace if it is dropped. `test` is given a
+    /// [view](Guard::view) of it.
+    pub(crate) async fn enter(
         &mut self,
-        done: T,
-        mut test: Option<impl FnOnce(&Guard) -> Result<Tested<T>>>,
-    ) -> Result<Entry<T>> {
-        self.prepare(test.is_some())?;
-        let entry = self.precheck.enter(|guard: Option<&Guard>| self.look(guard, &done, &mut test));
-        self.begin(entry?)
+        caller: Caller,
+        test: Option<impl AsyncFnOnce(Guard) -> Result<Tested>>,
+    ) -> Result<Option<Guard>> {
+        let has_test = test.is_some();
+        self.prepare(has_test)?;
+        let is_done = |it: &Precheck| Ok(matches!(it.need(None, false)?, Need::Nothing));
+        let Some(guard) = self.precheck.approach(caller, is_done).await? else { return Ok(None) };
+        let task = self.clone();
+        let ask_again = move || Ok((task.precheck.need(Some(&guard), has_test)?, task, guard));
+        let (need, task, guard) = caller.step(ask_again).await?;
+        let tested = match (need, test) {
+            (Need::Test { .. }, Some(test)) => Some(test(guard.view()).await?),
+            _ => None,
+        };
+        caller.step(move || task.begin(guard, need, tested)).await
     }
 
     /// Fills in the defaults, and refuses options that do not go together.
@@ -238,60 +264,34 @@ impl Task {
         Ok(())
     }
 
-    pub(super) fn begin<T>(&self, entry: Entry<T>) -> Result<Entry<T>> {
-        if let (Entry::Turn(guard), true) = (&entry, self.marks) {
-            self.mark_unfinished(guard).inspect_err(|_| guard.withdraw())?;
-        }
-        Ok(entry)
-    }
-
-    /// Synced before the work begins, so that the mark outlasts whatever ends the run.
-    fn mark_unfinished(&self, guard: &Guard) -> Result<()> {
-        guard
-            .save(&[], Some(Note::Unfinished(guard.fence(), self.precheck.schedule.attempt(guard))))
-    }
-
-    /// Asks the schedule, and under the lease the test too.
-    pub(super) fn look<T: Clone>(
-        &self,
-        guard: Option<&Guard>,
-        done: &T,
-        test: &mut Option<impl FnOnce(&Guard) -> Result<Tested<T>>>,
-    ) -> Result<Option<T>> {
-        let (lease, schedule) = (self.precheck.lease(), &self.precheck.schedule);
-        if schedule.force || (!schedule.is_set() && (guard.is_none() || test.is_none())) {
-            return Ok(None);
-        }
-        let snapshot = lease::read(lease, guard, |reader| reader.record())?;
-        if !schedule.is_due(lease, guard, &snapshot, || Ok(false))? {
-            return Ok(Some(done.clone()));
-        }
-        let unfinished = snapshot.record.account.unfinished;
-        let Some((guard, test)) = guard.and_then(|guard| Some((guard, test.take()?))) else {
-            return Ok(None);
-        };
-        if unfinished.is_some_and(|fence| guard.background().waited_for(fence)) {
-            lease.explain(format_args!("the run that this call waited for did not finish"));
-            return Ok(None);
-        }
-        match test(guard)? {
-            Tested::Failed => {
-                lease.explain(format_args!("the test says that there is work to do"));
-                Ok(None)
-            }
-            Tested::Passed if unfinished.is_some() => Err(Error::new(
-                ErrorKind::Unfinished,
-                format_args!(
+    /// Returns the guard if the work is to begin.
+    fn begin(&self, guard: Guard, need: Need, tested: Option<Tested>) -> Result<Option<Guard>> {
+        let lease = self.precheck.lease();
+        match (need, tested) {
+            (Need::Nothing, _) | (_, Some(Tested::Interrupted)) => return Ok(None),
+            (Need::Test { is_unfinished: true }, Some(Tested::Passed)) => {
+                let fault = format!(
                     "the test passes, but a run of {} did not finish and may have left the work half done",
                     lease.key()
-                ),
-            )),
-            Tested::Passed => {
-                lease.explain(format_args!("the test says that there is nothing to do"));
-                guard.end(Ending::NothingToDo).map(|()| Some(done.clone()))
+                );
+                return Err(Error::new(ErrorKind::Unfinished, fault));
             }
-            Tested::Interrupted(result) => Ok(Some(result)),
+            (_, Some(Tested::Passed)) => {
+                lease.explain(format_args!("the test says that there is nothing to do"));
+                return guard.end(Ending::NothingToDo).map(|()| None);
+            }
+            (_, Some(Tested::Failed)) => {
+                lease.explain(format_args!("the test says that there is work to do"))
+            }
+            (_, None) => {}
         }
+        self.precheck.check_last_run(&guard)?;
+        if self.marks {
+            // Synced before the work begins, so that the mark outlasts whatever ends the run.
+            let mark = Note::Unfinished(guard.fence(), self.precheck.schedule.attempt(&guard));
+            guard.save(&[], Some(mark))?;
+        }
+        Ok(Some(guard))
     }
 
     pub(crate) fn succeed(&self, guard: &Guard, exit_code: Option<u32>) -> Result<()> {
@@ -306,5 +306,26 @@ impl Task {
     /// Ends a run that has not succeeded, and tells those who waited which work it was at.
     pub(crate) fn fail(&self, guard: &Guard, ending: Ending) -> Result<()> {
         guard.end_with(ending, &[], self.precheck.schedule.attempt(guard).map(Note::Attempt))
+    }
+}
+
+impl Precheck {
+    /// Asks the schedule. Only a caller that has a `guard` is told to test.
+    fn need(&self, guard: Option<&Guard>, has_test: bool) -> Result<Need> {
+        let (lease, schedule) = (self.lease(), &self.schedule);
+        if schedule.force || !(schedule.is_set() || has_test) {
+            return Ok(Need::Work);
+        }
+        let snapshot = lease::read(lease, guard, |reader| reader.record())?;
+        if !schedule.is_due(lease, guard, &snapshot, || Ok(false))? {
+            return Ok(Need::Nothing);
+        }
+        let Some(guard) = guard.filter(|_| has_test) else { return Ok(Need::Work) };
+        let unfinished = snapshot.record.account.unfinished;
+        if unfinished.is_some_and(|fence| guard.background().waited_for(fence)) {
+            lease.explain(format_args!("the run that this call waited for did not finish"));
+            return Ok(Need::Work);
+        }
+        Ok(Need::Test { is_unfinished: unfinished.is_some() })
     }
 }

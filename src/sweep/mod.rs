@@ -36,8 +36,8 @@ use self::opening::Call;
 use self::settings::Resume;
 use crate::core::{Every, Mode, Progress};
 use crate::error::{Error, Hint, Result};
-use crate::lease::{self, Guard, Lease, NewsWatch, Request};
-use crate::once::{Entry, Precheck, Schedule};
+use crate::lease::{self, Caller, Guard, Lease, NewsWatch, Request};
+use crate::once::{Precheck, Schedule};
 
 type Observer<'a> = dyn FnMut(&Progress) + 'a;
 
@@ -230,8 +230,13 @@ impl<'a, I> Sweep<'a, I> {
             self.precheck.schedule = Schedule::default();
         }
         self.settings.schedule = self.precheck.schedule.clone();
-        let look = |guard: Option<&Guard>| Ok((!self.is_due(guard)?).then_some(()));
-        let Entry::Turn(guard) = self.precheck.enter(look)? else { return Ok(None) };
+        let is_done = |precheck: &Precheck| Ok(!is_due(precheck, None)?);
+        let guard = match Caller::block_on(self.precheck.approach(Caller::Thread, is_done))? {
+            Some(guard) if is_due(&self.precheck, Some(&guard))? => guard,
+            _ => return Ok(None),
+        };
+        self.precheck.check_last_run(&guard)?;
+        let guard = guard.expecting_an_ending();
         if self.settings.retry == Some(Retry::All) {
             let journal =
                 guard.read(|reader| reader.journal()).inspect_err(|_| guard.withdraw())?;
@@ -258,7 +263,7 @@ impl<'a, I> Sweep<'a, I> {
         let mut news_watch = NewsWatch::new(guard)?;
         let journal = || guard.read(|reader| reader.journal());
         let opening = if settings.joins {
-            call.join(&mut news_watch, || self.is_due(Some(guard)))?
+            call.join(&mut news_watch, || is_due(&self.precheck, Some(guard)))?
         } else if settings.retry.is_some() {
             call.retry(&journal()?)?
         } else {
@@ -285,17 +290,18 @@ impl<'a, I> Sweep<'a, I> {
         }
         self.precheck.request.check_exclusive("a sweep")
     }
+}
 
-    fn is_due(&self, guard: Option<&Guard>) -> Result<bool> {
-        let (lease, schedule) = (self.precheck.lease(), &self.precheck.schedule);
-        if schedule.force || !schedule.is_set() {
-            return Ok(true);
-        }
-        schedule.is_due(lease, guard, &lease::read(lease, guard, |reader| reader.record())?, || {
-            let journal = lease::read(lease, guard, |reader| reader.journal())?;
-            Ok(journal::header(&journal, lease.key())?.is_some_and(|header| !header.completed))
-        })
+/// An unfinished cycle is due, whatever the schedule says.
+fn is_due(precheck: &Precheck, guard: Option<&Guard>) -> Result<bool> {
+    let (lease, schedule) = (precheck.lease(), &precheck.schedule);
+    if schedule.force || !schedule.is_set() {
+        return Ok(true);
     }
+    schedule.is_due(lease, guard, &lease::read(lease, guard, |reader| reader.record())?, || {
+        let journal = lease::read(lease, guard, |reader| reader.journal())?;
+        Ok(journal::header(&journal, lease.key())?.is_some_and(|header| !header.completed))
+    })
 }
 
 impl<I> fmt::Debug for Sweep<'_, I> {
