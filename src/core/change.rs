@@ -155,10 +155,10 @@ impl<'a> Change<'a> {
                 index += 1;
             }
         }
-        if let Some(Disabled { since, until, .. }) = &mut self.record.disabled
+        if let Some(Disabled { since, until: Some(until), .. }) = &mut self.record.disabled
             && *since > self.now.wall
         {
-            *until = until.and_then(|end| self.now.wall.checked_add(span(*since, end)).ok());
+            *until = self.now.wall.checked_add(span(*since, *until)).unwrap_or(*until);
             *since = self.now.wall;
         }
         if let Some(Disabled { since, until: Some(until), .. }) = self.record.disabled

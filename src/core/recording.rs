@@ -65,11 +65,11 @@ impl Change<'_> {
         self.owe_hook(holder, &run);
         if holder.does_the_work() {
             let success = outcome.is_success().then(|| self.succeed(holder, work, boot));
-            let was_failing = self.record.account.is_failing;
-            self.account().add_run(run, is_scheduled, success);
+            let account = self.account();
+            let was_sound = !account.is_failing && account.scheduled_success().is_some();
+            account.add_run(run, is_scheduled, success);
             // Or the ledger would go on telling of the success before it.
-            self.effects.syncs_account |=
-                is_scheduled && self.record.account.is_failing && !was_failing;
+            self.effects.syncs_account |= was_sound && self.record.account.is_failing;
         }
     }
 

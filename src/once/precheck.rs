@@ -85,7 +85,7 @@ impl Precheck {
         self.refusal(guard).map_or(Ok(()), Err)
     }
 
-    pub fn refusal(&self, guard: &Guard) -> Option<Error> {
+    fn refusal(&self, guard: &Guard) -> Option<Error> {
         let (claim, name) = (guard.background(), self.lease().key());
         let last = claim.previous.as_ref().filter(|_| !self.schedule.force)?;
         let code =

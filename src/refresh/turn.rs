@@ -35,9 +35,8 @@ impl Turn {
         }
         if let (Home::Leased(precheck, _), Some(guard)) = (&*home, held.guard())
             && !matches!(judge, Judge::Bytes)
-            && let Some(refusal) = precheck.refusal(guard)
         {
-            return Err(refusal);
+            precheck.check_last_run(guard)?;
         }
         let credential = judge.credential();
         let field = credential.and_then(Credential::field_path).unwrap_or_default();

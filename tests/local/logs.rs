@@ -37,6 +37,6 @@ fn a_log_that_cannot_grow_fails_no_job() {
 fn a_crash_is_mentioned_by_the_next_logged_run_that_has_no_hook() {
     let sandbox = Sandbox::new();
     sandbox.job("run l --log", "kill -9 $PPID").finish();
-    sandbox.run("run l --log --wait -- true").exits(0).says("the last run of l crashed");
+    sandbox.run("run l --log --wait -- true").exits(0).says("the last run of 'l' crashed");
     assert_eq!(sandbox.run("run l --log -- true").exits(0).stderr, "");
 }

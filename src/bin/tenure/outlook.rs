@@ -76,20 +76,16 @@ pub fn problem(problem: Problem, status: &Status) -> String {
             let how = if outcome == tenure::Outcome::Killed { "was " } else { "" };
             let is_mended = status.sweep.is_some_and(|it| it.failed == 0 && it.done == it.total)
                 && status.last_run.as_ref().is_some_and(|run| run.outcome.is_success());
-            let hope = match is_mended {
-                true => "; its items have succeeded since, and the next scheduled call clears this",
-                false => "",
-            };
             let fence = |run: &Option<tenure::Run>| run.as_ref().map(|run| run.fence);
-            let kind = if fence(&status.last_job) == fence(&status.last_run) {
-                "run"
+            let more = if is_mended {
+                "; its items have succeeded since, and the next scheduled call clears this"
+            } else if fence(&status.last_job) != fence(&status.last_run) {
+                "; a run by hand or a pause since then does not count"
             } else {
-                "run that counts"
+                ""
             };
-            format!(
-                "has failed: its last {kind} {how}{outcome}{code} {}{hope}",
-                when.unwrap_or_default()
-            )
+            let when = when.unwrap_or_default();
+            format!("has failed: its last run {how}{outcome}{code} {when}{more}")
         }
         Problem::Overdue { since } if since >= status.read_at => {
             "is overdue: all its dates are in the future, so check the clock".into()
