@@ -70,7 +70,7 @@ pub use lease::{
     Request, Run, ScheduleInfo, State, Status, Store, WaiterInfo, Watch,
 };
 pub use notice::{Notice, NoticeKind};
-pub use once::Task;
+pub use once::{Schedule, Task};
 pub use path::{CacheEntry, CacheGuard, FileGuard, FileLock, MAX_VALUE_BYTES};
 pub use refresh::{Credential, Freshness, Refresh, RefreshError, SharedValue, is_unexpired};
 pub use sweep::{AllowedFailures, FailedItem, ItemList, Report, Separator, Sweep};

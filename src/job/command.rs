@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io;
 use std::time::Duration;
 
-use super::Job;
+use super::Spec;
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::Guard;
 use crate::os::{self, CHAIN_VARIABLE, CommandLine, Environment};
@@ -30,7 +30,7 @@ pub(super) struct Command<'a> {
     pub receipt: Option<&'a File>,
 }
 
-impl Job {
+impl Spec {
     pub(super) fn command(&self) -> Command<'_> {
         self.command_for(CommandLine::Words(self.words.clone()))
     }

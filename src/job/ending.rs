@@ -3,14 +3,14 @@
 use super::hooks::Ended;
 use super::log::RunLog;
 use super::supervisor::{Halt, Supervisor, stopped};
-use super::{Exit, Job};
+use super::{Exit, Spec};
 use crate::core::{Ending, Loss, Outcome};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::Guard;
 
 /// A run whose commands are over.
 pub(super) struct Finish<'a, 'l> {
-    pub job: &'a Job,
+    pub job: &'a Spec,
     pub log: Option<&'a mut RunLog<'l>>,
     pub ran: Result<Exit, Halt>,
     /// What it came to, if the lease has not been lost.
@@ -24,7 +24,7 @@ impl<'a, 'l> Finish<'a, 'l> {
     /// For a run that ends as its last command did. One that `was_told` to stop has not succeeded,
     /// whatever it exits with.
     pub fn new(
-        job: &'a Job,
+        job: &'a Spec,
         log: Option<&'a mut RunLog<'l>>,
         ran: Result<Exit, Halt>,
         was_told: bool,
@@ -99,7 +99,7 @@ impl Supervisor<'_> {
     }
 
     /// [`Supervisor::finish`] for a run that has no more to record than its outcome.
-    pub(super) fn finish_plainly(&mut self, job: &Job, ran: Result<Exit, Halt>) -> Result<Exit> {
+    pub(super) fn finish_plainly(&mut self, job: &Spec, ran: Result<Exit, Halt>) -> Result<Exit> {
         let (guard, run) = (self.guard, Finish::new(job, None, ran, self.told.is_some()));
         self.finish(run, |outcome, code| {
             or_warn(guard, outcome, guard.end(Ending::ran(outcome, code)))

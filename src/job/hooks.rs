@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::time::Duration;
 
-use super::Job;
+use super::Spec;
 use super::command::{HOOK_VARIABLES, null_device};
 use super::log;
 use super::supervisor::{Finished, Halt, Supervisor};
@@ -23,7 +23,7 @@ pub(super) struct Ended {
     pub exit_code: Option<u32>,
 }
 
-impl Job {
+impl Spec {
     pub(super) fn hook_for(&self, outcome: Outcome) -> Option<&OsStr> {
         match outcome {
             Outcome::Paused | Outcome::Released => None,
@@ -41,7 +41,7 @@ impl Job {
 impl Supervisor<'_> {
     /// Runs the failure hook for each earlier run that is owed to one. Call it before any
     /// other command. The job's TTL starts again afterwards.
-    pub(super) fn report_crashes(&mut self, job: &Job) -> Result<(), Halt> {
+    pub(super) fn report_crashes(&mut self, job: &Spec) -> Result<(), Halt> {
         let Some(hook) = &job.on_failure else {
             // Its log would otherwise swallow the only sign of it.
             if job.has_log && self.previous == Some(Outcome::Crashed) {
@@ -71,7 +71,7 @@ impl Supervisor<'_> {
     }
 
     /// Runs a hook, and warns if it fails. Returns whether it ran to its end.
-    pub(super) fn tell(&mut self, job: &Job, hook: &OsStr, ended: &Ended) -> bool {
+    pub(super) fn tell(&mut self, job: &Spec, hook: &OsStr, ended: &Ended) -> bool {
         let guard = self.guard;
         let ran = log::with_path(guard, ended.fence, |path| {
             let null = null_device()?;

@@ -8,7 +8,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use super::copier::Copier;
-use super::{Exit, Job};
+use super::{Exit, Spec};
 use crate::core::{Outcome, Process};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::{Guard, Log, join_pieces};
@@ -26,7 +26,7 @@ const UPLOAD_RATE: u64 = 128 << 10;
 /// Drop it once the lease is released and the supervisor is gone: it then prints the output of a run
 /// that did not go well, and a slow reader of that must hold nobody up.
 pub(super) struct RunLog<'a> {
-    job: &'a Job,
+    job: &'a Spec,
     guard: &'a Guard,
     /// Missing if the store had no room for this one.
     logs: Option<Logs>,
@@ -41,7 +41,7 @@ pub(super) struct RunLog<'a> {
     is_saved: bool,
 }
 
-impl Job {
+impl Spec {
     /// Fails if the job has a log, and could never keep one.
     pub(super) fn check_log(&self) -> Result<()> {
         if self.has_log {
@@ -61,7 +61,7 @@ impl Job {
 }
 
 impl<'a> RunLog<'a> {
-    fn begin(job: &'a Job, guard: &'a Guard) -> Result<Self> {
+    fn begin(job: &'a Spec, guard: &'a Guard) -> Result<Self> {
         let fence = guard.fence();
         let created = guard.read(|reader| reader.logs(true)).and_then(|logs| {
             prune(guard, &logs, None);

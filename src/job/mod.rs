@@ -38,6 +38,7 @@ mod watchdog;
 
 use std::ffi::OsString;
 use std::fs::File;
+use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -57,10 +58,35 @@ const DEFAULT_GRACE: Duration = Duration::from_secs(10);
 /// The most characters of a program's name that a record keeps.
 const MAX_PROGRAM: usize = 255;
 
-/// A command to run under a lease.
+/// A command to run under a lease: once, for each item of a sweep, or to refresh a value.
+///
+/// An option that only [`Job::run`] has, such as [`Job::makes`], gives a `Job<RunOnly>`, which cannot
+/// sweep or refresh.
+///
+/// ```compile_fail,E0599
+/// # let lease = tenure::Store::open("store")?.lease("api")?;
+/// let job = tenure::job::Job::new("./rotate").output("token");
+/// job.refresh(lease.request().refresh(), &tenure::Credential::new())?;
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Debug)]
 #[must_use = "a job does nothing until it is run"]
-pub struct Job {
+pub struct Job<Use = AnyUse> {
+    spec: Spec,
+    usage: PhantomData<Use>,
+}
+
+/// Marks a [`Job`] that can run, sweep or refresh.
+#[derive(Debug)]
+pub enum AnyUse {}
+
+/// Marks a [`Job`] that can only run. `into` makes one of any job.
+#[derive(Debug)]
+pub enum RunOnly {}
+
+/// A job's command and its options.
+#[derive(Debug, Default)]
+struct Spec {
     /// The program, then its arguments.
     words: Vec<OsString>,
     grace: Duration,
@@ -80,104 +106,104 @@ pub struct Job {
 impl Job {
     /// A job that runs `program`, which is looked up in `PATH` as a shell would.
     pub fn new(program: impl Into<OsString>) -> Self {
-        Self {
-            words: vec![program.into()],
-            grace: DEFAULT_GRACE,
-            unless: None,
-            output: None,
-            makes: None,
-            in_place: false,
-            stdout: None,
-            stderr: None,
-            has_log: false,
-            ok_exit: Vec::new(),
-            retries: Retries::default(),
-            on_success: None,
-            on_failure: None,
-        }
+        Self::of(Spec { words: vec![program.into()], grace: DEFAULT_GRACE, ..Spec::default() })
+    }
+}
+
+impl From<Job> for Job<RunOnly> {
+    fn from(job: Job) -> Self {
+        Self::of(job.spec)
+    }
+}
+
+impl<Use> Job<Use> {
+    fn of(spec: Spec) -> Self {
+        Self { spec, usage: PhantomData }
     }
 
     /// Adds arguments. They are never written to the store.
     pub fn args(mut self, arguments: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
-        self.words.extend(arguments.into_iter().map(Into::into));
+        self.spec.words.extend(arguments.into_iter().map(Into::into));
         self
     }
 
     /// The time between TERM and KILL whenever this job is stopped. The default is 10 seconds.
     pub fn grace(self, grace: Duration) -> Self {
-        Self { grace: crate::core::Secs::from(grace).get(), ..self }
+        Job::of(Spec { grace: crate::core::Secs::from(grace).get(), ..self.spec })
     }
 
     /// A shell command that [`Job::run`] tries first, under the lease. If it exits 0 there is nothing
     /// to do. It gets no standard input, and its standard output is dropped.
-    pub fn unless(self, test: impl Into<OsString>) -> Self {
-        Self { unless: Some(test.into()), ..self }
+    pub fn unless(self, test: impl Into<OsString>) -> Job<RunOnly> {
+        Job::of(Spec { unless: Some(test.into()), ..self.spec })
     }
 
     /// Has the standard output of [`Job::run`] replace `file`, whole and synced, only if the job
     /// succeeds. A symlink is followed, and the file keeps its owner, mode and access list.
-    pub fn output(self, file: impl Into<PathBuf>) -> Self {
-        Self { output: Some(file.into()), ..self }
+    pub fn output(self, file: impl Into<PathBuf>) -> Job<RunOnly> {
+        Job::of(Spec { output: Some(file.into()), ..self.spec })
     }
 
     /// Has [`Job::run`] make `path` as [`Task::ensure`](crate::Task::ensure) does. The command builds
     /// it at the path in `TENURE_OUTPUT`.
-    pub fn makes(self, path: impl Into<PathBuf>) -> Self {
-        Self { makes: Some(path.into()), ..self }
+    pub fn makes(self, path: impl Into<PathBuf>) -> Job<RunOnly> {
+        Job::of(Spec { makes: Some(path.into()), ..self.spec })
     }
 
     /// Has the command build the path of [`Job::makes`] at that path itself, as
     /// [`CacheEntry::in_place`](crate::CacheEntry::in_place) does.
-    pub fn in_place(self) -> Self {
-        Self { in_place: true, ..self }
+    pub fn in_place(self) -> Job<RunOnly> {
+        Job::of(Spec { in_place: true, ..self.spec })
     }
 
     /// Where the command's standard output goes, in place of this process's. A refresh ignores it.
     pub fn stdout(self, to: impl Into<Stream>) -> Self {
-        Self { stdout: Some(to.into().into()), ..self }
+        Job::of(Spec { stdout: Some(to.into().into()), ..self.spec })
     }
 
     /// Where the command's standard error goes, in place of this process's.
     pub fn stderr(self, to: impl Into<Stream>) -> Self {
-        Self { stderr: Some(to.into().into()), ..self }
+        Job::of(Spec { stderr: Some(to.into().into()), ..self.spec })
     }
 
     /// Keeps both streams, in order, for [`Lease::logs`](crate::Lease::logs), and prints them on
     /// standard error only if the job fails. Of a long output, the start and the end are kept. What
     /// goes to [`Job::output`] is not logged.
     pub fn log(self) -> Self {
-        Self { has_log: true, ..self }
+        Job::of(Spec { has_log: true, ..self.spec })
     }
 
     /// Counts these exit codes as 0. The history keeps the real one.
     pub fn ok_exit(mut self, codes: impl IntoIterator<Item = u32>) -> Self {
-        self.ok_exit.extend(codes);
+        self.spec.ok_exit.extend(codes);
         self
     }
 
     /// Tries a command that fails up to `count` more times. All the tries are one run, under one TTL.
     pub fn retries(self, count: u32) -> Self {
-        Self { retries: Retries { count, ..self.retries }, ..self }
+        Job::of(Spec { retries: Retries { count, ..self.spec.retries }, ..self.spec })
     }
 
     /// The pause before the first retry, which doubles for each next. The default is one second.
     pub fn retry_delay(self, delay: Duration) -> Self {
-        Self { retries: Retries { delay, ..self.retries }, ..self }
+        Job::of(Spec { retries: Retries { delay, ..self.spec.retries }, ..self.spec })
     }
 
     /// A shell command to run once a success is recorded, under the lease and for at most a minute. It gets
     /// `TENURE_OUTCOME`, `TENURE_EXIT_CODE` and `TENURE_LOG`. Its failure is only a
     /// [`Warning`](crate::NoticeKind::Warning).
     pub fn on_success(self, hook: impl Into<OsString>) -> Self {
-        Self { on_success: Some(hook.into()), ..self }
+        Job::of(Spec { on_success: Some(hook.into()), ..self.spec })
     }
 
     /// As [`Job::on_success`], for a run that fails or is stopped. It runs first for each earlier run
     /// that crashed, and that no hook has finished hearing of.
     pub fn on_failure(self, hook: impl Into<OsString>) -> Self {
-        Self { on_failure: Some(hook.into()), ..self }
+        Job::of(Spec { on_failure: Some(hook.into()), ..self.spec })
     }
+}
 
+impl Spec {
     /// Whether a command that ended so has succeeded.
     fn is_ok(&self, exit: Exit) -> bool {
         matches!(exit, Exit::Code(code) if code == 0 || self.ok_exit.contains(&code))

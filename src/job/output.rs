@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use super::command::Command;
 use super::copier::Copier;
 use super::supervisor::{Halt, Supervisor};
-use super::{Exit, Job};
+use super::{Exit, Spec};
 use crate::core::{Orphan, format_duration};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::Guard;
@@ -37,7 +37,7 @@ impl Output<'_> {
     /// Runs one try of `job`'s command. If that succeeds, this returns once all its writers have finished.
     pub fn run(
         &mut self,
-        job: &Job,
+        job: &Spec,
         mut command: Command<'_>,
         supervisor: &mut Supervisor<'_>,
     ) -> Result<Exit, Halt> {
@@ -118,7 +118,7 @@ fn stage(path: &Path) -> Result<(Staging, File)> {
 /// Waits for the command, and then as a shell's `$(…)` does for whatever it left that still has its
 /// output open. The job is stopped as soon as the copy fails.
 fn await_copy(
-    job: &Job,
+    job: &Spec,
     copier: Copier,
     supervisor: &mut Supervisor<'_>,
 ) -> Result<(Exit, io::Result<()>), Halt> {

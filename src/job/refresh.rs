@@ -5,7 +5,7 @@ use std::fs::File;
 use std::time::{Duration, Instant};
 
 use super::supervisor::{Halt, Style, Supervisor};
-use super::{Exit, Job};
+use super::{Exit, Job, Spec};
 use crate::core::{Ending, Outcome};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::{Caller, Guard};
@@ -72,6 +72,12 @@ impl Job {
     /// Those of [`Job::run`], [`BadValue`](ErrorKind::BadValue), and
     /// [`Invalid`](ErrorKind::Invalid) if the job has a log, a hook, retries or [`Job::ok_exit`].
     pub fn refresh(&self, refresh: Refresh, credential: &Credential) -> Result<Refreshed> {
+        self.spec.refresh(refresh, credential)
+    }
+}
+
+impl Spec {
+    fn refresh(&self, refresh: Refresh, credential: &Credential) -> Result<Refreshed> {
         if self.has_log || self.has_sequel() || !self.ok_exit.is_empty() {
             // Its output is a secret, and a token that is sent twice may be revoked.
             let fault = "a refresh takes no log, hooks, retries or other exit codes of success";

@@ -10,7 +10,7 @@ use super::ending::{Finish, or_warn};
 use super::log::RunLog;
 use super::output::Output;
 use super::supervisor::{Halt, Style, Supervisor};
-use super::{Exit, Job};
+use super::{Exit, Job, Spec};
 use crate::core::{Ending, Outcome, format_duration};
 use crate::error::{Error, Result};
 use crate::lease::{Caller, Guard};
@@ -18,7 +18,7 @@ use crate::once::{PathTurn, Task, Tested};
 use crate::os::CommandLine;
 use crate::path::{CacheEntry, Site};
 
-impl Job {
+impl<Use> Job<Use> {
     /// Runs the command under a [`Request`](crate::Request), or under a [`Task`] if that is due.
     /// Returns `None` if there was nothing to do.
     ///
@@ -31,6 +31,12 @@ impl Job {
     /// Those of [`Request::acquire`](crate::Request::acquire), [`CannotRun`](crate::ErrorKind::CannotRun),
     /// and [`Lost`](crate::ErrorKind::Lost) once the job has been stopped at its TTL or for a thief.
     pub fn run(&self, task: impl Into<Task>) -> Result<Option<Exit>> {
+        self.spec.run(task.into())
+    }
+}
+
+impl Spec {
+    fn run(&self, mut task: Task) -> Result<Option<Exit>> {
         if self.unless.as_ref().is_some_and(|test| test.as_encoded_bytes().trim_ascii().is_empty())
         {
             return Err(Error::invalid("the test is empty, so it would always find nothing to do"));
@@ -39,7 +45,6 @@ impl Job {
             return Err(Error::invalid("a job makes a path or saves its output, and not both"));
         }
         self.check_log()?;
-        let mut task = task.into();
         task.in_place |= self.in_place;
         if self.has_log {
             task.precheck.request.check_lasting("a log")?;

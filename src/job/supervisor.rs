@@ -6,7 +6,7 @@ mod interrupts;
 use std::time::{Duration, Instant};
 
 pub(super) use self::interrupts::Style;
-use super::Job;
+use super::Spec;
 use super::command::{Command, PREVIOUS_VARIABLE, environment};
 use super::log::RunLog;
 use super::watchdog::{Alarm, Watchdog};
@@ -85,13 +85,13 @@ pub(super) struct Supervisor<'a> {
 }
 
 impl<'a> Supervisor<'a> {
-    pub fn new(job: &Job, guard: &'a Guard, style: Style) -> Result<Self> {
+    pub fn new(job: &Spec, guard: &'a Guard, style: Style) -> Result<Self> {
         Self::with_log(job, guard, style, None, Vec::new())
     }
 
     /// For a job whose `log` has been begun, and that inherits `locks` besides those of its lease.
     pub fn with_log(
-        job: &Job,
+        job: &Spec,
         guard: &'a Guard,
         style: Style,
         log: Option<&RunLog<'_>>,

@@ -18,7 +18,7 @@ use super::command::null_device;
 use super::ending::Finish;
 use super::log::RunLog;
 use super::supervisor::{Halt, Style, Supervisor};
-use super::{Exit, Job};
+use super::{Exit, Job, Spec};
 use crate::core::{Ending, Progress, SweepState};
 use crate::error::{Error, ErrorKind, Hint, Result};
 use crate::os::{self, MAX_ITEM_ARGUMENTS, can_be_argument};
@@ -75,7 +75,7 @@ impl Job {
     /// Those of [`Job::run`], and [`Invalid`](ErrorKind::Invalid) if resuming would skip items that
     /// another command line did: see [`Sweep::work_id`].
     pub fn sweep<I>(&self, sweep: Sweep<'_, I>, dispatch: Dispatch) -> Result<Option<Swept>> {
-        self.sweep_with(Template::new(&self.encoded_words(), None)?, sweep, dispatch)
+        self.spec.sweep(None, sweep, dispatch)
     }
 
     /// [`Job::sweep`] with the item put wherever `token` stands inside an argument, and braces left
@@ -92,20 +92,19 @@ impl Job {
         sweep: Sweep<'_, I>,
         dispatch: Dispatch,
     ) -> Result<Option<Swept>> {
-        let token = token.as_ref().as_encoded_bytes();
-        self.sweep_with(Template::new(&self.encoded_words(), Some(token))?, sweep, dispatch)
+        self.spec.sweep(Some(token.as_ref().as_encoded_bytes()), sweep, dispatch)
     }
+}
 
-    fn encoded_words(&self) -> Vec<&[u8]> {
-        self.words.iter().map(|word| word.as_encoded_bytes()).collect()
-    }
-
-    fn sweep_with<I>(
+impl Spec {
+    fn sweep<I>(
         &self,
-        template: Template<'_>,
+        token: Option<&[u8]>,
         mut sweep: Sweep<'_, I>,
         dispatch: Dispatch,
     ) -> Result<Option<Swept>> {
+        let words: Vec<_> = self.words.iter().map(|word| word.as_encoded_bytes()).collect();
+        let template = Template::new(&words, token)?;
         self.check_log()?;
         template.check_first_item()?;
         check(&template, &sweep, dispatch)?;

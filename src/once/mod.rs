@@ -2,6 +2,7 @@
 
 #[cfg(feature = "tokio")]
 mod asynchronous;
+mod due;
 mod ensure;
 mod precheck;
 mod schedule;
@@ -9,6 +10,6 @@ mod task;
 
 pub(crate) use ensure::PathTurn;
 pub(crate) use precheck::Precheck;
-pub(crate) use schedule::Schedule;
+pub use schedule::Schedule;
 pub use task::Task;
 pub(crate) use task::Tested;

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::schedule::{Schedule, local_time};
+use super::Schedule;
+use super::due::local_time;
 use crate::core::{Mode, Outcome, Purpose, backoff, format_duration};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::{Caller, Guard, Lease, Request};

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use super::Schedule;
 use super::precheck::Precheck;
-use crate::core::{Ending, Ephemeral, Every, Mode, Note, Outcome, Retries, WorkId};
+use crate::core::{Ending, Ephemeral, Every, Mode, Note, Outcome, Retries};
 use crate::error::{Error, ErrorKind, Result, RunError};
 use crate::lease::{self, Caller, Guard, Lease, Request, ThreadClaims};
 
@@ -95,47 +96,39 @@ impl Lease {
 }
 
 impl Task {
-    /// Runs only if due. Only the success of work that has a schedule satisfies one, and it is synced
-    /// before it is reported.
+    /// Sets the whole schedule. The next five methods each set a part of it.
+    pub fn schedule(mut self, schedule: Schedule) -> Self {
+        self.precheck.schedule = schedule;
+        self
+    }
+
+    /// Sets [`Schedule::every`].
     pub fn every(mut self, every: Every) -> Self {
-        self.precheck.schedule.every = Some(every);
+        self.precheck.schedule = self.precheck.schedule.every(every);
         self
     }
 
-    /// Runs only if `key` differs from that of the last success, or if [`Task::every`] says so. Only
-    /// a salted hash is stored. A blank key is [`Invalid`](ErrorKind::Invalid).
-    ///
-    /// ```
-    /// # let folder = tempfile::tempdir()?;
-    /// # let lease = tenure::Store::open(folder.path())?.lease("schema")?;
-    /// let migrate = |version| lease.request().once().key(version).run(|_| Ok::<_, std::io::Error>(()));
-    /// assert!(migrate("v1")?.is_some());
-    /// assert!(migrate("v1")?.is_none());
-    /// assert!(migrate("v2")?.is_some());
-    /// # Ok::<(), Box<dyn std::error::Error>>(())
-    /// ```
+    /// Sets [`Schedule::key`].
     pub fn key(mut self, key: impl AsRef<[u8]>) -> Self {
-        self.precheck.schedule.key = Some(WorkId(key.as_ref().to_vec()));
+        self.precheck.schedule = self.precheck.schedule.key(key);
         self
     }
 
-    /// Puts work that is due off by up to `splay`, without holding the lease. The delay is fixed
-    /// for a host and a lease's name, and does not count against the request's timeout.
+    /// Sets [`Schedule::splay`].
     pub fn splay(mut self, splay: Duration) -> Self {
-        self.precheck.schedule.splay = splay.into();
+        self.precheck.schedule = self.precheck.schedule.splay(splay);
         self
     }
 
-    /// Runs now, whatever the schedule, the splay, the test and [`Task::retry_after`] say. A success counts.
-    pub fn force(mut self) -> Self {
-        self.precheck.schedule.force = true;
-        self
-    }
-
-    /// Fails with [`BackingOff`](ErrorKind::BackingOff) within `pause` of a run that failed, was
-    /// killed or expired.
+    /// Sets [`Schedule::retry_after`].
     pub fn retry_after(mut self, pause: Duration) -> Self {
-        self.precheck.schedule.retry_after = Some(pause);
+        self.precheck.schedule = self.precheck.schedule.retry_after(pause);
+        self
+    }
+
+    /// Sets [`Schedule::force`].
+    pub fn force(mut self) -> Self {
+        self.precheck.schedule = self.precheck.schedule.force();
         self
     }
 

@@ -112,37 +112,41 @@ impl<'a, I> Sweep<'a, I> {
         self
     }
 
-    /// Begins a cycle only if one is due, counting from when the last completed one began. An
-    /// unfinished cycle is always due. After a cycle has failed, calls in the period in which it began
+    /// Sets the whole schedule. The next five methods each set a part of it.
+    pub fn schedule(mut self, schedule: Schedule) -> Self {
+        self.precheck.schedule = schedule;
+        self
+    }
+
+    /// Sets [`Schedule::every`]. The period counts from when the last completed cycle began, and an
+    /// unfinished one is always due. After a cycle has failed, calls in the period in which it began
     /// do only the items that have not succeeded, and a later period has a whole new cycle.
     pub fn every(mut self, every: Every) -> Self {
-        self.precheck.schedule.every = Some(every);
+        self.precheck.schedule = self.precheck.schedule.every(every);
         self
     }
 
-    /// Begins a cycle only if `key` differs from that of the last completed one, as in
-    /// [`Task::key`](crate::Task::key). A cycle that began under another key is not resumed.
+    /// Sets [`Schedule::key`]. A cycle that began under another key is not resumed.
     pub fn key(mut self, key: impl AsRef<[u8]>) -> Self {
-        self.precheck.schedule.key = Some(WorkId(key.as_ref().to_vec()));
+        self.precheck.schedule = self.precheck.schedule.key(key);
         self
     }
 
-    /// Puts a cycle that is due off by up to `splay`, as in [`Task::splay`](crate::Task::splay).
+    /// Sets [`Schedule::splay`].
     pub fn splay(mut self, splay: Duration) -> Self {
-        self.precheck.schedule.splay = splay.into();
+        self.precheck.schedule = self.precheck.schedule.splay(splay);
         self
     }
 
-    /// Runs now, whatever the schedule and [`Sweep::retry_after`] say. A completed cycle counts,
-    /// and a failed one is done again whole.
-    pub fn force(mut self) -> Self {
-        self.precheck.schedule.force = true;
-        self
-    }
-
-    /// Fails with [`BackingOff`](crate::ErrorKind::BackingOff) within `pause` of a call that failed.
+    /// Sets [`Schedule::retry_after`].
     pub fn retry_after(mut self, pause: Duration) -> Self {
-        self.precheck.schedule.retry_after = Some(pause);
+        self.precheck.schedule = self.precheck.schedule.retry_after(pause);
+        self
+    }
+
+    /// Sets [`Schedule::force`]. A failed cycle is done again whole.
+    pub fn force(mut self) -> Self {
+        self.precheck.schedule = self.precheck.schedule.force();
         self
     }
 

@@ -14,7 +14,7 @@ use crate::core::format_duration;
 use crate::error::Error;
 use crate::job::command::{ITEM_VARIABLE, null_device};
 use crate::job::supervisor::{Finished, Halt, Supervisor};
-use crate::job::{Exit, Job};
+use crate::job::{Exit, Spec};
 use crate::os::{self, CommandLine};
 use crate::sweep::{Cycle, Worker};
 
@@ -34,7 +34,7 @@ enum End {
 }
 
 pub(super) struct Commands<'a, 's> {
-    job: &'a Job,
+    job: &'a Spec,
     template: Template<'a>,
     pub supervisor: Supervisor<'s>,
     dispatch: Dispatch,
@@ -56,7 +56,7 @@ pub(super) struct Commands<'a, 's> {
 
 impl<'a, 's> Commands<'a, 's> {
     pub fn new(
-        job: &'a Job,
+        job: &'a Spec,
         (template, dispatch): (Template<'a>, Dispatch),
         supervisor: Supervisor<'s>,
         log: Option<&'a File>,

@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use tenure::command_support::{is_in_lock_folder, user_shell};
-use tenure::job::{Exit, Job};
+use tenure::job::{Exit, Job, RunOnly};
 use tenure::{Request, Task};
 
 use crate::options::{
-    Apply, Common, JobOptions, NAME_HELP, NO_WAIT, ResultOptions, Schedule, Sharing, TEN_MINUTES,
-    Waiting, hide, job_usage,
+    Apply, Common, JobOptions, NAME_HELP, NO_WAIT, ResultOptions, ScheduleOptions, Sharing,
+    TEN_MINUTES, Waiting, hide, job_usage,
 };
 
 const RUN_EXAMPLE: &str = "Example (for cron: no overlap, once a day, never hangs):
@@ -64,7 +64,7 @@ pub struct TaskOptions<const WAIT: u64> {
     #[arg(long, requires = "makes")]
     in_place: bool,
     #[command(flatten)]
-    schedule: Schedule,
+    schedule: ScheduleOptions,
     /// A shell command, run under the lease: if it exits 0 there is nothing to do
     #[arg(long, value_name = "CMD")]
     unless: Option<OsString>,
@@ -99,21 +99,19 @@ impl<const WAIT: u64> TaskOptions<WAIT> {
         }
         let request = self.job.apply_to(self.sharing.request(&lease, &self.waiting));
         let request = request.apply(&self.also, Request::also).apply(&self.flock, Request::flock);
-        let task = into_task(request)
-            .apply(self.schedule.every, Task::every)
-            .apply(self.schedule.key(), Task::key)
-            .apply(self.schedule.splay, Task::splay)
-            .apply_if(self.schedule.force, Task::force)
-            .apply(self.job.retry_after, Task::retry_after);
+        let task = into_task(request).schedule(self.schedule.build(self.job.retry_after));
         let job = match &self.script {
             Some(script) => {
                 self.job.build_for(&[&user_shell()[..], std::slice::from_ref(script)].concat())
             }
             None => self.job.build(),
         };
-        let job = job.apply(&self.unless, Job::unless).apply(&self.output, Job::output);
-        let job = job.apply(&self.makes, Job::makes).apply_if(self.in_place, Job::in_place);
-        Ok(self.results.apply_to(job).run(task)?.map_or(0, Exit::pass_on))
+        let job = Job::<RunOnly>::from(self.results.apply_to(job))
+            .apply(&self.unless, Job::unless)
+            .apply(&self.output, Job::output)
+            .apply(&self.makes, Job::makes)
+            .apply_if(self.in_place, Job::in_place);
+        Ok(job.run(task)?.map_or(0, Exit::pass_on))
     }
 }
 

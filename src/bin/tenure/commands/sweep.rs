@@ -13,7 +13,7 @@ use tenure::{AllowedFailures, ItemList, Progress, Separator, SweepState, parse_d
 
 use crate::bar::{self, Relay};
 use crate::options::{
-    Apply, Common, JobOptions, NAME_HELP, NO_WAIT, ResultOptions, Schedule, Waiting, count,
+    Apply, Common, JobOptions, NAME_HELP, NO_WAIT, ResultOptions, ScheduleOptions, Waiting, count,
     job_usage,
 };
 use crate::output;
@@ -82,7 +82,7 @@ pub struct Sweep {
     #[arg(long, conflicts_with_all = ["restart", "join"])]
     retry_failed: bool,
     #[command(flatten)]
-    schedule: Schedule,
+    schedule: ScheduleOptions,
     #[command(flatten)]
     pub job: JobOptions,
     #[command(flatten)]
@@ -112,16 +112,12 @@ impl Sweep {
             .apply(self.chunk, |sweep, size| sweep.chunk(size.get() as usize))
             .apply(self.pause, tenure::Sweep::pause)
             .apply(self.budget, tenure::Sweep::budget)
-            .apply(self.schedule.every, tenure::Sweep::every)
-            .apply(self.schedule.key(), tenure::Sweep::key)
-            .apply(self.schedule.splay, tenure::Sweep::splay)
-            .apply(self.job.retry_after, tenure::Sweep::retry_after)
+            .schedule(self.schedule.build(self.job.retry_after))
             .apply(self.allow_failures, tenure::Sweep::allow_failures)
             .apply_if(self.restart, tenure::Sweep::restart)
             .apply_if(self.join, tenure::Sweep::join)
             .apply_if(self.retry_failed, tenure::Sweep::retry_failed)
             .apply_if(self.resume, tenure::Sweep::resume)
-            .apply_if(self.schedule.force, tenure::Sweep::force)
             .apply_if(self.allow_empty, tenure::Sweep::allow_empty);
         let at_once = self.jobs.and_then(|jobs| jobs.try_into().ok()).unwrap_or(NonZeroUsize::MIN);
         let dispatch = if self.batch {

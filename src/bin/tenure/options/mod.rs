@@ -13,6 +13,6 @@ mod values;
 pub use job::{JobOptions, job_usage};
 pub use request::{Claim, NO_WAIT, Sharing, TEN_MINUTES, Waiting};
 pub use results::ResultOptions;
-pub use schedule::Schedule;
+pub use schedule::ScheduleOptions;
 pub use store::{Common, StoreOptions};
 pub use values::{Apply, NAME_HELP, count, exit_code, hide};

@@ -1,0 +1,283 @@
+//! Asking whether work is due, and recording that it was done. Tasks and sweeps share it.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use uuid::Uuid;
+
+use super::Schedule;
+use crate::calendar::{Local, own_zone, zone_name};
+use crate::core::{
+    Account, Attempt, Calendar, Digest, Due, Ending, Every, Name, Outcome, Purpose, Secs, Terms,
+    Work, WorkId, format_duration,
+};
+use crate::error::Result;
+use crate::lease::{Guard, Lease};
+use crate::notice::NoticeKind;
+use crate::os;
+use crate::path::{Found, Made};
+use crate::store::Snapshot;
+
+/// The longest name of a time zone that a record keeps, in bytes.
+const MAX_ZONE_BYTES: usize = 100;
+
+impl Schedule {
+    /// Whether a success can make the work not due.
+    pub(crate) fn is_set(&self) -> bool {
+        self.every.is_some() || self.key.is_some()
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        if self.every.is_some_and(Every::is_local) && zone_name().is_some() {
+            own_zone()?;
+        }
+        self.key.iter().try_for_each(WorkId::check)
+    }
+
+    /// How long the splay puts this host's work on the lease `name` off.
+    pub(super) fn delay(&self, name: &Name) -> Duration {
+        if self.force || self.splay == Secs::default() {
+            return Duration::ZERO;
+        }
+        let who = format!("{}\0{}", os::host(), name.as_str());
+        let share = Uuid::new_v5(&Uuid::nil(), who.as_bytes()).as_fields().0;
+        let micros = (self.splay.get().as_micros() * u128::from(share)) >> u32::BITS;
+        Duration::from_micros(micros as u64)
+    }
+
+    /// This schedule as the lease keeps it.
+    pub(super) fn terms(&self) -> Terms {
+        let is_local = self.every.is_some_and(Every::is_local);
+        Terms {
+            every: self.every.map(|every| match every {
+                Every::Interval(period) => exact(Secs::from(period).get()),
+                _ => every.to_string(),
+            }),
+            zone: zone_name()
+                .map(|(_, name)| name)
+                .filter(|zone| is_local && zone.len() <= MAX_ZONE_BYTES),
+            utc_offset: is_local
+                .then(|| Local::default().zone().to_offset(os::now().wall).seconds()),
+            has_key: self.key.is_some(),
+            redoes_unfinished: self.redoes_unfinished && self.is_set(),
+            splay: self.splay,
+            retry_after: self.retry_after.map(Secs::from),
+            ..Terms::default()
+        }
+    }
+
+    /// The path and the key, which tell this work from other work under the same lease.
+    fn work(&self) -> Option<WorkId> {
+        let Some(path) = &self.path else { return self.key.clone() };
+        let path =
+            path.canonicalize().or_else(|_| std::path::absolute(path)).unwrap_or(path.into());
+        let key = self.key.as_ref().map_or(&[][..], |key| &key.0);
+        Some(WorkId([path.as_os_str().as_encoded_bytes(), b"\0", key].concat()))
+    }
+
+    /// Whether `key` is the digest of this schedule's path and key, if it has either.
+    pub(crate) fn accepts_key(&self, key: Option<Digest>) -> bool {
+        self.work().is_none_or(|own| key.is_some_and(|key| key.matches(&own)))
+    }
+
+    /// Says which work `guard`'s run is at, if that has a path or a key.
+    pub(super) fn attempt(&self, guard: &Guard) -> Option<Attempt> {
+        Some(Attempt { fence: guard.fence(), work: Digest::new(&self.work()?) })
+    }
+
+    /// Whether the failed run with this fence had the same path and key.
+    pub(super) fn was_attempted_by(&self, fence: u64, last: Option<Attempt>) -> bool {
+        match last.filter(|attempt| attempt.fence == fence) {
+            Some(attempt) => self.work().is_some_and(|own| attempt.work.matches(&own)),
+            None => self.work().is_none(),
+        }
+    }
+
+    /// Since when its period has been in force, as the lease stands in `snapshot`.
+    pub(super) fn since(&self, Snapshot { record, now, .. }: &Snapshot) -> Timestamp {
+        record.account.in_force_since(&self.terms(), now.wall).unwrap_or(now.wall)
+    }
+
+    /// When the period alone makes work due that has gone as `account` says.
+    fn due_by_period(&self, account: &Account, since: Timestamp, now: Timestamp) -> Due {
+        self.every
+            .map_or(Due::Never, |it| it.due(account, since, now, os::machine(), &Local::default()))
+    }
+
+    /// When a call that has sat out its splay by `now` was made. Periods go by the times of calls,
+    /// or a splay would push work into the next one, which would then be skipped.
+    pub(super) fn called(&self, lease: &Lease, now: Timestamp) -> Timestamp {
+        let delay =
+            if self.every == Some(Every::Boot) { Duration::ZERO } else { self.delay(lease.key()) };
+        now.checked_sub(delay).unwrap_or(now)
+    }
+
+    /// Whether the period has moved on by `now`, for a holder, since work began at `began` in `boot`.
+    pub(crate) fn is_later_period(
+        &self,
+        lease: &Lease,
+        began: Timestamp,
+        boot: Uuid,
+        now: Timestamp,
+    ) -> bool {
+        let account = Account::after(self.called(lease, began), boot);
+        self.due_by_period(&account, Timestamp::MIN, self.called(lease, now)) == Due::Now
+    }
+
+    /// Whether the work is due, for a caller that has `guard` or has yet to ask for the lease.
+    /// `has_leftovers` is asked if the schedule says no.
+    pub(crate) fn is_due(
+        &self,
+        lease: &Lease,
+        guard: Option<&Guard>,
+        snapshot: &Snapshot,
+        has_leftovers: impl FnOnce() -> Result<bool>,
+    ) -> Result<bool> {
+        let (account, now) = (&snapshot.record.account, snapshot.now.wall);
+        let success = account.scheduled_success();
+        let has_new_key = !self.accepts_key(success.and_then(|it| it.key));
+        let is_unfinished = self.redoes_unfinished && account.unfinished.is_some();
+        let due = if !self.is_set() || has_new_key || is_unfinished {
+            Due::Now
+        } else {
+            self.due_by_period(
+                account,
+                self.since(snapshot),
+                guard.map_or(now, |_| self.called(lease, now)),
+            )
+        };
+        let is_due = due == Due::Now || has_leftovers()?;
+        if guard.is_none() {
+            self.note_call(lease, snapshot, Some(due).filter(|_| !is_due))?;
+        } else if !is_due {
+            lease.store().tell(
+                NoticeKind::NotDue,
+                format_args!("{} is not due until {}", lease.key(), Until(self, due, now)),
+            );
+        }
+        if is_due && self.is_set() {
+            let key = if has_new_key { " with a new key" } else { "" };
+            match success {
+                Some(last) => lease.explain(format_args!(
+                    "due{key}; the last success began at {:.0}",
+                    last.started
+                )),
+                None => lease.explain(format_args!("due{key}; it has never succeeded")),
+            }
+        }
+        Ok(is_due)
+    }
+
+    /// Does what follows a call's first look, which has found the work due or `not_due`. A request for the
+    /// lease brings its terms along, but a cron expression must be in force before a splay.
+    pub(super) fn note_call(
+        &self,
+        lease: &Lease,
+        snapshot: &Snapshot,
+        not_due: Option<Due>,
+    ) -> Result<()> {
+        let (account, now, name) = (&snapshot.record.account, snapshot.now.wall, lease.key());
+        let terms = self.terms();
+        let is_new_cron = matches!(self.every, Some(Every::Cron(_)))
+            && account.in_force_since(&terms, now).is_none();
+        if (is_new_cron || not_due.is_some()) && !account.has_terms(&terms, now) {
+            lease.keep_terms(&terms, is_new_cron)?;
+        }
+        match not_due.map(|due| Until(self, due, now)) {
+            Some(until) if is_new_cron => {
+                lease.store().tell(
+                    NoticeKind::Scheduled,
+                    format_args!("{name} has a new schedule, and will first run at {until}"),
+                );
+            }
+            Some(until) => lease
+                .store()
+                .tell(NoticeKind::NotDue, format_args!("{name} is not due until {until}")),
+            None => self.report_overrun(lease, snapshot),
+        }
+        Ok(())
+    }
+
+    /// When the period alone makes a path due that was `made` so, as seen at `now`.
+    pub(super) fn due_after(&self, made: Made, since: Timestamp, now: Timestamp) -> Due {
+        let began = Timestamp::from_microsecond(made.began).unwrap_or_default();
+        self.due_by_period(&Account::after(began, made.boot), since, now)
+    }
+
+    /// What a path that has no record counts as. Format 1 knew of it only through the lease's `account`.
+    pub(super) fn unrecorded(&self, account: &Account) -> Found {
+        let Some(last) = account.success.as_ref().filter(|it| it.owns_path) else {
+            return Found::Foreign;
+        };
+        if !self.accepts_key(last.key) || account.unfinished.is_some() {
+            return Found::Unfinished;
+        }
+        let key = self.key.as_ref().map(Digest::new);
+        Found::Made(Made { key, began: last.started.as_microsecond(), boot: last.boot })
+    }
+
+    /// Warns of a run that has outlasted its period, which callers who expect to be busy would miss.
+    fn report_overrun(&self, lease: &Lease, snapshot: &Snapshot) {
+        let (Some(every), calendar) = (self.every, Local::default()) else { return };
+        let overrun = |Snapshot { record, now, .. }: &Snapshot| {
+            let runs = record.holders.iter().filter(|it| it.purpose == Purpose::Scheduled);
+            let mut runs = runs.filter(|it| every.is_overrun(it.since, now.wall, &calendar));
+            runs.next().map(|holder| holder.describe(now).to_string())
+        };
+        let if_alive = |_| overrun(&lease.read(|reader| reader.living()).ok()?);
+        if let Some(who) = overrun(snapshot).and_then(if_alive) {
+            lease.warn(format_args!(
+                "the job of {} has run for longer than its period ({every}): {who}",
+                lease.key()
+            ));
+        }
+    }
+
+    /// How to record a success under `lease`. It counts from `began`, or else from its grant.
+    pub(crate) fn success(
+        &self,
+        lease: &Lease,
+        outcome: Outcome,
+        exit_code: Option<u32>,
+        began: Option<Timestamp>,
+    ) -> Ending {
+        let key = self.is_set().then(|| self.work()).flatten();
+        let work = Work {
+            began,
+            key: key.as_ref().map(Digest::new),
+            delay: self.delay(lease.key()).into(),
+        };
+        Ending::Ran { outcome, exit_code, work }
+    }
+}
+
+/// A duration as people write it, unless that would round it.
+fn exact(duration: Duration) -> String {
+    let short = format_duration(duration);
+    let is_exact = Every::plain(&short) == Some(Every::Interval(duration));
+    if is_exact { short } else { format!("{}s", duration.as_secs_f64()) }
+}
+
+/// A time to come, and how long is `left` until then.
+pub(super) fn local_time(time: Timestamp, left: Duration) -> String {
+    let local = time.to_zoned_datetime(Local::default().zone());
+    format!("{} (in {})", local.strftime("%Y-%m-%d %H:%M:%S"), format_duration(left))
+}
+
+/// What work that is not due waits for, as seen at a time.
+struct Until<'a>(&'a Schedule, Due, Timestamp);
+
+impl std::fmt::Display for Until<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self(Schedule { every, key, .. }, due, now) = *self;
+        match (due, every) {
+            (Due::At(time), _) => {
+                f.write_str(&local_time(time, time.duration_since(now).unsigned_abs()))?
+            }
+            (_, Some(Every::Boot)) => f.write_str("the next boot")?,
+            (_, Some(_)) => f.write_str("the end of time")?,
+            (_, None) => return f.write_str("its key changes"),
+        }
+        key.iter().try_for_each(|_| f.write_str(", or until its key changes"))
+    }
+}
