@@ -77,7 +77,8 @@ impl Helper {
 
 /// In a helper, what [`Helper::start`] was given, and the way to answer.
 pub(crate) fn take_orders<T: DeserializeOwned>() -> Option<(T, Vec<File>, backend::Reply)> {
-    let (orders, numbers): (T, Vec<usize>) = serde_json::from_reader(io::stdin().lock()).ok()?;
+    let text = io::read_to_string(io::stdin()).ok()?;
+    let (orders, numbers): (T, Vec<usize>) = serde_json::from_str(&text).ok()?;
     let (files, reply) = backend::adopt(&numbers)?;
     Some((orders, files, reply))
 }
