@@ -6,6 +6,9 @@ use super::{Sandbox, Spawn};
 
 /// Whether `wrapper`, such as `unshare -m`, works here. If not, this says that the test is skipped.
 pub fn can_run_under(wrapper: &str) -> bool {
+    if !wrapper.split(' ').next().is_some_and(super::has_tool) {
+        return false;
+    }
     let script = format!("{wrapper} true");
     let probe = Command::new("sh").args(["-c", &script]).finish();
     if !probe.status.success() {

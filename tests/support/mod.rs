@@ -51,12 +51,17 @@ pub fn wait_until(what: &str, mut probe: impl FnMut() -> bool) {
     wait_for(what, || probe().then_some(()));
 }
 
-/// Whether a program that a test needs is on `PATH`. If not, this says that the test is skipped.
+/// Whether a program that a test needs is on `PATH`. If not, this says that the test is skipped, or in CI
+/// fails it.
 pub fn has_tool(name: &str) -> bool {
     let path = std::env::var_os("PATH").unwrap_or_default();
     let file = format!("{name}{}", std::env::consts::EXE_SUFFIX);
     let found = std::env::split_paths(&path).any(|folder| folder.join(&file).is_file());
     if !found {
+        assert!(
+            cfg!(windows) || std::env::var_os("REQUIRE_TOOLS").is_none(),
+            "{name} is not installed"
+        );
         eprintln!("skipped: {name} is not installed");
     }
     found

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tenure::{ErrorKind, Every, RunError};
+use tenure::{ErrorKind, Every, RunError, Timestamp};
 
 use crate::support::{Sandbox, Spawn, wait_until};
 
@@ -110,14 +110,19 @@ fn a_task_keeps_its_closures_error_and_then_backs_off() {
 #[test]
 fn a_splay_holds_no_lease_and_is_the_same_for_each_call() {
     let sandbox = Sandbox::new();
-    let call =
-        |name| sandbox.tenure(&format!("run {name} -v --every 1h --splay 5000w -- true")).start();
-    let sleepers = ["l", "l", "other"].map(call);
-    let delays = sleepers.each_ref().map(|sleeper| {
+    // The least and the most that a call's delay can be, in seconds.
+    let splayed = |name| {
+        let (words, before) =
+            (format!("run {name} -v --every 1h --splay 5000w -- true"), Timestamp::now());
+        let sleeper = sandbox.tenure(&words).env("TZ", "UTC0").start();
         wait_until("the splay", || sleeper.stderr().contains("for the splay"));
-        sleeper.stderr().split("waiting").nth(1).unwrap().to_owned()
-    });
-    assert!(delays[0] == delays[1] && delays[0] != delays[2], "{delays:?}");
+        let said = sleeper.stderr().split("waiting until ").nth(1).unwrap()[..19].to_owned();
+        let end = format!("{said}Z").parse::<Timestamp>().unwrap().as_second();
+        (end - Timestamp::now().as_second() - 1, end - before.as_second() + 1, sleeper)
+    };
+    let [first, second, other] = ["l", "l", "other"].map(splayed);
+    assert!(first.0 <= second.1 && second.0 <= first.1);
+    assert!(first.1 < other.0 || other.1 < first.0);
     sandbox.run("run l --every 1h --splay 5000w --force -- echo ran").exits(0).prints("ran\n");
     sandbox.run("run l --every 1h --splay 5000w -- echo ran").exits(0).prints("");
 }
