@@ -187,7 +187,8 @@ impl Error {
         self.0.kind
     }
 
-    /// The operating system's error behind an [`ErrorKind::Io`]. The message already includes it.
+    /// The operating system's error behind an [`ErrorKind::Io`], which is also its `source`. The message
+    /// includes it.
     pub fn io_error(&self) -> Option<&io::Error> {
         self.0.io.as_ref()
     }
@@ -199,7 +200,11 @@ impl Display for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(self.io_error()?)
+    }
+}
 
 /// Lets `?` work in a function that gives an [`io::Result`]. A busy lease is
 /// [`WouldBlock`](io::ErrorKind::WouldBlock), as a busy file lock is.
@@ -274,4 +279,8 @@ impl<E: Display> Display for RunError<E> {
     }
 }
 
-impl<E: Display + fmt::Debug> std::error::Error for RunError<E> {}
+impl<E: Display + fmt::Debug> std::error::Error for RunError<E> {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        if let Self::Lease(error) = self { error.source() } else { None }
+    }
+}

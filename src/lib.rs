@@ -37,10 +37,18 @@
 //! | Feature | Gives |
 //! |---|---|
 //! | `cli` (default) | The `tenure` command. A library user turns it off with `default-features = false`. |
+//! | `job` | The module [`job`], which runs and supervises commands. `cli` turns it on. |
+//! | `sweep` | [`Sweep`]. `cli` turns it on. |
 //! | `utf16` | [`ItemList::read`] also reads UTF-16. `cli` turns it on. |
 //! | `cron` | Cron expressions as an [`Every`]. `cli` turns it on. |
 //! | `tokio` | An `_async` form of each call that waits, and `Guard::lost`. |
 //! | `postgres` | Stores at `postgres://` URLs, shared between hosts. |
+
+// The lower layers are the same in every build, and the linker drops what only a job or a sweep uses.
+#![cfg_attr(
+    not(all(feature = "job", feature = "sweep")),
+    allow(dead_code, unused_imports, unused_macros)
+)]
 
 mod calendar;
 mod core;
@@ -48,6 +56,7 @@ mod error;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzz;
+#[cfg(feature = "job")]
 pub mod job;
 mod lease;
 mod notice;
@@ -56,6 +65,7 @@ mod os;
 mod path;
 mod refresh;
 mod store;
+#[cfg(feature = "sweep")]
 mod sweep;
 
 pub use jiff::Timestamp;
@@ -72,7 +82,8 @@ pub use lease::{
 pub use notice::{Notice, NoticeKind};
 pub use once::{Schedule, Task};
 pub use path::{CacheEntry, CacheGuard, FileGuard, FileLock, MAX_VALUE_BYTES};
-pub use refresh::{Credential, Freshness, Refresh, RefreshError, SharedValue, is_unexpired};
+pub use refresh::{Credential, Freshness, Refresh, RefreshError, SharedValue};
+#[cfg(feature = "sweep")]
 pub use sweep::{AllowedFailures, FailedItem, ItemList, Report, Separator, Sweep};
 
 /// What the `tenure` command needs and a library user does not. It may change in any release.

@@ -20,6 +20,7 @@ use crate::{Credential, Every, ItemList, Separator, format_duration, parse_durat
 /// Gives `bytes` to every parser, and panics if one of them does or breaks a rule.
 pub fn check(bytes: &[u8]) {
     record::check(bytes);
+    #[cfg(feature = "sweep")]
     crate::sweep::fuzz::check(bytes);
     ledger(bytes);
     value(bytes);

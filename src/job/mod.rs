@@ -33,6 +33,7 @@ mod output;
 mod refresh;
 mod run;
 mod supervisor;
+#[cfg(feature = "sweep")]
 mod sweep;
 mod watchdog;
 
@@ -43,6 +44,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub use refresh::Refreshed;
+#[cfg(feature = "sweep")]
 pub use sweep::{Dispatch, Swept};
 
 pub use crate::os::{Exit, Stream};

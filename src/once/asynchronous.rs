@@ -5,7 +5,7 @@ use std::path::Path;
 use super::task::{NO_TEST, Task};
 use crate::core::Every;
 use crate::error::{Result, RunError};
-use crate::lease::{Caller, Guard, Lease, MayBlock, ThreadClaims};
+use crate::lease::{Caller, Guard, Lease, MayBlock, Request, ThreadClaims};
 use crate::path::DropOffWorkers;
 
 impl Lease {
@@ -25,7 +25,18 @@ impl Lease {
         path: impl AsRef<Path>,
         build: impl AsyncFnOnce(&Path) -> Result<T, E>,
     ) -> Result<Option<T>, RunError<E>> {
-        self.request().once().ensure_async(path, async |new, _| build(new).await).await
+        self.request().ensure_async(path, build).await
+    }
+}
+
+impl Request {
+    /// [`Request::ensure`] for a tokio task.
+    pub async fn ensure_async<T, E>(
+        self,
+        path: impl AsRef<Path>,
+        build: impl AsyncFnOnce(&Path) -> Result<T, E>,
+    ) -> Result<Option<T>, RunError<E>> {
+        self.once().ensure_async(path, async |new, _| build(new).await).await
     }
 }
 

@@ -7,7 +7,7 @@ use super::precheck::Precheck;
 use super::task::Task;
 use crate::core::{Due, Outcome, span};
 use crate::error::{Error, Result, RunError};
-use crate::lease::{Caller, Guard, Lease, ThreadClaims};
+use crate::lease::{Caller, Guard, Lease, Request, ThreadClaims};
 use crate::os;
 use crate::path::{Build, Found, Leased, Made, Site, Start, Target, Test};
 use crate::store::Snapshot;
@@ -25,8 +25,7 @@ impl Lease {
     /// If it is made, and nobody else has the lease exclusively, this takes no lease and writes nothing.
     /// Otherwise one caller runs `build`
     /// while the rest wait. `build` makes a file or a folder at the temporary path that it is given,
-    /// which is synced and renamed to `path` only if it succeeds. Short for [`Task::ensure`] on
-    /// [`Request::once`](crate::Request::once).
+    /// which is synced and renamed to `path` only if it succeeds. Short for [`Request::ensure`].
     ///
     /// ```
     /// # let folder = tempfile::tempdir()?;
@@ -41,7 +40,18 @@ impl Lease {
         path: impl AsRef<Path>,
         build: impl FnOnce(&Path) -> Result<T, E>,
     ) -> Result<Option<T>, RunError<E>> {
-        self.request().once().ensure(path, |new, _| build(new))
+        self.request().ensure(path, build)
+    }
+}
+
+impl Request {
+    /// [`Lease::ensure`] with this request's options, such as a timeout or a TTL.
+    pub fn ensure<T, E>(
+        self,
+        path: impl AsRef<Path>,
+        build: impl FnOnce(&Path) -> Result<T, E>,
+    ) -> Result<Option<T>, RunError<E>> {
+        self.once().ensure(path, |new, _| build(new))
     }
 }
 

@@ -67,4 +67,11 @@ impl<T, E: Display> Display for RefreshError<T, E> {
     }
 }
 
-impl<T, E: Display + Debug> std::error::Error for RefreshError<T, E> {}
+impl<T, E: Display + Debug> std::error::Error for RefreshError<T, E> {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        match self {
+            Self::Lease(error) | Self::Unsaved { error, .. } => error.source(),
+            Self::Work(_) => None,
+        }
+    }
+}

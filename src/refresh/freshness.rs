@@ -50,16 +50,3 @@ impl From<bool> for Freshness {
         if is_usable { Self::Fresh } else { Self::Expired }
     }
 }
-
-/// Whether `expires_at` is more than 30 seconds away. It never holds for a token that lasts no
-/// longer than that, so prefer [`Freshness::of`] where the lifetime is known.
-///
-/// ```
-/// use std::time::{Duration, SystemTime};
-///
-/// assert!(tenure::is_unexpired(SystemTime::now() + Duration::from_secs(60)));
-/// assert!(!tenure::is_unexpired(SystemTime::now() + Duration::from_secs(20)));
-/// ```
-pub fn is_unexpired(expires_at: SystemTime) -> bool {
-    Freshness::of(expires_at, Duration::MAX) == Freshness::Fresh
-}

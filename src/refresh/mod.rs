@@ -26,7 +26,7 @@ mod turn;
 pub use self::credential::Credential;
 pub use self::error::RefreshError;
 pub(crate) use self::fault::Fault;
-pub use self::freshness::{Freshness, is_unexpired};
+pub use self::freshness::Freshness;
 pub(crate) use self::judge::{Judge, Seen};
 pub use self::leased::Refresh;
 pub use self::shared::SharedValue;

@@ -120,8 +120,8 @@ fn the_folders_above_a_new_store_follow_the_umask() {
 #[test]
 fn a_virtualenv_is_refused_and_works_in_place() {
     let sandbox = Sandbox::new();
-    if sandbox.shell("python3 -c 'import venv'").finish().code() != 0 {
-        return eprintln!("skipped: python3 has no venv");
+    if !has_tool("python3") {
+        return;
     }
     // pip takes seconds to install, so this writes a script as that would.
     let script = r#"python3 -m venv --without-pip "$TENURE_OUTPUT" && cd "$TENURE_OUTPUT" &&
@@ -220,4 +220,18 @@ fn a_failure_is_over_once_the_same_path_is_found_made() {
     sandbox.write("out", "by hand");
     sandbox.run("run l --makes out -- false").exits(0);
     assert!(!sandbox.run("status l").stdout.contains("has failed"));
+}
+
+#[test]
+fn a_request_ensures_a_path_with_its_options_and_an_error_has_its_cause() {
+    let sandbox = Sandbox::new();
+    let (lease, path) = (sandbox.lease("l"), sandbox.path("out"));
+    let ensure = |path| lease.request().no_wait().ensure(path, |new| fs::write(new, "made"));
+    let held = lease.acquire().unwrap();
+    let busy = ensure(path.clone()).map_err(tenure::RunError::flatten).unwrap_err();
+    assert_eq!(busy.kind(), std::io::ErrorKind::WouldBlock);
+    drop(held);
+    assert!(ensure(path.clone()).unwrap().is_some() && sandbox.read("out") == "made");
+    let error = anyhow::Error::from(ensure(path.join("below")).unwrap_err());
+    assert!(error.root_cause().is::<std::io::Error>(), "{error:?}");
 }

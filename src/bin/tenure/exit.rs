@@ -27,7 +27,15 @@ pub fn report(error: &anyhow::Error, when_busy: &WhenBusy, runs_a_job: bool) -> 
     let is_unstoppable =
         error.downcast_ref().and_then(tenure::Error::hint) == Some(Hint::Unstoppable);
     if !(is_refusal && when_busy.quiet) || is_unstoppable {
-        output::say(format_args!("{error:#}{}", error.downcast_ref().map_or("", remedy)));
+        // The library's message already has its cause.
+        let last = error.chain().position(|it| it.is::<tenure::Error>()).unwrap_or(usize::MAX);
+        let causes: Vec<_> =
+            error.chain().take(last.saturating_add(1)).map(|it| it.to_string()).collect();
+        output::say(format_args!(
+            "{}{}",
+            causes.join(": "),
+            error.downcast_ref().map_or("", remedy)
+        ));
     }
     let Some(kind) = kind else { return ERROR };
     let busy = when_busy.code.unwrap_or(BUSY);
