@@ -40,6 +40,9 @@ impl Display for Description<'_> {
             Some(left) => write!(f, "disabled for another {}", format_duration(left))?,
             None => f.write_str("disabled until further notice")?,
         }
-        self.0.reason.iter().try_for_each(|reason| write!(f, ": {reason}"))
+        if let Some(reason) = &self.0.reason {
+            write!(f, ": {reason}")?;
+        }
+        Ok(())
     }
 }

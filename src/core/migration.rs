@@ -86,7 +86,9 @@ fn holder(holder: &mut Value) {
             (json!(own.strip_suffix(' ')), json!(slot.parse::<u32>().ok()));
     }
     // A job's result was recorded only after its hook.
-    holder.pointer_mut("/tie/job/in_hook").into_iter().for_each(|it| *it = false.into());
+    if let Some(it) = holder.pointer_mut("/tie/job/in_hook") {
+        *it = false.into();
+    }
     if holder["heartbeat"].is_object() && holder["lease_timeout"].is_null() {
         holder["lease_timeout"] = HEARTBEAT_SECONDS.into();
     }

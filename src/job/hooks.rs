@@ -52,7 +52,9 @@ impl Supervisor<'_> {
         };
         let (guard, ttl, mut told) = (self.guard, self.guard.holder().ttl, None);
         while let Some(owed) = guard.take_owed(told)? {
-            ttl.map_or(Ok(()), |_| guard.renew_for(job.hook_ttl()))?;
+            if ttl.is_some() {
+                guard.renew_for(job.hook_ttl())?;
+            }
             let own_previous = std::mem::replace(&mut self.previous, owed.previous);
             let has_finished = self.tell(
                 job,
@@ -61,7 +63,9 @@ impl Supervisor<'_> {
             );
             self.previous = own_previous;
             self.may_go_on()?;
-            ttl.map_or(Ok(()), |ttl| guard.renew_for(ttl.get()))?;
+            if let Some(ttl) = ttl {
+                guard.renew_for(ttl.get())?;
+            }
             if !has_finished {
                 break;
             }

@@ -214,7 +214,9 @@ pub(super) fn with_path<T>(
     let warn = |error: &Error| guard.lease().warn(format_args!("the hook gets no log: {error}"));
     let result = work(find().inspect_err(warn).ok().flatten());
     // Its offsets are not the archive's, so it must not be copied there.
-    fetched.iter().for_each(|logs| logs.drop_local_copy(fence));
+    if let Some(logs) = &fetched {
+        logs.drop_local_copy(fence);
+    }
     result
 }
 

@@ -61,7 +61,7 @@ pub(super) struct Supervisor<'a> {
     inboxes: Vec<Inbox>,
     running: Vec<Running>,
     next_look: Option<Instant>,
-    /// It has been woken since a sweep last heard of that.
+    /// An inbox has had a message, and the sweep has yet to be told.
     has_news: bool,
     /// Present once the whole job is being stopped.
     stop: Option<Stop>,
@@ -75,7 +75,7 @@ pub(super) struct Supervisor<'a> {
     pub lost: Option<Loss>,
     /// How the run before the one that its commands are part of, or are told of, ended.
     pub previous: Option<Outcome>,
-    /// It has said that the job cannot be stopped.
+    /// The supervisor has warned that the job cannot be stopped.
     has_warned: bool,
     watchdog: Option<Watchdog>,
     /// More commands may follow the first.
@@ -185,7 +185,9 @@ impl<'a> Supervisor<'a> {
                 }
             }
         };
-        self.watchdog.iter().zip(child.process).for_each(|(watchdog, it)| watchdog.note(it));
+        if let (Some(watchdog), Some(process)) = (&self.watchdog, child.process) {
+            watchdog.note(process);
+        }
         let deadline = command.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         self.running.push(Running {
             id,
@@ -260,11 +262,15 @@ impl<'a> Supervisor<'a> {
                 let stopping_it = command.advance(now, self.grace, self.stop.is_some());
                 if let (Some(exit), None, None) = (command.exit, stopping_it, stopping) {
                     let Running { id, timed_out, .. } = self.running.remove(index);
-                    // What the job has left behind is not the watchdog's to stop.
-                    self.watchdog.take_if(|_| !self.has_sequel);
+                    if !self.has_sequel {
+                        // This kills the watchdog, which is not to stop what the job has left behind.
+                        self.watchdog = None;
+                    }
                     // The stop was only of what a killed command left, and another may follow.
                     let is_halted = self.told.is_some() || self.lost.is_some();
-                    self.stop.take_if(|_| self.style == Style::Direct && !is_halted);
+                    if self.style == Style::Direct && !is_halted {
+                        self.stop = None;
+                    }
                     self.has_news = false;
                     return Some(Finished { id, exit, timed_out });
                 }

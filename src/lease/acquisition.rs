@@ -166,7 +166,9 @@ impl Acquisition {
     pub fn sleep_in_line(&self, waker: &Waker) -> bool {
         let Timing { place, on_wait, .. } = &self.timing;
         let cancel = self.request.cancel.as_ref();
-        cancel.inspect(|cancel| cancel.wake_through(self.token, Some(waker.clone())));
+        if let Some(cancel) = cancel {
+            cancel.wake_through(self.token, Some(waker.clone()));
+        }
         let gives_way = matches!(self.stage, Stage::Line { gives_way_until: Some(_) });
         place.as_ref().is_some_and(|place| place.sleep(waker, gives_way, on_wait.is_some()))
             && !cancel.is_some_and(|cancel| cancel.is_cancelled())
@@ -182,7 +184,9 @@ impl Acquisition {
                 || (place.could_overtake() && now < *gives_way_until.get_or_insert(now + GIVE_WAY))
         };
         let Some(place) = timing.place.as_ref().filter(stays) else {
-            timing.place.iter().for_each(Place::pass_over_earlier);
+            if let Some(place) = &timing.place {
+                place.pass_over_earlier();
+            }
             self.reset();
             return Ok(true);
         };

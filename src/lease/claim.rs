@@ -224,7 +224,9 @@ impl Claim {
 
     /// Keeps it standing, but lets no process act on it until [`Claim::inherit`].
     pub fn disown(&mut self) {
-        self.participant.iter_mut().for_each(Participant::disown);
+        if let Some(participant) = &mut self.participant {
+            participant.disown();
+        }
     }
 
     /// Makes a disowned claim this process's own, under a new id.

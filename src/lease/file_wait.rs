@@ -50,6 +50,9 @@ impl FileWait {
         if self.sleeper.set_waker(ringing(inbox)) {
             self.next_look = Some(started);
         }
-        blocked.lock.map_or(Ok(()), |file| self.sleeper.wake_when_free(file)).map(|()| None)
+        if let Some(file) = blocked.lock {
+            self.sleeper.wake_when_free(file)?;
+        }
+        Ok(None)
     }
 }

@@ -139,7 +139,9 @@ impl Guard {
     /// Restarts the TTL with a new length, as [`Guard::renew`] does with the old one.
     pub fn renew_for(&self, ttl: Duration) -> Result<()> {
         check_ttl(Some(ttl))?;
-        self.renewal.iter().for_each(|renewal| renewal.set_ttl(ttl));
+        if let Some(renewal) = &self.renewal {
+            renewal.set_ttl(ttl);
+        }
         self.claims().iter().try_for_each(|claim| claim.renew(Some(ttl)))
     }
 

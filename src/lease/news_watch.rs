@@ -89,7 +89,9 @@ impl<'a> NewsWatch<'a> {
 
     /// Takes in whatever has made its sources ready.
     pub fn listen(&mut self) {
-        self.inbox.iter().for_each(|inbox| _ = inbox.take());
+        if let Some(inbox) = &self.inbox {
+            _ = inbox.take();
+        }
         self.deaths.retain(|death| death.take().is_none());
     }
 
@@ -105,6 +107,8 @@ impl<'a> NewsWatch<'a> {
 
 impl Drop for NewsWatch<'_> {
     fn drop(&mut self) {
-        self.cancel.iter().for_each(|cancel| cancel.wake_through(self.id, None));
+        if let Some(cancel) = &self.cancel {
+            cancel.wake_through(self.id, None);
+        }
     }
 }

@@ -53,7 +53,9 @@ struct Parting {
 
 impl Drop for Parting {
     fn drop(&mut self) {
-        self.step.take().into_iter().for_each(blocking);
+        if let Some(step) = self.step.take() {
+            blocking(step);
+        }
         let mut pending = os::lock(&PENDING);
         if let Some(place) = pending.iter().position(|key| *key == self.key) {
             pending.swap_remove(place);

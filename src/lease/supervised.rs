@@ -113,7 +113,9 @@ impl Claim {
     fn read_own(&mut self) -> Option<Now> {
         let snapshot = self.reader().and_then(|mut reader| reader.record()).ok()?;
         let stored = snapshot.record.holders.into_iter().find(|it| it.fence == self.holder.fence);
-        stored.into_iter().for_each(|holder| self.holder = holder);
+        if let Some(holder) = stored {
+            self.holder = holder;
+        }
         Some(snapshot.now)
     }
 }

@@ -54,7 +54,9 @@ impl Timing {
 
     /// Says that the request has to wait for `what`, to each listener when it is due to hear.
     pub fn announce(&mut self, lease: &Lease, what: impl Display, blockers: &Blockers) {
-        self.place.iter().for_each(|place| place.report(blockers));
+        if let Some(place) = &self.place {
+            place.report(blockers);
+        }
         self.tell_caller(lease, what, blockers);
     }
 

@@ -318,7 +318,9 @@ impl Seen {
                 || rest(after) != rest(before))
             .then_some(EventKind::Changed),
         };
-        kind.into_iter().for_each(|kind| emit(kind, after));
+        if let Some(kind) = kind {
+            emit(kind, after);
+        }
         if after.value_obtained.is_some() && after.value_obtained != before.value_obtained {
             emit(EventKind::Value, after);
         }

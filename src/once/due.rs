@@ -278,6 +278,9 @@ impl std::fmt::Display for Until<'_> {
             (_, Some(_)) => f.write_str("the end of time")?,
             (_, None) => return f.write_str("its key changes"),
         }
-        key.iter().try_for_each(|_| f.write_str(", or until its key changes"))
+        if key.is_some() {
+            f.write_str(", or until its key changes")?;
+        }
+        Ok(())
     }
 }

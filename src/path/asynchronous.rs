@@ -65,7 +65,9 @@ impl Wait {
                 Step::Blocked(blocked) => blocked,
             };
             let wake_at = self.wake_at(&blocked)?;
-            blocked.lock.map_or(Ok(()), |file| sleeper.wake_when_free(file))?;
+            if let Some(file) = blocked.lock {
+                sleeper.wake_when_free(file)?;
+            }
             drop(permit);
             let woken =
                 std::future::poll_fn(|context| match sleeper.set_waker(context.waker().clone()) {

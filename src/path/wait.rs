@@ -161,7 +161,9 @@ impl Wait {
                 continue;
             }
             let sleeper: &Sleeper = sleeper.get_or_insert_default();
-            blocked.lock.map_or(Ok(()), |file| sleeper.wake_when_free(file))?;
+            if let Some(file) = blocked.lock {
+                sleeper.wake_when_free(file)?;
+            }
             if !sleeper.set_waker(unparking()) {
                 let left = wake_at.map(|at| at.saturating_duration_since(Instant::now()));
                 std::thread::park_timeout(left.unwrap_or_default());

@@ -181,7 +181,9 @@ fn adopt_leftover(
             spare(home, &draft, old, &new)?;
             let receipt = draft.value_file.open_receipt();
             install(home, held, (&draft, &new), note_of(judge, &new), None)?;
-            receipt.inspect(|receipt| draft.value_file.discard_receipt(receipt));
+            if let Some(receipt) = receipt {
+                draft.value_file.discard_receipt(&receipt);
+            }
             home.explain(format_args!(
                 "adopted the value that an interrupted refresh had obtained"
             ));

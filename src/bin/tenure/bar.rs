@@ -78,7 +78,9 @@ impl Relay {
     pub fn finish(self) {
         _ = self.mark.write(&self.writer);
         _ = self.thread.join();
-        BAR.get().into_iter().for_each(ProgressBar::finish_and_clear);
+        if let Some(bar) = BAR.get() {
+            bar.finish_and_clear();
+        }
     }
 }
 

@@ -267,7 +267,9 @@ impl Worker<()> for Commands<'_, '_> {
         let news: Vec<_> = cycle.news_watch.sources().collect();
         let finished = self.supervisor.next_or_news(until, Some(&news));
         cycle.news_watch.listen();
-        finished.map_or(Ok(()), |finished| self.note(cycle, finished))?;
+        if let Some(finished) = finished {
+            self.note(cycle, finished)?;
+        }
         if let Err(halt) = self.supervisor.may_go_on() {
             if self.units.is_empty() {
                 // What earlier items left behind may still be being stopped.

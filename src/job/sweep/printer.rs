@@ -125,7 +125,9 @@ impl Desk {
 
     /// Moves what waits to a new file, once most of the backlog has been printed.
     fn compact(&mut self) -> io::Result<()> {
-        self.backlog.take_if(|_| self.waiting == 0);
+        if self.waiting == 0 {
+            self.backlog = None;
+        }
         let Some(old) = &self.backlog else { return Ok(()) };
         if old.metadata()?.len() <= 2 * self.waiting {
             return Ok(());

@@ -172,7 +172,9 @@ impl<'a> Batch<'a> {
             return Ok(false);
         };
         self.is_first |= is_missing(folder, target);
-        staged.iter().try_for_each(|name| folder.rename(name, target))?;
+        if let Some(name) = &staged {
+            folder.rename(name, target)?;
+        }
         (*staged, self.has_renamed) = (None, true);
         Ok(true)
     }

@@ -281,7 +281,9 @@ impl Session for FileSession {
 impl Drop for FileSession {
     fn drop(&mut self) {
         // If no child has it, this is its end, which those in this process would not see.
-        self.folder.iter().filter(|_| self.pid == NOBODY).for_each(local::wake_all);
+        if let (Some(folder), NOBODY) = (&self.folder, self.pid) {
+            local::wake_all(folder);
+        }
         if self.me.role == Role::Outside || self.pid != os::pid() {
             return;
         }

@@ -58,7 +58,9 @@ impl Claim {
             }
         };
         self.last = self.last.max(row.sent);
-        self.follower.iter().for_each(|follower| follower(self.timeout.lapse(self.last)));
+        if let Some(follower) = &self.follower {
+            follower(self.timeout.lapse(self.last));
+        }
         self.row = Some(row.into());
         wake
     }

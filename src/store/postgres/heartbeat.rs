@@ -82,7 +82,9 @@ async fn beat(client: &Arc<Client>, claims: Vec<(Token, Name)>) -> bool {
             continue;
         };
         let sent = row.sent;
-        claim.confirm(row, &who.1).into_iter().for_each(|wake| inbox.wake(wake));
+        if let Some(wake) = claim.confirm(row, &who.1) {
+            inbox.wake(wake);
+        }
         is_well &= claim.last >= sent;
     }
     is_well

@@ -282,7 +282,9 @@ impl Session for PostgresSession {
 impl Drop for PostgresSession {
     fn drop(&mut self) {
         if self.inbox.is_some() && self.client.is_ours() {
-            self.alarm.iter().for_each(JoinHandle::abort);
+            if let Some(alarm) = &self.alarm {
+                alarm.abort();
+            }
             self.client.participants().all.remove(&self.who);
             self.client.wake.notify_one();
         }
