@@ -6,10 +6,10 @@
 use super::decision::Decision;
 use super::disabled::Disabled;
 use super::holder::{Holder, Token, verdict_on};
-use super::loss::Loss;
 use super::record::Record;
 use super::run::{Ending, Outcome, RunEntry};
 use super::stopping::KILL_TIME;
+use super::stopping::Loss;
 use super::time::{Now, Secs, UNKNOWN_BOOT, span};
 use super::wait_plan::Obstacle;
 use super::waiter::Waiter;
@@ -70,7 +70,7 @@ impl Wake {
 
 /// What the caller of a change is to the lease afterwards.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Role {
+pub(crate) enum Participation {
     Outside,
     Waiter,
     /// It has just been granted a claim that lasts as long as its process.
@@ -88,8 +88,8 @@ pub(crate) struct Effects {
     pub finished: Vec<RunEntry>,
     /// Participants found dead, whose traces can go.
     pub dead: Vec<Token>,
-    /// The caller's role, unless the operation leaves it as it was.
-    pub role: Option<Role>,
+    /// The caller's participation, unless the operation leaves it as it was.
+    pub participation: Option<Participation>,
     /// The caller's claim passed the fence check, so what it asked to write may be written.
     pub may_write: bool,
     /// The caller has taken or changed a detached claim, which must outlast a power cut.
@@ -103,7 +103,8 @@ pub(crate) struct Effects {
 impl Effects {
     /// Whether the caller has become, or has ceased to be, a holder that lives by its process.
     pub fn holding(&self) -> Option<bool> {
-        self.role.map(|role| matches!(role, Role::Holder { .. }))
+        self.participation
+            .map(|participation| matches!(participation, Participation::Holder { .. }))
     }
 }
 

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::change::{Role, Wake};
+use super::change::{Participation, Wake};
+use super::queue::Room;
 use super::queue::Standing;
 use super::record::MAX_PARTICIPANTS;
-use super::room::Room;
 use super::{
     Change, ClaimRef, Decision, Ephemeral, Holder, HolderKind, Loss, Mode, Name, Obstacle, Outcome,
     Purpose, Queued, Rank, RunEntry, Secs, Terms, WaitPlan, Waiter,
@@ -113,7 +113,7 @@ impl Change<'_> {
                 // The waiter behind must watch this one, or nobody would notice its death.
                 self.alert(place + 1);
             }
-            self.effects.role = Some(Role::Waiter);
+            self.effects.participation = Some(Participation::Waiter);
             return Answer::Wait(self.plan(request.queued.is_none()));
         }
         let obstacle = self.obstacle(place);
@@ -303,8 +303,10 @@ impl Change<'_> {
 
     fn granted(&mut self, holder: Holder, proceeded: bool) -> Answer {
         let is_sole_guard = holder.mode == Mode::Exclusive && holder.job().is_none();
-        let role = holder.token().map_or(Role::Outside, |_| Role::Holder { is_sole_guard });
-        self.effects.role = Some(role);
+        let participation = holder
+            .token()
+            .map_or(Participation::Outside, |_| Participation::Holder { is_sole_guard });
+        self.effects.participation = Some(participation);
         self.effects.sync = holder.token().is_none();
         Answer::Granted(Box::new(Grant {
             holder,

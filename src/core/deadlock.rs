@@ -1,9 +1,12 @@
 //! Waits that could never end.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::fmt::{self, Display};
 
-use super::room::Room;
-use super::{Name, Rank, Record, Token};
+use serde::{Deserialize, Serialize};
+
+use super::queue::Room;
+use super::{Holder, Name, Rank, Record, Token};
 
 /// Finds whether the waiter `me` of the lease `start` waits for itself, and returns the leases on
 /// the way, from `start` back to it: each one's holder waits for the next. `load` gives a
@@ -72,4 +75,30 @@ fn serve(records: &mut BTreeMap<Name, Record>) -> bool {
         any |= waiters.drain(..served).count() > 0;
     }
     any
+}
+
+/// One claim that a process runs under.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct ClaimRef {
+    pub id: Token,
+    pub name: Name,
+}
+
+/// The form that it has in a job's environment.
+impl Display for ClaimRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.id, self.name.escaped())
+    }
+}
+
+impl ClaimRef {
+    pub fn parse(text: &str) -> Option<Self> {
+        let (id, name) = text.split_once(':')?;
+        Some(Self { id: id.parse().ok()?, name: Name::unescape(name)? })
+    }
+
+    /// Whether this is the claim of `holder` on the lease `name`.
+    pub fn is(&self, name: &Name, holder: &Holder) -> bool {
+        self.name == *name && Some(self.id) == holder.token()
+    }
 }

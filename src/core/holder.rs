@@ -222,6 +222,20 @@ impl HolderKind {
 }
 
 impl Holder {
+    /// Whether its result is that of the lease's own work.
+    pub(super) fn does_the_work(&self) -> bool {
+        match self.purpose {
+            Purpose::Plain => self.mode != Mode::Shared,
+            Purpose::Scheduled => true,
+            Purpose::Also => false,
+        }
+    }
+
+    /// Whether it is a job whose run has been recorded, and that stays for its log or its hook.
+    pub fn is_in_hook(&self) -> bool {
+        self.job().is_some_and(|job| job.is_in_hook)
+    }
+
     pub fn token(&self) -> Option<Token> {
         self.kind.attachment().map(|(token, _)| token)
     }

@@ -5,18 +5,18 @@ use std::time::Duration;
 use jiff::Timestamp;
 use uuid::Uuid;
 
-use super::change::{Change, Role, Wake};
+use super::change::{Change, Participation, Wake};
 use super::digest::Attempt;
 use super::holder::{Holder, HolderKind, Mode, Process, Purpose, Token};
-use super::loss::Loss;
-use super::room::Room;
+use super::queue::Room;
 use super::run::{Ending, Outcome, Progress, SweepState};
+use super::stopping::Loss;
 use super::time::{Now, Secs};
 use super::wait_plan::Obstacle;
 
-/// Picks out a claim.
+/// How a caller says which claim is its own.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Key<'a> {
+pub(crate) enum Claimant<'a> {
     /// The caller's own copy of its claim, from which a lost record is restored.
     Own(&'a Holder),
     /// The same, once the caller has been told that it is evicted.
@@ -48,15 +48,15 @@ impl Change<'_> {
     ///
     /// The caller's own claim is put back into a record that was lost. The supervisor of one that is
     /// named by its id is woken to do the same.
-    pub(super) fn find(&mut self, key: Key<'_>) -> Result<usize, Loss> {
-        if let Key::Id { .. } = key {
+    pub(super) fn find(&mut self, claimant: Claimant<'_>) -> Result<usize, Loss> {
+        if let Claimant::Id { .. } = claimant {
             self.reap();
         }
-        let matches = |holder: &Holder| match key {
-            Key::Own(own) | Key::Evicted(own) => {
+        let matches = |holder: &Holder| match claimant {
+            Claimant::Own(own) | Claimant::Evicted(own) => {
                 holder.fence == own.fence && holder.token() == own.token()
             }
-            Key::Id { id, fence } => {
+            Claimant::Id { id, fence } => {
                 holder.kind.id() == id.trim() && fence.is_none_or(|fence| fence == holder.fence)
             }
         };
@@ -65,16 +65,16 @@ impl Change<'_> {
             return Ok(index);
         }
         let room = Room::holding(holders.iter().map(|holder| holder.mode));
-        match key {
+        match claimant {
             _ if !self.record.is_incomplete => Err(Loss::Gone),
-            Key::Own(own) if room.admits(own.mode) && self.peers.may_restore() => {
+            Claimant::Own(own) if room.admits(own.mode) && self.peers.may_restore() => {
                 self.record.fence = self.record.fence.max(own.fence);
                 // Someone else may have renewed it since the copy was made.
                 holders.push(Holder { renewed: Some(self.now.steady), ..own.clone() });
                 self.has_news = true;
                 Ok(holders.len() - 1)
             }
-            Key::Id { id, .. } => {
+            Claimant::Id { id, .. } => {
                 self.effects.wakes.extend(id.parse::<Token>().map(|token| (token, Wake::Now)));
                 Err(Loss::Gone)
             }
@@ -83,13 +83,13 @@ impl Change<'_> {
     }
 
     /// The fence check: finds a claim that may still act.
-    pub fn verify(&mut self, key: Key<'_>) -> Result<&Holder, Loss> {
-        self.verified(key).map(|holder| &*holder)
+    pub fn verify(&mut self, claimant: Claimant<'_>) -> Result<&Holder, Loss> {
+        self.verified(claimant).map(|holder| &*holder)
     }
 
     /// Lets the store make the writes that come with this change, if the claim may still act.
-    pub fn save(&mut self, key: Key<'_>, note: Option<Note>) -> Result<(), Loss> {
-        self.verify(key)?;
+    pub fn save(&mut self, claimant: Claimant<'_>, note: Option<Note>) -> Result<(), Loss> {
+        self.verify(claimant)?;
         self.allow_writes(note);
         Ok(())
     }
@@ -116,16 +116,16 @@ impl Change<'_> {
         self.effects.may_write = true;
     }
 
-    fn verified(&mut self, key: Key<'_>) -> Result<&mut Holder, Loss> {
-        let index = self.find(key)?;
+    fn verified(&mut self, claimant: Claimant<'_>) -> Result<&mut Holder, Loss> {
+        let index = self.find(claimant)?;
         let holder = &mut self.record.holders[index];
         holder.stop().map_or(Ok(holder), |stop| Err(stop.reason))
     }
 
     /// Restarts a claim's TTL, with a new length if one is given.
-    pub fn renew(&mut self, key: Key<'_>, ttl: Option<Secs>) -> Result<Holder, Loss> {
+    pub fn renew(&mut self, claimant: Claimant<'_>, ttl: Option<Secs>) -> Result<Holder, Loss> {
         let now = self.now;
-        let holder = self.verified(key)?;
+        let holder = self.verified(claimant)?;
         // Whoever sleeps until the old deadline finds a later one by itself, but not an earlier one.
         let news = holder.is_expired(&now) || ttl.is_some_and(|ttl| Some(ttl) != holder.ttl);
         (holder.renewed, holder.ttl) = (Some(now.steady), ttl.or(holder.ttl));
@@ -133,7 +133,7 @@ impl Change<'_> {
         if news {
             // After a reboot a TTL starts again, so only its length needs to last.
             self.effects.sync = holder.token().is_none();
-            let index = self.find(key)?;
+            let index = self.find(claimant)?;
             self.wake_holder(index, Wake::Now);
             // Workers watch each other's deadlines, as waiters do the holder's.
             self.wake_workers();
@@ -144,8 +144,8 @@ impl Change<'_> {
     }
 
     /// Makes an exclusive claim a shared one, and calls those whom that lets in.
-    pub fn downgrade(&mut self, key: Key<'_>) -> Result<Holder, Loss> {
-        let holder = self.verified(key)?;
+    pub fn downgrade(&mut self, claimant: Claimant<'_>) -> Result<Holder, Loss> {
+        let holder = self.verified(claimant)?;
         if holder.mode == Mode::Exclusive {
             holder.mode = Mode::Shared;
         }
@@ -156,15 +156,15 @@ impl Change<'_> {
     }
 
     /// Passes a guard's claim to the caller, which is of this `kind`, and restarts its TTL.
-    pub fn inherit(&mut self, key: Key<'_>, kind: &HolderKind) -> Result<Holder, Loss> {
+    pub fn inherit(&mut self, claimant: Claimant<'_>, kind: &HolderKind) -> Result<Holder, Loss> {
         let (now, lease_timeout) = (self.now.steady, self.lease_timeout);
-        let holder = self.verified(key)?;
+        let holder = self.verified(claimant)?;
         let old = holder.token();
         (holder.kind, holder.renewed) = (kind.clone(), Some(now));
         (holder.heartbeat, holder.lease_timeout) = (lease_timeout.map(|_| now), lease_timeout);
         let holder = holder.clone();
         self.effects.dead.extend(old);
-        self.effects.role = Some(Role::Holder { is_sole_guard: false });
+        self.effects.participation = Some(Participation::Holder { is_sole_guard: false });
         self.has_news = true;
         self.call_next();
         Ok(holder)
@@ -175,7 +175,7 @@ impl Change<'_> {
     /// meanwhile, there is no claim to give, and the request must start again.
     pub fn begin(
         &mut self,
-        key: Key<'_>,
+        claimant: Claimant<'_>,
         ttl: Option<Secs>,
         waited: Duration,
         spared: &[Process],
@@ -184,7 +184,7 @@ impl Change<'_> {
             return Ok(None);
         }
         let Now { wall, steady } = self.now;
-        let holder = self.verified(key)?;
+        let holder = self.verified(claimant)?;
         if let Some(job) = holder.job_mut() {
             job.spared = spared.into();
         }
@@ -192,21 +192,21 @@ impl Change<'_> {
             (false, None, wall, waited.into());
         holder.granted = steady.micros;
         self.record.busy_skips = 0;
-        self.renew(key, ttl).map(Some)
+        self.renew(claimant, ttl).map(Some)
     }
 
     /// Ends a claim, and lets the store make the writes that come with this change. One that is under
     /// orders to stop is ended without them, and is told why. `boot` is that of the caller's machine.
     pub fn release(
         &mut self,
-        key: Key<'_>,
+        claimant: Claimant<'_>,
         ending: Ending,
         note: Option<Note>,
         boot: Uuid,
     ) -> Result<(), Loss> {
-        self.effects.role = Some(Role::Outside);
+        self.effects.participation = Some(Participation::Outside);
         self.reap();
-        let released = self.find(key).and_then(|index| {
+        let released = self.find(claimant).and_then(|index| {
             self.effects.sync = self.record.holders[index].token().is_none();
             let loss = self.record_own_ending(index, ending, boot);
             self.remove_holder(index, Ending::Unused);
@@ -239,8 +239,12 @@ impl Change<'_> {
 
     /// A supervisor's look at its own claim, which orders the stop once the TTL has run out. Returns
     /// the claim as it was before the caller took on the sending of TERM.
-    pub fn supervise(&mut self, key: Key<'_>, commands: &[Process]) -> Result<Holder, Loss> {
-        let (index, now) = (self.find(key)?, self.now);
+    pub fn supervise(
+        &mut self,
+        claimant: Claimant<'_>,
+        commands: &[Process],
+    ) -> Result<Holder, Loss> {
+        let (index, now) = (self.find(claimant)?, self.now);
         let fence = self.record.holders[index].fence;
         if let Some(job) = self.record.holders[index].job_mut() {
             commands.clone_into(&mut job.commands);

@@ -6,7 +6,7 @@ use uuid::Uuid;
 
 use super::account::push_within;
 use super::holder::is_default;
-use super::{Change, Ending, Holder, Key, Loss, Note, Outcome, Purpose, RunEntry, Secs};
+use super::{Change, Claimant, Ending, Holder, Loss, Note, Outcome, Purpose, RunEntry, Secs};
 
 /// The most runs that wait for a hook. The oldest are dropped.
 const MAX_OWED: usize = 16;
@@ -27,13 +27,6 @@ pub(crate) struct Owed {
     /// The fence of the last claim under which a hook was to be told.
     #[serde(default, skip_serializing_if = "is_default")]
     pub taken_by: Option<u64>,
-}
-
-impl Holder {
-    /// Whether it is a job whose run has been recorded, and that stays for its log or its hook.
-    pub fn is_in_hook(&self) -> bool {
-        self.job().is_some_and(|job| job.is_in_hook)
-    }
 }
 
 impl Change<'_> {
@@ -66,8 +59,12 @@ impl Change<'_> {
 
     /// Strikes off the run with the fence `told`, of which the caller's hook has been told, and hands
     /// it the next that no other holder has taken.
-    pub fn take_owed(&mut self, key: Key<'_>, told: Option<u64>) -> Result<Option<Owed>, Loss> {
-        let own = self.verify(key)?.fence;
+    pub fn take_owed(
+        &mut self,
+        claimant: Claimant<'_>,
+        told: Option<u64>,
+    ) -> Result<Option<Owed>, Loss> {
+        let own = self.verify(claimant)?.fence;
         if self.record.account.owed.is_empty() {
             return Ok(None);
         }
@@ -89,13 +86,13 @@ impl Change<'_> {
     /// stop has been carried out by then, so it is lifted and its reason is returned.
     pub fn report(
         &mut self,
-        key: Key<'_>,
+        claimant: Claimant<'_>,
         (ending, note): (Ending, Option<Note>),
         boot: Uuid,
         limit: Secs,
     ) -> Result<(Holder, Option<Loss>), Loss> {
         self.reap();
-        let index = self.find(key)?;
+        let index = self.find(claimant)?;
         self.stays = Some(self.record.holders[index].fence);
         let loss = self.record_own_ending(index, ending, boot);
         if let Some(job) = self.record.holders[index].job_mut() {
@@ -105,6 +102,6 @@ impl Change<'_> {
         if loss.is_none() {
             self.allow_writes(note);
         }
-        Ok((self.renew(key, Some(limit))?, loss))
+        Ok((self.renew(claimant, Some(limit))?, loss))
     }
 }

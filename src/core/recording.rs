@@ -16,17 +16,6 @@ pub(super) const MAX_HOSTS: usize = 1000;
 /// Containers that share a folder may each have a boot id of their own.
 const MAX_LOCAL_BOOTS: usize = 16;
 
-impl Holder {
-    /// Whether its result is that of the lease's own work.
-    pub(super) fn does_the_work(&self) -> bool {
-        match self.purpose {
-            Purpose::Plain => self.mode != Mode::Shared,
-            Purpose::Scheduled => true,
-            Purpose::Also => false,
-        }
-    }
-}
-
 impl Change<'_> {
     /// The account, for changing it.
     pub(super) fn account(&mut self) -> &mut Account {

@@ -1,6 +1,6 @@
 //! What only a store that hosts share asks of the core. It knows processes by their heartbeats.
 
-use super::{Change, Heartbeat, Holder, Key, Loss, Record, Role, Secs};
+use super::{Change, Claimant, Heartbeat, Holder, Loss, Participation, Record, Secs};
 
 impl Change<'_> {
     /// Has each new holder count as alive for `timeout` after a heartbeat.
@@ -9,9 +9,9 @@ impl Change<'_> {
     }
 
     /// Has the store register this holder again, as after a grant, even if it is under orders to stop.
-    pub fn confirm(&mut self, key: Key<'_>) -> Result<(), Loss> {
-        self.find(key)?;
-        self.effects.role = Some(Role::Holder { is_sole_guard: false });
+    pub fn confirm(&mut self, claimant: Claimant<'_>) -> Result<(), Loss> {
+        self.find(claimant)?;
+        self.effects.participation = Some(Participation::Holder { is_sole_guard: false });
         Ok(())
     }
 }

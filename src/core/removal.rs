@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::change::Role;
+use super::change::Participation;
 use super::{Change, Record, SweepState};
 
 /// When a lease is removed once everyone has left.
@@ -39,7 +39,7 @@ impl Change<'_> {
             Ephemeral::Always => true,
         };
         may_go
-            && self.effects.role == Some(Role::Outside)
+            && self.effects.participation == Some(Participation::Outside)
             && record.is_vacant()
             && record.waiters.is_empty()
             && !record.must_be_kept()

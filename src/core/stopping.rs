@@ -5,9 +5,10 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::change::{Change, Wake};
 use super::holder::{Holder, Process, StopOrder};
-use super::loss::Loss;
 use super::time::Now;
 
 /// How long a supervisor has to start stopping its own job before a contender steps in.
@@ -103,6 +104,32 @@ impl Change<'_> {
             && let Some(stop) = holder.stop()
         {
             self.evict(index, stop.reason);
+        }
+    }
+}
+
+/// Why a lease is no longer its holder's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Loss {
+    /// Its TTL ran out.
+    Expired,
+    /// Someone stole it, or released it by force.
+    Stolen,
+    /// A store that hosts share went too long without its heartbeat.
+    Silent,
+    /// The store has no such claim: it was released already, never granted, or its record is gone.
+    Gone,
+}
+
+impl Loss {
+    pub(crate) fn cause(self) -> &'static str {
+        match self {
+            Self::Expired => "its TTL ran out",
+            Self::Stolen => "it was stolen or released by force",
+            Self::Silent => "its heartbeat did not reach the store in time",
+            Self::Gone => "the store has no such claim",
         }
     }
 }

@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use uuid::Uuid;
 
 use crate::core::{
-    Answer, Change, ClaimRequest, Holder, Key, Liveness, Mode, Now, Outcome, Peers, Rank, Record,
-    Waiter, find_cycle,
+    Answer, Change, ClaimRequest, Claimant, Holder, Liveness, Mode, Now, Outcome, Peers, Rank,
+    Record, Waiter, find_cycle,
 };
 
 /// Says the same of everyone.
@@ -56,7 +56,12 @@ pub(super) fn check(bytes: &[u8]) {
                 assert!(
                     grant.proceeded || (parsed.fence + 1..1 << 53).contains(&grant.holder.fence)
                 );
-                _ = change.release(Key::Own(&grant.holder), Outcome::Succeeded.into(), None, me);
+                _ = change.release(
+                    Claimant::Own(&grant.holder),
+                    Outcome::Succeeded.into(),
+                    None,
+                    me,
+                );
             }
             Answer::Wait(plan) => {
                 plan.stopping.iter().for_each(|holder| _ = holder.stop_step(&now));

@@ -27,7 +27,7 @@ pub(super) struct Command<'a> {
     pub variables: Vec<(&'static str, OsString)>,
     pub timeout: Option<Duration>,
     /// Is told how the command exits, even after this process has been killed.
-    pub receipt: Option<&'a File>,
+    pub exit_file: Option<&'a File>,
 }
 
 impl Spec {
@@ -38,7 +38,7 @@ impl Spec {
     /// Another command, with this job's streams.
     pub(super) fn command_for(&self, line: CommandLine) -> Command<'_> {
         let streams = [None, self.stdout.as_ref(), self.stderr.as_ref()];
-        Command { line, streams, variables: Vec::new(), timeout: None, receipt: None }
+        Command { line, streams, variables: Vec::new(), timeout: None, exit_file: None }
     }
 }
 

@@ -1,4 +1,4 @@
-//! The helper that copies a job's output from a pipe into a [`Capture`].
+//! The helper that copies a job's output from a pipe into a [`LogBuffer`].
 //!
 //! It holds no lease, so a job can go on printing after its supervisor has been killed. A writer is never
 //! blocked for long and never fails, even if the disk is full. It ends when the last writer has.
@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use crate::core::Process;
-use crate::os::{self, Capture, EndMark, Helper, Role, Source, Stream};
+use crate::os::{self, EndMark, Helper, LogBuffer, Role, Source, Stream};
 
 pub(super) const COPIER: Role = Role { name: c"lease-log", is_detached: true, work };
 
@@ -27,7 +27,7 @@ pub(super) struct Copier {
 
 impl Copier {
     /// Also returns where the job is to write.
-    pub fn start(capture: Capture) -> io::Result<(Self, File)> {
+    pub fn start(capture: LogBuffer) -> io::Result<(Self, File)> {
         let ((pipe, input), mark) = (io::pipe()?, EndMark::default());
         let pipe = File::from(Stream::from(pipe));
         let files: Vec<_> = [&pipe, &capture.file].into_iter().chain(&capture.spare).collect();
@@ -70,10 +70,10 @@ fn work() -> Option<()> {
     let ((mark, is_whole), files, reply): ((EndMark, bool), _, _) = os::take_orders()?;
     let mut files = files.into_iter();
     let (pipe, file) = (files.next()?, files.next()?);
-    let capture = if is_whole { Capture::whole(file) } else { Capture::new(file) };
+    let capture = if is_whole { LogBuffer::whole(file) } else { LogBuffer::new(file) };
     // Taken when the copying ends, after which output is dropped.
     let open = Arc::new(Mutex::new(Some((capture.with_spare(files.next()), reply))));
-    let end = |open: &mut Option<(Capture, os::Reply)>, errno| {
+    let end = |open: &mut Option<(LogBuffer, os::Reply)>, errno| {
         if let Some((_, reply)) = open.take() {
             reply.send(errno);
         }

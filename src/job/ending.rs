@@ -100,7 +100,7 @@ impl Supervisor<'_> {
 
     /// [`Supervisor::finish`] for a run that has no more to record than its outcome.
     pub(super) fn finish_plainly(&mut self, job: &Spec, ran: Result<Exit, Halt>) -> Result<Exit> {
-        let (guard, run) = (self.guard, Finish::new(job, None, ran, self.told.is_some()));
+        let (guard, run) = (self.guard, Finish::new(job, None, ran, self.end_signal.is_some()));
         self.finish(run, |outcome, code| {
             or_warn(guard, outcome, guard.end(Ending::ran(outcome, code)))
         })

@@ -46,7 +46,7 @@ impl Supervisor<'_> {
             // Its log would otherwise swallow the only sign of it.
             if job.has_log && self.previous == Some(Outcome::Crashed) {
                 let lease = self.guard.lease();
-                lease.warn(format_args!("the last run of {} crashed", lease.key()));
+                lease.warn(format_args!("the last run of {} crashed", lease.valid_name()));
             }
             return Ok(());
         };
@@ -98,7 +98,9 @@ impl Supervisor<'_> {
             Err(Halt::Failed(error)) => format!("was not run: {error}"),
         };
         let kind = if ended.outcome.is_success() { "success" } else { "failure" };
-        guard.lease().warn(format_args!("the {kind} hook of {} {fault}", guard.lease().key()));
+        guard
+            .lease()
+            .warn(format_args!("the {kind} hook of {} {fault}", guard.lease().valid_name()));
         has_finished
     }
 }

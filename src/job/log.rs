@@ -12,7 +12,7 @@ use super::{Exit, Spec};
 use crate::core::{Outcome, Process};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::{Guard, Log, join_pieces};
-use crate::os::{self, Capture};
+use crate::os::{self, LogBuffer};
 use crate::store::{Archive, LogName, Logs};
 
 /// The shortest time between two copies to an archive.
@@ -69,10 +69,10 @@ impl<'a> RunLog<'a> {
         });
         let (lent, spare) = os::memory_file().and_then(|it| Ok((it.try_clone()?, it))).ok().unzip();
         let (capture, logs) = match (created, lent) {
-            (Ok((file, logs)), lent) => (Capture::new(file).with_spare(lent), Some(logs)),
+            (Ok((file, logs)), lent) => (LogBuffer::new(file).with_spare(lent), Some(logs)),
             (Err(error), Some(lent)) => {
                 guard.lease().warn(format_args!("the log cannot be kept: {error}"));
-                (Capture::new(lent), None)
+                (LogBuffer::new(lent), None)
             }
             (Err(error), None) => return Err(error),
         };
@@ -119,7 +119,7 @@ impl<'a> RunLog<'a> {
         let spared = self
             .spare
             .iter()
-            .flat_map(|spare| Capture::read(spare, 0))
+            .flat_map(|spare| LogBuffer::read(spare, 0))
             .flatten()
             .collect::<Vec<_>>();
         if let Some(logs) = &self.logs {
@@ -155,8 +155,9 @@ impl<'a> RunLog<'a> {
             } else {
                 ""
             };
-            self.failure
-                .extend(format!("tenure: the job of {} {told}{exit}\n", lease.key()).bytes());
+            self.failure.extend(
+                format!("tenure: the job of {} {told}{exit}\n", lease.valid_name()).bytes(),
+            );
         }
     }
 }
@@ -198,7 +199,8 @@ pub(super) fn with_path<T>(
     let mut find = || {
         let logs = guard.read(|reader| reader.logs(true))?;
         let local = logs.open(fence)?;
-        let is_plain = |file: &File| file.metadata().is_ok_and(|it| it.len() <= Capture::CAPACITY);
+        let is_plain =
+            |file: &File| file.metadata().is_ok_and(|it| it.len() <= LogBuffer::CAPACITY);
         let is_here = local.is_some();
         if let Some((_, path)) = local.filter(|(file, _)| is_plain(file)) {
             return Ok(Some(path));
@@ -234,7 +236,8 @@ impl Upload {
             let (mut sent, mut pause) = (None, Duration::ZERO);
             loop {
                 let is_last = ended.recv_timeout(pause) != Err(mpsc::RecvTimeoutError::Timeout);
-                let has_news = |end| Capture::read(&file, end).map_or(true, |new| !new.is_empty());
+                let has_news =
+                    |end| LogBuffer::read(&file, end).map_or(true, |new| !new.is_empty());
                 let from = sent.unwrap_or(0);
                 let copied = match sent.is_none_or(has_news) {
                     true => archive.copy(fence, &file, from),
@@ -244,7 +247,7 @@ impl Upload {
                     return copied.map(drop);
                 }
                 sent = copied.ok().or(sent);
-                let bytes = (sent.unwrap_or(0) - from).min(Capture::CAPACITY);
+                let bytes = (sent.unwrap_or(0) - from).min(LogBuffer::CAPACITY);
                 pause = UPLOAD_PAUSE.max(Duration::from_secs(bytes / UPLOAD_RATE));
             }
         });

@@ -53,7 +53,7 @@ use crate::core::Retries;
 use crate::lease::{Request, Supervision};
 use crate::os;
 
-os::serve_at_start!(&[copier::COPIER, watchdog::WATCHDOG, os::RECEIPT_WRITER]);
+os::serve_at_start!(&[copier::COPIER, watchdog::WATCHDOG, os::EXIT_FILE_WRITER]);
 
 const DEFAULT_GRACE: Duration = Duration::from_secs(10);
 

@@ -13,7 +13,7 @@ use crate::core::{Orphan, format_duration};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::Guard;
 use crate::notice::NoticeKind;
-use crate::os::{self, Capture, Rights};
+use crate::os::{self, LogBuffer, Rights};
 use crate::path::{Build, Site, Staging, pause_after};
 
 /// When a wait for what a command has left running is announced.
@@ -49,7 +49,7 @@ impl Output<'_> {
                 let (new, file) = stage(path)?;
                 *staging = Some(new);
                 // The job writes to a pipe, since it might not notice that a write to the file has failed.
-                let (copier, pipe) = Copier::start(Capture::whole(file)).map_err(failed)?;
+                let (copier, pipe) = Copier::start(LogBuffer::whole(file)).map_err(failed)?;
                 let mut command: Command<'_> = command;
                 command.streams[1] = Some(&pipe);
                 supervisor.spawn(0, &command)?;
@@ -63,7 +63,7 @@ impl Output<'_> {
                 let exit = supervisor.run(&command)?;
                 let waited = if job.is_ok(exit) { await_background(supervisor) } else { Ok(()) };
                 // Nothing may go on writing to what is about to be removed.
-                if (waited.is_err() || !job.is_ok(exit)) && !supervisor.background().is_empty() {
+                if (waited.is_err() || !job.is_ok(exit)) && !supervisor.at_grant().is_empty() {
                     supervisor.stop_leftovers();
                 }
                 waited.map(|()| exit)
@@ -158,7 +158,7 @@ fn await_copy(
 fn await_background(supervisor: &mut Supervisor<'_>) -> Result<(), Halt> {
     let (started, mut is_announced) = (Instant::now(), false);
     loop {
-        let (pids, waited) = (supervisor.background(), started.elapsed());
+        let (pids, waited) = (supervisor.at_grant(), started.elapsed());
         if pids.is_empty() {
             return Ok(());
         }

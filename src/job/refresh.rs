@@ -125,12 +125,12 @@ impl Spec {
             .map(Guard::view)
             .ok_or_else(|| Error::invalid("a job needs a lease"))?;
         let begun = Supervisor::new(self, &guard, Style::Sheltered)
-            .and_then(|supervisor| Ok((supervisor, turn.draft.value_file.receipt()?)));
-        let (mut supervisor, receipt) = begun.inspect_err(|_| {
+            .and_then(|supervisor| Ok((supervisor, turn.draft.value_file.exit_file()?)));
+        let (mut supervisor, exit_file) = begun.inspect_err(|_| {
             turn.draft.discard();
             guard.withdraw();
         })?;
-        let ran = self.produce(&mut supervisor, turn.old.as_ref(), &turn.draft, &receipt);
+        let ran = self.produce(&mut supervisor, turn.old.as_ref(), &turn.draft, &exit_file);
         let has_succeeded = matches!(ran, Ok(Exit::Code(0)));
         let rotated = if has_succeeded && supervisor.lost.is_none() {
             adopt(&mut turn, credential).map(Rotated::Saved).inspect_err(|error| {
@@ -159,9 +159,9 @@ impl Spec {
             })
         };
         if !turn.draft.exists() {
-            turn.draft.value_file.discard_receipt(&receipt);
+            turn.draft.value_file.discard_exit_file(&exit_file);
         }
-        Ok((rotated, supervisor.told.is_some()))
+        Ok((rotated, supervisor.end_signal.is_some()))
     }
 
     fn produce(
@@ -169,7 +169,7 @@ impl Spec {
         supervisor: &mut Supervisor<'_>,
         old: Option<&Stored>,
         draft: &Draft,
-        receipt: &File,
+        exit_file: &File,
     ) -> Result<Exit, Halt> {
         let input = os::memory_file().and_then(|file| {
             os::write_all_at(&file, old.map_or(&[], Stored::text), 0).map(|()| file)
@@ -177,7 +177,7 @@ impl Spec {
         let input = input.map_err(|cause| Error::os("hand the old value to the command", cause))?;
         let mut command = self.command();
         (command.streams[0], command.streams[1]) = (Some(&input), Some(draft.file()));
-        command.receipt = Some(receipt);
+        command.exit_file = Some(exit_file);
         supervisor.spawn(0, &command)?;
         loop {
             let finished = supervisor.next(Some(Instant::now() + MEASURE_EVERY));

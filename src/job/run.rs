@@ -92,7 +92,7 @@ impl Spec {
             ran = output.install(&guard).map(|()| Exit::Code(0)).map_err(Halt::from);
         } else if own_code == Some(0)
             && !matches!(output, Output::Nothing)
-            && supervisor.told.is_some()
+            && supervisor.end_signal.is_some()
         {
             guard
                 .lease()
@@ -109,7 +109,7 @@ impl Spec {
             ));
         }
         drop(output);
-        let mut run = Finish::new(self, log.as_mut(), ran, supervisor.told.is_some());
+        let mut run = Finish::new(self, log.as_mut(), ran, supervisor.end_signal.is_some());
         // The history keeps the real code of a command that counts as having exited 0.
         run.exit_code = run.exit_code.and(own_code).or(run.exit_code);
         let exit = supervisor.finish(run, |outcome, code| {
@@ -123,7 +123,7 @@ impl Spec {
         // To those who share the work or read its output, 0 means that it is complete.
         let promises_work =
             task.precheck.shares_failure || self.output.is_some() || self.makes.is_some();
-        let unfinished = supervisor.told.filter(|_| promises_work && exit == Exit::Code(0));
+        let unfinished = supervisor.end_signal.filter(|_| promises_work && exit == Exit::Code(0));
         Ok(Some(unfinished.unwrap_or(exit)))
     }
 
@@ -172,7 +172,7 @@ impl Spec {
             return Ok(if *code == 0 { Tested::Passed } else { Tested::Failed });
         }
         let own = supervisor.finish_plainly(self, ran)?;
-        *exit = supervisor.told.or(Some(own));
+        *exit = supervisor.end_signal.or(Some(own));
         Ok(Tested::Interrupted)
     }
 }

@@ -70,7 +70,7 @@ pub(super) struct Supervisor<'a> {
     /// When a sheltered command was first interrupted.
     interrupted_at: Option<Instant>,
     /// The first interrupt that asked the job to end.
-    pub told: Option<Exit>,
+    pub end_signal: Option<Exit>,
     /// Why the lease is no longer the job's.
     pub lost: Option<Loss>,
     /// How the run before the one that its commands are part of, or are told of, ended.
@@ -133,9 +133,9 @@ impl<'a> Supervisor<'a> {
             stop: None,
             stop_at: None,
             interrupted_at: None,
-            told: None,
+            end_signal: None,
             lost: None,
-            previous: guard.background().previous.map(|run| run.outcome),
+            previous: guard.at_grant().previous.map(|run| run.outcome),
             has_warned: false,
             watchdog,
             has_sequel: style == Style::Items || job.has_sequel(),
@@ -146,7 +146,7 @@ impl<'a> Supervisor<'a> {
 
     /// Fails once the job has been told to stop, or has lost its lease.
     pub fn may_go_on(&self) -> Result<(), Halt> {
-        match (self.lost, self.told) {
+        match (self.lost, self.end_signal) {
             (Some(loss), _) => Err(stopped(self.guard, loss, self.guard.holder().ttl).into()),
             (None, Some(exit)) => Err(Halt::Told(exit)),
             (None, None) => Ok(()),
@@ -169,7 +169,7 @@ impl<'a> Supervisor<'a> {
             variables: &variables,
             streams: command.streams,
             is_sheltered: self.style == Style::Sheltered,
-            receipt: command.receipt,
+            exit_file: command.exit_file,
             mark: mark.as_deref(),
         };
         let child = loop {
@@ -202,7 +202,7 @@ impl<'a> Supervisor<'a> {
             && self.watchdog.is_some()
             && (self.next_look.is_some() || self.guard.holder().ttl.is_none());
         if !is_needless {
-            self.look();
+            self.check_claims();
         }
         Ok(())
     }
@@ -242,7 +242,7 @@ impl<'a> Supervisor<'a> {
             let now = Instant::now();
             // What a command leaves when it has been told to end is unfinished work, not a daemon.
             let is_cut_short = self.style == Style::Direct
-                && self.told.is_some()
+                && self.end_signal.is_some()
                 && self.running.iter().any(|command| command.exit.is_some());
             if self.stop_at.take_if(|due| *due <= now).is_some() || is_cut_short {
                 self.stop();
@@ -252,7 +252,7 @@ impl<'a> Supervisor<'a> {
                 && self.stop.as_ref().is_some_and(Stop::has_failed)
                 && !std::mem::replace(&mut self.has_warned, true)
             {
-                let name = self.guard.lease().key();
+                let name = self.guard.lease().valid_name();
                 self.guard.lease().warn(format_args!(
                     "the job of {name} cannot be stopped, and keeps the lease until it ends"
                 ));
@@ -267,7 +267,7 @@ impl<'a> Supervisor<'a> {
                         self.watchdog = None;
                     }
                     // The stop was only of what a killed command left, and another may follow.
-                    let is_halted = self.told.is_some() || self.lost.is_some();
+                    let is_halted = self.end_signal.is_some() || self.lost.is_some();
                     if self.style == Style::Direct && !is_halted {
                         self.stop = None;
                     }
@@ -317,7 +317,7 @@ impl<'a> Supervisor<'a> {
     }
 
     /// The pids of what its commands have left running, apart from daemons.
-    pub fn background(&mut self) -> Vec<u32> {
+    pub fn at_grant(&mut self) -> Vec<u32> {
         self.reap();
         self.parent.tree().in_session()
     }
@@ -353,7 +353,7 @@ impl<'a> Supervisor<'a> {
         let has_message = self.guard.listen();
         self.has_news |= has_message;
         if has_message || self.next_look.is_some_and(|due| due <= Instant::now()) {
-            self.look();
+            self.check_claims();
         }
     }
 
@@ -362,7 +362,7 @@ impl<'a> Supervisor<'a> {
         let ended = self.parent.reap();
         for (pid, exit) in &ended {
             // A shell leaves its loop only if the interrupt is what ended the command.
-            let interrupt = self.interrupted_at.and(self.told).filter(|_| exit.is_killed());
+            let interrupt = self.interrupted_at.and(self.end_signal).filter(|_| exit.is_killed());
             let is_it = |it: &&mut Running| it.child.pid == *pid && it.exit.is_none();
             if let Some(command) = self.running.iter_mut().find(is_it) {
                 command.exit = Some(interrupt.unwrap_or(*exit));
@@ -375,7 +375,7 @@ impl<'a> Supervisor<'a> {
     }
 
     /// Tells the record what is running, and learns when the TTL is up and whether to stop.
-    fn look(&mut self) {
+    fn check_claims(&mut self) {
         self.next_look = None;
         if self.lost.is_some() {
             return;
@@ -423,7 +423,7 @@ fn claim_sources<'a>(
 
 /// The error for a job that lost its lease while it had this TTL.
 pub(super) fn stopped(guard: &Guard, loss: Loss, ttl: Option<Secs>) -> Error {
-    let name = guard.lease().key();
+    let name = guard.lease().valid_name();
     let message = match (loss, ttl) {
         (Loss::Expired, Some(ttl)) => {
             format!(

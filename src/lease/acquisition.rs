@@ -8,14 +8,14 @@ use super::attempt::Attempt;
 use super::caller::Caller;
 use super::cancel::ringing;
 use super::chain;
-use super::claim::Claim;
+use super::claim::OwnClaim;
 use super::file_wait::FileWait;
 use super::guard::Guard;
 use super::handle::Lease;
-use super::limits::Limits;
 use super::line::{GIVE_WAY, Place};
 use super::participant::Participant;
 use super::request::Request;
+use super::stall::ReleaseLimits;
 use super::stall::Stall;
 use super::timing::Timing;
 use crate::core::{Ending, Mode, Name, Note, Outcome, PROVISIONAL_TTL, Purpose, Token};
@@ -80,7 +80,7 @@ pub(super) struct Acquisition {
     token: Token,
     timing: Timing,
     stage: Stage,
-    claims: Vec<Claim>,
+    claims: Vec<OwnClaim>,
     flock: Option<LockFile>,
     renew_at: Option<Instant>,
     /// Present while the last try found a record locked.
@@ -105,7 +105,7 @@ impl Acquisition {
         request.under.splice(..0, chain::current());
         let mut names = request.check()?;
         if !names.is_empty() || request.flock.is_some() || request.target.is_some() {
-            names.push(request.lease.key().clone());
+            names.push(request.lease.valid_name().clone());
             names.sort();
         }
         let limit = request.patience.limit();
@@ -196,9 +196,9 @@ impl Acquisition {
         let unknown = || Blockers::described("wanted by many others in this process".into()).into();
         let blockers = blockers.unwrap_or_else(unknown);
         if timing.is_over() {
-            return Err(timing.refusal(lease.key(), (*blockers).clone()));
+            return Err(timing.refusal(lease.valid_name(), (*blockers).clone()));
         } else if is_known || timing.is_time_to_announce() {
-            timing.tell_caller(lease, lease.key(), &blockers);
+            timing.tell_caller(lease, lease.valid_name(), &blockers);
         }
         Ok(false)
     }
@@ -309,12 +309,12 @@ impl Acquisition {
                     return Ok(None);
                 }
                 Stage::Lease(attempt) => {
-                    let looked = attempt.look(&mut self.timing, lock_wait);
+                    let looked = attempt.try_claim(&mut self.timing, lock_wait);
                     if looked.as_ref().is_err_and(|error| error.kind() == ErrorKind::Io) {
                         attempt.abandon();
                     }
                     if let Some(mut claim) = looked? {
-                        claim.limits = Limits {
+                        claim.limits = ReleaseLimits {
                             timeout: self.timing.limit,
                             cancel: self.request.cancel.clone(),
                         };
@@ -333,8 +333,10 @@ impl Acquisition {
                     self.stage = Stage::Between;
                 }
                 Stage::Path(wait) => {
-                    let own =
-                        self.claims.iter().find(|it| it.lease.key() == self.request.lease.key());
+                    let own = self
+                        .claims
+                        .iter()
+                        .find(|it| it.lease.valid_name() == self.request.lease.valid_name());
                     let target = self.request.target.as_ref().zip(own);
                     let Some(target) =
                         target.map(|(it, own)| it.under(own.holder.fence, self.request.ttl))
@@ -371,11 +373,11 @@ impl Acquisition {
         let participant = Participant::new(lease.store(), name, self.token);
         let mut wanted = request.for_core(participant.token, participant.pid);
         wanted.provisional = true;
-        if name != request.lease.key() {
+        if name != request.lease.valid_name() {
             (wanted.purpose, wanted.terms) = (Purpose::Also, None);
         }
         wanted.also = self.names.iter().filter(|other| *other != name).cloned().collect();
-        wanted.under.extend(self.claims.iter().map(Claim::to_ref));
+        wanted.under.extend(self.claims.iter().map(OwnClaim::to_ref));
         Attempt::new(lease, participant, wanted, now)
     }
 
@@ -389,8 +391,8 @@ impl Acquisition {
         for claim in self.claims.iter_mut().filter(|claim| claim.holder.provisional) {
             // Other threads may have started children while the rest was waited for.
             let spared = claim.holder.job().map(|_| os::descendants()).unwrap_or_default();
-            let begun = claim.act(&Plan::default(), |change, key| {
-                change.begin(key, ttl, started.elapsed(), &spared)
+            let begun = claim.act(&Plan::default(), |change, claimant| {
+                change.begin(claimant, ttl, started.elapsed(), &spared)
             })?;
             let Some(holder) = begun else {
                 drop(start);
@@ -402,7 +404,7 @@ impl Acquisition {
         self.stage = Stage::Between;
         let mut claims = std::mem::take(&mut self.claims);
         let main = claims.remove(
-            self.names.iter().position(|name| name == self.request.lease.key()).unwrap_or(0),
+            self.names.iter().position(|name| name == self.request.lease.valid_name()).unwrap_or(0),
         );
         let guard = Guard::new(main, claims, self.flock.take(), self.request.auto_renews)?;
         guard.claims().start = start;

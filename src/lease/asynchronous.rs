@@ -4,9 +4,9 @@ use std::task::Poll;
 use std::time::Instant;
 
 use super::acquisition::Acquisition;
+use super::blocking::off_workers;
 use super::caller::Caller;
 use super::stall::Stall;
-use super::workers::off_workers;
 use super::{Guard, Lease, Request};
 use crate::core::{Loss, Outcome};
 use crate::error::{Error, Result, RunError};

@@ -2,12 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use super::claim::Claim;
+#[cfg(feature = "tokio")]
+use super::blocking;
+use super::claim::OwnClaim;
 use super::handle::Lease;
 use super::orphans::{name_orphans, named_jobs};
 use super::participant::Participant;
-#[cfg(feature = "tokio")]
-use super::parting;
 use super::status::holders_in;
 use super::stopping::Stopping;
 use super::timing::{SOON, Timing};
@@ -77,12 +77,19 @@ impl Attempt {
     }
 
     /// Asks the core. `None` means that the caller is in the queue.
-    pub fn look(&mut self, timing: &mut Timing, lock_wait: LockWait) -> Result<Option<Claim>> {
+    pub fn try_claim(
+        &mut self,
+        timing: &mut Timing,
+        lock_wait: LockWait,
+    ) -> Result<Option<OwnClaim>> {
         let Some(participant) = &mut self.participant else { return Ok(None) };
         let is_first = self.request.queued.is_none();
         let is_last = !is_first && timing.is_over();
         #[cfg(feature = "tokio")]
-        if is_first && !self.request.waits && !parting::settle(self.lease.key(), lock_wait) {
+        if is_first
+            && !self.request.waits
+            && !blocking::await_releases(self.lease.valid_name(), lock_wait)
+        {
             return Err(Error::new(ErrorKind::Stalled, "a release takes time"));
         }
         let held_back = timing.place.as_ref().filter(|_| is_first && timing.was_held_back);
@@ -101,7 +108,7 @@ impl Attempt {
                 older = None;
                 if let Err(obstacle) = change.check_format() {
                     let blockers = older.insert(Blockers { obstacle, holders: holders_in(change) });
-                    return Err(timing.refusal(self.lease.key(), blockers.clone()));
+                    return Err(timing.refusal(self.lease.valid_name(), blockers.clone()));
                 }
                 let to_terminate = self.stopping.write_down(change);
                 if let Some((place, asked)) = held_back {
@@ -133,7 +140,7 @@ impl Attempt {
         );
         if let Some(blockers) = older.filter(|_| self.request.waits && !timing.is_over()) {
             // There is no queue to join until the record can be written.
-            timing.announce(&self.lease, self.lease.key(), &blockers);
+            timing.announce(&self.lease, self.lease.valid_name(), &blockers);
             self.next_look = Instant::now() + SOON;
             return Ok(None);
         }
@@ -144,13 +151,13 @@ impl Attempt {
         }
         self.deaths.clear();
         self.request.queued = None;
-        let name = self.lease.key();
+        let name = self.lease.valid_name();
         match answer {
             Answer::Wait(plan) => {
                 self.prepare_to_sleep(&plan, holders, now, timing, is_first).map(|()| None)
             }
             Answer::Granted(grant) => Ok(self.participant.take().map(|participant| {
-                Claim::new(self.lease.clone(), participant, *grant, self.queued_after)
+                OwnClaim::new(self.lease.clone(), participant, *grant, self.queued_after)
             })),
             Answer::Busy(obstacle) => Err(timing.refusal(name, Blockers { obstacle, holders })),
             Answer::Superseded => Err(Error::new(
@@ -185,7 +192,7 @@ impl Attempt {
             }
         }
         let blockers = Blockers { obstacle: plan.obstacle.clone(), holders };
-        timing.announce(&self.lease, self.lease.key(), &blockers);
+        timing.announce(&self.lease, self.lease.valid_name(), &blockers);
         self.next_look = Instant::now() + RECHECK;
         self.look_within(plan.within.map_or(RECHECK, just_after));
         self.see_to_stops(plan, blockers, now, timing)?;
@@ -217,12 +224,12 @@ impl Attempt {
                 self.leave(true);
                 blockers.obstacle.0 += &format!("; its job could not be stopped: {survivor}");
                 return Err(timing
-                    .refusal(self.lease.key(), blockers)
+                    .refusal(self.lease.valid_name(), blockers)
                     .with_hint(Hint::Unstoppable));
             } else if !std::mem::replace(&mut self.has_warned, true) {
                 self.lease.warn(format_args!(
                     "the job of {} could not be stopped: {survivor}",
-                    self.lease.key()
+                    self.lease.valid_name()
                 ));
             }
         }
@@ -234,7 +241,7 @@ impl Attempt {
         let load =
             |name: &Name| self.lease.store().lease_named(name.clone()).read(|it| it.living()).ok();
         let find = || {
-            find_cycle(self.lease.key(), self.participant.as_ref()?.token, |name| {
+            find_cycle(self.lease.valid_name(), self.participant.as_ref()?.token, |name| {
                 Some(load(name)?.record)
             })
         };
@@ -244,7 +251,7 @@ impl Attempt {
         let message = format!(
             "deadlock: waiting for {} would close the cycle {}, where each lease's holder waits for the next; \
              request the leases together, or outside one another",
-            self.lease.key(),
+            self.lease.valid_name(),
             path.join(" -> ")
         );
         Err(Error::new(ErrorKind::Deadlock, message))
@@ -259,14 +266,14 @@ impl Attempt {
             return self.lease.return_participant(participant);
         }
         #[cfg(feature = "tokio")]
-        if let Some(runtime) = parting::worker() {
+        if let Some(runtime) = blocking::async_runtime() {
             if let Some(rest) =
                 leave_queue(&self.lease, participant, LockWait::NonBlocking, skipped)
             {
                 let lease = self.lease.clone();
                 let leave =
                     move || drop(leave_queue(&lease, rest, LockWait::Interruptible, skipped));
-                parting::hand_off(&runtime, self.lease.key(), leave);
+                blocking::hand_off(&runtime, self.lease.valid_name(), leave);
             }
             return;
         }

@@ -34,7 +34,7 @@ impl Caller {
         match self {
             Self::Thread => step(),
             #[cfg(feature = "tokio")]
-            Self::Task => super::workers::off_workers(step).await?,
+            Self::Task => super::blocking::off_workers(step).await?,
         }
     }
 

@@ -3,29 +3,29 @@
 use std::io;
 use std::time::Duration;
 
-use super::handle::Lease;
-use super::limits::Limits;
-use super::participant::Participant;
 #[cfg(feature = "tokio")]
-use super::parting;
+use super::blocking;
+use super::handle::Lease;
+use super::participant::Participant;
 use super::reader::Reader;
+use super::stall::ReleaseLimits;
 use crate::core::{
-    Change, ClaimRef, Ending, Grant, Holder, HolderKind, Key, Loss, Note, Outcome, RunEntry, Token,
-    Wake,
+    Change, ClaimRef, Claimant, Ending, Grant, Holder, HolderKind, Loss, Note, Outcome, RunEntry,
+    Token, Wake,
 };
 use crate::error::{Error, ErrorKind, Result};
 use crate::os::{self, Inbox};
 use crate::store::{LockWait, Plan, Write};
 
-pub(super) struct Claim {
+pub(super) struct OwnClaim {
     pub lease: Lease,
     /// `None` once the claim has ended.
     participant: Option<Participant>,
     pub token: Token,
     /// The claim as it was last seen in the record.
     pub holder: Holder,
-    pub background: Background,
-    pub limits: Limits,
+    pub at_grant: AtGrant,
+    pub limits: ReleaseLimits,
     /// Ending it records its run, and keeps the lease for at most this long.
     pub stays_for: Option<Duration>,
     is_evicted: bool,
@@ -33,7 +33,7 @@ pub(super) struct Claim {
 
 /// How the lease stood when a claim was granted.
 #[derive(Clone, Default)]
-pub(crate) struct Background {
+pub(crate) struct AtGrant {
     /// The caller held the lease already, under this id.
     pub proceeded: bool,
     /// The last run of the lease's own work.
@@ -42,7 +42,7 @@ pub(crate) struct Background {
     queued_after: Option<u64>,
 }
 
-impl Background {
+impl AtGrant {
     /// Whether the job with this fence ended while the claim's request was waiting.
     pub fn waited_for(&self, fence: u64) -> bool {
         self.queued_after.is_some_and(|earlier| fence > earlier)
@@ -74,12 +74,12 @@ fn ours<'a>(
     lease: &Lease,
 ) -> Result<&'a mut Participant> {
     participant.as_mut().filter(|it| it.is_ours()).ok_or_else(|| {
-        let name = lease.key();
+        let name = lease.valid_name();
         Error::new(ErrorKind::Lost(Loss::Gone), format_args!("{name} is not held by this process"))
     })
 }
 
-impl Claim {
+impl OwnClaim {
     pub fn new(
         lease: Lease,
         participant: Participant,
@@ -93,15 +93,15 @@ impl Claim {
             token: participant.token,
             participant: Some(participant),
             holder,
-            background: Background { proceeded, previous, queued_after },
-            limits: Limits::default(),
+            at_grant: AtGrant { proceeded, previous, queued_after },
+            limits: ReleaseLimits::default(),
             stays_for: None,
             is_evicted: false,
         }
     }
 
     pub fn to_ref(&self) -> ClaimRef {
-        ClaimRef { id: self.token, name: self.lease.key().clone() }
+        ClaimRef { id: self.token, name: self.lease.valid_name().clone() }
     }
 
     pub fn inbox(&self) -> Option<&Inbox> {
@@ -117,18 +117,22 @@ impl Claim {
 
     pub fn reader(&mut self) -> Result<Reader<'_>> {
         let session = &mut *ours(&mut self.participant, &self.lease)?.session;
-        Ok(Reader { session, name: self.lease.key() })
+        Ok(Reader { session, name: self.lease.valid_name() })
     }
 
     /// Applies an operation of the core as this claim's holder.
     pub fn act<T>(
         &mut self,
         plan: &Plan<'_>,
-        mut operation: impl FnMut(&mut Change<'_>, Key<'_>) -> Result<T, Loss>,
+        mut operation: impl FnMut(&mut Change<'_>, Claimant<'_>) -> Result<T, Loss>,
     ) -> Result<T> {
         let participant = ours(&mut self.participant, &self.lease)?;
-        let key = if self.is_evicted { Key::Evicted(&self.holder) } else { Key::Own(&self.holder) };
-        let mut update = || participant.update(plan, |change| Ok(operation(change, key)));
+        let claimant = if self.is_evicted {
+            Claimant::Evicted(&self.holder)
+        } else {
+            Claimant::Own(&self.holder)
+        };
+        let mut update = || participant.update(plan, |change| Ok(operation(change, claimant)));
         let answer = if plan.lock_wait == LockWait::Retrying {
             let has_value = plan.writes.iter().any(Write::is_value);
             self.limits.persist(&self.lease, has_value, update)
@@ -145,12 +149,15 @@ impl Claim {
 
     /// Checks that it still stands. A holder that `listens` has an inbox afterwards.
     pub fn verify(&mut self, listens: bool) -> Result<()> {
-        self.act(&Plan { listens, ..Plan::default() }, |change, key| change.verify(key).map(drop))
+        self.act(&Plan { listens, ..Plan::default() }, |change, claimant| {
+            change.verify(claimant).map(drop)
+        })
     }
 
     pub fn renew(&mut self, ttl: Option<Duration>) -> Result<()> {
-        self.holder =
-            self.act(&Plan::default(), |change, key| change.renew(key, ttl.map(Into::into)))?;
+        self.holder = self.act(&Plan::default(), |change, claimant| {
+            change.renew(claimant, ttl.map(Into::into))
+        })?;
         Ok(())
     }
 
@@ -168,11 +175,11 @@ impl Claim {
         };
         let plan = Plan { lock_wait, writes, ..Plan::default() };
         let Some(limit) = self.stays_for else { return self.release(&plan, ending, note) };
-        let (holder, loss) = self.act(&plan, |change, key| {
-            change.report(key, (ending, note), os::boot(), limit.into())
+        let (holder, loss) = self.act(&plan, |change, claimant| {
+            change.report(claimant, (ending, note), os::boot(), limit.into())
         })?;
         self.holder = holder;
-        loss.map_or(Ok(()), |loss| Err(Error::lost(self.lease.key(), loss)))
+        loss.map_or(Ok(()), |loss| Err(Error::lost(self.lease.valid_name(), loss)))
     }
 
     /// Moves the claim out, and leaves one that has ended.
@@ -181,7 +188,7 @@ impl Claim {
             lease: self.lease.clone(),
             participant: self.participant.take(),
             holder: self.holder.clone(),
-            background: self.background.clone(),
+            at_grant: self.at_grant.clone(),
             limits: self.limits.clone(),
             ..*self
         }
@@ -192,7 +199,7 @@ impl Claim {
     pub fn end_or_hand_off(&mut self, runtime: &tokio::runtime::Handle, ending: Ending) {
         if self.is_held_up(LockWait::NonBlocking, ending) {
             let mut rest = self.take();
-            parting::hand_off(runtime, self.lease.key(), move || rest.end_soon(ending));
+            blocking::hand_off(runtime, self.lease.valid_name(), move || rest.end_soon(ending));
         }
     }
 
@@ -202,7 +209,7 @@ impl Claim {
     pub fn end_soon(&mut self, ending: Ending) {
         if self.is_held_up(LockWait::Interruptible, ending) {
             let mut rest = self.take();
-            rest.limits = Limits::default();
+            rest.limits = ReleaseLimits::default();
             _ = std::thread::Builder::new().spawn(move || rest.end(ending, &[], None));
         }
         self.abandon();
@@ -218,11 +225,11 @@ impl Claim {
     /// Makes it a shared claim. It listens, since it can no longer be known by being alone.
     pub fn downgrade(&mut self) -> Result<()> {
         let plan = Plan { listens: true, ..Plan::default() };
-        self.holder = self.act(&plan, |change, key| change.downgrade(key))?;
+        self.holder = self.act(&plan, |change, claimant| change.downgrade(claimant))?;
         Ok(())
     }
 
-    /// Keeps it standing, but lets no process act on it until [`Claim::inherit`].
+    /// Keeps it standing, but lets no process act on it until [`OwnClaim::inherit`].
     pub fn disown(&mut self) {
         if let Some(participant) = &mut self.participant {
             participant.disown();
@@ -231,12 +238,12 @@ impl Claim {
 
     /// Makes a disowned claim this process's own, under a new id.
     pub fn inherit(&mut self, id: Token) -> Result<()> {
-        let heir = Participant::new(self.lease.store(), self.lease.key(), id);
+        let heir = Participant::new(self.lease.store(), self.lease.valid_name(), id);
         let kind = HolderKind::Guard { id, pid: heir.pid, place: os::place() };
         // It keeps the claim alive until the heir does.
         let _old = self.participant.replace(heir);
         let plan = Plan { joins: true, ..Plan::default() };
-        let inherited = self.act(&plan, |change, key| change.inherit(key, &kind));
+        let inherited = self.act(&plan, |change, claimant| change.inherit(claimant, &kind));
         (self.holder, self.token) = (inherited.inspect_err(|_| self.abandon())?, id);
         Ok(())
     }
@@ -245,7 +252,8 @@ impl Claim {
         if !self.participant.as_ref().is_some_and(Participant::is_ours) {
             return Ok(());
         }
-        let ended = self.act(plan, |change, key| change.release(key, ending, note, os::boot()));
+        let ended =
+            self.act(plan, |change, claimant| change.release(claimant, ending, note, os::boot()));
         let is_missing =
             |error: &Error| error.io_error().is_some_and(|it| it.kind() == io::ErrorKind::NotFound);
         if ended.as_ref().is_err_and(is_missing)
@@ -272,10 +280,10 @@ impl Claim {
     }
 }
 
-impl Drop for Claim {
+impl Drop for OwnClaim {
     fn drop(&mut self) {
         #[cfg(feature = "tokio")]
-        if let Some(runtime) = self.participant.as_ref().and_then(|_| parting::worker()) {
+        if let Some(runtime) = self.participant.as_ref().and_then(|_| blocking::async_runtime()) {
             self.end_or_hand_off(&runtime, Ending::Unused);
         }
         _ = self.end(Ending::Unused, &[], None);

@@ -11,7 +11,7 @@ use super::request::{Kind, MAX_TEXT_BYTES};
 use super::status::holders_in;
 use super::{Lease, Request, chain};
 use crate::core::{
-    Action, Change, Ending, Key, Loss, Name, Outcome, Owner, Place, RunEntry, Token,
+    Action, Change, Claimant, Ending, Loss, Name, Outcome, Owner, Place, RunEntry, Token,
 };
 use crate::error::{Error, ErrorKind, Result};
 use crate::os;
@@ -106,7 +106,7 @@ impl Request {
         let claim = &mut guard.claims().main;
         claim.abandon();
         Ok(Receipt {
-            action: if claim.background.proceeded { Action::Proceed } else { Action::Claim },
+            action: if claim.at_grant.proceeded { Action::Proceed } else { Action::Claim },
             id,
             fence: guard.fence(),
         })
@@ -121,7 +121,7 @@ impl Lease {
 
     /// The claim on this lease of a job that this process is part of.
     pub fn enclosing_claim(&self) -> Option<Detached> {
-        let link = chain::current().into_iter().rfind(|link| link.name == *self.key())?;
+        let link = chain::current().into_iter().rfind(|link| link.name == *self.valid_name())?;
         self.detached(&link.id.to_string()).ok()
     }
 
@@ -148,8 +148,11 @@ impl Lease {
     pub fn forget(&self) -> Result<()> {
         let forget = |change: &mut Change<'_>| {
             change.forget().map_err(|who| {
-                Error::new(ErrorKind::Busy, format_args!("busy: {} is {}", self.key(), who.0))
-                    .with_holders(holders_in(change))
+                Error::new(
+                    ErrorKind::Busy,
+                    format_args!("busy: {} is {}", self.valid_name(), who.0),
+                )
+                .with_holders(holders_in(change))
             })
         };
         self.with_participant(|it| match it.session.snapshot(false)?.exists {
@@ -207,22 +210,24 @@ impl Detached {
     }
 
     fn end(&self, ending: Ending) -> Result<()> {
-        let released = self.act(|change, key| {
-            match change.verify(key).map(|it| it.token().and(it.pid()))? {
-                None => change.release(key, ending, None, os::boot()).map(Ok),
+        let released = self.act(|change, claimant| {
+            match change.verify(claimant).map(|it| it.token().and(it.pid()))? {
+                None => change.release(claimant, ending, None, os::boot()).map(Ok),
                 Some(pid) => Ok(Err(pid)),
             }
         });
         released?.map_err(|pid| {
             Error::invalid(format_args!(
                 "that claim lasts as long as pid {pid} holds it; end that, or release {} by force",
-                self.lease.key()
+                self.lease.valid_name()
             ))
         })
     }
 
     fn renew_all(&self, ttl: Option<Duration>) -> Result<()> {
-        let renew = |claim: &Self| claim.act(|change, key| change.renew(key, ttl.map(Into::into)));
+        let renew = |claim: &Self| {
+            claim.act(|change, claimant| change.renew(claimant, ttl.map(Into::into)))
+        };
         let sibling = |name: Name| Self {
             lease: self.lease.store().lease_named(name),
             id: self.id.clone(),
@@ -231,15 +236,15 @@ impl Detached {
         renew(self)?.also.into_iter().try_for_each(|name| renew(&sibling(name)).map(drop))
     }
 
-    fn act<T>(&self, body: impl Fn(&mut Change<'_>, Key<'_>) -> Result<T, Loss>) -> Result<T> {
-        let key = Key::Id { id: &self.id, fence: self.fence };
+    fn act<T>(&self, body: impl Fn(&mut Change<'_>, Claimant<'_>) -> Result<T, Loss>) -> Result<T> {
+        let claimant = Claimant::Id { id: &self.id, fence: self.fence };
         self.lease.with_participant(|participant| {
             let mut answer = Err(Loss::Gone);
             let tries = if participant.session.snapshot(false)?.exists { RESTORE_TRIES } else { 0 };
             for _ in 0..tries {
                 let is_incomplete;
                 (answer, is_incomplete) = participant.update(&Plan::default(), |change| {
-                    Ok((body(change, key), change.record().is_incomplete))
+                    Ok((body(change, claimant), change.record().is_incomplete))
                 })?;
                 // The supervisor of a job has been woken to restore its claim to the lost record.
                 if answer.is_ok() || !is_incomplete || self.id.parse::<Token>().is_err() {
@@ -250,7 +255,8 @@ impl Detached {
             let was_it = |run: &RunEntry| {
                 run.id == self.id && self.fence.is_none_or(|fence| fence == run.fence)
             };
-            let mut reader = Reader { session: &mut *participant.session, name: self.lease.key() };
+            let mut reader =
+                Reader { session: &mut *participant.session, name: self.lease.valid_name() };
             answer.map_err(|loss| lost(&mut reader, loss, loss, was_it))
         })
     }

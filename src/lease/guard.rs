@@ -4,16 +4,16 @@ use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
+#[cfg(feature = "tokio")]
+use super::blocking;
 use super::caller::Caller;
 use super::chain::ThreadClaims;
-use super::claim::{Background, Claim};
+use super::claim::{AtGrant, OwnClaim};
 use super::handle::Lease;
-#[cfg(feature = "tokio")]
-use super::parting;
 use super::reader::Reader;
 use super::renewal::Renewal;
 use super::report::Run;
-use crate::core::{Change, ClaimRef, Ending, Holder, Key, Loss, Note, Outcome, Wake};
+use crate::core::{Change, ClaimRef, Claimant, Ending, Holder, Loss, Note, Outcome, Wake};
 use crate::error::{Error, ErrorKind, Result, RunError};
 use crate::os::{self, Inbox, LockFile};
 use crate::path::Start;
@@ -51,15 +51,15 @@ pub struct Guard {
 
 /// All that one request was granted.
 pub(super) struct Claims {
-    pub main: Claim,
-    others: Vec<Claim>,
+    pub main: OwnClaim,
+    others: Vec<OwnClaim>,
     pub flock: Option<LockFile>,
     /// How things stand with the request's path, until the recipe takes that.
     pub start: Option<Result<Start>>,
 }
 
 impl Claims {
-    pub fn iter(&mut self) -> impl Iterator<Item = &mut Claim> {
+    pub fn iter(&mut self) -> impl Iterator<Item = &mut OwnClaim> {
         std::iter::once(&mut self.main).chain(&mut self.others)
     }
 
@@ -74,7 +74,7 @@ impl Claims {
             result = result.and(claim.end(ending, &[], None));
         }
         if self.main.stays_for.is_none() {
-            self.iter().for_each(Claim::abandon);
+            self.iter().for_each(OwnClaim::abandon);
             (self.flock, self.start) = (None, None);
         }
         result
@@ -83,8 +83,8 @@ impl Claims {
 
 impl Guard {
     pub(super) fn new(
-        main: Claim,
-        others: Vec<Claim>,
+        main: OwnClaim,
+        others: Vec<OwnClaim>,
         flock: Option<LockFile>,
         auto_renews: bool,
     ) -> Result<Self> {
@@ -123,7 +123,7 @@ impl Guard {
     /// The [last run](crate::Status::last_run) before this grant. If it failed or was cut short, it may have
     /// left work half done. That stands until a holder has [succeeded](Guard::succeed).
     pub fn previous(&self) -> Option<Run> {
-        self.claims().main.background.previous.clone().map(Run::from)
+        self.claims().main.at_grant.previous.clone().map(Run::from)
     }
 
     /// Restarts the TTL.
@@ -166,7 +166,7 @@ impl Guard {
         if claims.flock.is_some() {
             return Err(Error::invalid("a guard that also holds a flock cannot be downgraded"));
         }
-        claims.iter().try_for_each(Claim::downgrade)
+        claims.iter().try_for_each(OwnClaim::downgrade)
     }
 
     /// Checks that the lease is still held, without restarting the TTL.
@@ -258,8 +258,8 @@ impl Guard {
         self.claims().main.holder.clone()
     }
 
-    pub(crate) fn background(&self) -> Background {
-        self.claims().main.background.clone()
+    pub(crate) fn at_grant(&self) -> AtGrant {
+        self.claims().main.at_grant.clone()
     }
 
     pub(crate) fn take_start(&self) -> Option<Result<Start>> {
@@ -289,14 +289,14 @@ impl Guard {
     pub(crate) fn transact<T>(
         &self,
         writes: &[Write<'_>],
-        operation: impl FnMut(&mut Change<'_>, Key<'_>) -> Result<T, Loss>,
+        operation: impl FnMut(&mut Change<'_>, Claimant<'_>) -> Result<T, Loss>,
     ) -> Result<T> {
         self.claims().main.act(&Plan { writes, ..Plan::default() }, operation)
     }
 
     /// Carries out `writes` and adds `note` to the record, if the lease is still held.
     pub(crate) fn save(&self, writes: &[Write<'_>], note: Option<Note>) -> Result<()> {
-        self.transact(writes, |change, key| change.save(key, note))
+        self.transact(writes, |change, claimant| change.save(claimant, note))
     }
 
     /// For a holder that ends its claim itself: if the guard is dropped instead, the work was cut short.
@@ -359,11 +359,11 @@ impl Drop for Guard {
         let Some(unfinished) = self.unfinished else { return };
         let ending = if std::thread::panicking() { Outcome::Crashed.into() } else { unfinished };
         #[cfg(feature = "tokio")]
-        if let Some(runtime) = parting::worker() {
+        if let Some(runtime) = blocking::async_runtime() {
             // Another thread may be waiting for a server with the claims locked.
             let Ok(mut claims) = self.claims.try_lock() else {
                 let view = self.view();
-                return parting::hand_off(&runtime, self.lease.key(), move || {
+                return blocking::hand_off(&runtime, self.lease.valid_name(), move || {
                     view.claims().iter().for_each(|claim| claim.end_soon(ending));
                     _ = view.end(ending);
                 });

@@ -6,9 +6,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::participant::Participant;
 use super::store::Store;
-use crate::core::Name;
+use crate::core::{Name, Terms};
 use crate::error::Result;
 use crate::notice::NoticeKind;
+use crate::store::{LockWait, Plan};
 
 /// A named lease in a [`Store`]. Cloning it is cheap, and threads that share one exclude each other
 /// just as processes do.
@@ -73,13 +74,14 @@ impl Lease {
         &self.0.store
     }
 
-    pub(crate) fn key(&self) -> &Name {
+    /// The name as the core takes it. It is quoted when displayed.
+    pub(crate) fn valid_name(&self) -> &Name {
         &self.0.name
     }
 
     /// Passes on a decision about this lease.
     pub(crate) fn explain(&self, text: fmt::Arguments<'_>) {
-        self.store().tell(NoticeKind::Decision, format_args!("{}: {text}", self.key()));
+        self.store().tell(NoticeKind::Decision, format_args!("{}: {text}", self.valid_name()));
     }
 
     pub(crate) fn warn(&self, text: fmt::Arguments<'_>) {
@@ -89,7 +91,9 @@ impl Lease {
     pub(super) fn take_participant(&self) -> Participant {
         let idle = Participant::kept_for(self.0.number).filter(Participant::is_ours);
         let store = self.store();
-        idle.unwrap_or_else(|| Participant::new(store, self.key(), store.backend.new_token()))
+        idle.unwrap_or_else(|| {
+            Participant::new(store, self.valid_name(), store.backend.new_token())
+        })
     }
 
     /// Keeps a participant that no record names, for the next request.
@@ -103,11 +107,39 @@ impl Lease {
         work: impl FnOnce(&mut Participant) -> Result<T>,
     ) -> Result<T> {
         #[cfg(feature = "tokio")]
-        super::parting::settle(self.key(), crate::store::LockWait::Normal);
+        super::blocking::await_releases(self.valid_name(), crate::store::LockWait::Normal);
         let mut participant = self.take_participant();
         let result = work(&mut participant);
         self.return_participant(participant);
         result
+    }
+
+    /// Writes down the terms of a call that has not asked for the lease. Unless they must be `lasting`, they
+    /// are only for reports and the next call tries again, so a store that is locked or read-only is no error.
+    pub(crate) fn keep_terms(&self, terms: &Terms, lasting: bool) -> Result<()> {
+        let lock_wait = if lasting { LockWait::Normal } else { LockWait::Interruptible };
+        let kept = self.with_participant(|it| {
+            it.update(&Plan { lock_wait, ..Plan::default() }, |change| {
+                if lasting {
+                    change.keep_lasting_terms(terms)
+                } else {
+                    change.keep_terms(terms)
+                }
+                Ok(())
+            })
+        });
+        if lasting { kept } else { Ok(()) }
+    }
+
+    /// Writes down that work which had failed has been found done, if the store lets it.
+    pub(crate) fn note_done(&self, is_scheduled: bool) {
+        let plan = Plan { lock_wait: LockWait::Interruptible, ..Plan::default() };
+        _ = self.with_participant(|it| {
+            it.update(&plan, |change| {
+                change.note_done(is_scheduled);
+                Ok(())
+            })
+        });
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::claim::Claim;
+use super::claim::OwnClaim;
 use super::guard::Guard;
 use super::handle::Lease;
 use crate::error::{Error, Result};
@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 pub struct Handover {
     lease: Lease,
     /// The main one first.
-    claims: Vec<Claim>,
+    claims: Vec<OwnClaim>,
     auto_renews: bool,
 }
 
@@ -45,8 +45,8 @@ impl Guard {
         if held.flock.is_some() {
             return Err(Error::invalid("a guard that also holds a flock cannot be handed over"));
         }
-        let mut claims: Vec<_> = held.iter().map(Claim::take).collect();
-        claims.iter_mut().for_each(Claim::disown);
+        let mut claims: Vec<_> = held.iter().map(OwnClaim::take).collect();
+        claims.iter_mut().for_each(OwnClaim::disown);
         Ok(Handover { lease: self.lease().clone(), claims, auto_renews: self.auto_renews() })
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::handle::Lease;
 use crate::error::{Error, Result};
-use crate::os::{Capture, Piece};
+use crate::os::{LogBuffer, Piece};
 use crate::store::{Archive, LogName, Logs};
 
 /// How long [`Log::follow`] sleeps between looks.
@@ -112,7 +112,7 @@ impl Log {
             self.source = Source::open(self.lease.read(|reader| reader.logs(false))?, fence)?;
         }
         let pieces = match &self.source {
-            Some(Source::File(file)) => Capture::read(file, self.position)
+            Some(Source::File(file)) => LogBuffer::read(file, self.position)
                 .map_err(|cause| Error::os("read the log", cause))?,
             Some(Source::Archive(archive)) => archive.read(fence, self.position)?,
             None => Vec::new(),

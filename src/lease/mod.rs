@@ -4,26 +4,23 @@ mod acquisition;
 #[cfg(feature = "tokio")]
 mod asynchronous;
 mod attempt;
+#[cfg(feature = "tokio")]
+mod blocking;
 mod caller;
 mod cancel;
 mod chain;
 mod claim;
 mod detached;
-mod disable;
 mod file_wait;
 mod guard;
 mod handle;
 mod handover;
-mod limits;
 mod line;
 mod log;
 mod news_watch;
 mod orphans;
 mod outlook;
 mod participant;
-#[cfg(feature = "tokio")]
-mod parting;
-mod prune;
 mod reader;
 mod renewal;
 mod report;
@@ -33,12 +30,12 @@ mod status;
 mod stopping;
 mod store;
 mod supervised;
-mod terms;
 mod timing;
+mod upkeep;
 mod watch;
-#[cfg(feature = "tokio")]
-mod workers;
 
+#[cfg(feature = "tokio")]
+pub(crate) use blocking::{MayBlock, off_workers};
 pub(crate) use caller::Caller;
 pub use cancel::Cancel;
 pub(crate) use chain::ThreadClaims;
@@ -57,5 +54,3 @@ pub(crate) use request::Supervision;
 pub use store::Store;
 pub(crate) use supervised::{Heartbeats, Lifelines, LostClaim};
 pub use watch::{Event, EventKind, Watch};
-#[cfg(feature = "tokio")]
-pub(crate) use workers::{MayBlock, off_workers};

@@ -48,16 +48,16 @@ impl<'a> NewsWatch<'a> {
         if !self.cancel.as_ref().is_some_and(Cancel::is_cancelled) {
             return Ok(());
         }
-        let name = self.guard.lease().key();
+        let name = self.guard.lease().valid_name();
         Err(Error::new(ErrorKind::Cancelled, format_args!("the sweep of {name} was cancelled")))
     }
 
     /// Clears away the workers that are dead or past their TTL, and watches the rest. Returns when
     /// to look again if nothing wakes the caller.
-    pub fn look(&mut self) -> Result<Instant> {
-        let (others, to_terminate, now) = self.guard.transact(&[], |change, key| {
+    pub fn watch_others(&mut self) -> Result<Instant> {
+        let (others, to_terminate, now) = self.guard.transact(&[], |change, claimant| {
             let to_terminate = self.stopping.write_down(change);
-            Ok((change.check_on_workers(key)?, to_terminate, change.now()))
+            Ok((change.check_on_workers(claimant)?, to_terminate, change.now()))
         })?;
         self.stopping.committed(&to_terminate, &now);
         self.deaths.clear();

@@ -17,7 +17,7 @@ pub(crate) struct Reader<'a> {
 impl Lease {
     pub(crate) fn read<T>(&self, work: impl FnOnce(&mut Reader<'_>) -> Result<T>) -> Result<T> {
         self.with_participant(|it| {
-            work(&mut Reader { session: &mut *it.session, name: self.key() })
+            work(&mut Reader { session: &mut *it.session, name: self.valid_name() })
         })
     }
 }

@@ -3,12 +3,13 @@
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::cancel::Cancel;
 use super::chain;
 use super::guard::{Guard, check_ttl};
 use super::handle::Lease;
+use super::timing::SOON;
 use crate::core::{
     ClaimRef, ClaimRequest, Ephemeral, Holder, HolderInfo, HolderKind, Job, Mode, Name, Owner,
     Purpose, Rank, Record, Terms, Token,
@@ -242,7 +243,7 @@ impl Request {
     /// Whether someone has the lease exclusively, and is not a job or a closure that the caller is part of.
     pub(crate) fn is_held_by_another(&self, record: &Record) -> Result<bool> {
         let is_anothers = |holder: &Holder| {
-            let is_it = |own: &ClaimRef| own.is(self.lease.key(), holder);
+            let is_it = |own: &ClaimRef| own.is(self.lease.valid_name(), holder);
             holder.mode == Mode::Exclusive
                 && !holder.provisional
                 && !self.under.iter().chain(&chain::current()).any(is_it)
@@ -253,9 +254,18 @@ impl Request {
         Ok(is_held(record) && is_held(&self.lease.read(|it| it.living())?.record))
     }
 
+    /// The sleeps that make up a pause before this request. They end early if it is cancelled.
+    pub(crate) fn naps(&self, pause: Duration) -> impl Iterator<Item = Duration> + use<> {
+        let (cancel, started) = (self.cancel.clone(), Instant::now());
+        std::iter::from_fn(move || {
+            let left = pause.checked_sub(started.elapsed())?;
+            cancel.as_ref().map_or(Some(left), |it| (!it.is_cancelled()).then(|| left.min(SOON)))
+        })
+    }
+
     pub(super) fn check_not_cancelled(&self) -> Result<()> {
         if self.cancel.as_ref().is_some_and(Cancel::is_cancelled) {
-            let fault = format!("the request for {} was cancelled", self.lease.key());
+            let fault = format!("the request for {} was cancelled", self.lease.valid_name());
             return Err(Error::new(ErrorKind::Cancelled, fault));
         }
         Ok(())
@@ -299,7 +309,7 @@ impl Request {
         } else {
             let mut others =
                 self.also.iter().map(|name| Name::new(name)).collect::<Result<Vec<_>>>()?;
-            others.retain(|name| name != self.lease.key());
+            others.retain(|name| name != self.lease.valid_name());
             others.sort();
             others.dedup();
             return Ok(others);

@@ -1,12 +1,15 @@
-//! Waiting behind a process that has stalled while it has a lease's record locked.
+//! Waiting behind a process that has stalled while it has a lease's record locked: to be granted the
+//! lease, or to record a result.
 
-#[cfg(feature = "tokio")]
-use std::time::Duration;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use super::cancel::Cancel;
+use super::handle::Lease;
 use super::request::Request;
 use super::timing::{ANNOUNCE, Timing};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
+use crate::notice::NoticeKind;
+use crate::os;
 use crate::path::Blockers;
 use crate::store::LockWait;
 
@@ -38,11 +41,11 @@ impl Stall {
         let (lease, blockers) =
             (&request.lease, Blockers::described(format!("held up: {stalled}")));
         if timing.is_over() {
-            return Err(timing.refusal(lease.key(), blockers));
+            return Err(timing.refusal(lease.valid_name(), blockers));
         }
         if self.is_due(request, timing) {
             (self.is_named, timing.announced) = (true, false);
-            timing.announce(lease, lease.key(), &blockers);
+            timing.announce(lease, lease.valid_name(), &blockers);
         }
         Ok(())
     }
@@ -52,5 +55,49 @@ impl Stall {
     #[cfg(feature = "tokio")]
     pub fn pause(&self) -> Duration {
         crate::path::pause_after(self.since.elapsed())
+    }
+}
+
+/// What ends a holder's wait to record its result, apart from a signal: the limits of its request.
+#[derive(Clone, Default)]
+pub(super) struct ReleaseLimits {
+    pub timeout: Option<Duration>,
+    pub cancel: Option<Cancel>,
+}
+
+impl ReleaseLimits {
+    /// Calls `record` until it ends in anything but a stall, or there is reason to give up. A value
+    /// cannot be obtained again, so with `has_value` the only reason is a signal that comes meanwhile.
+    pub fn persist<T>(
+        &self,
+        lease: &Lease,
+        has_value: bool,
+        mut record: impl FnMut() -> Result<T>,
+    ) -> Result<T> {
+        let (started, mut is_named) = (Instant::now(), false);
+        let signals = if has_value { os::requests_to_end() } else { 0 };
+        loop {
+            let stalled = match record() {
+                Err(error) if error.kind() == ErrorKind::Stalled => error,
+                other => return other,
+            };
+            if os::requests_to_end() > signals || (!has_value && self.are_past(started)) {
+                return Err(stalled);
+            }
+            if !std::mem::replace(&mut is_named, true) {
+                let (store, name) = (lease.store(), lease.valid_name());
+                store.tell(
+                    NoticeKind::Waiting,
+                    format_args!("waiting to release {name}: {stalled}"),
+                );
+            }
+        }
+    }
+
+    /// A result is given some time, however short the request's timeout.
+    fn are_past(&self, started: Instant) -> bool {
+        let timeout = self.timeout.map(|timeout| timeout.max(LockWait::Normal.stall()));
+        timeout.is_some_and(|timeout| started.elapsed() >= timeout)
+            || self.cancel.as_ref().is_some_and(Cancel::is_cancelled)
     }
 }

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use super::claim::Claim;
+use super::claim::OwnClaim;
 use super::guard::Guard;
 use super::handle::Lease;
 use super::participant::Participant;
-use crate::core::{Holder, Key, Loss, Name, Now, Outcome, Owed, Process, just_after};
+use crate::core::{Claimant, Holder, Loss, Name, Now, Outcome, Owed, Process, just_after};
 use crate::error::{Error, ErrorKind, Result};
 use crate::os::{self, Lent};
 use crate::store::{HeartbeatFollower, Lifeline, LockWait, Plan};
@@ -47,7 +47,7 @@ impl Guard {
             match claim.reader()?.session.lifeline()? {
                 Lifeline::Inherited(lent) => all.lent.extend(lent),
                 Lifeline::Heartbeats(follow) => {
-                    let (name, holder) = (claim.lease.key().clone(), claim.holder.clone());
+                    let (name, holder) = (claim.lease.valid_name().clone(), claim.holder.clone());
                     all.heartbeats.push(Heartbeats { follow, name, holder });
                 }
             }
@@ -57,7 +57,7 @@ impl Guard {
 
     /// Strikes off the run that its hook has been `told` of, and takes the next that is owed to one.
     pub(crate) fn take_owed(&self, told: Option<u64>) -> Result<Option<Owed>> {
-        self.transact(&[], |change, key| change.take_owed(key, told))
+        self.transact(&[], |change, claimant| change.take_owed(claimant, told))
     }
 
     /// Runs `end`, which ends its claims. They then record their runs, but keep their leases for at most `limit`.
@@ -80,11 +80,12 @@ impl Guard {
     }
 }
 
-impl Claim {
+impl OwnClaim {
     fn supervise(&mut self, commands: &[Process]) -> Result<Option<Duration>, LostClaim> {
         let plan = Plan { lock_wait: LockWait::Interruptible, ..Plan::default() };
-        let looked =
-            self.act(&plan, |change, key| Ok((change.supervise(key, commands)?, change.now())));
+        let looked = self.act(&plan, |change, claimant| {
+            Ok((change.supervise(claimant, commands)?, change.now()))
+        });
         let (now, retry) = match looked.map_err(|error| (error.kind(), error)) {
             Ok((holder, now)) => {
                 self.holder = holder;
@@ -124,9 +125,9 @@ impl Lease {
     /// Ends the claim of a job that is gone, and whose supervisor has died. Failing that, it ends at its timeout.
     pub(crate) fn report_crash(&self, holder: &Holder) {
         let mut participant =
-            Participant::new(self.store(), self.key(), holder.token().unwrap_or_default());
+            Participant::new(self.store(), self.valid_name(), holder.token().unwrap_or_default());
         _ = participant.update(&Plan::default(), |change| {
-            Ok(change.release(Key::Own(holder), Outcome::Crashed.into(), None, os::boot()))
+            Ok(change.release(Claimant::Own(holder), Outcome::Crashed.into(), None, os::boot()))
         });
     }
 }

@@ -89,7 +89,7 @@ impl Lease {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn watch(&self) -> Result<Watch> {
-        Watch::new(self.store(), Some(self.key().clone()))
+        Watch::new(self.store(), Some(self.valid_name().clone()))
     }
 }
 
@@ -111,7 +111,7 @@ impl Watch {
             alarms: BTreeMap::new(),
             ready: VecDeque::new(),
         };
-        names.into_iter().for_each(|name| watch.look(name, true));
+        names.into_iter().for_each(|name| watch.report_changes(name, true));
         Ok(watch)
     }
 
@@ -138,7 +138,7 @@ impl Watch {
         Ok(due.chain(changes.take()?).collect())
     }
 
-    fn look(&mut self, name: Name, initial: bool) {
+    fn report_changes(&mut self, name: Name, initial: bool) {
         self.alarms.remove(&name);
         let lease = self.store.lease_named(name);
         if let Err(error) = lease.read(|reader| self.compare(reader, initial)) {
@@ -335,7 +335,9 @@ impl Watch {
         while self.ready.is_empty() {
             let ended = || Error::invalid("this watch has ended with an error; start another");
             let mut changes = self.changes.take().ok_or_else(ended)?;
-            self.wait(&mut *changes, deadline)?.into_iter().for_each(|name| self.look(name, false));
+            self.wait(&mut *changes, deadline)?
+                .into_iter()
+                .for_each(|name| self.report_changes(name, false));
             self.changes = Some(changes);
             if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
                 break;

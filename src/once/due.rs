@@ -107,8 +107,11 @@ impl Schedule {
     /// When a call that has sat out its splay by `now` was made. Periods go by the times of calls,
     /// or a splay would push work into the next one, which would then be skipped.
     pub(super) fn called(&self, lease: &Lease, now: Timestamp) -> Timestamp {
-        let delay =
-            if self.every == Some(Every::Boot) { Duration::ZERO } else { self.delay(lease.key()) };
+        let delay = if self.every == Some(Every::Boot) {
+            Duration::ZERO
+        } else {
+            self.delay(lease.valid_name())
+        };
         now.checked_sub(delay).unwrap_or(now)
     }
 
@@ -152,7 +155,7 @@ impl Schedule {
         } else if !is_due {
             lease.store().tell(
                 NoticeKind::NotDue,
-                format_args!("{} is not due until {}", lease.key(), Until(self, due, now)),
+                format_args!("{} is not due until {}", lease.valid_name(), Until(self, due, now)),
             );
         }
         if is_due && self.is_set() {
@@ -176,7 +179,8 @@ impl Schedule {
         snapshot: &Snapshot,
         not_due: Option<Due>,
     ) -> Result<()> {
-        let (account, now, name) = (&snapshot.record.account, snapshot.now.wall, lease.key());
+        let (account, now, name) =
+            (&snapshot.record.account, snapshot.now.wall, lease.valid_name());
         let terms = self.terms();
         let is_new_cron = matches!(self.every, Some(Every::Cron(_)))
             && account.in_force_since(&terms, now).is_none();
@@ -228,7 +232,7 @@ impl Schedule {
         if let Some(who) = overrun(snapshot).and_then(if_alive) {
             lease.warn(format_args!(
                 "the job of {} has run for longer than its period ({every}): {who}",
-                lease.key()
+                lease.valid_name()
             ));
         }
     }
@@ -245,7 +249,7 @@ impl Schedule {
         let work = Work {
             began,
             key: key.as_ref().map(Digest::new),
-            delay: self.delay(lease.key()).into(),
+            delay: self.delay(lease.valid_name()).into(),
         };
         Ending::Ran { outcome, exit_code, work }
     }

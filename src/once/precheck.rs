@@ -61,7 +61,8 @@ impl Precheck {
 
     /// The sleeps that a splay asks for, if any. Someone else may do the work during them.
     fn splay(&self) -> Option<impl Iterator<Item = Duration> + use<>> {
-        let delay = Some(self.schedule.delay(self.lease().key())).filter(|it| !it.is_zero())?;
+        let delay =
+            Some(self.schedule.delay(self.lease().valid_name())).filter(|it| !it.is_zero())?;
         let end = os::now().wall.checked_add(delay).unwrap_or(Timestamp::MAX);
         let until = local_time(end, delay);
         let store = self.lease().store();
@@ -87,7 +88,7 @@ impl Precheck {
     }
 
     fn refusal(&self, guard: &Guard) -> Option<Error> {
-        let (claim, name) = (guard.background(), self.lease().key());
+        let (claim, name) = (guard.at_grant(), self.lease().valid_name());
         let last = claim.previous.as_ref().filter(|_| !self.schedule.force)?;
         let code =
             || last.exit_code.map_or(String::new(), |code| format!(" with exit code {code}"));

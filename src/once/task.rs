@@ -265,7 +265,7 @@ impl Task {
             (Need::Test { is_unfinished: true }, Some(Tested::Passed)) => {
                 let fault = format!(
                     "the test passes, but a run of {} did not finish and may have left the work half done",
-                    lease.key()
+                    lease.valid_name()
                 );
                 return Err(Error::new(ErrorKind::Unfinished, fault));
             }
@@ -315,7 +315,7 @@ impl Precheck {
         }
         let Some(guard) = guard.filter(|_| has_test) else { return Ok(Need::Work) };
         let unfinished = snapshot.record.account.unfinished;
-        if unfinished.is_some_and(|fence| guard.background().waited_for(fence)) {
+        if unfinished.is_some_and(|fence| guard.at_grant().waited_for(fence)) {
             lease.explain(format_args!("the run that this call waited for did not finish"));
             return Ok(Need::Work);
         }

@@ -12,7 +12,7 @@ use super::backend::write_all_at;
 pub(super) const CHUNK: usize = 64 << 10;
 
 /// The ring is longer than what is read of it, so that a write under way spoils nothing.
-const RING: u64 = Capture::TAIL + 2 * CHUNK as u64;
+const RING: u64 = LogBuffer::TAIL + 2 * CHUNK as u64;
 
 /// Some of a stream's bytes, and where in it they begin.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,7 +28,7 @@ impl Piece {
 }
 
 /// The writing side.
-pub(crate) struct Capture {
+pub(crate) struct LogBuffer {
     pub file: File,
     length: u64,
     /// The file gets the whole stream, however long, and is never a ring.
@@ -37,7 +37,7 @@ pub(crate) struct Capture {
     pub spare: Option<File>,
 }
 
-impl Capture {
+impl LogBuffer {
     /// How much of the start is kept.
     pub const HEAD: u64 = 512 << 10;
     /// How much of the end is kept.
@@ -107,21 +107,22 @@ impl Capture {
 
 /// Where in the file a stream's `offset` is kept, and how much room there is from there to the end.
 fn locate(offset: u64) -> (u64, u64) {
-    let position = offset.checked_sub(Capture::HEAD).map_or(offset, |it| Capture::HEAD + it % RING);
-    (position, Capture::CAPACITY - position)
+    let position =
+        offset.checked_sub(LogBuffer::HEAD).map_or(offset, |it| LogBuffer::HEAD + it % RING);
+    (position, LogBuffer::CAPACITY - position)
 }
 
 /// The stream's length, and the first offset after the head that is still there.
 fn measure(mut file: &File) -> io::Result<(u64, u64)> {
     let size = file.metadata()?.len();
-    if size <= Capture::CAPACITY {
-        return Ok((size, Capture::HEAD));
+    if size <= LogBuffer::CAPACITY {
+        return Ok((size, LogBuffer::HEAD));
     }
     let mut length = [0; 8];
-    file.seek(SeekFrom::Start(Capture::CAPACITY))?;
+    file.seek(SeekFrom::Start(LogBuffer::CAPACITY))?;
     file.read_exact(&mut length)?;
     let length = u64::from_le_bytes(length);
-    Ok((length, length.saturating_sub(Capture::TAIL).max(Capture::HEAD)))
+    Ok((length, length.saturating_sub(LogBuffer::TAIL).max(LogBuffer::HEAD)))
 }
 
 fn read_range(mut file: &File, start: u64, end: u64) -> io::Result<Piece> {
@@ -143,18 +144,18 @@ mod tests {
     #[test]
     fn the_start_and_the_end_are_kept_at_every_length() -> io::Result<()> {
         let stream: Vec<u8> = (0..1_500_000_u32).flat_map(u32::to_le_bytes).collect();
-        let mut capture = Capture::new(tempfile::tempfile()?);
+        let mut capture = LogBuffer::new(tempfile::tempfile()?);
         for chunk in stream.chunks(CHUNK - 7) {
             capture.append(chunk)?;
-            let (length, pieces) = (capture.length, Capture::read(&capture.file, 0)?);
+            let (length, pieces) = (capture.length, LogBuffer::read(&capture.file, 0)?);
             for piece in &pieces {
                 assert!(piece.bytes == stream[piece.offset as usize..piece.end() as usize]);
             }
             let kept: u64 = pieces.iter().map(|piece| piece.bytes.len() as u64).sum();
-            let is_whole = length <= Capture::CAPACITY;
-            assert_eq!(kept, if is_whole { length } else { Capture::HEAD + Capture::TAIL });
+            let is_whole = length <= LogBuffer::CAPACITY;
+            assert_eq!(kept, if is_whole { length } else { LogBuffer::HEAD + LogBuffer::TAIL });
             assert_eq!((pieces[0].offset, pieces[pieces.len() - 1].end()), (0, length));
-            assert!(capture.file.metadata()?.len() <= Capture::CAPACITY + 8);
+            assert!(capture.file.metadata()?.len() <= LogBuffer::CAPACITY + 8);
         }
         Ok(())
     }

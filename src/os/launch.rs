@@ -29,7 +29,7 @@ pub(crate) struct Launch<'a> {
     /// Whether Ctrl-C and a terminal's hangup are kept from it.
     pub is_sheltered: bool,
     /// A file that gets a 0 if the command exits 0 and a 1 if it fails, even if this process has died by then.
-    pub receipt: Option<&'a File>,
+    pub exit_file: Option<&'a File>,
     /// Gives the command a tree of its own. It is a word of its [`CHAIN_VARIABLE`].
     pub mark: Option<&'a str>,
 }

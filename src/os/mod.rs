@@ -48,13 +48,13 @@ pub(crate) use backend::wait_async;
 pub(crate) use backend::{DeathWatch, Inbox, MAX_OWN_WAITERS, Presence, Source, wait};
 // Starting and supervising a job.
 pub(crate) use backend::{
-    Environment, HOW_TO_FIND_A_PROGRAM, Helper, Lent, MAX_ITEM_ARGUMENTS, NULL_DEVICE, OwnTree,
-    Parent, RECEIPT_WRITER, Reply, WatchedJob, can_be_argument, descendants, has_been_emptied,
-    has_no_reader, os_string, pipe_to_helper, prepare_process, requests_to_end,
+    EXIT_FILE_WRITER, Environment, HOW_TO_FIND_A_PROGRAM, Helper, Lent, MAX_ITEM_ARGUMENTS,
+    NULL_DEVICE, OwnTree, Parent, Reply, WatchedJob, can_be_argument, descendants,
+    has_been_emptied, has_no_reader, os_string, pipe_to_helper, prepare_process, requests_to_end,
 };
 // Other processes.
 pub(crate) use backend::{OtherTree, is_frozen, is_gone, is_running, process, program_of};
-pub(crate) use capture::{Capture, Piece};
+pub(crate) use capture::{LogBuffer, Piece};
 pub use drain::EndMark;
 pub use exit::Exit;
 pub(crate) use files::{

@@ -4,11 +4,11 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
-use super::claim::{InUse, Looked, Target, Turn, being_changed, changing};
 use super::lock::{Tried, while_holding};
 use super::record::{Builder, Found, Identity, Made, OpenRecord, Record, Site, State};
 use super::staging::{EXCLUSIVE, Staging, bad_result, check_made};
 use super::tree::Tree;
+use super::turn::{InUse, Looked, Target, Turn, being_changed, changing};
 use super::wait::{Patience, Step, Wait};
 use crate::core::Digest;
 use crate::error::{Error, Result};
@@ -119,7 +119,7 @@ impl Build {
             self.staging.unseal_others().map_err(failed)?;
             self.record = Record::read(&old.file)?;
         }
-        self.look(&entry)?;
+        self.read_record(&entry)?;
         self.write(self.record.state).map(Step::Done)
     }
 
@@ -150,7 +150,7 @@ impl Build {
     }
 
     /// Looks at the path, and drops from the record what is not true of it.
-    fn look(&mut self, record: &Entry) -> Result<()> {
+    fn read_record(&mut self, record: &Entry) -> Result<()> {
         self.found = self.site.judge(self.site.examine()?, self.record.state, Some(record))?;
         if matches!(self.found, Found::Missing | Found::Empty | Found::Foreign) {
             self.record = Record::default();
@@ -315,7 +315,7 @@ impl Build {
     fn confirm(&mut self, is_allowed: &impl Fn() -> Result<()>) -> Result<bool> {
         is_allowed()?;
         if let Some(entry) = self.own_record()? {
-            return self.look(&entry).map(|()| !self.target.accepts(self.found));
+            return self.read_record(&entry).map(|()| !self.target.accepts(self.found));
         }
         self.open = None;
         Wait { patience: Patience::For(LAST_WAIT), ..Wait::default() }.until(|handed| {

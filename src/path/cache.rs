@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::build::{Build, Start};
-use super::claim::{InUse, Target};
 use super::removal;
+use super::turn::{InUse, Target};
 use super::wait::{OnWait, Patience, Wait};
 use crate::core::{HolderInfo, WorkId};
 use crate::error::{Result, RunError};

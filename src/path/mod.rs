@@ -4,13 +4,13 @@
 mod asynchronous;
 mod build;
 mod cache;
-mod claim;
 mod lock;
 mod record;
 mod removal;
 mod sleeper;
 mod staging;
 mod tree;
+mod turn;
 mod value;
 mod wait;
 
@@ -18,12 +18,12 @@ mod wait;
 pub(crate) use asynchronous::{DropOffWorkers, unblock};
 pub(crate) use build::{Build, Start};
 pub use cache::{CacheEntry, CacheGuard};
-pub(crate) use claim::{Leased, Target, Test};
 pub(crate) use lock::while_holding;
 pub use lock::{FileGuard, FileLock};
 pub(crate) use record::{Found, Made, Site};
 pub(crate) use sleeper::Sleeper;
 pub(crate) use staging::Staging;
+pub(crate) use turn::{Leased, Target, Test};
 pub use value::MAX_VALUE_BYTES;
 pub(crate) use value::{Draft, Series, Stored, ValueFile, read_value};
 pub(crate) use wait::{Blockers, OnWait, Patience, Step, pause_after, unparking};

@@ -3,10 +3,10 @@
 use std::io;
 use std::path::Path;
 
-use super::claim::{Looked, Target, being_changed};
 use super::lock::Tried;
 use super::record::{OpenRecord, Record, Site, State};
 use super::staging::{self, EXCLUSIVE, move_aside};
+use super::turn::{Looked, Target, being_changed};
 use super::wait::{Blocked, Patience, Step, Wait};
 use crate::error::{Error, ErrorKind, Result};
 use crate::os::{self, LockFile};

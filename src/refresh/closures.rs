@@ -6,10 +6,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::error::RefreshError;
-use super::fault::Fault;
 use super::fields::place_of;
 use super::freshness::Freshness;
 use super::home::{Held, Home};
+use super::judge::Fault;
 use super::judge::{Judge, Seen};
 use super::merge::with_unknown_fields;
 use super::start::{Fallback, Start, Test};

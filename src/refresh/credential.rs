@@ -6,9 +6,9 @@ use std::time::Duration;
 use serde_json::value::RawValue;
 
 use super::expiry::Expiry;
-use super::fault::Fault;
 use super::fields::{Fields, place_of};
 use super::freshness::{DEFAULT_SKEW, Freshness};
+use super::judge::Fault;
 use super::judge::Seen;
 use crate::core::without_bom;
 use crate::error::{Error, Hint, Result};

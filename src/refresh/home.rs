@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::fault::Fault;
+use super::judge::Fault;
 use crate::core::{Ending, Note, Outcome};
 use crate::error::{Error, Result};
 use crate::lease::{self, Caller, Guard, Lease};
@@ -120,7 +120,7 @@ impl fmt::Display for Home {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::File(lock) => lock.path().display().fmt(f),
-            Self::Leased(precheck, _) => precheck.lease().key().fmt(f),
+            Self::Leased(precheck, _) => precheck.lease().valid_name().fmt(f),
         }
     }
 }

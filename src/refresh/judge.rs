@@ -1,11 +1,13 @@
 //! What a caller makes of a value's bytes, apart from its test of usability.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 
 use super::credential::Credential;
 use super::fields::{Fields, is_unlike};
+use crate::error::{Error, ErrorKind, Hint};
 use crate::path::Stored;
 
 /// A stored value, with what is known of its age.
@@ -50,5 +52,30 @@ impl Judge {
             Self::Typed(is_of_type) => has_succeeded != Some(false) && is_of_type(new) && is_like,
             Self::Bytes => is_whole && is_like,
         }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Fault {
+    /// Follows the value's name, as in "is not JSON".
+    pub text: String,
+    pub hint: Option<Hint>,
+}
+
+impl Fault {
+    pub fn hinting(hint: Hint, text: impl Into<String>) -> Self {
+        Self { text: text.into(), hint: Some(hint) }
+    }
+
+    /// The error whose message is `before`, this, and `after`.
+    pub fn into_error(self, before: impl Display, after: &str) -> Error {
+        let error = Error::new(ErrorKind::BadValue, format_args!("{before} {}{after}", self.text));
+        self.hint.into_iter().fold(error, Error::with_hint)
+    }
+}
+
+impl<T: Into<String>> From<T> for Fault {
+    fn from(text: T) -> Self {
+        Self { text: text.into(), hint: None }
     }
 }

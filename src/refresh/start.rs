@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::fault::Fault;
 use super::freshness::Freshness;
 use super::home::{Held, Home};
+use super::judge::Fault;
 use super::judge::{Judge, Seen};
 use super::turn::Turn;
 use crate::core::Ending;
@@ -71,7 +71,7 @@ impl Home {
                 return Ok(Start::Usable(value));
             }
             let (held, home, judge) = (self.hold(caller).await?, Arc::clone(self), judge.clone());
-            let look_again = move || Ok((home.look(&judge, Some(&held))?, held, home, judge));
+            let look_again = move || Ok((home.read_value(&judge, Some(&held))?, held, home, judge));
             let (seen, held, home, judge) = caller.step(look_again).await?;
             let fault = match seen.as_ref().map(&mut *test) {
                 Some(Ok((Freshness::Fresh, value))) => {
@@ -97,10 +97,10 @@ impl Home {
     /// The look that holds nothing.
     async fn glance(self: &Arc<Self>, caller: Caller, judge: &Judge) -> Result<Option<Seen>> {
         let (home, judge) = (Arc::clone(self), judge.clone());
-        caller.step(move || home.look(&judge, None)).await
+        caller.step(move || home.read_value(&judge, None)).await
     }
 
-    fn look(&self, judge: &Judge, held: Option<&Held>) -> Result<Option<Seen>> {
+    fn read_value(&self, judge: &Judge, held: Option<&Held>) -> Result<Option<Seen>> {
         let Some(stored) = self.read(held)? else { return Ok(None) };
         let by_age = judge.credential().filter(|it| it.goes_by_age(&stored));
         let began = by_age.map_or(stored.obtained, |it| self.first_seen(held, &stored, it));

@@ -179,10 +179,10 @@ fn adopt_leftover(
             draft.detach(held.writer(), &new);
             draft.seal()?;
             spare(home, &draft, old, &new)?;
-            let receipt = draft.value_file.open_receipt();
+            let exit_file = draft.value_file.open_exit_file();
             install(home, held, (&draft, &new), note_of(judge, &new), None)?;
-            if let Some(receipt) = receipt {
-                draft.value_file.discard_receipt(&receipt);
+            if let Some(exit_file) = exit_file {
+                draft.value_file.discard_exit_file(&exit_file);
             }
             home.explain(format_args!(
                 "adopted the value that an interrupted refresh had obtained"

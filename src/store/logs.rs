@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use crate::error::Result;
-use crate::os::{Capture, Folder, Open, Piece};
+use crate::os::{Folder, LogBuffer, Open, Piece};
 
 /// Names a run's log. A run that never says that it went well has failed, or is still going on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -98,7 +98,7 @@ impl Logs {
         // Named as a file on its way into place is, so that it is tidied away after a crash.
         let new = format!("{writer}.log.tmp");
         // More would be read back as a ring.
-        let text = &text[text.len().saturating_sub(Capture::CAPACITY as usize)..];
+        let text = &text[text.len().saturating_sub(LogBuffer::CAPACITY as usize)..];
         let written = folder.private_file(&new)?.write_all(text);
         written
             .map_err(|cause| folder.error("write", &name, cause))

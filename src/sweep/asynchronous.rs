@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 
 use super::closures::conclude;
 use super::report::Results;
-use super::threads::{Elsewhere, Ticket};
+use super::threads::{Delegate, Ticket};
 use super::{ItemList, Report, Settings, Sweep};
 use crate::core::{ClaimRef, Progress};
 use crate::error::{Error, Result, RunError};
@@ -144,7 +144,7 @@ fn drive<R: Serialize + DeserializeOwned>(
     let mut sweep = sweep.on_progress(|progress| _ = caller.send(Message::Progress(*progress)));
     let swept = sweep.open(|guard, mut cycle, _| {
         let claims: Arc<[_]> = ThreadClaims::of(guard).during(ThreadClaims::here).into();
-        let driven = cycle.drive(&mut Elsewhere::new(|ticket, _| {
+        let driven = cycle.drive(&mut Delegate::new(|ticket, _| {
             _ = caller.send(Message::Start(ticket, Arc::clone(&claims)));
             Ok(())
         }));

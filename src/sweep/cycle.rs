@@ -13,10 +13,10 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::journal::{self, Header, Key, Line, Verdict};
+use super::journal::{self, Header, ItemKey, Line, Verdict};
 use super::opening::Opening;
 use super::pace::{Allowance, Pace};
-use super::tally::{Amended, Tally};
+use super::tally::{RetriedCycle, Tally};
 use super::{ItemList, Observer, Settings};
 use crate::core::{Board, Progress, Secs};
 use crate::error::{Error, Result};
@@ -67,7 +67,7 @@ pub(crate) struct Cycle<'a, R> {
     observed: Option<Progress>,
     header: Header,
     tally: Tally<'a, R>,
-    amended: Option<Amended>,
+    retried: Option<RetriedCycle>,
     pace: Pace<'a>,
     tail: RefCell<Tail>,
     /// Lines not yet written.
@@ -94,7 +94,7 @@ impl<'a, R: Serialize + DeserializeOwned> Cycle<'a, R> {
         guard: &'a Guard,
         news_watch: NewsWatch<'a>,
         (settings, keys): (&'a Settings, &'a ItemList),
-        Opening { header, tally, tail, amended }: Opening<'a, R>,
+        Opening { header, tally, tail, retried }: Opening<'a, R>,
         observer: &'a mut Observer<'a>,
     ) -> Self {
         let mut cycle = Self {
@@ -107,7 +107,7 @@ impl<'a, R: Serialize + DeserializeOwned> Cycle<'a, R> {
             is_closer: !settings.joins || tally.is_finished(),
             header,
             tally,
-            amended,
+            retried,
             pace: Pace::new(settings),
             tail: tail.into(),
             pending: Vec::new(),
@@ -134,7 +134,7 @@ impl<'a, R: Serialize + DeserializeOwned> Cycle<'a, R> {
 
     /// How many items earlier calls have done, if this one carries on alone from there.
     pub fn resumed_after(&self) -> u64 {
-        if self.settings.joins || self.amended.is_some() { 0 } else { self.tally.progress.done }
+        if self.settings.joins || self.retried.is_some() { 0 } else { self.tally.progress.done }
     }
 
     pub fn into_results(self) -> Vec<Option<Result<R, String>>> {
@@ -161,7 +161,10 @@ impl<'a, R: Serialize + DeserializeOwned> Cycle<'a, R> {
 
     fn note_success(&mut self, index: usize, value: &R) -> serde_json::Result<()> {
         let start = self.pending.len();
-        journal::write(&mut self.pending, &Line::Done(Key(self.keys.get(index).into()), value))?;
+        journal::write(
+            &mut self.pending,
+            &Line::Done(ItemKey(self.keys.get(index).into()), value),
+        )?;
         if self.settings.joins {
             // The other workers would wait for good for an item whose end they cannot read.
             let read = serde_json::from_slice::<Line<'_, R>>(&self.pending[start..]).map(drop);
@@ -202,8 +205,8 @@ impl<'a, R: Serialize + DeserializeOwned> Cycle<'a, R> {
         _ = journal::write(&mut self.pending, &Line::<()>::Cycle(verdict));
     }
 
-    fn note(&mut self, line: impl FnOnce(Key<'a>) -> Line<'a, ()>, index: usize) {
-        _ = journal::write(&mut self.pending, &line(Key(self.keys.get(index).into())));
+    fn note(&mut self, line: impl FnOnce(ItemKey<'a>) -> Line<'a, ()>, index: usize) {
+        _ = journal::write(&mut self.pending, &line(ItemKey(self.keys.get(index).into())));
     }
 
     fn observe(&mut self) {
@@ -251,7 +254,8 @@ impl<'a, R: Serialize + DeserializeOwned> Cycle<'a, R> {
             }
             let had_free = self.tally.board.has_free();
             let must_look = !had_free || self.last_look.elapsed() >= LOOK_EVERY;
-            let next_look = (self.settings.joins && must_look).then(|| self.look()).transpose()?;
+            let next_look =
+                (self.settings.joins && must_look).then(|| self.watch_others()).transpose()?;
             let allowance = self.allowance()?;
             let wanted = if let Allowance::Take(count) = allowance { count } else { 0 };
             let taken = self.exchange(wanted, running == 0)?;
@@ -276,9 +280,9 @@ impl<'a, R: Serialize + DeserializeOwned> Cycle<'a, R> {
         }
     }
 
-    fn look(&mut self) -> Result<Instant> {
+    fn watch_others(&mut self) -> Result<Instant> {
         self.last_look = Instant::now();
-        self.news_watch.look()
+        self.news_watch.watch_others()
     }
 
     /// Ends a pause that is over, and says what may be taken.

@@ -36,9 +36,12 @@ impl<'a> Call<'a> {
         let mut pause = SHORTEST_PAUSE;
         loop {
             news_watch.check()?;
-            let next_look = news_watch.look()?;
-            let (holders, has_hook) = self.guard.transact(&[], |change, key| {
-                Ok((change.workers(key)?, change.record().holders.iter().any(Holder::is_in_hook)))
+            let next_look = news_watch.watch_others()?;
+            let (holders, has_hook) = self.guard.transact(&[], |change, claimant| {
+                Ok((
+                    change.workers(claimant)?,
+                    change.record().holders.iter().any(Holder::is_in_hook),
+                ))
             })?;
             let (journal, end) = self.guard.read(|reader| reader.journal_from(0))?;
             let members = journal::members(&journal);
@@ -49,7 +52,7 @@ impl<'a> Call<'a> {
                     return is_due.then(|| self.open(&journal)).transpose();
                 }
             }
-            let header = journal::header(&journal, self.lease.key())?;
+            let header = journal::header(&journal, self.lease.valid_name())?;
             if let Some(header) = header.filter(|it| !it.completed && !live.is_empty())
                 && let Some(opening) = self.sign(header, (journal, end), &live)?
             {
@@ -58,7 +61,7 @@ impl<'a> Call<'a> {
             news_watch.sleep(Some(next_look.min(Instant::now() + pause)))?;
             self.guard.holder().ttl.map(|_| self.guard.renew()).transpose()?;
             if pause < LONGEST_PAUSE && pause * 2 >= LONGEST_PAUSE {
-                let name = self.lease.key();
+                let name = self.lease.valid_name();
                 let notice =
                     format_args!("waiting for other workers of {name} to begin or to leave");
                 self.lease.store().tell(NoticeKind::Waiting, notice);
@@ -84,25 +87,27 @@ impl<'a> Call<'a> {
         tally.follow(&mut tail.news, own);
         let tail = RefCell::new(tail);
         let is_current = |holders: Vec<u64>| live.iter().any(|member| holders.contains(member));
-        let signed = self.guard.transact(&[Write::AppendJournal(&tail)], |change, key| {
-            change.check_on_workers(key)?;
+        let signed = self.guard.transact(&[Write::AppendJournal(&tail)], |change, claimant| {
+            change.check_on_workers(claimant)?;
             let tail = &mut *tail.borrow_mut();
             tally.follow(&mut tail.news, own);
-            if !is_current(change.workers(key)?) || tally.has_ended() {
+            if !is_current(change.workers(claimant)?) || tally.has_ended() {
                 return Ok(false);
             }
             tail.reply.clear();
             journal::sign(tail, own);
-            change.save(key, None).map(|()| true)
+            change.save(claimant, None).map(|()| true)
         });
         // The store cannot read on in a journal that the last member has replaced.
-        if signed.is_err() && !is_current(self.guard.transact(&[], |it, key| it.workers(key))?) {
+        if signed.is_err()
+            && !is_current(self.guard.transact(&[], |it, claimant| it.workers(claimant))?)
+        {
             return Ok(None);
         }
         Ok(signed?.then(|| {
             let (done, total) = (tally.progress.done, tally.progress.total);
             self.lease.explain(format_args!("joining a cycle with {done} of {total} items done"));
-            Opening { header, tally, tail: tail.into_inner(), amended: None }
+            Opening { header, tally, tail: tail.into_inner(), retried: None }
         }))
     }
 
@@ -119,7 +124,7 @@ impl<'a> Call<'a> {
         };
         Err(Error::invalid(format_args!(
             "cannot join the sweep of {}: its workers have a different {difference}",
-            self.lease.key()
+            self.lease.valid_name()
         )))
     }
 }

@@ -76,13 +76,13 @@ impl Header {
 #[serde(rename_all = "lowercase")]
 pub(super) enum Line<'a, R> {
     /// With nothing after it, the item was in flight at a crash or failed the cycle.
-    Start(Key<'a>),
+    Start(ItemKey<'a>),
     /// The item was stopped through no fault of its own, which cancels its start.
-    Stopped(Key<'a>),
+    Stopped(ItemKey<'a>),
     /// The item's command has ended, and its output waits for that of an earlier item.
-    Ran(Key<'a>),
-    Done(Key<'a>, R),
-    Failed(Key<'a>, Cow<'a, str>),
+    Ran(ItemKey<'a>),
+    Done(ItemKey<'a>, R),
+    Failed(ItemKey<'a>, Cow<'a, str>),
     /// The lines that follow are from the joined worker with this fence.
     Worker(u64),
     Cycle(Verdict),
@@ -120,9 +120,9 @@ impl Verdict {
 
 /// An item's key: a string where it is UTF-8, and otherwise an array of bytes.
 #[derive(Debug, PartialEq)]
-pub(super) struct Key<'a>(pub Cow<'a, [u8]>);
+pub(super) struct ItemKey<'a>(pub Cow<'a, [u8]>);
 
-impl Serialize for Key<'_> {
+impl Serialize for ItemKey<'_> {
     fn serialize<S: Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
         match str::from_utf8(&self.0) {
             Ok(text) => output.serialize_str(text),
@@ -131,7 +131,7 @@ impl Serialize for Key<'_> {
     }
 }
 
-impl<'de> Deserialize<'de> for Key<'_> {
+impl<'de> Deserialize<'de> for ItemKey<'_> {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         struct Bytes;
         impl<'de> Visitor<'de> for Bytes {

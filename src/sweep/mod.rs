@@ -304,7 +304,7 @@ fn is_due(precheck: &Precheck, guard: Option<&Guard>) -> Result<bool> {
     }
     schedule.is_due(lease, guard, &lease::read(lease, guard, |reader| reader.record())?, || {
         let journal = lease::read(lease, guard, |reader| reader.journal())?;
-        Ok(journal::header(&journal, lease.key())?.is_some_and(|header| !header.completed))
+        Ok(journal::header(&journal, lease.valid_name())?.is_some_and(|header| !header.completed))
     })
 }
 

@@ -7,7 +7,7 @@ use uuid::Uuid;
 use super::items::ItemList;
 use super::journal::{self, Header, Line, Verdict};
 use super::settings::{Resume, Settings};
-use super::tally::{Amended, Tally};
+use super::tally::{RetriedCycle, Tally};
 use crate::core::{Digest, Note};
 use crate::error::{Error, Hint, Result};
 use crate::lease::{Guard, Lease};
@@ -20,7 +20,7 @@ pub(super) struct Opening<'a, R> {
     pub tally: Tally<'a, R>,
     pub tail: Tail,
     /// Present if only the failures of that cycle are to be done.
-    pub amended: Option<Amended>,
+    pub retried: Option<RetriedCycle>,
 }
 
 /// A cycle, and what must replace the journal first unless that can be added to as it is.
@@ -38,11 +38,11 @@ pub(super) struct Call<'a> {
 impl<'a> Call<'a> {
     /// Resumes the unfinished cycle, or begins one. No other worker may be at work.
     pub fn open<R: DeserializeOwned>(&self, journal: &[u8]) -> Result<Opening<'a, R>> {
-        let header = journal::header(journal, self.lease.key())?;
+        let header = journal::header(journal, self.lease.valid_name())?;
         if header.is_none() && !journal.is_empty() {
             self.lease.warn(format_args!(
                 "the sweep journal of {} is damaged, so its cycle begins again",
-                self.lease.key()
+                self.lease.valid_name()
             ));
         }
         let unfinished = header.filter(|it| !it.completed && self.settings.resume != Resume::Never);
@@ -68,7 +68,7 @@ impl<'a> Call<'a> {
             tail.extend(self.guard.read(|reader| reader.journal_from(0))?);
             tail.news.drain(..written.len().min(tail.news.len()));
         }
-        Ok(Opening { header, tally, tail, amended: None })
+        Ok(Opening { header, tally, tail, retried: None })
     }
 
     /// A hash of the list that is the same whatever its order, which `find` does not keep between hosts.
@@ -111,7 +111,7 @@ impl<'a> Call<'a> {
             }
             return Err(Error::invalid(format_args!(
                 "a different command left the sweep of {} unfinished, and resuming would skip {} of {} items",
-                self.lease.key(),
+                self.lease.valid_name(),
                 tally.progress.done,
                 tally.progress.total
             )).with_hint(Hint::OtherCommand));

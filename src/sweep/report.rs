@@ -57,7 +57,7 @@ impl Lease {
     /// The items that have failed in the last cycle, finished or not.
     pub fn failed_items(&self) -> Result<Vec<FailedItem>> {
         let bytes = self.read(|reader| reader.journal())?;
-        journal::header(&bytes, self.key())?;
+        journal::header(&bytes, self.valid_name())?;
         let failures = journal::failures(&bytes).into_iter();
         Ok(failures.map(|(key, reason)| FailedItem { key, reason }).collect())
     }

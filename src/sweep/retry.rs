@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 
 use super::journal::{self, Header, Verdict};
 use super::opening::{Call, Opening};
-use super::tally::{Amended, Tally};
+use super::tally::{RetriedCycle, Tally};
 use crate::core::{Note, Progress};
 use crate::error::Result;
 use crate::store::{Tail, Write};
@@ -17,7 +17,7 @@ use crate::store::{Tail, Write};
 impl<'a> Call<'a> {
     /// Returns `None` if none of the call's items has failed.
     pub fn retry<R: DeserializeOwned>(&self, journal: &[u8]) -> Result<Option<Opening<'a, R>>> {
-        let name = self.lease.key();
+        let name = self.lease.valid_name();
         let Some(saved) = journal::header(journal, name)? else {
             self.lease
                 .warn(format_args!("{name} has no sweep on record, so there is nothing to retry"));
@@ -41,7 +41,7 @@ impl<'a> Call<'a> {
         let Progress { total, done, .. } = recorded.unwrap_or(tally.progress);
         let (total, done) = (total.max(failed), done.max(failed));
         let has_failed = Verdict::of(journal) == Some(Verdict::Failed);
-        let amended = Amended {
+        let retried = RetriedCycle {
             before: Progress { total, done, failed, ..tally.progress },
             was_finished: saved.completed || has_failed,
             was_completed: saved.completed,
@@ -49,7 +49,7 @@ impl<'a> Call<'a> {
         // All that is left of a failed cycle is now done by any command, so no call is refused for it.
         let header = Header { work: saved.work.filter(|_| !has_failed), ..saved };
         let journal = journal::with_header(header, journal);
-        self.guard.save(&[Write::Journal(&journal)], Some(Note::Sweep(amended.before)))?;
-        Ok(Some(Opening { header, tally, tail: Tail::default(), amended: Some(amended) }))
+        self.guard.save(&[Write::Journal(&journal)], Some(Note::Sweep(retried.before)))?;
+        Ok(Some(Opening { header, tally, tail: Tail::default(), retried: Some(retried) }))
     }
 }

@@ -112,14 +112,14 @@ impl<'a, R: DeserializeOwned> Tally<'a, R> {
 
 /// How a cycle stood before a retry of its failures.
 #[derive(Clone, Copy)]
-pub(super) struct Amended {
+pub(super) struct RetriedCycle {
     pub before: Progress,
     /// Every item had been tried.
     pub was_finished: bool,
     pub was_completed: bool,
 }
 
-impl Amended {
+impl RetriedCycle {
     /// The whole cycle's progress, given that of the retry.
     pub fn after(self, retry: Progress) -> Progress {
         let failed = self.before.failed - (retry.done - retry.failed);

@@ -48,21 +48,21 @@ impl<R> Drop for Ticket<R> {
 }
 
 /// Gives each item's ticket to `hand_over`, with the number of items that are then running.
-pub(super) struct Elsewhere<R, F> {
+pub(super) struct Delegate<R, F> {
     hand_over: F,
     running: usize,
     sender: Sender<(usize, Fate<R>)>,
     fates: Receiver<(usize, Fate<R>)>,
 }
 
-impl<R, F: FnMut(Ticket<R>, usize) -> Result<()>> Elsewhere<R, F> {
+impl<R, F: FnMut(Ticket<R>, usize) -> Result<()>> Delegate<R, F> {
     pub fn new(hand_over: F) -> Self {
         let (sender, fates) = mpsc::channel();
         Self { hand_over, running: 0, sender, fates }
     }
 }
 
-impl<R, F> Worker<R> for Elsewhere<R, F>
+impl<R, F> Worker<R> for Delegate<R, F>
 where
     R: Serialize + DeserializeOwned,
     F: FnMut(Ticket<R>, usize) -> Result<()>,
@@ -138,7 +138,7 @@ impl<I: Sync> Sweep<'_, I> {
             };
             let driven = thread::scope(|scope| {
                 let mut threads = Vec::new();
-                let driven = cycle.drive(&mut Elsewhere::new(|ticket, running| {
+                let driven = cycle.drive(&mut Delegate::new(|ticket, running| {
                     if threads.len() < running {
                         let thread = thread::Builder::new().spawn_scoped(scope, serve);
                         threads.push(thread.map_err(|cause| Error::os("start a thread", cause))?);

@@ -121,7 +121,7 @@ impl Model {
         let mut told = None;
         for _ in 0..=reports {
             let owed =
-                self.bench.by(me, |change| change.take_owed(Key::Own(&holder), told)).unwrap();
+                self.bench.by(me, |change| change.take_owed(Claimant::Own(&holder), told)).unwrap();
             told.into_iter().for_each(|fence| self.note(Event::Told(fence)));
             told = owed.map(|owed| owed.fence);
         }
@@ -172,7 +172,7 @@ impl Model {
                 let (own, limit) = (self.bench.holder(job), secs(60).into());
                 self.bench
                     .by(job, |change| {
-                        change.report(Key::Own(&own), (outcome.into(), None), BOOT, limit)
+                        change.report(Claimant::Own(&own), (outcome.into(), None), BOOT, limit)
                     })
                     .unwrap();
                 assert_eq!(self.bench.outcomes(), [outcome]);

@@ -2,8 +2,8 @@
 
 use super::*;
 
-fn renew(bench: &mut Bench, key: Key<'_>, ttl: Option<u64>) -> Result<Holder, Loss> {
-    bench.by(99, |change| change.renew(key, ttl.map(|ttl| secs(ttl).into())))
+fn renew(bench: &mut Bench, claimant: Claimant<'_>, ttl: Option<u64>) -> Result<Holder, Loss> {
+    bench.by(99, |change| change.renew(claimant, ttl.map(|ttl| secs(ttl).into())))
 }
 
 #[test]
@@ -15,7 +15,7 @@ fn a_renewal_wakes_others_only_if_their_timers_could_be_late() {
     {
         bench.queues(guard(2));
         bench.pass(secs(elapsed));
-        let holder = renew(&mut bench, Key::Own(&own), ttl).unwrap();
+        let holder = renew(&mut bench, Claimant::Own(&own), ttl).unwrap();
         assert_eq!(holder.ttl_left(&bench.now), Some(secs(left)));
         let rings = if is_news { vec![(1, Wake::Now), (2, Wake::Soon)] } else { vec![] };
         assert_eq!(bench.wakes(), rings, "{elapsed} {ttl:?}");
@@ -27,10 +27,10 @@ fn a_claim_is_found_by_its_id_and_its_fence() {
     let mut bench = Bench::after([detached(1, "x")]);
     let fence = bench.record.fence;
     let keys = [(" x\n", None), ("x", Some(fence)), ("x", Some(fence - 1)), ("y", Some(fence))];
-    let found = keys.map(|(id, fence)| renew(&mut bench, Key::Id { id, fence }, None).is_ok());
+    let found = keys.map(|(id, fence)| renew(&mut bench, Claimant::Id { id, fence }, None).is_ok());
     assert_eq!(found, [true, true, false, false]);
-    let key = Key::Id { id: "x", fence: None };
-    bench.by(2, |change| change.release(key, Ending::Unused, None, BOOT)).unwrap();
+    let claimant = Claimant::Id { id: "x", fence: None };
+    bench.by(2, |change| change.release(claimant, Ending::Unused, None, BOOT)).unwrap();
     assert_eq!((bench.record.holders.len(), bench.effects.holding()), (0, Some(false)));
 }
 
@@ -41,8 +41,9 @@ fn a_holder_that_lost_its_lease_cannot_act_on_a_later_grant() {
     bench.grants(guard(2).stealing());
     bench.grants(guard(1).stealing());
     let before = bench.record.clone();
-    assert_eq!(renew(&mut bench, Key::Own(&old), None), Err(Loss::Gone));
-    let released = bench.by(1, |change| change.release(Key::Own(&old), Ending::Unused, None, BOOT));
+    assert_eq!(renew(&mut bench, Claimant::Own(&old), None), Err(Loss::Gone));
+    let released =
+        bench.by(1, |change| change.release(Claimant::Own(&old), Ending::Unused, None, BOOT));
     assert_eq!((released, bench.effects.holding()), (Err(Loss::Gone), Some(false)));
     assert_eq!(bench.record, before);
 }
@@ -52,19 +53,19 @@ fn a_holder_restores_its_claim_to_a_lost_record_unless_it_was_evicted_or_has_no_
     let mut bench = Bench::after([reader(1), reader(2)]);
     let (first, second) = (bench.holder(1), bench.holder(2));
     bench.record = Record::new(name("l"));
-    assert_eq!(renew(&mut bench, Key::Own(&first), None), Err(Loss::Gone));
+    assert_eq!(renew(&mut bench, Claimant::Own(&first), None), Err(Loss::Gone));
     bench.record.is_incomplete = true;
-    assert_eq!(renew(&mut bench, Key::Evicted(&first), None), Err(Loss::Gone));
+    assert_eq!(renew(&mut bench, Claimant::Evicted(&first), None), Err(Loss::Gone));
     bench.pass(secs(1));
     for (index, own) in [&second, &first].into_iter().enumerate() {
-        assert_eq!(bench.by(9, |change| change.find(Key::Own(own))), Ok(index));
+        assert_eq!(bench.by(9, |change| change.find(Claimant::Own(own))), Ok(index));
     }
     assert_eq!(
         (bench.record.fence, bench.holder(1).renewed),
         (second.fence, Some(bench.now.steady))
     );
     let writer = Bench::after([guard(3)]).holder(3);
-    assert_eq!(renew(&mut bench, Key::Own(&writer), None), Err(Loss::Gone));
+    assert_eq!(renew(&mut bench, Claimant::Own(&writer), None), Err(Loss::Gone));
 }
 
 #[test]
@@ -75,7 +76,7 @@ fn a_provisional_claim_lapses_unrecorded_unless_it_begins() {
     let own = bench.grants(provisional(2)).holder;
     assert_eq!((bench.outcomes(), bench.record.busy_skips), (vec![], 1));
     bench.pass(secs(1));
-    let begun = bench.by(2, |change| change.begin(Key::Own(&own), None, secs(7), &[]));
+    let begun = bench.by(2, |change| change.begin(Claimant::Own(&own), None, secs(7), &[]));
     let begun = begun.unwrap().unwrap();
     assert_eq!((begun.provisional, begun.ttl, begun.since), (false, None, bench.now.wall));
     assert_eq!((begun.waited.get(), bench.record.busy_skips), (secs(7), 0));
@@ -138,7 +139,8 @@ fn a_supervisor_orders_only_its_own_stop_and_takes_on_the_warning() {
     let commands = [Process { pid: 7, start: 8 }];
     let look = |bench: &mut Bench, who| {
         let own = bench.holder(who);
-        let seen = bench.by(who, |change| change.supervise(Key::Own(&own), &commands)).unwrap();
+        let seen =
+            bench.by(who, |change| change.supervise(Claimant::Own(&own), &commands)).unwrap();
         seen.stop().map(|stop| (stop.reason, stop.has_had_term))
     };
     assert_eq!(look(&mut bench, 1), None);
@@ -150,7 +152,7 @@ fn a_supervisor_orders_only_its_own_stop_and_takes_on_the_warning() {
     assert_eq!(look(&mut bench, 2), Some((Loss::Expired, true)));
     assert_eq!(bench.holder(1).stop(), None);
     let own = bench.holder(2);
-    assert_eq!(renew(&mut bench, Key::Own(&own), None), Err(Loss::Expired));
+    assert_eq!(renew(&mut bench, Claimant::Own(&own), None), Err(Loss::Expired));
 }
 
 #[test]

@@ -227,7 +227,7 @@ impl Bench {
     #[track_caller]
     fn end(&mut self, who: Who, ending: Ending) -> Result<(), Loss> {
         let own = self.holder(who);
-        self.by(who, |change| change.release(Key::Own(&own), ending, None, BOOT))
+        self.by(who, |change| change.release(Claimant::Own(&own), ending, None, BOOT))
     }
 
     #[track_caller]

@@ -240,7 +240,7 @@ impl Model {
         let Held { request, holder, stopping, .. } = self.holders.remove(index);
         let released = self
             .bench
-            .by(request.pid, |change| change.release(Key::Own(&holder), ending, None, BOOT));
+            .by(request.pid, |change| change.release(Claimant::Own(&holder), ending, None, BOOT));
         assert_eq!(released.is_err(), stopping);
         self.deliver(false);
     }
@@ -248,8 +248,8 @@ impl Model {
     fn renew(&mut self, choice: usize, ttl: u64) {
         let now = self.now();
         let Some(held) = pick(self.holders.iter_mut(), choice) else { return };
-        let (key, length) = (Key::Own(&held.holder), Some(secs(ttl).into()));
-        let renewed = self.bench.by(held.request.pid, |change| change.renew(key, length));
+        let (claimant, length) = (Claimant::Own(&held.holder), Some(secs(ttl).into()));
+        let renewed = self.bench.by(held.request.pid, |change| change.renew(claimant, length));
         assert_eq!(renewed.is_err(), held.stopping);
         held.expires = Some(now + ttl as i64 * SECOND);
         self.deliver(false);

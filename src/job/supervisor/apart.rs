@@ -17,9 +17,9 @@ impl Supervisor<'_> {
     /// Lets `work` start commands though the job has been halted. Nothing that happens meanwhile
     /// changes why it was.
     pub(in crate::job) fn aside(&mut self, work: impl FnOnce(&mut Self)) {
-        let halted = (self.told.take(), self.lost.take());
+        let halted = (self.end_signal.take(), self.lost.take());
         (self.stop, self.stop_at) = (None, None);
         work(self);
-        (self.told, self.lost) = halted;
+        (self.end_signal, self.lost) = halted;
     }
 }

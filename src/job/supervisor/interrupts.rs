@@ -33,7 +33,7 @@ impl Supervisor<'_> {
             Exit::Signal(number) => self.guard.lease().explain(format_args!("got signal {number}")),
             Exit::Code(_) => self.guard.lease().explain(format_args!("got signal from a console")),
         }
-        self.told.get_or_insert(interrupt.exit);
+        self.end_signal.get_or_insert(interrupt.exit);
         if self.style != Style::Direct {
             self.stop_at.get_or_insert(Instant::now() + self.grace);
         }

@@ -170,7 +170,7 @@ impl<'a, 's> Commands<'a, 's> {
             self.retries.insert((Instant::now() + pause, number));
             self.units.insert(number, unit);
         } else if aborts || (self.dispatch.is_batch && !timed_out) {
-            lease.warn(format_args!("the sweep of {} failed at '{first}', whose command {exit}; the next call resumes there", lease.key()));
+            lease.warn(format_args!("the sweep of {} failed at '{first}', whose command {exit}; the next call resumes there", lease.valid_name()));
             cycle.abort(Some(exit.code()));
             self.end(cycle, number, unit, End::Blamed);
         } else {

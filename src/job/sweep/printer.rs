@@ -41,10 +41,11 @@ impl Printer {
     /// Commands are numbered from 0 in the list's order. `inbox` is woken at each answer.
     pub fn start(outlets: Vec<Outlet>, keeps_order: bool, inbox: Inbox) -> io::Result<Self> {
         let ((queue, commands), (sender, answers)) = (mpsc::channel(), mpsc::channel());
-        let mut desk = Desk { outlets: outlets.clone(), keeps_order, ..Desk::default() };
+        let mut sequencer =
+            Sequencer { outlets: outlets.clone(), keeps_order, ..Sequencer::default() };
         std::thread::Builder::new().spawn(move || {
             for (number, fate, captures) in commands {
-                desk.take(number, fate, captures, &mut |number, printed| {
+                sequencer.take(number, fate, captures, &mut |number, printed| {
                     _ = sender.send((number, printed));
                     inbox.wake(Wake::Now);
                 });
@@ -77,7 +78,7 @@ fn part_of<'a>(mut file: &'a File, place: &Range<u64>) -> io::Result<io::Take<&'
 }
 
 #[derive(Default)]
-struct Desk {
+struct Sequencer {
     outlets: Vec<Outlet>,
     keeps_order: bool,
     /// The command whose turn it is, if the order is kept.
@@ -92,7 +93,7 @@ struct Desk {
     waiting: u64,
 }
 
-impl Desk {
+impl Sequencer {
     fn take(
         &mut self,
         number: usize,
@@ -193,7 +194,8 @@ mod tests {
     fn the_backlog_frees_what_has_been_printed_while_other_output_waits() {
         let output = Arc::new(tempfile::tempfile().unwrap());
         let outlet = Outlet::File(Arc::clone(&output));
-        let mut desk = Desk { outlets: vec![outlet.clone()], keeps_order: true, ..Desk::default() };
+        let mut sequencer =
+            Sequencer { outlets: vec![outlet.clone()], keeps_order: true, ..Sequencer::default() };
         let line = |number: usize| format!("{number:099}\n");
         // Every tenth command ends fifteen places late, so some output always waits.
         let mut order: Vec<usize> = (0..300).collect();
@@ -201,8 +203,8 @@ mod tests {
         for number in order {
             let capture = Capture::start(outlet.clone()).unwrap();
             (&capture.input).write_all(line(number).as_bytes()).unwrap();
-            desk.take(number, Fate::Ended, vec![capture], &mut |_, _| {});
-            assert!(desk.backlog.iter().all(|file| file.metadata().unwrap().len() <= 3000));
+            sequencer.take(number, Fate::Ended, vec![capture], &mut |_, _| {});
+            assert!(sequencer.backlog.iter().all(|file| file.metadata().unwrap().len() <= 3000));
         }
         let printed = io::read_to_string(part_of(&output, &(0..u64::MAX)).unwrap()).unwrap();
         assert_eq!(printed, (0..300).map(line).collect::<String>());

@@ -8,6 +8,7 @@ mod platform;
 compile_error!("tenure runs on Linux, macOS and Windows");
 
 mod access;
+mod exit_file;
 mod facts;
 mod folder;
 mod fork;
@@ -21,7 +22,6 @@ mod parent;
 mod presence;
 mod processes;
 mod program;
-mod receipt;
 mod record_file;
 mod remove;
 mod rights;
@@ -36,6 +36,7 @@ mod value_folder;
 mod wait;
 mod watched;
 
+pub(crate) use exit_file::EXIT_FILE_WRITER;
 pub(crate) use facts::{
     HOW_TO_FIND_A_PROGRAM, MAX_ITEM_ARGUMENTS, NULL_DEVICE, can_be_argument, is_reserved_name,
     os_string, remedy,
@@ -57,7 +58,6 @@ pub(crate) use platform::{
 pub(super) use platform::{boot, lock_holder, own_identity, own_program};
 pub(crate) use presence::{MAX_OWN_WAITERS, Presence};
 pub(crate) use processes::{is_frozen, is_gone, is_running, process};
-pub(crate) use receipt::RECEIPT_WRITER;
 pub(crate) use record_file::RecordFile;
 pub(crate) use remove::remove_tree;
 pub(crate) use rights::Rights;

@@ -155,7 +155,7 @@ impl Parent {
         let (spawned, is_suspended) = &mut self.running[index];
         let exit = match (status.exit_status(), status.terminating_signal()) {
             (Some(code), _) => Exit::Code(code.cast_unsigned()),
-            // Only the writer of its receipt was killed, and the command is now our own child.
+            // Only the writer of its exit file was killed, and the command is now our own child.
             (_, Some(_)) if spawned.child != spawned.command && is_child(spawned.command) => {
                 spawned.child = spawned.command;
                 return true;

@@ -11,9 +11,9 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::fs::OFlags;
 use rustix::process::Signal;
 
+use super::exit_file::{self, EXIT_FILE_WRITER};
 use super::fork::fork_child;
 use super::processes::reap;
-use super::receipt::{self, RECEIPT_WRITER};
 use super::signals::Signals;
 use super::wait::{Source, is_any_ready};
 use super::{platform, program};
@@ -83,7 +83,7 @@ pub(super) struct Spawner {
 pub(super) struct Spawned {
     /// This process's child.
     pub child: u32,
-    /// The command's own pid, which is another if the child writes a receipt for it.
+    /// The command's own pid, which is another if the child writes an exit file for it.
     pub command: u32,
 }
 
@@ -133,27 +133,27 @@ impl Spawner {
         let mut vetoes: Vec<_> =
             vetoes.iter().map(|it| PollFd::from_borrowed_fd(it.0, PollFlags::IN)).collect();
         let (mut reports, pipe) = io::pipe().map_err(SpawnError::System)?;
-        let helper = |receipt| {
-            check_helpers().and_then(|()| platform::own_program()).map(|it| (receipt, it))
+        let helper = |exit_file| {
+            check_helpers().and_then(|()| platform::own_program()).map(|it| (exit_file, it))
         };
-        let receipt = launch.receipt.map(helper).transpose().map_err(SpawnError::System)?;
-        let receipt = receipt
+        let exit_file = launch.exit_file.map(helper).transpose().map_err(SpawnError::System)?;
+        let exit_file = exit_file
             .map(|(file, program)| c_string(program.as_os_str()).map(|it| (file, it)))
             .transpose()?;
         let role =
-            assignment(ROLE_VARIABLE.as_ref(), OsStr::from_bytes(RECEIPT_WRITER.name.to_bytes()));
+            assignment(ROLE_VARIABLE.as_ref(), OsStr::from_bytes(EXIT_FILE_WRITER.name.to_bytes()));
         let with_role: Vec<_> = role
             .iter()
-            .filter(|_| receipt.is_some())
+            .filter(|_| exit_file.is_some())
             .flat_map(|it| [&[it.as_ptr()], &environment[..]].concat())
             .collect();
         let mut child = || {
             self.arrange_descriptors(launch);
             // SAFETY: this is a new process of its own, and all signals are blocked.
             let fork = |(file, program): &(&std::fs::File, CString)| unsafe {
-                receipt::fork(file, program, &with_role)
+                exit_file::fork(file, program, &with_role)
             };
-            match receipt.as_ref().map(fork) {
+            match exit_file.as_ref().map(fork) {
                 Some(Err(cause)) => {
                     report(&pipe, CANNOT_FORK, cause.raw_os_error().unwrap_or(libc::EINVAL))
                 }
@@ -173,7 +173,7 @@ impl Spawner {
         };
         // SAFETY: `child` makes only async-signal-safe calls, allocates nothing and never returns.
         let started = Signals::blocked(|| unsafe {
-            if receipt.is_some() {
+            if exit_file.is_some() {
                 fork_child(&mut child)
             } else {
                 platform::start_child(&mut child)

@@ -30,15 +30,15 @@ use crate::os::mutex::lock;
 
 #[derive(Clone, Copy)]
 #[repr(u32)]
-pub(super) enum Key {
+pub(super) enum Keystroke {
     /// The one that most programs clean up at.
     CtrlC = CTRL_C_EVENT,
     /// It reaches a command that is sheltered from Ctrl-C.
     CtrlBreak = CTRL_BREAK_EVENT,
 }
 
-impl Key {
-    /// What [`Key::press_in`] needs of a process.
+impl Keystroke {
+    /// What [`Keystroke::press_in`] needs of a process.
     pub const ACCESS: u32 = PROCESS_CREATE_THREAD
         | PROCESS_QUERY_INFORMATION
         | PROCESS_VM_OPERATION
@@ -152,7 +152,11 @@ impl Interrupts {
     pub fn hand_back(&self) {
         let caught = lock(&CAUGHT).take();
         for kind in caught.into_iter().flat_map(|caught| caught.waiting) {
-            let key = if kind == InterruptKind::Keyboard { Key::CtrlC } else { Key::CtrlBreak };
+            let key = if kind == InterruptKind::Keyboard {
+                Keystroke::CtrlC
+            } else {
+                Keystroke::CtrlBreak
+            };
             key.press_in(&this_process());
         }
     }

@@ -16,7 +16,7 @@ use windows_sys::Win32::System::JobObjects::{
 use windows_sys::Win32::System::SystemServices::{JOB_OBJECT_QUERY, JOB_OBJECT_TERMINATE};
 use windows_sys::Win32::System::Threading::PROCESS_QUERY_INFORMATION;
 
-use super::console::Key;
+use super::console::Keystroke;
 use super::event::{global_name, is_set};
 use super::handle::{check, is_among, own, raw};
 use super::processes::{self, LOOK};
@@ -128,10 +128,10 @@ impl JobObject {
     }
 
     /// Returns whether the order reached any process. It asks them to end by pressing `key`.
-    pub(super) fn carry_out(&self, order: Order, key: Key) -> bool {
+    pub(super) fn carry_out(&self, order: Order, key: Keystroke) -> bool {
         match order {
             Order::Terminate => {
-                let members = self.members(Key::ACCESS).unwrap_or_default();
+                let members = self.members(Keystroke::ACCESS).unwrap_or_default();
                 // In a thread, so that a process which does not answer cannot hold up the kill.
                 let (report, outcome) = mpsc::channel();
                 let press = move || {
@@ -154,13 +154,13 @@ impl JobObject {
 pub(crate) struct OwnTree {
     pub(super) job: JobObject,
     /// What asks them to end.
-    pub(super) key: Key,
+    pub(super) key: Keystroke,
     pub(super) was_asked: bool,
 }
 
 impl OwnTree {
     pub(super) fn new(job: JobObject) -> Self {
-        Self { job, key: Key::CtrlC, was_asked: false }
+        Self { job, key: Keystroke::CtrlC, was_asked: false }
     }
 
     /// The pids of its processes, apart from the hosts of their consoles. No daemon can be told from them.

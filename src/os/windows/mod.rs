@@ -5,6 +5,7 @@
 
 mod console;
 mod event;
+mod exit_file;
 mod facts;
 mod file;
 mod folder;
@@ -20,7 +21,6 @@ mod parent;
 mod presence;
 mod processes;
 mod program;
-mod receipt;
 mod record_file;
 mod root;
 mod security;
@@ -32,6 +32,7 @@ mod watched;
 
 pub use console::can_draw_on;
 pub(crate) use console::requests_to_end;
+pub(crate) use exit_file::EXIT_FILE_WRITER;
 pub(crate) use facts::{
     HOW_TO_FIND_A_PROGRAM, MAX_ITEM_ARGUMENTS, NULL_DEVICE, can_be_argument, has_been_emptied,
     has_no_reader, is_reserved_name, os_string, remedy,
@@ -53,7 +54,6 @@ pub(crate) use presence::{MAX_OWN_WAITERS, Presence};
 pub(super) use processes::own_identity;
 pub(crate) use processes::{is_frozen, is_gone, is_running, process, program_of};
 pub use program::user_shell;
-pub(crate) use receipt::RECEIPT_WRITER;
 pub(crate) use record_file::RecordFile;
 pub(crate) use root::{create_private_folders, default_store, is_local};
 pub(crate) use security::Rights;

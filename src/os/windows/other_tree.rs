@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::console::Key;
+use super::console::Keystroke;
 use super::folder::Folder;
 use super::job_object::JobObject;
 use super::presence::Presence;
@@ -27,7 +27,7 @@ impl<'a> OtherTree<'a> {
         Some(Self { job, folder, supervisor: process_at(job.pid, job.place)?, found: Vec::new() })
     }
 
-    fn look(&self) -> (Left, Vec<Process>) {
+    fn list(&self) -> (Left, Vec<Process>) {
         let look = || -> io::Result<_> {
             Ok(match JobObject::open(self.job.id)? {
                 Some(job) => (job.left(), job.processes()?),
@@ -39,7 +39,7 @@ impl<'a> OtherTree<'a> {
 
     /// Whether the job lives on though nothing keeps its presence, and if so one of its processes.
     pub fn survivor(&self) -> (Liveness, Option<Process>) {
-        match self.look() {
+        match self.list() {
             (Left::Nothing, _) => (Liveness::Dead, None),
             (Left::Some, found) => (Liveness::Alive, found.first().copied()),
             (Left::Unknown, _) => (Liveness::Unknown, None),
@@ -48,7 +48,7 @@ impl<'a> OtherTree<'a> {
 
     /// What is left of the job, if its supervisor has died.
     pub fn remains(&self) -> Option<Remains> {
-        let (_, found) = is_gone(self.supervisor).then(|| self.look())?;
+        let (_, found) = is_gone(self.supervisor).then(|| self.list())?;
         Some(if found.is_empty() { Remains::Suspected(found) } else { Remains::Seen(found) })
     }
 
@@ -64,7 +64,7 @@ impl Tree for OtherTree<'_> {
         // Told before the look, so that a command which the look is too early for does not start.
         let is_told = Presence::wake(self.folder, self.job.id, Wake::Evicted);
         let left;
-        (left, self.found) = self.look();
+        (left, self.found) = self.list();
         match left {
             Left::Nothing if !(is_told && is_running(self.supervisor)) => Left::Unknown,
             left => left,
@@ -72,6 +72,6 @@ impl Tree for OtherTree<'_> {
     }
 
     fn send(&mut self, order: Order) -> bool {
-        matches!(JobObject::open(self.job.id), Ok(Some(job)) if job.carry_out(order, Key::CtrlC))
+        matches!(JobObject::open(self.job.id), Ok(Some(job)) if job.carry_out(order, Keystroke::CtrlC))
     }
 }

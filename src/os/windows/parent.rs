@@ -15,13 +15,13 @@ use std::time::{Duration, Instant};
 use windows_sys::Win32::Foundation::HANDLE;
 use windows_sys::Win32::System::Threading::{CREATE_NEW_PROCESS_GROUP, CREATE_SUSPENDED};
 
-use super::console::{Interrupts, Key, requests_to_end};
+use super::console::{Interrupts, Keystroke, requests_to_end};
 use super::handle::{check, give, raw};
 use super::helper::Helper;
 use super::job_object::{JobObject, Lent, OwnTree};
 use super::processes::{exit_code, start_of};
 use super::wait::{Source, wait};
-use super::{program, receipt};
+use super::{exit_file, program};
 use crate::core::{ClaimRef, Process};
 use crate::os::exit::Exit;
 use crate::os::launch::{Child, Interrupt, Launch, SpawnError};
@@ -33,8 +33,8 @@ unsafe extern "system" {
     fn NtResumeProcess(process: HANDLE) -> i32;
 }
 
-/// How long the writer of a receipt is waited for, once its command has ended.
-const RECEIPT_TIME: Duration = Duration::from_secs(10);
+/// How long the writer of an exit file is waited for, once its command has ended.
+const EXIT_FILE_TIME: Duration = Duration::from_secs(10);
 
 /// How much later than a command this process may hear of the same Ctrl-C.
 const KEY_DELAY: Duration = Duration::from_millis(250);
@@ -62,7 +62,7 @@ fn soon_ends(process: &impl AsHandle) -> bool {
 struct Running {
     pid: u32,
     process: OwnedHandle,
-    receipt_writer: Option<Helper>,
+    exit_file_writer: Option<Helper>,
 }
 
 pub(crate) struct Parent {
@@ -131,29 +131,29 @@ impl Parent {
         let mut admit = || {
             self.tree.job.add(&child).and_then(|()| own.add(&child))?;
             self.lent.iter().try_for_each(|handle| give(handle, &child).map(drop))?;
-            let start = |file| receipt::start(&child, file, launch.streams[1], &self.lent);
-            let receipt_writer = launch.receipt.map(start).transpose()?;
+            let start = |file| exit_file::start(&child, file, launch.streams[1], &self.lent);
+            let exit_file_writer = launch.exit_file.map(start).transpose()?;
             if self.interrupts.source().is_ready() || vetoes.any(Source::is_ready) {
                 return Ok(None);
             }
             // SAFETY: the handle is open.
             check((unsafe { NtResumeProcess(raw(&child)) } >= 0).into())?;
-            own.set_free().map(|()| Some(receipt_writer))
+            own.set_free().map(|()| Some(exit_file_writer))
         };
         // Windows denies access to a process that someone is killing. That is the command's own end.
         let admitted = admit().or_else(|cause| {
             let is_killed = cause.kind() == io::ErrorKind::PermissionDenied && soon_ends(&child);
             if is_killed { Ok(Some(None)) } else { Err(SpawnError::System(cause)) }
         });
-        let receipt_writer =
+        let exit_file_writer =
             admitted.and_then(|it| it.ok_or(SpawnError::Vetoed)).inspect_err(|_| {
                 _ = child.kill().and_then(|()| child.wait());
             })?;
         if launch.is_sheltered {
-            self.tree.key = Key::CtrlBreak;
+            self.tree.key = Keystroke::CtrlBreak;
         }
         let (pid, start) = (child.id(), start_of(&child));
-        self.running.push(Running { pid, process: child.into(), receipt_writer });
+        self.running.push(Running { pid, process: child.into(), exit_file_writer });
         let tree = launch.mark.map(|_| OwnTree::new(own));
         Ok(Child { pid, process: Some(Process { pid, start }), tree })
     }
@@ -188,8 +188,8 @@ impl Parent {
         let mut ended = Vec::new();
         self.running.retain(|command| {
             let Some(code) = exit_code(&command.process) else { return true };
-            if let Some(helper) = &command.receipt_writer {
-                _ = wait([helper.source()], Some(Instant::now() + RECEIPT_TIME));
+            if let Some(helper) = &command.exit_file_writer {
+                _ = wait([helper.source()], Some(Instant::now() + EXIT_FILE_TIME));
             }
             ended.push((command.pid, Exit::Code(code)));
             false

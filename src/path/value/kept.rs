@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use super::stored::short_hash;
 use super::user_file::id_of;
-use super::{DRAFT, KEPT, LOGIN, RECEIPT, Stored, ValueFile};
+use super::{DRAFT, EXIT_FILE, KEPT, LOGIN, Stored, ValueFile};
 use crate::error::{Error, Result};
 use crate::os::{self, ValueFolder};
 
@@ -96,7 +96,7 @@ impl ValueFile {
 
     /// The names of its drafts and its copies.
     pub fn copies(&self) -> Vec<OsString> {
-        let prefixes = [(".", DRAFT), (".", LOGIN), (".", RECEIPT), ("", KEPT)]
+        let prefixes = [(".", DRAFT), (".", LOGIN), (".", EXIT_FILE), ("", KEPT)]
             .map(|it| self.sibling(it.0, it.1));
         let is_copy = |name: &OsString| {
             prefixes.iter().any(|it| name.as_encoded_bytes().starts_with(it.as_encoded_bytes()))

@@ -28,10 +28,10 @@ use crate::os::{self, ValueFolder};
 /// The room set aside for a draft, on top of twice the size of the old value.
 const HEADROOM: u64 = 64 << 10;
 
-/// What follows the value's name in those of its drafts, a login, its receipt, its copies and its note of ages.
+/// What follows the value's name in those of its drafts, a login, its exit file, its copies and its note of ages.
 const DRAFT: &str = ".draft-";
 const LOGIN: &str = ".login";
-const RECEIPT: &str = ".receipt";
+const EXIT_FILE: &str = ".receipt";
 const KEPT: &str = ".kept-";
 const SEEN: &str = ".seen";
 
@@ -97,7 +97,7 @@ impl ValueFile {
         series: &Series,
         old: Option<&Stored>,
     ) -> Result<Draft> {
-        self.clear_receipt();
+        self.clear_exit_file();
         let room = HEADROOM + 2 * old.map_or(0, |old| old.bytes.len() as u64);
         let name =
             self.draft_name(writer, None, &format!("-for-{series}-after-{}", Stored::version(old)));
@@ -131,30 +131,30 @@ impl ValueFile {
     }
 
     /// Makes the empty file that is told how the command which writes the newest draft has exited.
-    pub fn receipt(&self) -> Result<File> {
-        let file = self.folder.create(&self.sibling(".", RECEIPT));
+    pub fn exit_file(&self) -> Result<File> {
+        let file = self.folder.create(&self.sibling(".", EXIT_FILE));
         file.and_then(|file| os::reserve(&file, 1).map(|()| file))
             .map_err(|cause| self.no_room(cause))
     }
 
     /// Whether that command exited 0, if anyone saw it exit.
     pub fn has_succeeded(&self) -> Option<bool> {
-        Some(self.read(&self.sibling(".", RECEIPT)).ok()??.bytes == b"0")
+        Some(self.read(&self.sibling(".", EXIT_FILE)).ok()??.bytes == b"0")
     }
 
-    pub fn open_receipt(&self) -> Option<File> {
-        self.folder.open_own(&self.sibling(".", RECEIPT))
+    pub fn open_exit_file(&self) -> Option<File> {
+        self.folder.open_own(&self.sibling(".", EXIT_FILE))
     }
 
-    /// Removes `receipt`, unless a later holder has put its own in its place.
-    pub fn discard_receipt(&self, receipt: &File) {
-        if os::is_at(receipt, &self.path.join(self.sibling(".", RECEIPT))) {
-            self.clear_receipt();
+    /// Removes `exit_file`, unless a later holder has put its own in its place.
+    pub fn discard_exit_file(&self, exit_file: &File) {
+        if os::is_at(exit_file, &self.path.join(self.sibling(".", EXIT_FILE))) {
+            self.clear_exit_file();
         }
     }
 
-    fn clear_receipt(&self) {
-        _ = self.folder.remove(&self.sibling(".", RECEIPT));
+    fn clear_exit_file(&self) {
+        _ = self.folder.remove(&self.sibling(".", EXIT_FILE));
     }
 
     /// Drafts that earlier holders left behind: all that are here, newest first, and those in other

@@ -10,14 +10,14 @@ use crate::os::{self, Folder, Inbox, Presence};
 
 /// A pid, which keeps a forked child from taking its parent's participants for its own, then a
 /// lease's folder and a token. One request for several leases has one token.
-type Key = (u32, Arc<Path>, Token);
+type Address = (u32, Arc<Path>, Token);
 
-static INBOXES: Mutex<BTreeMap<Key, Inbox>> = Mutex::new(BTreeMap::new());
+static INBOXES: Mutex<BTreeMap<Address, Inbox>> = Mutex::new(BTreeMap::new());
 
 /// Past this many participants, each closes what it can open again.
 const CROWD: usize = 16;
 
-fn key(folder: &Folder, token: Token) -> Key {
+fn address(folder: &Folder, token: Token) -> Address {
     (os::pid(), folder.path().into(), token)
 }
 
@@ -26,33 +26,33 @@ pub(super) fn is_crowded() -> bool {
 }
 
 pub(super) fn contains(folder: &Folder, token: Token) -> bool {
-    os::lock(&INBOXES).contains_key(&key(folder, token))
+    os::lock(&INBOXES).contains_key(&address(folder, token))
 }
 
 /// Has all of this process's participants in a lease look at it, because one has left without a word.
 pub(super) fn wake_all(folder: &Folder) {
-    let all = key(folder, Token::nil())..=key(folder, Token::max());
+    let all = address(folder, Token::nil())..=address(folder, Token::max());
     os::lock(&INBOXES).range(all).for_each(|(_, inbox)| inbox.wake(Wake::Soon));
 }
 
 /// A presence that the others in this process know of.
 pub(super) struct LocalPresence {
     pub presence: Presence,
-    key: Key,
+    address: Address,
 }
 
 impl LocalPresence {
     pub fn create(folder: &Folder, token: Token) -> Result<Self> {
-        let (presence, key) = (Presence::create(folder, token)?, key(folder, token));
-        os::lock(&INBOXES).insert(key.clone(), presence.inbox().clone());
-        Ok(Self { presence, key })
+        let (presence, address) = (Presence::create(folder, token)?, address(folder, token));
+        os::lock(&INBOXES).insert(address.clone(), presence.inbox().clone());
+        Ok(Self { presence, address })
     }
 }
 
 impl Drop for LocalPresence {
     fn drop(&mut self) {
-        if self.key.0 == os::pid() {
-            os::lock(&INBOXES).remove(&self.key);
+        if self.address.0 == os::pid() {
+            os::lock(&INBOXES).remove(&self.address);
         }
     }
 }

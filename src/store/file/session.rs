@@ -8,9 +8,9 @@ use super::blobs::{self, Batch, VALUE};
 use super::peers::{self, FolderPeers};
 use super::record::{self, Backoff, Loaded, OpenRecord};
 use super::survivors::Survivors;
-use super::transaction::{Caller, Committed, Locked};
+use super::transaction::{Committed, Locked, Member};
 use super::{FileStore, local};
-use crate::core::{Holder, Name, Record, Role, Token, Waiter};
+use crate::core::{Holder, Name, Participation, Record, Token, Waiter};
 use crate::error::{Error, Result};
 use crate::os::{self, Folder, Inbox, OtherTree, Presence, ValueFolder};
 use crate::path::{Stored, ValueFile, read_value};
@@ -22,7 +22,7 @@ const NOBODY: u32 = 0;
 
 pub(super) struct FileSession {
     store: Arc<FileStore>,
-    me: Caller,
+    me: Member,
     /// The process that it belongs to. A forked child must leave its files alone.
     pid: u32,
     /// Each is opened when it is needed, and kept unless descriptors may run short.
@@ -32,7 +32,7 @@ pub(super) struct FileSession {
 
 impl FileSession {
     pub fn new(store: Arc<FileStore>, name: Name, token: Token) -> Self {
-        Self { store, me: Caller::new(name, token), pid: os::pid(), folder: None, record: None }
+        Self { store, me: Member::new(name, token), pid: os::pid(), folder: None, record: None }
     }
 
     fn open(&self, make: bool) -> Result<Option<Folder>> {
@@ -75,7 +75,7 @@ impl FileSession {
     /// Closes what can be opened again, so that a guard keeps two descriptors and a waiter one. While
     /// this process has few participants, a waiter and a sole guard keep the record open too: if every
     /// file is deleted, that is how the guard knows that it was still the holder.
-    fn economise(&mut self) {
+    fn close_spare_files(&mut self) {
         let is_present = self.me.presence.is_some();
         let has_spare = is_present || !self.me.is_holder();
         if (is_present && self.me.is_sharing_guard()) || (has_spare && local::is_crowded()) {
@@ -113,7 +113,7 @@ impl FileSession {
                     match backoff.next(&record.file, folder)? {
                         Duration::ZERO => std::thread::yield_now(),
                         pause => {
-                            self.economise();
+                            self.close_spare_files();
                             std::thread::sleep(pause);
                         }
                     }
@@ -162,13 +162,13 @@ impl Session for FileSession {
                 .for_each(|(token, wake)| _ = Presence::wake(folder, *token, *wake));
             effects.dead.iter().for_each(|token| Presence::remove(folder, *token));
         }
-        if self.me.role == Role::Outside {
+        if self.me.participation == Participation::Outside {
             self.vanish();
             if committed.as_ref().is_ok_and(|it| it.is_erased) {
                 self.disconnect();
             }
         } else if committed.is_err() || self.me.is_holder() {
-            self.economise();
+            self.close_spare_files();
         }
         committed.and_then(|committed| synced.map(|()| committed.repair))
     }
@@ -245,12 +245,12 @@ impl Session for FileSession {
             Ok(Some(folder)) => FolderPeers::new(folder, &name).watch(is_present, holders, waiters),
             _ => DeathWatches { blind: true, ..DeathWatches::default() },
         };
-        watch.blind |= !is_present && self.me.role == Role::Waiter;
+        watch.blind |= !is_present && self.me.participation == Participation::Waiter;
         if !is_present {
             // Only an onlooker cares whether a job that lives on still has its supervisor.
             watch.deaths.extend(holders.iter().filter_map(peers::orphaning));
         }
-        self.economise();
+        self.close_spare_files();
         watch
     }
 
@@ -274,7 +274,7 @@ impl Session for FileSession {
     /// A job's session is never used again: a daemon that the job left has inherited its token and its
     /// descriptors.
     fn is_reusable(&self) -> bool {
-        !self.me.has_job && self.me.role == Role::Outside
+        !self.me.has_job && self.me.participation == Participation::Outside
     }
 }
 
@@ -284,7 +284,7 @@ impl Drop for FileSession {
         if let (Some(folder), NOBODY) = (&self.folder, self.pid) {
             local::wake_all(folder);
         }
-        if self.me.role == Role::Outside || self.pid != os::pid() {
+        if self.me.participation == Participation::Outside || self.pid != os::pid() {
             return;
         }
         self.vanish();

@@ -6,16 +6,16 @@ use super::local::LocalPresence;
 use super::peers::FolderPeers;
 use super::record::{Loaded, OpenRecord};
 use super::survivors::Survivors;
-use crate::core::{Change, Effects, Name, Record, Role, Token, Wake};
+use crate::core::{Change, Effects, Name, Participation, Record, Token, Wake};
 use crate::error::Result;
 use crate::os::{self, Folder, Presence, Probe, RecordFile};
 use crate::store::seam::{Body, Plan, Tail};
 
 /// The participant whose session this is.
-pub(super) struct Caller {
+pub(super) struct Member {
     pub name: Name,
     pub token: Token,
-    pub role: Role,
+    pub participation: Participation,
     pub presence: Option<LocalPresence>,
     /// A job works under its claim, which therefore ends only once that job is gone.
     pub has_job: bool,
@@ -43,13 +43,13 @@ pub(super) struct Committed {
     pub is_erased: bool,
 }
 
-impl Caller {
+impl Member {
     pub fn new(name: Name, token: Token) -> Self {
-        let role = Role::Outside;
+        let participation = Participation::Outside;
         Self {
             name,
             token,
-            role,
+            participation,
             presence: None,
             has_job: false,
             is_for_job: false,
@@ -60,12 +60,12 @@ impl Caller {
     }
 
     pub fn is_holder(&self) -> bool {
-        matches!(self.role, Role::Holder { .. })
+        matches!(self.participation, Participation::Holder { .. })
     }
 
     /// Whether it is a guard that holds the lease beside others.
     pub fn is_sharing_guard(&self) -> bool {
-        self.role == (Role::Holder { is_sole_guard: false }) && !self.is_for_job
+        self.participation == (Participation::Holder { is_sole_guard: false }) && !self.is_for_job
     }
 
     /// Makes the presence that it is likely to need, so that nobody waits for that behind the record's lock.
@@ -125,12 +125,12 @@ impl Caller {
                 return Ok(None);
             }
         }
-        let needs_presence = match effects.role {
-            Some(Role::Holder { is_sole_guard }) => {
+        let needs_presence = match effects.participation {
+            Some(Participation::Holder { is_sole_guard }) => {
                 !(is_sole_guard && is_alone) || self.presence.is_some()
             }
-            Some(Role::Waiter) => true,
-            Some(Role::Outside) => false,
+            Some(Participation::Waiter) => true,
+            Some(Participation::Outside) => false,
             None => plan.listens && self.presence.is_none() && record.is_held_by(self.token),
         };
         if needs_presence && !self.is_reachable(folder) {
@@ -169,10 +169,11 @@ impl Caller {
             }
             open.commit(record, folder)?;
         }
-        if plan.joins && self.role == Role::Outside {
+        if plan.joins && self.participation == Participation::Outside {
             self.has_waited = !is_granted;
         }
-        (self.role, self.was_listed) = (effects.role.unwrap_or(self.role), None);
+        (self.participation, self.was_listed) =
+            (effects.participation.unwrap_or(self.participation), None);
         Ok(Some(Committed { effects, repair, is_erased }))
     }
 

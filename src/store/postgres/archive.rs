@@ -9,7 +9,7 @@ use super::client::Client;
 use super::statements::Statement;
 use crate::core::Name;
 use crate::error::{Error, Result};
-use crate::os::{Capture, Piece};
+use crate::os::{LogBuffer, Piece};
 use crate::store::logs::{Archive, LogName};
 
 /// A block that is not full is written again as it grows, so that short lines do not take a row each.
@@ -41,7 +41,7 @@ impl ServerArchive {
             blocks.iter().map(|(offset, bytes)| (*offset, bytes.to_vec())).unzip();
         let statement = self.change(name, sql).with(Type::INT8_ARRAY, offsets);
         let statement = statement.with(Type::BYTEA_ARRAY, bytes);
-        let gap = [Capture::HEAD, kept_from].map(u64::cast_signed);
+        let gap = [LogBuffer::HEAD, kept_from].map(u64::cast_signed);
         self.client.ask(statement.with(Type::INT8, gap[0]).with(Type::INT8, gap[1]))
     }
 }
@@ -73,7 +73,7 @@ impl Archive for ServerArchive {
     }
 
     fn copy(&self, fence: u64, file: &File, from: u64) -> Result<u64> {
-        let pieces = Capture::read(file, from - from % BLOCK);
+        let pieces = LogBuffer::read(file, from - from % BLOCK);
         let pieces = pieces.map_err(|cause| Error::os("read the log", cause))?;
         let end = pieces.last().map_or(from, Piece::end);
         let mut blocks = Vec::new();
@@ -85,7 +85,7 @@ impl Archive for ServerArchive {
         }
         // A log with nothing in it has a row too, which shows that there is one.
         blocks.extend((end == 0).then_some((0, &[][..])));
-        let kept_from = if end > Capture::CAPACITY { end - Capture::TAIL } else { 0 };
+        let kept_from = if end > LogBuffer::CAPACITY { end - LogBuffer::TAIL } else { 0 };
         let name = LogName { fence, went_well: false };
         blocks.chunks(BLOCKS_AT_ONCE).try_for_each(|some| self.write(name, some, kept_from))?;
         Ok(end)

@@ -7,7 +7,7 @@ use tokio::sync::Notify;
 
 use super::client::{Client, jitter};
 use super::connection::runtime;
-use super::participants::{Participant, Role};
+use super::participants::{Attendance, Participant};
 use super::statements;
 use crate::core::{Name, Token, Wake};
 use crate::error::Result;
@@ -42,8 +42,8 @@ async fn step(client: &Arc<Client>) -> Option<Instant> {
         let mut participants = client.participants();
         for (who, Participant { inbox, role }) in &participants.all {
             match role {
-                Role::Holding(claim) if claim.has_lapsed() => inbox.wake(Wake::Evicted),
-                Role::Holding(claim) if claim.holder.is_some() => {
+                Attendance::Holding(claim) if claim.has_lapsed() => inbox.wake(Wake::Evicted),
+                Attendance::Holding(claim) if claim.holder.is_some() => {
                     claims.push(who.clone());
                     oldest = oldest.into_iter().chain([claim.last]).min();
                 }
@@ -77,7 +77,8 @@ async fn beat(client: &Arc<Client>, claims: Vec<(Token, Name)>) -> bool {
     let Ok(rows) = answer else { return false };
     let (mut participants, mut is_well) = (client.participants(), true);
     for (who, row) in claims.iter().zip(rows) {
-        let Some(Participant { inbox, role: Role::Holding(claim) }) = participants.all.get_mut(who)
+        let Some(Participant { inbox, role: Attendance::Holding(claim) }) =
+            participants.all.get_mut(who)
         else {
             continue;
         };

@@ -8,7 +8,6 @@
 mod address;
 mod archive;
 mod changes;
-mod claim;
 mod client;
 mod connection;
 mod fault;
@@ -16,6 +15,7 @@ mod heartbeat;
 mod participants;
 mod passfile;
 mod prepared;
+mod pulse;
 mod row;
 mod schema;
 mod session;

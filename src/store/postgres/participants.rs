@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::claim::Claim;
+use super::pulse::Pulse;
 use super::schema::{self, key_of};
 use crate::core::{Name, Token, Wake};
 use crate::os::Inbox;
@@ -18,22 +18,22 @@ pub(super) struct Participants {
 
 pub(super) struct Participant {
     pub inbox: Inbox,
-    pub role: Role,
+    pub role: Attendance,
 }
 
-pub(super) enum Role {
+pub(super) enum Attendance {
     /// Neither in the queue nor holding.
     Outside,
     /// Near the front of the queue, where it needs a connection to be woken on.
     Listening,
     /// Further back, where it connects only to look.
     Polling,
-    Holding(Box<Claim>),
+    Holding(Box<Pulse>),
 }
 
 impl Participant {
-    pub fn claim(&mut self) -> Option<&mut Claim> {
-        if let Role::Holding(claim) = &mut self.role { Some(claim) } else { None }
+    pub fn claim(&mut self) -> Option<&mut Pulse> {
+        if let Attendance::Holding(claim) = &mut self.role { Some(claim) } else { None }
     }
 }
 
@@ -52,7 +52,7 @@ impl Participants {
     pub fn deliver(&mut self, payload: &str) {
         let Some((who, wake)) = parse(payload) else { return };
         match self.all.get(&who) {
-            Some(Participant { role: Role::Holding(_), .. }) if wake < Wake::Now => {
+            Some(Participant { role: Attendance::Holding(_), .. }) if wake < Wake::Now => {
                 self.is_behind = true
             }
             Some(participant) => participant.inbox.wake(wake),
@@ -64,19 +64,19 @@ impl Participants {
     pub fn wake_listeners(&mut self) {
         for participant in self.all.values() {
             match participant.role {
-                Role::Outside | Role::Listening => participant.inbox.wake(Wake::Soon),
-                Role::Holding(_) => self.is_behind = true,
-                Role::Polling => {}
+                Attendance::Outside | Attendance::Listening => participant.inbox.wake(Wake::Soon),
+                Attendance::Holding(_) => self.is_behind = true,
+                Attendance::Polling => {}
             }
         }
     }
 
     pub fn any_listening(&self) -> bool {
-        self.all.values().any(|participant| matches!(participant.role, Role::Listening))
+        self.all.values().any(|participant| matches!(participant.role, Attendance::Listening))
     }
 
     pub fn are_all_polling(&self) -> bool {
         !self.all.is_empty()
-            && self.all.values().all(|participant| matches!(participant.role, Role::Polling))
+            && self.all.values().all(|participant| matches!(participant.role, Attendance::Polling))
     }
 }

@@ -7,15 +7,15 @@ use tokio::task::JoinHandle;
 
 use super::address::spools_beside;
 use super::archive::ServerArchive;
-use super::claim::Claim;
 use super::client::Client;
 use super::connection::runtime;
 use super::heartbeat;
-use super::participants::{Participant, Role};
+use super::participants::{Attendance, Participant};
+use super::pulse::Pulse;
 use super::row::server_time;
 use super::statements;
 use super::transaction::{Committed, Transaction};
-use crate::core::{Change, Holder, Key, Loss, Name, Record, Token, Waiter, Wake};
+use crate::core::{Change, Claimant, Holder, Loss, Name, Record, Token, Waiter, Wake};
 use crate::error::{Error, ErrorKind, Result};
 use crate::os::{self, Inbox, OtherTree, lock};
 use crate::path::{Stored, ValueFile};
@@ -60,11 +60,11 @@ impl PostgresSession {
         self.client.participants().all.get_mut(&self.who).map(act)
     }
 
-    fn as_holder<T>(&self, act: impl FnOnce(&mut Claim) -> T) -> Option<T> {
+    fn as_holder<T>(&self, act: impl FnOnce(&mut Pulse) -> T) -> Option<T> {
         self.as_participant(|participant| participant.claim().map(act))?
     }
 
-    fn set_role(&self, role: Role) {
+    fn set_role(&self, role: Attendance) {
         self.as_participant(|participant| participant.role = role);
         self.client.wake.notify_one();
     }
@@ -73,7 +73,7 @@ impl PostgresSession {
         if self.inbox.is_none() {
             heartbeat::start(&self.client)?;
             let inbox = Inbox::private().map_err(|cause| Error::os("wait for the lease", cause))?;
-            let participant = Participant { inbox: inbox.clone(), role: Role::Outside };
+            let participant = Participant { inbox: inbox.clone(), role: Attendance::Outside };
             self.client.participants().all.insert(self.who.clone(), participant);
             self.inbox = Some(inbox);
         }
@@ -101,7 +101,8 @@ impl PostgresSession {
         deadline: Option<Instant>,
         body: &mut Body<'_>,
     ) -> Result<Committed> {
-        let is_urgent = self.as_participant(|own| !matches!(own.role, Role::Outside)) == Some(true);
+        let is_urgent =
+            self.as_participant(|own| !matches!(own.role, Attendance::Outside)) == Some(true);
         let (client, (me, name)) = (&self.client, &self.who);
         let guess = self.as_holder(|claim| claim.row.take()).flatten();
         Transaction { client, name, me: *me, writes, deadline, is_urgent }.run(guess, body)
@@ -118,12 +119,12 @@ impl PostgresSession {
         // Writing it again outdates any takeover that has been decided on and not yet sent.
         if committed.began.elapsed() > timeout.get() / 4 {
             committed = self.commit(&[], None, &mut |change: &mut Change<'_>| {
-                change.confirm(Key::Own(&holder)).map_err(|_| self.silenced())
+                change.confirm(Claimant::Own(&holder)).map_err(|_| self.silenced())
             })?;
         }
-        let mut claim = Claim::new(holder, timeout, committed.began);
+        let mut claim = Pulse::new(holder, timeout, committed.began);
         claim.row = committed.row;
-        self.set_role(Role::Holding(claim.into()));
+        self.set_role(Attendance::Holding(claim.into()));
         Ok(())
     }
 
@@ -131,13 +132,13 @@ impl PostgresSession {
     fn wait_at(&mut self, place: usize) -> Result<()> {
         let is_polling = place >= LISTENERS || self.client.is_crowded();
         let was_polling =
-            self.as_participant(|own| matches!(own.role, Role::Polling)) == Some(true);
+            self.as_participant(|own| matches!(own.role, Attendance::Polling)) == Some(true);
         let pause = (PAUSE_PER_PLACE * place as u32).clamp(SHORTEST_PAUSE, RECHECK);
         if is_polling || was_polling {
             let timeout = is_polling.then_some(pause + LATENESS);
             self.client.ask(statements::waiter_heartbeat(&self.who.1, self.who.0, timeout))?;
         }
-        self.set_role(if is_polling { Role::Polling } else { Role::Listening });
+        self.set_role(if is_polling { Attendance::Polling } else { Attendance::Listening });
         if is_polling { self.wake_after(pause) } else { Ok(()) }
     }
 
@@ -180,7 +181,7 @@ impl Session for PostgresSession {
         match (committed.effects.holding(), self.own_holder(&committed), place) {
             (Some(true), Some(holder), _) => self.hold(holder, committed)?,
             (_, None, Some(place)) => self.wait_at(place)?,
-            (Some(_), ..) => self.set_role(Role::Outside),
+            (Some(_), ..) => self.set_role(Attendance::Outside),
             (None, Some(holder), _) => {
                 self.as_holder(|claim| (claim.holder, claim.row) = (Some(holder), committed.row));
             }

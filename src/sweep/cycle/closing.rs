@@ -28,12 +28,12 @@ impl<R: Serialize + DeserializeOwned> Cycle<'_, R> {
     /// What the call has come to, once [`Cycle::drive`] has returned without a halt.
     pub fn outcome(&self) -> Outcome {
         let Progress { failed, total, .. } = self.whole_progress();
-        let is_whole = self.tally.is_finished() && self.amended.is_none_or(|it| it.was_finished);
+        let is_whole = self.tally.is_finished() && self.retried.is_none_or(|it| it.was_finished);
         let is_allowed = failed <= self.settings.allowed_failures.of(total);
         let has_passed = match self.tally.verdict {
             Some(Verdict::Completed) => true,
             Some(Verdict::Failed) => false,
-            _ if is_whole => is_allowed || self.amended.is_some_and(|it| it.was_completed),
+            _ if is_whole => is_allowed || self.retried.is_some_and(|it| it.was_completed),
             Some(Verdict::Aborted(_)) => false,
             None => return Outcome::Paused,
         };
@@ -45,7 +45,7 @@ impl<R: Serialize + DeserializeOwned> Cycle<'_, R> {
     }
 
     fn whole_progress(&self) -> Progress {
-        self.amended.map_or(self.tally.progress, |it| it.after(self.tally.progress))
+        self.retried.map_or(self.tally.progress, |it| it.after(self.tally.progress))
     }
 
     /// Ends the claim with its [`Cycle::outcome`].
@@ -59,7 +59,7 @@ impl<R: Serialize + DeserializeOwned> Cycle<'_, R> {
                 Some(began),
             ));
         }
-        let is_judged = self.amended.is_some() || self.tally.verdict == Some(Verdict::Failed);
+        let is_judged = self.retried.is_some() || self.tally.verdict == Some(Verdict::Failed);
         if self.tally.is_finished() && !is_judged {
             self.pass(Verdict::Failed);
         }
@@ -69,7 +69,7 @@ impl<R: Serialize + DeserializeOwned> Cycle<'_, R> {
     }
 
     fn complete(&mut self, ending: Ending) -> Result<()> {
-        if self.amended.is_some() {
+        if self.retried.is_some() {
             return self.stop(SweepState::Completed, ending);
         }
         self.checkpoint()?;

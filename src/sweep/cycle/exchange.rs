@@ -9,7 +9,7 @@ use super::Cycle;
 use crate::core::Note;
 use crate::error::Result;
 use crate::store::Write;
-use crate::sweep::journal::{self, Key, Line};
+use crate::sweep::journal::{self, ItemKey, Line};
 
 /// A worker that has been away for longer reads the news before its transaction, which then keeps
 /// the others waiting no longer than usual.
@@ -56,34 +56,36 @@ impl<R: Serialize + DeserializeOwned> Cycle<'_, R> {
             return Ok(Vec::new());
         }
         self.catch_up()?;
-        let taken = self.guard.transact(&[Write::AppendJournal(&self.tail)], |change, key| {
-            let (tally, tail) = (&mut self.tally, &mut *self.tail.borrow_mut());
-            tail.sync = is_checkpoint;
-            tail.reply.clear();
-            if joins {
-                self.holders = change.workers(key)?;
-                tally.follow(&mut tail.news, own);
-                tally.board.reclaim(&self.holders);
-                journal::sign(tail, own);
-                let ends_a_chunk =
-                    tally.progress.done % (self.settings.chunk.get() as u64) < self.unwritten;
-                tail.sync |= ends_a_chunk;
-            }
-            let taken = tally.board.offer(if tally.has_ended() { 0 } else { wanted }, is_idle);
-            if has_notes || !taken.is_empty() {
-                tail.reply.extend_from_slice(&self.pending);
-                for &index in &taken {
-                    let start = Line::<()>::Start(Key(self.keys.get(index).into()));
-                    _ = journal::write(&mut tail.reply, &start);
+        let taken =
+            self.guard.transact(&[Write::AppendJournal(&self.tail)], |change, claimant| {
+                let (tally, tail) = (&mut self.tally, &mut *self.tail.borrow_mut());
+                tail.sync = is_checkpoint;
+                tail.reply.clear();
+                if joins {
+                    self.holders = change.workers(claimant)?;
+                    tally.follow(&mut tail.news, own);
+                    tally.board.reclaim(&self.holders);
+                    journal::sign(tail, own);
+                    let ends_a_chunk =
+                        tally.progress.done % (self.settings.chunk.get() as u64) < self.unwritten;
+                    tail.sync |= ends_a_chunk;
                 }
-                let progress = self.amended.map_or(tally.progress, |it| it.after(tally.progress));
-                change.save(key, Some(Note::Sweep(progress)))?;
-                if tally.has_ended() {
-                    change.wake_workers();
+                let taken = tally.board.offer(if tally.has_ended() { 0 } else { wanted }, is_idle);
+                if has_notes || !taken.is_empty() {
+                    tail.reply.extend_from_slice(&self.pending);
+                    for &index in &taken {
+                        let start = Line::<()>::Start(ItemKey(self.keys.get(index).into()));
+                        _ = journal::write(&mut tail.reply, &start);
+                    }
+                    let progress =
+                        self.retried.map_or(tally.progress, |it| it.after(tally.progress));
+                    change.save(claimant, Some(Note::Sweep(progress)))?;
+                    if tally.has_ended() {
+                        change.wake_workers();
+                    }
                 }
-            }
-            Ok(taken)
-        })?;
+                Ok(taken)
+            })?;
         self.is_closer |= !self.pending.is_empty() && self.tally.is_finished();
         self.pending.clear();
         self.unwritten = 0;

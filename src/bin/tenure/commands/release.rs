@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use anyhow::{Result, bail};
 
-use crate::options::{Claim, Common, NAME_HELP, exit_code};
+use crate::options::{ClaimOptions, Common, NAME_HELP, exit_code};
 use crate::output;
 
 const EXAMPLES: &str = r#"Examples:
@@ -17,7 +17,7 @@ pub struct Release {
     #[arg(help = NAME_HELP)]
     name: OsString,
     #[command(flatten)]
-    claim: Claim,
+    claim: ClaimOptions,
     /// Record how the work ended: 0 is a success [default: no result, shown as 'released']
     #[arg(long, value_name = "N", value_parser = exit_code, allow_negative_numbers = true)]
     exit_code: Option<u32>,

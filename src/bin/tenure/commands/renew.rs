@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use tenure::parse_duration;
 
-use crate::options::{Claim, Common};
+use crate::options::{ClaimOptions, Common};
 
 const EXAMPLES: &str = r#"Examples:
   tenure renew deploy --id "$id"
@@ -19,7 +19,7 @@ pub struct Renew {
     /// The lease [default: that of the job this runs in]
     name: Option<OsString>,
     #[command(flatten)]
-    claim: Claim,
+    claim: ClaimOptions,
     /// Change the TTL to D
     #[arg(long, value_name = "D", value_parser = parse_duration, allow_negative_numbers = true)]
     ttl: Option<Duration>,

@@ -11,7 +11,7 @@ mod store;
 mod values;
 
 pub use job::{JobOptions, job_usage};
-pub use request::{Claim, NO_WAIT, Sharing, TEN_MINUTES, Waiting};
+pub use request::{ClaimOptions, NO_WAIT, Sharing, TEN_MINUTES, Waiting};
 pub use results::ResultOptions;
 pub use schedule::ScheduleOptions;
 pub use store::{Common, StoreOptions};

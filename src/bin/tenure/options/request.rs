@@ -95,7 +95,7 @@ impl Sharing {
 
 #[derive(Args)]
 #[group(skip)]
-pub struct Claim {
+pub struct ClaimOptions {
     /// The id that 'tenure acquire' printed
     #[arg(long, allow_hyphen_values = true)]
     id: Option<String>,
@@ -104,7 +104,7 @@ pub struct Claim {
     fence: Option<u64>,
 }
 
-impl Claim {
+impl ClaimOptions {
     /// The claim that `--id` names, or else the one that `default` finds.
     pub fn on(
         &self,

@@ -8,7 +8,7 @@ use super::timeout::Timeout;
 use crate::core::{Holder, Name, Wake};
 use crate::store::HeartbeatFollower;
 
-pub(super) struct Claim {
+pub(super) struct Pulse {
     /// As the record last had it, or `None` once it is lost.
     pub holder: Option<Holder>,
     /// The lease as it was last seen, which is the guess for the holder's next change.
@@ -19,7 +19,7 @@ pub(super) struct Claim {
     follower: Option<HeartbeatFollower>,
 }
 
-impl Claim {
+impl Pulse {
     pub fn new(holder: Holder, timeout: Timeout, sent: Instant) -> Self {
         Self { holder: Some(holder), row: None, timeout, last: sent, follower: None }
     }

@@ -15,17 +15,17 @@ use super::helper::exit_helper;
 use super::{platform, signals};
 use crate::os::helper::Role;
 
-pub(crate) const RECEIPT_WRITER: Role = Role { name: c"lease-receipt", is_detached: false, work };
+pub(crate) const EXIT_FILE_WRITER: Role = Role { name: c"lease-receipt", is_detached: false, work };
 
 /// Returns in a new child, which is to become the command. The calling process becomes its helper, as
-/// `program` with this `environment`, and with the `receipt` for its standard input.
+/// `program` with this `environment`, and with the `exit_file` for its standard input.
 ///
 /// # Safety
 ///
 /// The caller must be a forked child that has all signals blocked, and `environment` must be as `execve`
 /// takes it. This is async-signal-safe.
 pub(super) unsafe fn fork(
-    receipt: &File,
+    exit_file: &File,
     program: &CStr,
     environment: &[*const c_char],
 ) -> io::Result<()> {
@@ -36,8 +36,8 @@ pub(super) unsafe fn fork(
             ..0 => return Err(io::Error::last_os_error()),
             pid => pid,
         };
-        libc::dup2(receipt.as_raw_fd(), libc::STDIN_FILENO);
-        let words = [RECEIPT_WRITER.name.as_ptr(), std::ptr::null()];
+        libc::dup2(exit_file.as_raw_fd(), libc::STDIN_FILENO);
+        let words = [EXIT_FILE_WRITER.name.as_ptr(), std::ptr::null()];
         libc::execve(program.as_ptr(), words.as_ptr(), environment.as_ptr());
         let cause = io::Error::last_os_error();
         libc::kill(command, libc::SIGKILL);
@@ -57,7 +57,7 @@ fn work() -> Option<()> {
             _ => {}
         }
     };
-    // The output is synced first, or a power cut could leave a receipt for half of it.
+    // The output is synced first, or a power cut could leave an exit file for half of it.
     if code != 0 || platform::sync(io::stdout().as_fd()).is_ok() {
         _ = rustix::io::write(io::stdin(), if code == 0 { b"0" } else { b"1" });
     }

@@ -1,13 +1,16 @@
-//! Letting go of a lease on a thread that runs async tasks, which must not wait for a server or for
-//! a process that has stalled. What cannot be done at once is handed to another thread.
+//! Keeping what may block off the threads that run tokio's tasks. That includes dropping a guard, which may
+//! have to wait for a server or for a process that has stalled.
 
 use std::cell::Cell;
 use std::sync::{Condvar, Mutex};
 
 use tokio::runtime::Handle;
 
+use super::chain::ThreadClaims;
 use crate::core::Name;
+use crate::error::Result;
 use crate::os;
+use crate::path::unblock;
 use crate::store::LockWait;
 
 thread_local! {
@@ -20,12 +23,12 @@ static PENDING: Mutex<Vec<(u32, Name)>> = Mutex::new(Vec::new());
 static SETTLED: Condvar = Condvar::new();
 
 /// The runtime, if this thread may be one of its workers.
-pub(super) fn worker() -> Option<Handle> {
+pub(super) fn async_runtime() -> Option<Handle> {
     Handle::try_current().ok().filter(|_| !MAY_BLOCK.get())
 }
 
 /// Runs `step` as a thread outside any runtime would.
-pub(super) fn blocking<T>(step: impl FnOnce() -> T) -> T {
+pub(super) fn allow<T>(step: impl FnOnce() -> T) -> T {
     struct Restore(bool);
     impl Drop for Restore {
         fn drop(&mut self) {
@@ -41,20 +44,20 @@ pub(super) fn blocking<T>(step: impl FnOnce() -> T) -> T {
 pub(super) fn hand_off(runtime: &Handle, name: &Name, step: impl FnOnce() + Send + 'static) {
     let key = (os::pid(), name.clone());
     os::lock(&PENDING).push(key.clone());
-    let parting = Parting { key, step: Some(Box::new(step)) };
-    runtime.spawn_blocking(move || drop(parting));
+    let release = PendingRelease { key, step: Some(Box::new(step)) };
+    runtime.spawn_blocking(move || drop(release));
 }
 
 /// Its work is in its `drop`, since tokio drops a task that has not begun when it shuts down.
-struct Parting {
+struct PendingRelease {
     key: (u32, Name),
     step: Option<Box<dyn FnOnce() + Send>>,
 }
 
-impl Drop for Parting {
+impl Drop for PendingRelease {
     fn drop(&mut self) {
         if let Some(step) = self.step.take() {
-            blocking(step);
+            allow(step);
         }
         let mut pending = os::lock(&PENDING);
         if let Some(place) = pending.iter().position(|key| *key == self.key) {
@@ -66,7 +69,7 @@ impl Drop for Parting {
 
 /// Waits a while for what was handed off, so that a caller does not find its own dropped guard in
 /// its way. Returns false if it cannot wait at all, and should have.
-pub(super) fn settle(name: &Name, lock_wait: LockWait) -> bool {
+pub(super) fn await_releases(name: &Name, lock_wait: LockWait) -> bool {
     let is_pending = |pending: &mut Vec<(u32, Name)>| {
         pending.iter().any(|(pid, other)| other == name && *pid == os::pid())
     };
@@ -76,4 +79,33 @@ pub(super) fn settle(name: &Name, lock_wait: LockWait) -> bool {
     }
     drop(SETTLED.wait_timeout_while(pending, LockWait::Normal.stall(), is_pending));
     true
+}
+
+/// Starts a step that may wait on a disk or a server, while other tasks go on. It runs under the
+/// caller's claims, and to its end even if the future is dropped.
+pub(crate) fn off_workers<T: Send + 'static>(
+    step: impl FnOnce() -> T + Send + 'static,
+) -> impl Future<Output = Result<T>> {
+    let (claims, step) = (ThreadClaims::here(), MayBlock::new(step));
+    unblock(move || ThreadClaims::enter(&claims).during(|| allow(|| step.into_inner()())))
+}
+
+/// Something that may block when it is dropped. A runtime that has shut down drops a new step while it
+/// has its threads locked, so a guard in the step must not ask for another.
+pub(crate) struct MayBlock<T>(Option<T>);
+
+impl<T> MayBlock<T> {
+    pub fn new(owned: T) -> Self {
+        Self(Some(owned))
+    }
+
+    pub fn into_inner(mut self) -> T {
+        self.0.take().expect("only this and dropping take it")
+    }
+}
+
+impl<T> Drop for MayBlock<T> {
+    fn drop(&mut self) {
+        allow(|| self.0 = None);
+    }
 }

@@ -3,15 +3,15 @@
 
 use super::change::{Change, Wake};
 use super::holder::{Holder, Mode};
-use super::holding::Key;
-use super::loss::Loss;
+use super::holding::Claimant;
 use super::run::SweepState;
+use super::stopping::Loss;
 
 impl Change<'_> {
     /// The fences of the holders that are not in a hook, oldest first, if the caller's claim may still act. With the record
     /// lost there is no telling whose items are free, so that ends the claim.
-    pub fn workers(&mut self, key: Key<'_>) -> Result<Vec<u64>, Loss> {
-        self.verify(key)?;
+    pub fn workers(&mut self, claimant: Claimant<'_>) -> Result<Vec<u64>, Loss> {
+        self.verify(claimant)?;
         if self.record.is_incomplete {
             return Err(Loss::Gone);
         }
@@ -20,8 +20,8 @@ impl Change<'_> {
 
     /// Does for the other workers what a waiter would: drops the dead, and has those that are past
     /// their TTL stopped. Returns those that are left.
-    pub fn check_on_workers(&mut self, key: Key<'_>) -> Result<Vec<Holder>, Loss> {
-        let (own, now) = (self.verify(key)?.fence, self.now);
+    pub fn check_on_workers(&mut self, claimant: Claimant<'_>) -> Result<Vec<Holder>, Loss> {
+        let (own, now) = (self.verify(claimant)?.fence, self.now);
         self.reap();
         self.order_stop(Loss::Expired, |holder| holder.fence != own && holder.is_expired(&now));
         if self.has_news {
