@@ -20,7 +20,7 @@ use super::stall::Stall;
 use super::timing::Timing;
 use crate::core::{Ending, Mode, Name, Note, Outcome, PROVISIONAL_TTL, Purpose, Token};
 use crate::error::{Error, ErrorKind, Result, RunError};
-use crate::os::{self, DeathWatch, Inbox, LockFile, Source};
+use crate::os::{self, Inbox, LockFile, Source};
 use crate::path::{Blockers, FileLock, Start, Step, unparking};
 use crate::store::{LockWait, Plan, RECHECK};
 
@@ -213,15 +213,15 @@ impl Acquisition {
 
     /// What to sleep on before the next [`Acquisition::advance`].
     pub fn sources(&self) -> impl Iterator<Item = Source<'_>> {
-        let deaths =
-            if let Stage::Lease(attempt) = &self.stage { &attempt.deaths[..] } else { &[] };
-        self.inbox().map(Inbox::source).into_iter().chain(deaths.iter().map(DeathWatch::source))
+        let attempt = if let Stage::Lease(attempt) = &self.stage { Some(attempt) } else { None };
+        let deaths = attempt.into_iter().flat_map(|attempt| attempt.wakeups.sources());
+        self.inbox().map(Inbox::source).into_iter().chain(deaths)
     }
 
     pub fn wake_at(&self) -> Option<Instant> {
         let look = match &self.stage {
             Stage::Line { gives_way_until } => *gives_way_until,
-            Stage::Lease(attempt) => Some(attempt.next_look()),
+            Stage::Lease(attempt) => attempt.wakeups.due,
             Stage::Flock(wait, _) | Stage::Path(wait) => wait.next_look,
             Stage::Between => None,
         };
@@ -288,7 +288,7 @@ impl Acquisition {
                     }
                 }
                 Stage::Between if self.claims.len() < self.names.len().max(1) => {
-                    self.stage = Stage::Lease(self.next_attempt(now).into())
+                    self.stage = Stage::Lease(self.next_attempt().into())
                 }
                 Stage::Between => match self.request.flock.clone().filter(|_| self.flock.is_none())
                 {
@@ -303,7 +303,7 @@ impl Acquisition {
                     None => return self.complete(None, lock_wait),
                 },
                 Stage::Lease(attempt)
-                    if now < attempt.next_look()
+                    if !attempt.wakeups.is_due()
                         && self.timing.next_event().is_none_or(|event| now < event) =>
                 {
                     return Ok(None);
@@ -358,13 +358,13 @@ impl Acquisition {
         }
     }
 
-    fn next_attempt(&mut self, now: Instant) -> Attempt {
+    fn next_attempt(&mut self) -> Attempt {
         let request = &self.request;
         let Some(name) = self.names.get(self.claims.len()) else {
             let participant = request.lease.take_participant();
             self.token = participant.token;
             let wanted = request.for_core(participant.token, participant.pid);
-            return Attempt::new(request.lease.clone(), participant, wanted, now);
+            return Attempt::new(request.lease.clone(), participant, wanted);
         };
         if self.claims.is_empty() {
             self.token = request.lease.store().backend.new_token();
@@ -378,7 +378,7 @@ impl Acquisition {
         }
         wanted.also = self.names.iter().filter(|other| *other != name).cloned().collect();
         wanted.under.extend(self.claims.iter().map(OwnClaim::to_ref));
-        Attempt::new(lease, participant, wanted, now)
+        Attempt::new(lease, participant, wanted)
     }
 
     /// Makes a guard of what was gathered, or starts again if a lease has been disabled meanwhile.

@@ -10,23 +10,22 @@ use super::orphans::{name_orphans, named_jobs};
 use super::participant::Participant;
 use super::status::holders_in;
 use super::stopping::Stopping;
-use super::timing::{SOON, Timing};
+use super::timing::Timing;
 use crate::core::{
     Answer, Change, ClaimRequest, HolderInfo, HolderKind, Loss, MAX_PARTICIPANTS, Name, Now,
-    WaitPlan, Wake, find_cycle, just_after,
+    WaitPlan, find_cycle, just_after,
 };
 use crate::error::{Error, ErrorKind, Hint, Result};
-use crate::os::{self, DeathWatch, Inbox};
+use crate::os::{self, Inbox};
 use crate::path::Blockers;
-use crate::store::{LockWait, Plan, RECHECK};
+use crate::store::{LockWait, Plan, RECHECK, SOON, Wakeups};
 
 pub(super) struct Attempt {
     lease: Lease,
     /// Handed to the claim once there is one.
     participant: Option<Participant>,
     request: ClaimRequest,
-    next_look: Instant,
-    pub deaths: Vec<DeathWatch>,
+    pub wakeups: Wakeups,
     stopping: Stopping,
     /// It has told of a job that could not be stopped.
     has_warned: bool,
@@ -35,18 +34,12 @@ pub(super) struct Attempt {
 }
 
 impl Attempt {
-    pub fn new(
-        lease: Lease,
-        participant: Participant,
-        request: ClaimRequest,
-        now: Instant,
-    ) -> Self {
+    pub fn new(lease: Lease, participant: Participant, request: ClaimRequest) -> Self {
         Self {
             lease,
             participant: Some(participant),
             request,
-            next_look: now,
-            deaths: Vec::new(),
+            wakeups: Wakeups::after(Duration::ZERO),
             stopping: Stopping::default(),
             has_warned: false,
             queued_after: None,
@@ -57,23 +50,9 @@ impl Attempt {
         self.participant.as_ref()?.session.inbox()
     }
 
-    pub fn next_look(&self) -> Instant {
-        self.next_look
-    }
-
     /// Takes in whatever woke the caller.
     pub fn listen(&mut self) {
-        let mut news = self.inbox().and_then(Inbox::take);
-        self.deaths.retain(|death| death.take().inspect(|it| news = news.max(Some(*it))).is_none());
-        match news {
-            Some(Wake::Soon) => self.look_within(SOON),
-            Some(Wake::Now | Wake::Evicted) => self.look_within(Duration::ZERO),
-            None => {}
-        }
-    }
-
-    fn look_within(&mut self, delay: Duration) {
-        self.next_look = self.next_look.min(Instant::now() + delay);
+        self.wakeups.listen(self.inbox().and_then(Inbox::take));
     }
 
     /// Asks the core. `None` means that the caller is in the queue.
@@ -141,7 +120,7 @@ impl Attempt {
         if let Some(blockers) = older.filter(|_| self.request.waits && !timing.is_over()) {
             // There is no queue to join until the record can be written.
             timing.announce(&self.lease, self.lease.valid_name(), &blockers);
-            self.next_look = Instant::now() + SOON;
+            self.wakeups = Wakeups::after(SOON);
             return Ok(None);
         }
         let (mut answer, now, to_terminate, jobs, holders) = looked?;
@@ -149,7 +128,7 @@ impl Attempt {
         if let Answer::Busy(obstacle) | Answer::Wait(WaitPlan { obstacle, .. }) = &mut answer {
             name_orphans(&mut *participant.session, obstacle, &jobs, &now);
         }
-        self.deaths.clear();
+        self.wakeups.deaths.clear();
         self.request.queued = None;
         let name = self.lease.valid_name();
         match answer {
@@ -193,17 +172,11 @@ impl Attempt {
         }
         let blockers = Blockers { obstacle: plan.obstacle.clone(), holders };
         timing.announce(&self.lease, self.lease.valid_name(), &blockers);
-        self.next_look = Instant::now() + RECHECK;
-        self.look_within(plan.within.map_or(RECHECK, just_after));
+        self.wakeups = Wakeups::after(if plan.blind { SOON } else { RECHECK });
+        self.wakeups.within(plan.within.map_or(RECHECK, just_after));
         self.see_to_stops(plan, blockers, now, timing)?;
         let Some(participant) = &mut self.participant else { return Ok(()) };
-        let watch = participant.session.watch(&plan.holders, &plan.waiters);
-        self.deaths.extend(watch.deaths);
-        if watch.stale {
-            self.look_within(Duration::ZERO);
-        } else if watch.blind || plan.blind {
-            self.look_within(SOON);
-        }
+        self.wakeups.add(participant.session.watch(&plan.holders, &plan.waiters));
         Ok(())
     }
 
@@ -216,10 +189,9 @@ impl Attempt {
     ) -> Result<()> {
         for holder in &plan.stopping {
             let Some(participant) = &mut self.participant else { break };
-            let next = self.stopping.advance(&self.lease, &mut *participant.session, holder, &now);
-            self.deaths.extend(next.deaths);
-            self.look_within(next.within);
-            let Some(survivor) = next.hopeless else { continue };
+            let session = &mut *participant.session;
+            let left = self.stopping.advance(&self.lease, session, holder, &now, &mut self.wakeups);
+            let Some(survivor) = left else { continue };
             if !self.request.waits {
                 self.leave(true);
                 blockers.obstacle.0 += &format!("; its job could not be stopped: {survivor}");

@@ -5,11 +5,10 @@ use std::time::{Duration, Instant};
 use super::cancel::{Cancel, ringing};
 use super::guard::Guard;
 use super::stopping::Stopping;
-use super::timing::SOON;
 use crate::core::{Token, just_after};
 use crate::error::{Error, ErrorKind, Result};
-use crate::os::{self, DeathWatch, Inbox, Source};
-use crate::store::RECHECK;
+use crate::os::{self, Inbox, Source};
+use crate::store::{RECHECK, SOON, Wakeups};
 
 /// The most workers that one watches. It finds the others' deaths by looking from time to time.
 const WATCHED: usize = 16;
@@ -21,16 +20,16 @@ pub(crate) struct NewsWatch<'a> {
     /// Its name among those whom the cancellation wakes.
     id: Token,
     inbox: Option<Inbox>,
-    deaths: Vec<DeathWatch>,
+    wakeups: Wakeups,
     stopping: Stopping,
 }
 
 impl<'a> NewsWatch<'a> {
     pub fn new(guard: &'a Guard) -> Result<Self> {
         let (cancel, id) = (guard.claims().main.limits.cancel.clone(), Token::new_v4());
-        let (deaths, stopping) = Default::default();
+        let (wakeups, stopping) = Default::default();
         let mut news_watch =
-            Self { guard, cancel: cancel.clone(), id, inbox: None, deaths, stopping };
+            Self { guard, cancel: cancel.clone(), id, inbox: None, wakeups, stopping };
         if let Some(cancel) = cancel {
             cancel.wake_through(id, Some(ringing(news_watch.inbox()?)));
         }
@@ -60,39 +59,28 @@ impl<'a> NewsWatch<'a> {
             Ok((change.check_on_workers(claimant)?, to_terminate, change.now()))
         })?;
         self.stopping.committed(&to_terminate, &now);
-        self.deaths.clear();
         let deadlines = others.iter().filter_map(|worker| worker.next_deadline(&now));
-        let mut within = just_after(deadlines.fold(RECHECK, Duration::min));
+        self.wakeups = Wakeups::after(just_after(deadlines.fold(RECHECK, Duration::min)));
         let mut claims = self.guard.claims();
         let session = claims.main.reader()?.session;
         for job in others.iter().filter(|worker| worker.stop().is_some()) {
-            let next = self.stopping.advance(self.guard.lease(), session, job, &now);
-            self.deaths.extend(next.deaths);
-            within = within.min(next.within);
+            self.stopping.advance(self.guard.lease(), session, job, &now, &mut self.wakeups);
         }
-        let watch = session.watch(&others[..others.len().min(WATCHED)], &[]);
-        self.deaths.extend(watch.deaths);
-        if watch.stale {
-            within = Duration::ZERO;
-        } else if watch.blind {
-            within = within.min(SOON);
-        } else if others.len() > WATCHED {
-            within = within.min(SOON * (others.len() / WATCHED) as u32);
+        self.wakeups.add(session.watch(&others[..others.len().min(WATCHED)], &[]));
+        if others.len() > WATCHED {
+            self.wakeups.within(SOON * (others.len() / WATCHED) as u32);
         }
-        Ok(Instant::now() + within)
+        Ok(self.wakeups.due.unwrap_or_else(Instant::now))
     }
 
     /// What to sleep on, besides the guard's inboxes.
     pub fn sources(&self) -> impl Iterator<Item = Source<'_>> {
-        self.inbox.iter().map(Inbox::source).chain(self.deaths.iter().map(DeathWatch::source))
+        self.inbox.iter().map(Inbox::source).chain(self.wakeups.sources())
     }
 
     /// Takes in whatever has made its sources ready.
     pub fn listen(&mut self) {
-        if let Some(inbox) = &self.inbox {
-            _ = inbox.take();
-        }
-        self.deaths.retain(|death| death.take().is_none());
+        self.wakeups.listen(self.inbox.as_ref().and_then(Inbox::take));
     }
 
     /// Sleeps until there is news or `until`, for a worker that has no supervisor to sleep in.

@@ -9,7 +9,6 @@ use super::cancel::Cancel;
 use super::chain;
 use super::guard::{Guard, check_ttl};
 use super::handle::Lease;
-use super::timing::SOON;
 use crate::core::{
     ClaimRef, ClaimRequest, Ephemeral, Holder, HolderInfo, HolderKind, Job, Mode, Name, Owner,
     Purpose, Rank, Record, Terms, Token,
@@ -17,6 +16,7 @@ use crate::core::{
 use crate::error::{Error, ErrorKind, Result};
 use crate::os;
 use crate::path::{FileLock, OnWait, Patience, Target};
+use crate::store::SOON;
 
 /// The longest label or detached id, in bytes.
 pub(super) const MAX_TEXT_BYTES: usize = 1024;

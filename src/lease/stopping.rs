@@ -4,10 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use super::handle::Lease;
-use super::timing::SOON;
 use crate::core::{Change, Holder, Now, Process, StopStep, just_after};
 use crate::os::{DeathWatch, Left, Order, Stop, Tree};
-use crate::store::Session;
+use crate::store::{SOON, Session, Wakeups};
 
 /// How long our own KILL gets to work before we give up on a job.
 const OWN_KILL_TIME: Duration = Duration::from_secs(1);
@@ -35,15 +34,6 @@ enum Finding {
     Gone,
 }
 
-/// How to sleep until the next step of a stop.
-#[derive(Default)]
-pub(super) struct Next {
-    pub deaths: Vec<DeathWatch>,
-    pub within: Duration,
-    /// What is left of a job that has outlived KILL.
-    pub hopeless: Option<String>,
-}
-
 impl Stopping {
     /// Returns the jobs whose TERM it has taken on, for [`Stopping::committed`].
     pub fn write_down(&self, change: &mut Change<'_>) -> Vec<Holder> {
@@ -68,19 +58,20 @@ impl Stopping {
         }
     }
 
-    /// Takes the step that is due in stopping `job`.
+    /// Takes the step that is due in stopping `job`, and adds when to take the next to `wakeups`. If the
+    /// job has outlived KILL, this says what is left of it.
     pub fn advance(
         &mut self,
         lease: &Lease,
         session: &mut dyn Session,
         job: &Holder,
         now: &Now,
-    ) -> Next {
+        wakeups: &mut Wakeups,
+    ) -> Option<String> {
         let (step, until_next) = job.stop_step(now).unwrap_or((StopStep::Defer, None));
-        let within = until_next.map_or(OWN_KILL_TIME, just_after);
-        let mut next = Next { within, ..Next::default() };
+        wakeups.within(until_next.map_or(OWN_KILL_TIME, just_after));
         if step == StopStep::Defer {
-            return next;
+            return None;
         }
         let (fence, mut tree) = (job.fence, session.processes_of(job));
         let asks_for_term = step == StopStep::Terminate && !self.unreachable.contains(&fence);
@@ -91,8 +82,7 @@ impl Stopping {
                 let stop =
                     self.stops.entry(fence).or_insert_with(|| Stop::new(job.grace_left(now), true));
                 let step = stop.advance(tree);
-                let until = step.next.map(|it| it.saturating_duration_since(Instant::now()));
-                next.within = until.map_or(within, |until| until.min(within));
+                wakeups.add(Wakeups { deaths: Vec::new(), due: step.next });
                 (step.left, step.sent)
             }
         };
@@ -111,18 +101,18 @@ impl Stopping {
             lease.explain(format_args!("sent {signal} to the job of {}", job.describe(now)));
         }
         let watched = survivors.iter().take(WATCHED_SURVIVORS);
-        next.deaths.extend(watched.filter_map(|survivor| DeathWatch::of_process(*survivor)));
+        wakeups.deaths.extend(watched.filter_map(|survivor| DeathWatch::of_process(*survivor)));
         if !self.findings.is_empty() {
-            next.within = Duration::ZERO;
+            wakeups.within(Duration::ZERO);
         } else if left == Left::Unknown {
-            next.within = next.within.min(SOON);
+            wakeups.within(SOON);
         }
         let killed_for = matches!(step, StopStep::Kill | StopStep::GiveUp)
             .then(|| self.first_kill.get_or_insert_with(Instant::now).elapsed());
         if step == StopStep::GiveUp && killed_for >= Some(OWN_KILL_TIME) && left != Left::Nothing {
             let survivor = survivors.first().map(|first| format!("pid {} survives", first.pid));
-            next.hopeless = survivor.or(Some("it cannot be reached from here".into()));
+            return survivor.or(Some("it cannot be reached from here".into()));
         }
-        next
+        None
     }
 }

@@ -9,10 +9,6 @@ use crate::error::Error;
 use crate::notice::NoticeKind;
 use crate::path::{Blockers, OnWait};
 
-/// How long a waiter may put off a look that is not for its own turn, or go without one while it
-/// cannot watch someone.
-pub(super) const SOON: Duration = Duration::from_millis(100);
-
 /// How long a wait lasts before it is announced.
 pub(super) const ANNOUNCE: Duration = Duration::from_secs(1);
 

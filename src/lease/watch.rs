@@ -9,12 +9,11 @@ use serde::Serialize;
 
 use super::reader::Reader;
 use super::status::{status_of, with_latest};
-use super::timing::SOON;
 use super::{Lease, Run, State, Status, Store};
-use crate::core::{Holder, HolderInfo, Name, Record, Waiter};
+use crate::core::{Holder, HolderInfo, Name, Record, Waiter, just_after};
 use crate::error::{Error, Result};
-use crate::os::{self, DeathWatch};
-use crate::store::{self, Changes, Snapshot};
+use crate::os;
+use crate::store::{Changes, SOON, Snapshot, Wakeups};
 
 /// The most descriptors that a watch keeps open to hear of deaths. Past that, it looks on a timer.
 const MAX_DEATH_WATCHES: usize = 256;
@@ -63,7 +62,7 @@ pub struct Watch {
     changes: Option<Box<dyn Changes>>,
     seen: BTreeMap<Name, Seen>,
     /// What may change a lease with no write to the store: a death or a deadline.
-    alarms: BTreeMap<Name, (Vec<DeathWatch>, Option<Instant>)>,
+    alarms: BTreeMap<Name, Wakeups>,
     ready: VecDeque<Result<Event>>,
 }
 
@@ -116,25 +115,17 @@ impl Watch {
     }
 
     /// Sleeps until some leases may have changed, and returns which.
-    fn wait(&self, changes: &mut dyn Changes, limit: Option<Instant>) -> Result<BTreeSet<Name>> {
-        let deaths = self.alarms.values().flat_map(|(deaths, _)| deaths).map(DeathWatch::source);
+    fn wait(
+        &mut self,
+        changes: &mut dyn Changes,
+        limit: Option<Instant>,
+    ) -> Result<BTreeSet<Name>> {
         let timer = changes.source().is_none().then(|| Instant::now() + 2 * SOON);
-        let until = self
-            .alarms
-            .values()
-            .filter_map(|(_, deadline)| *deadline)
-            .chain(timer)
-            .chain(limit)
-            .min();
-        os::wait(deaths.chain(changes.source()), until)
+        let until = self.alarms.values().filter_map(|it| it.due).chain(timer).chain(limit).min();
+        os::wait(self.alarms.values().flat_map(Wakeups::sources).chain(changes.source()), until)
             .map_err(|cause| Error::os("wait for a change", cause))?;
-        let now = Instant::now();
-        let is_due = |(deaths, deadline): &(Vec<DeathWatch>, Option<Instant>)| {
-            deadline.is_some_and(|due| due <= now)
-                || deaths.iter().any(|death| death.take().is_some())
-        };
-        let due =
-            self.alarms.iter().filter(|(_, alarm)| is_due(alarm)).map(|(name, _)| name.clone());
+        self.alarms.values_mut().for_each(|wakeups| wakeups.listen(None));
+        let due = self.alarms.iter().filter(|(_, it)| it.is_due()).map(|(name, _)| name.clone());
         Ok(due.chain(changes.take()?).collect())
     }
 
@@ -153,7 +144,7 @@ impl Watch {
             self.seen.get(&record.name).is_none_or(|seen| seen.status.state == State::Free);
         if !initial && was_free && record.is_incomplete && record.holders.is_empty() {
             // A lease's first grant looks like a lost record until it is written down.
-            self.alarms.insert(record.name.clone(), (Vec::new(), Some(Instant::now() + SOON)));
+            self.alarms.insert(record.name.clone(), Wakeups::after(SOON));
             return Ok(());
         }
         let before = self.seen.remove(&record.name);
@@ -165,27 +156,24 @@ impl Watch {
         };
         self.ready.extend(events.into_iter().map(Ok));
 
-        let in_use: usize = self.alarms.values().map(|(deaths, _)| deaths.len()).sum();
+        let in_use: usize = self.alarms.values().map(|it| it.deaths.len()).sum();
         // A holder may take two: one for its job and one for its supervisor.
         let watched = record.holders.len().min(MAX_DEATH_WATCHES.saturating_sub(in_use) / 2);
-        let watch = if record.holders.is_empty() && record.waiters.is_empty() {
-            store::DeathWatches::default()
+        let mut wakeups = if record.holders.is_empty() && record.waiters.is_empty() {
+            Wakeups::default()
         } else {
             // Each waiter but the last is watched by the one behind it, which writes its death down.
             let last = record.waiters.last().map(|waiter| Waiter::clone(waiter));
             reader.session.watch(&record.holders[..watched], last.as_slice())
         };
-        let is_blind =
-            watch.blind || watch.stale || record.is_incomplete || watched < record.holders.len();
-        let deadlines =
-            record.holders.iter().filter_map(|holder| holder.next_deadline(&snapshot.now));
-        let deadline = deadlines
-            .chain(record.disabled.as_ref().and_then(|it| it.left(snapshot.now.wall)))
-            .chain(is_blind.then_some(SOON))
-            .min()
-            .map(|left| Instant::now() + left + Duration::from_millis(1));
-        if deadline.is_some() || !watch.deaths.is_empty() {
-            self.alarms.insert(record.name.clone(), (watch.deaths, deadline));
+        let is_blind = record.is_incomplete || watched < record.holders.len();
+        let deadlines = record.holders.iter().filter_map(|it| it.next_deadline(&snapshot.now));
+        let enabled = record.disabled.as_ref().and_then(|it| it.left(snapshot.now.wall));
+        for left in deadlines.chain(enabled).chain(is_blind.then_some(SOON)) {
+            wakeups.within(just_after(left));
+        }
+        if wakeups.due.is_some() || !wakeups.deaths.is_empty() {
+            self.alarms.insert(record.name.clone(), wakeups);
         }
         self.seen.insert(
             record.name.clone(),

@@ -9,12 +9,14 @@ mod logs;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod seam;
+mod wakeups;
 
 use std::path::Path;
 use std::sync::Arc;
 
 pub(crate) use logs::{Archive, LogName, Logs};
 pub(crate) use seam::*;
+pub(crate) use wakeups::{SOON, Wakeups};
 
 use crate::error::{Error, Result};
 

@@ -5,10 +5,11 @@ use std::ffi::OsStr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::Wakeups;
 use super::logs::Logs;
 use crate::core::{Change, Holder, Name, Now, Peers, Record, RunEntry, Token, Waiter};
 use crate::error::Result;
-use crate::os::{DeathWatch, Inbox, Lent, OtherTree, Source};
+use crate::os::{Inbox, Lent, OtherTree, Source};
 use crate::path::{Draft, Stored, ValueFile};
 
 /// The longest that anyone sleeps on an inbox without looking at the record. It covers faults that
@@ -70,7 +71,7 @@ pub(crate) trait Session: Send {
     fn inbox(&self) -> Option<&Inbox>;
 
     /// Prepares to sleep until its inbox has a message or one of these participants dies.
-    fn watch(&mut self, holders: &[Holder], waiters: &[Waiter]) -> DeathWatches;
+    fn watch(&mut self, holders: &[Holder], waiters: &[Waiter]) -> Wakeups;
 
     /// The processes of a holder's job, if they can be seen from here.
     fn processes_of<'a>(&'a mut self, holder: &'a Holder) -> Option<OtherTree<'a>>;
@@ -237,15 +238,6 @@ impl Snapshot {
         change.drop_dead();
         self.crashed = change.into_effects().finished;
     }
-}
-
-#[derive(Default)]
-pub(crate) struct DeathWatches {
-    pub deaths: Vec<DeathWatch>,
-    /// Someone cannot be watched, so look again from time to time.
-    pub blind: bool,
-    /// Someone has died already, so look again now.
-    pub stale: bool,
 }
 
 /// Tells which leases have changed.

@@ -32,7 +32,7 @@ fn the_file_is_replaced_only_by_a_job_that_succeeds() {
 fn a_job_that_was_told_to_stop_does_not_exit_0_over_the_old_file() {
     let sandbox = Sandbox::new();
     sandbox.write("dump", "old");
-    let script = "echo half; trap 'exit 0' TERM; sleep 60 & kill -TERM $PPID; wait";
+    let script = "echo half; sleep 60 & trap 'exit 0' TERM; kill -TERM $PPID; wait";
     sandbox.job("run l --output dump", script).finish().exits(143);
     assert_eq!(sandbox.read("dump"), "old");
 }

@@ -7,7 +7,7 @@ use super::local;
 use super::survivors::Survivors;
 use crate::core::{ClaimRef, Holder, Job, Liveness, Name, Peers, Process, Waiter};
 use crate::os::{self, DeathWatch, Folder, OtherTree, Presence, Probe, Remains};
-use crate::store::seam::DeathWatches;
+use crate::store::{SOON, Wakeups};
 
 const JUST_JOINED_MICROS: u64 = 5000;
 
@@ -72,8 +72,8 @@ impl<'a> FolderPeers<'a> {
 
     /// A caller with a presence (`is_present`) is woken by those in its own process, and need not
     /// watch them.
-    pub fn watch(&self, is_present: bool, holders: &[Holder], waiters: &[Waiter]) -> DeathWatches {
-        let mut watch = DeathWatches::default();
+    pub fn watch(&self, is_present: bool, holders: &[Holder], waiters: &[Waiter]) -> Wakeups {
+        let mut watch = Wakeups::default();
         let holders = holders.iter().filter(|holder| holder.pid().is_some());
         let holders = holders.map(|holder| (holder.token(), Some(holder), None));
         let waiters = waiters.iter().map(|waiter| (Some(waiter.id), None, Some(waiter.pid)));
@@ -94,13 +94,17 @@ impl<'a> FolderPeers<'a> {
                     let job = holder.and_then(Holder::job);
                     let (liveness, survivor) =
                         job.map_or((Liveness::Dead, None), |job| self.survivor(job));
-                    watch.stale |= liveness == Liveness::Dead;
+                    if liveness == Liveness::Dead {
+                        watch.within(std::time::Duration::ZERO);
+                    }
                     survivor.and_then(DeathWatch::of_process)
                 }
                 _ => process.filter(|it| it.pid != os::pid()).and_then(DeathWatch::of_process),
             };
-            watch.blind |= death.is_none();
-            watch.deaths.extend(death);
+            match death {
+                Some(death) => watch.deaths.push(death),
+                None => watch.within(SOON),
+            }
         }
         watch
     }

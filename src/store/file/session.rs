@@ -15,7 +15,8 @@ use crate::error::{Error, Result};
 use crate::os::{self, Folder, Inbox, OtherTree, Presence, ValueFolder};
 use crate::path::{Stored, ValueFile, read_value};
 use crate::store::logs::Logs;
-use crate::store::seam::{Body, DeathWatches, Lifeline, Plan, Session, Snapshot};
+use crate::store::seam::{Body, Lifeline, Plan, Session, Snapshot};
+use crate::store::{SOON, Wakeups};
 
 /// The pid of a session that has been disowned.
 const NOBODY: u32 = 0;
@@ -239,14 +240,15 @@ impl Session for FileSession {
         self.me.presence.as_ref().map(|own| own.presence.inbox())
     }
 
-    fn watch(&mut self, holders: &[Holder], waiters: &[Waiter]) -> DeathWatches {
+    fn watch(&mut self, holders: &[Holder], waiters: &[Waiter]) -> Wakeups {
         let (name, is_present) = (self.me.name.clone(), self.me.presence.is_some());
         let mut watch = match self.connect(false) {
             Ok(Some(folder)) => FolderPeers::new(folder, &name).watch(is_present, holders, waiters),
-            _ => DeathWatches { blind: true, ..DeathWatches::default() },
+            _ => Wakeups::after(SOON),
         };
-        watch.blind |= !is_present && self.me.participation == Participation::Waiter;
-        if !is_present {
+        if !is_present && self.me.participation == Participation::Waiter {
+            watch.within(SOON);
+        } else if !is_present {
             // Only an onlooker cares whether a job that lives on still has its supervisor.
             watch.deaths.extend(holders.iter().filter_map(peers::orphaning));
         }

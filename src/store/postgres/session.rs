@@ -22,8 +22,9 @@ use crate::path::{Stored, ValueFile};
 use crate::store::file::FileStore;
 use crate::store::logs::Logs;
 use crate::store::seam::{
-    Backend, Body, DeathWatches, Lifeline, LockWait, Plan, RECHECK, Session, Snapshot, Write,
+    Backend, Body, Lifeline, LockWait, Plan, RECHECK, Session, Snapshot, Write,
 };
+use crate::store::{SOON, Wakeups};
 
 /// How many waiters at the front of a queue keep a connection.
 const LISTENERS: usize = 8;
@@ -249,13 +250,13 @@ impl Session for PostgresSession {
         self.inbox.as_ref()
     }
 
-    fn watch(&mut self, holders: &[Holder], waiters: &[Waiter]) -> DeathWatches {
+    fn watch(&mut self, holders: &[Holder], waiters: &[Waiter]) -> Wakeups {
         let blind = match self.inbox {
             _ if waiters.is_empty() => false,
             Some(_) => !holders.is_empty() && self.wake_after(WATCHER_PAUSE).is_err(),
             None => true,
         };
-        DeathWatches { blind, ..DeathWatches::default() }
+        if blind { Wakeups::after(SOON) } else { Wakeups::default() }
     }
 
     /// Only the job's own host can stop it, and does so at the order or when its heartbeat lapses.
