@@ -63,7 +63,7 @@ impl Output<'_> {
                 let exit = supervisor.run(&command)?;
                 let waited = if job.is_ok(exit) { await_background(supervisor) } else { Ok(()) };
                 // Nothing may go on writing to what is about to be removed.
-                if (waited.is_err() || !job.is_ok(exit)) && !supervisor.at_grant().is_empty() {
+                if (waited.is_err() || !job.is_ok(exit)) && !supervisor.background().is_empty() {
                     supervisor.stop_leftovers();
                 }
                 waited.map(|()| exit)
@@ -143,7 +143,8 @@ fn await_copy(
             ));
         }
     }
-    let copied = copier.outcome();
+    // Stopping the whole job may have killed the copier too, and the output is then not kept anyway.
+    let copied = if supervisor.may_go_on().is_ok() { copier.outcome() } else { Ok(()) };
     if copied.is_err() {
         supervisor.stop();
     }
@@ -158,7 +159,7 @@ fn await_copy(
 fn await_background(supervisor: &mut Supervisor<'_>) -> Result<(), Halt> {
     let (started, mut is_announced) = (Instant::now(), false);
     loop {
-        let (pids, waited) = (supervisor.at_grant(), started.elapsed());
+        let (pids, waited) = (supervisor.background(), started.elapsed());
         if pids.is_empty() {
             return Ok(());
         }

@@ -317,7 +317,7 @@ impl<'a> Supervisor<'a> {
     }
 
     /// The pids of what its commands have left running, apart from daemons.
-    pub fn at_grant(&mut self) -> Vec<u32> {
+    pub fn background(&mut self) -> Vec<u32> {
         self.reap();
         self.parent.tree().in_session()
     }

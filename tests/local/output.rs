@@ -34,6 +34,8 @@ fn a_job_that_was_told_to_stop_does_not_exit_0_over_the_old_file() {
     sandbox.write("dump", "old");
     let script = "echo half; sleep 60 & trap 'exit 0' TERM; kill -TERM $PPID; wait";
     sandbox.job("run l --output dump", script).finish().exits(143);
+    let stubborn = format!("trap '' TERM; {script}");
+    sandbox.job("run l --grace 100ms --output dump", &stubborn).finish().exits(143);
     assert_eq!(sandbox.read("dump"), "old");
 }
 
