@@ -40,3 +40,21 @@ fn a_crash_is_mentioned_by_the_next_logged_run_that_has_no_hook() {
     sandbox.run("run l --log --wait -- true").exits(0).says("the last run of 'l' crashed");
     assert_eq!(sandbox.run("run l --log -- true").exits(0).stderr, "");
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_job_that_dies_with_the_helper_of_its_log_is_explained() {
+    let sandbox = Sandbox::new();
+    // Only the helper that reads this job's own pipe is killed.
+    let script = r#"pipe=$(readlink /proc/$$/fd/2)
+        while echo more; do
+            for it in $(grep -lx lease-log /proc/[0-9]*/comm 2>/dev/null); do
+                ls -l ${it%/comm}/fd 2>/dev/null | grep -qF "$pipe" && kill -9 $(echo $it | cut -d/ -f3)
+            done
+        done"#;
+    sandbox
+        .job("run l --log", script)
+        .finish()
+        .exits(141)
+        .says("lease-log, the process that copies it, has died");
+}
