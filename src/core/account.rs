@@ -15,8 +15,8 @@ use uuid::Uuid;
 use super::holder::is_default;
 use super::hooks::Owed;
 use super::{
-    Attempt, Digest, FORMAT_VERSION, Outcome, RunEntry, Secs, Terms, UNKNOWN_BOOT, Unreadable,
-    migration,
+    AttemptedWork, Digest, FORMAT_VERSION, Outcome, RunEntry, Secs, Terms, UNKNOWN_BOOT,
+    Unreadable, migration,
 };
 
 /// The most spells of being disabled that an account has. The oldest are dropped.
@@ -56,7 +56,7 @@ pub(crate) struct Account {
     #[serde(skip_serializing_if = "is_default")]
     pub unfinished: Option<u64>,
     #[serde(skip_serializing_if = "is_default")]
-    pub attempt: Option<Attempt>,
+    pub attempt: Option<AttemptedWork>,
     /// The runs that a failure hook has yet to hear of, oldest first.
     #[serde(skip_serializing_if = "is_default")]
     pub owed: Vec<Owed>,
@@ -82,7 +82,7 @@ pub(crate) struct Success {
     /// It had a schedule, and so satisfies one.
     #[serde(skip_serializing_if = "is_default")]
     pub is_scheduled: bool,
-    /// Its path and its key.
+    /// The hash of its path and its key together.
     #[serde(skip_serializing_if = "is_default")]
     pub key: Option<Digest>,
     /// How long a splay had put it off.

@@ -49,7 +49,7 @@ impl Digest {
 
 /// Which work a run was at, so that only those who waited for the same work share its failure.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Attempt {
+pub(crate) struct AttemptedWork {
     pub fence: u64,
     /// Its path and its key.
     pub work: Digest,

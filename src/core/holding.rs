@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use uuid::Uuid;
 
 use super::change::{Change, Participation, Wake};
-use super::digest::Attempt;
+use super::digest::AttemptedWork;
 use super::holder::{Holder, HolderKind, Mode, Process, Purpose, Token};
 use super::queue::Room;
 use super::run::{Ending, Outcome, Progress, SweepState};
@@ -36,9 +36,9 @@ pub(crate) enum Note {
     /// When a new value was obtained, and when it expires if that is known.
     Value(Timestamp, Option<Timestamp>),
     ValueRemoved,
-    Attempt(Attempt),
+    Attempt(AttemptedWork),
     /// The run with this fence is about to begin, and the work is unfinished until it has succeeded.
-    Unfinished(u64, Option<Attempt>),
+    Unfinished(u64, Option<AttemptedWork>),
     /// The claim was given up because the rest of its request was turned away.
     TurnedAway,
 }

@@ -47,7 +47,7 @@ pub use cron::Cron;
 pub(crate) use deadlock::ClaimRef;
 pub(crate) use deadlock::find_cycle;
 pub use decision::{Action, Decision, decide};
-pub(crate) use digest::{Attempt, Digest, WorkId};
+pub(crate) use digest::{AttemptedWork, Digest, WorkId};
 pub use disabled::Disabled;
 pub use duration::{format_duration, parse_duration};
 pub(crate) use format::{FORMAT_VERSION, Unreadable};

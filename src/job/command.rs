@@ -23,7 +23,7 @@ pub(super) struct Command<'a> {
     pub line: CommandLine,
     /// Replacements for standard input, output and error.
     pub streams: [Option<&'a File>; 3],
-    /// What it is told besides what the whole job is.
+    /// Environment variables for this command alone, added to the job's.
     pub variables: Vec<(&'static str, OsString)>,
     pub timeout: Option<Duration>,
     /// Is told how the command exits, even after this process has been killed.

@@ -66,13 +66,14 @@ impl Spec {
             None => Caller::block_on(task.enter(Caller::Thread, test))?.map(|guard| (guard, None)),
         };
         let Some((guard, build)) = turn else { return Ok(test_exit) };
+        // Bound after the guard, so that the build is dropped first.
         let (guard, build) = (guard.expecting_an_ending(), build);
         if guard.previous().is_some_and(|run| run.outcome == Outcome::Crashed) {
             // That run may have been making another path beside this one, such as one named by its date.
             let site = self.output.iter().chain(&self.makes).flat_map(|path| Site::of(path));
             site.for_each(|site| _ = CacheEntry::clean(site.folder()));
         }
-        let locks = build.iter().flatten().next().map_or(Ok(Vec::new()), |build| build.lend());
+        let locks = if let Some(Ok(build)) = &build { build.lend() } else { Ok(Vec::new()) };
         let mut log = self.begin_log(&guard);
         let mut supervisor = locks
             .and_then(|locks| {
@@ -100,7 +101,7 @@ impl Spec {
         }
         if let (Output::Built(build), Some(path)) = (&output, &self.makes)
             && build.has_stray_result()
-            && !task.precheck.schedule.is_set()
+            && !task.precheck.schedule.has_period_or_key()
         {
             guard.lease().warn(format_args!(
                 "{} appeared while the job ran, and later calls will take it as made; if the job \

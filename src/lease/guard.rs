@@ -46,7 +46,7 @@ pub struct Guard {
     claims: Arc<Mutex<Claims>>,
     renewal: Option<Renewal>,
     /// What dropping it records. A [view](Guard::view) records nothing.
-    unfinished: Option<Ending>,
+    ending_on_drop: Option<Ending>,
 }
 
 /// All that one request was granted.
@@ -90,8 +90,8 @@ impl Guard {
     ) -> Result<Self> {
         let (lease, fence, ttl) = (main.lease.clone(), main.holder.fence, main.holder.ttl);
         let claims = Mutex::new(Claims { main, others, flock, start: None }).into();
-        let unfinished = Some(Outcome::Released.into());
-        let mut guard = Self { lease, fence, claims, renewal: None, unfinished };
+        let ending_on_drop = Some(Outcome::Released.into());
+        let mut guard = Self { lease, fence, claims, renewal: None, ending_on_drop };
         if let Some(ttl) = ttl.filter(|_| auto_renews) {
             let view = guard.view();
             guard.renewal = Some(Renewal::start(ttl.get(), move || view.renew())?);
@@ -262,7 +262,8 @@ impl Guard {
         self.claims().main.at_grant.clone()
     }
 
-    pub(crate) fn take_start(&self) -> Option<Result<Start>> {
+    /// What the request found when it looked at its path again, under the lease.
+    pub(crate) fn take_path_state(&self) -> Option<Result<Start>> {
         self.claims().start.take()
     }
 
@@ -301,20 +302,20 @@ impl Guard {
 
     /// For a holder that ends its claim itself: if the guard is dropped instead, the work was cut short.
     pub(crate) fn expecting_an_ending(mut self) -> Self {
-        self.unfinished = Some(Outcome::Crashed.into());
+        self.ending_on_drop = Some(Outcome::Crashed.into());
         self
     }
 
     /// For a guard that may be dropped before its work begins, which then leaves no trace.
-    pub(crate) fn unused(mut self) -> Self {
-        self.unfinished = Some(Ending::Unused);
+    pub(crate) fn traceless_on_drop(mut self) -> Self {
+        self.ending_on_drop = Some(Ending::Unused);
         self
     }
 
     /// The same claims, for another thread to act on. Dropping it does not release them.
     pub(crate) fn view(&self) -> Self {
         let (lease, claims) = (self.lease.clone(), Arc::clone(&self.claims));
-        Self { lease, fence: self.fence, claims, renewal: None, unfinished: None }
+        Self { lease, fence: self.fence, claims, renewal: None, ending_on_drop: None }
     }
 
     /// Ends a claim under which nothing was done, so that nothing is lost if this fails.
@@ -356,8 +357,9 @@ impl Guard {
 
 impl Drop for Guard {
     fn drop(&mut self) {
-        let Some(unfinished) = self.unfinished else { return };
-        let ending = if std::thread::panicking() { Outcome::Crashed.into() } else { unfinished };
+        let Some(ending_on_drop) = self.ending_on_drop else { return };
+        let ending =
+            if std::thread::panicking() { Outcome::Crashed.into() } else { ending_on_drop };
         #[cfg(feature = "tokio")]
         if let Some(runtime) = blocking::async_runtime() {
             // Another thread may be waiting for a server with the claims locked.

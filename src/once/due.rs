@@ -8,8 +8,8 @@ use uuid::Uuid;
 use super::Schedule;
 use crate::calendar::{Local, own_zone, zone_name};
 use crate::core::{
-    Account, Attempt, Calendar, Digest, Due, Ending, Every, Name, Outcome, Purpose, Secs, Terms,
-    Work, WorkId, format_duration,
+    Account, AttemptedWork, Calendar, Digest, Due, Ending, Every, Name, Outcome, Purpose, Secs,
+    Terms, Work, WorkId, format_duration,
 };
 use crate::error::Result;
 use crate::lease::{Guard, Lease};
@@ -23,7 +23,7 @@ const MAX_ZONE_BYTES: usize = 100;
 
 impl Schedule {
     /// Whether a success can make the work not due.
-    pub(crate) fn is_set(&self) -> bool {
+    pub(crate) fn has_period_or_key(&self) -> bool {
         self.every.is_some() || self.key.is_some()
     }
 
@@ -31,7 +31,7 @@ impl Schedule {
         if self.every.is_some_and(Every::is_local) && zone_name().is_some() {
             own_zone()?;
         }
-        self.key.iter().try_for_each(WorkId::check)
+        self.key.as_ref().map_or(Ok(()), WorkId::check)
     }
 
     /// How long the splay puts this host's work on the lease `name` off.
@@ -59,7 +59,7 @@ impl Schedule {
             utc_offset: is_local
                 .then(|| Local::default().zone().to_offset(os::now().wall).seconds()),
             has_key: self.key.is_some(),
-            redoes_unfinished: self.redoes_unfinished && self.is_set(),
+            redoes_unfinished: self.redoes_unfinished && self.has_period_or_key(),
             splay: self.splay,
             retry_after: self.retry_after.map(Secs::from),
             ..Terms::default()
@@ -76,17 +76,17 @@ impl Schedule {
     }
 
     /// Whether `key` is the digest of this schedule's path and key, if it has either.
-    pub(crate) fn accepts_key(&self, key: Option<Digest>) -> bool {
+    pub(crate) fn is_same_work(&self, key: Option<Digest>) -> bool {
         self.work().is_none_or(|own| key.is_some_and(|key| key.matches(&own)))
     }
 
     /// Says which work `guard`'s run is at, if that has a path or a key.
-    pub(super) fn attempt(&self, guard: &Guard) -> Option<Attempt> {
-        Some(Attempt { fence: guard.fence(), work: Digest::new(&self.work()?) })
+    pub(super) fn attempt(&self, guard: &Guard) -> Option<AttemptedWork> {
+        Some(AttemptedWork { fence: guard.fence(), work: Digest::new(&self.work()?) })
     }
 
     /// Whether the failed run with this fence had the same path and key.
-    pub(super) fn was_attempted_by(&self, fence: u64, last: Option<Attempt>) -> bool {
+    pub(super) fn was_attempted_by(&self, fence: u64, last: Option<AttemptedWork>) -> bool {
         match last.filter(|attempt| attempt.fence == fence) {
             Some(attempt) => self.work().is_some_and(|own| attempt.work.matches(&own)),
             None => self.work().is_none(),
@@ -128,7 +128,8 @@ impl Schedule {
     }
 
     /// Whether the work is due, for a caller that has `guard` or has yet to ask for the lease.
-    /// `has_leftovers` is asked if the schedule says no.
+    /// `has_leftovers` is asked if the schedule says no. This also tells the observer, and may write the
+    /// call's terms to the store.
     pub(crate) fn is_due(
         &self,
         lease: &Lease,
@@ -138,27 +139,27 @@ impl Schedule {
     ) -> Result<bool> {
         let (account, now) = (&snapshot.record.account, snapshot.now.wall);
         let success = account.scheduled_success();
-        let has_new_key = !self.accepts_key(success.and_then(|it| it.key));
+        let has_new_key = !self.is_same_work(success.and_then(|it| it.key));
         let is_unfinished = self.redoes_unfinished && account.unfinished.is_some();
-        let due = if !self.is_set() || has_new_key || is_unfinished {
+        let due = if !self.has_period_or_key() || has_new_key || is_unfinished {
             Due::Now
         } else {
             self.due_by_period(
                 account,
                 self.since(snapshot),
-                guard.map_or(now, |_| self.called(lease, now)),
+                if guard.is_some() { self.called(lease, now) } else { now },
             )
         };
         let is_due = due == Due::Now || has_leftovers()?;
         if guard.is_none() {
-            self.note_call(lease, snapshot, Some(due).filter(|_| !is_due))?;
+            self.note_call(lease, snapshot, if is_due { None } else { Some(due) })?;
         } else if !is_due {
             lease.store().tell(
                 NoticeKind::NotDue,
                 format_args!("{} is not due until {}", lease.valid_name(), Until(self, due, now)),
             );
         }
-        if is_due && self.is_set() {
+        if is_due && self.has_period_or_key() {
             let key = if has_new_key { " with a new key" } else { "" };
             match success {
                 Some(last) => lease.explain(format_args!(
@@ -213,7 +214,7 @@ impl Schedule {
         let Some(last) = account.success.as_ref().filter(|it| it.owns_path) else {
             return Found::Foreign;
         };
-        if !self.accepts_key(last.key) || account.unfinished.is_some() {
+        if !self.is_same_work(last.key) || account.unfinished.is_some() {
             return Found::Unfinished;
         }
         let key = self.key.as_ref().map(Digest::new);
@@ -245,7 +246,7 @@ impl Schedule {
         exit_code: Option<u32>,
         began: Option<Timestamp>,
     ) -> Ending {
-        let key = self.is_set().then(|| self.work()).flatten();
+        let key = if self.has_period_or_key() { self.work() } else { None };
         let work = Work {
             began,
             key: key.as_ref().map(Digest::new),

@@ -100,7 +100,7 @@ impl Task {
         let guard = self.precheck.approach(caller, Precheck::is_made).await?;
         let (Some(guard), precheck) = (guard, self.precheck.clone()) else { return Ok(None) };
         let take_turn = move || {
-            let build = match guard.take_start() {
+            let build = match guard.take_path_state() {
                 None | Some(Ok(Start::Made(_))) => return Ok(None),
                 Some(Ok(Start::Build(build))) => Ok(build),
                 Some(Err(error)) => Err(error),
@@ -124,8 +124,10 @@ impl Task {
             )));
         }
         let now = os::now().wall;
-        let snapshot =
-            schedule.is_set().then(|| lease.read(|reader| reader.record())).transpose()?;
+        let snapshot = schedule
+            .has_period_or_key()
+            .then(|| lease.read(|reader| reader.record()))
+            .transpose()?;
         let leased = Leased {
             is_due: snapshot.as_ref().and_then(|it| self.precheck.period_test(it, true)),
             unrecorded: snapshot
@@ -181,7 +183,8 @@ impl Precheck {
     /// Tells whether the period has passed since a build, if there is a period.
     fn period_test(&self, snapshot: &Snapshot, has_splayed: bool) -> Option<Test<Made>> {
         let (lease, schedule) = (self.lease().clone(), self.schedule.clone());
-        let since = schedule.every.map(|_| schedule.since(snapshot))?;
+        schedule.every?;
+        let since = schedule.since(snapshot);
         Some(Arc::new(move |made| {
             let now = os::now().wall;
             let called = if has_splayed { schedule.called(&lease, now) } else { now };
@@ -189,7 +192,8 @@ impl Precheck {
         }))
     }
 
-    /// Whether the path is made, as seen with no lease. The lease is read first, since its holder may be removing the path.
+    /// Whether the path is made, as seen with no lease. The lease is read first, since its holder may be
+    /// removing the path. This may write the call's terms to the store, and clear a failure.
     fn is_made(&self) -> Result<bool> {
         let (request, schedule) = (&self.request, &self.schedule);
         let (lease, Some(mut target)) = (&request.lease, request.target.clone()) else {
@@ -209,10 +213,10 @@ impl Precheck {
                 || schedule.was_attempted_by(fence, account.attempt)
         };
         if made.is_some() && account.failure().is_some_and(|run| is_own(run.fence)) {
-            lease.note_done(schedule.is_set());
+            lease.note_done(schedule.has_period_or_key());
         }
-        if schedule.is_set() {
-            let not_due = match made.map(|found| target.read(found)) {
+        if schedule.has_period_or_key() {
+            let not_due = match made.map(|found| target.resolve_foreign(found)) {
                 Some(Found::Made(made)) => {
                     Some(schedule.due_after(made, schedule.since(snapshot), os::now().wall))
                 }

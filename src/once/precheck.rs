@@ -56,7 +56,7 @@ impl Precheck {
                 return Ok(None);
             }
         }
-        Ok(Some(caller.acquire(self.scheduled_request()).await?.unused()))
+        Ok(Some(caller.acquire(self.scheduled_request()).await?.traceless_on_drop()))
     }
 
     /// The sleeps that a splay asks for, if any. Someone else may do the work during them.
@@ -72,11 +72,11 @@ impl Precheck {
 
     pub fn scheduled_request(&self) -> Request {
         let mut request = self.request.clone();
-        if self.schedule.is_set() {
+        if self.schedule.has_period_or_key() {
             request.purpose = Purpose::Scheduled;
         }
         // A reader says nothing of how the lease's work is called for.
-        if self.schedule.is_set() || request.mode != Mode::Shared {
+        if self.schedule.has_period_or_key() || request.mode != Mode::Shared {
             request.terms = Some(self.schedule.terms());
         }
         request
@@ -84,12 +84,15 @@ impl Precheck {
 
     /// Fails if the last run's failure keeps this caller from trying.
     pub fn check_last_run(&self, guard: &Guard) -> Result<()> {
+        if self.schedule.force {
+            return Ok(());
+        }
         self.refusal(guard).map_or(Ok(()), Err)
     }
 
     fn refusal(&self, guard: &Guard) -> Option<Error> {
         let (claim, name) = (guard.at_grant(), self.lease().valid_name());
-        let last = claim.previous.as_ref().filter(|_| !self.schedule.force)?;
+        let last = claim.previous.as_ref()?;
         let code =
             || last.exit_code.map_or(String::new(), |code| format!(" with exit code {code}"));
         let saw_it_fail = claim.waited_for(last.fence) && last.outcome == Outcome::Failed;

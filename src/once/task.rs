@@ -50,21 +50,21 @@ pub(super) const NO_TEST: Option<fn() -> std::future::Ready<bool>> = None;
 pub struct Task {
     pub(crate) precheck: Precheck,
     /// Its run marks the work as unfinished until it succeeds.
-    marks: bool,
+    marks_unfinished: bool,
     pub(crate) in_place: bool,
 }
 
 impl Request {
     /// Work that runs whenever it is called, until [`Task::every`] or a test says otherwise.
     pub fn task(self) -> Task {
-        Task { precheck: Precheck::new(self, false), marks: false, in_place: false }
+        Task { precheck: Precheck::new(self, false), marks_unfinished: false, in_place: false }
     }
 
     /// Work that one of many callers does for them all. With no schedule and no test, it is due once
     /// a boot. If it fails, those who waited for it get [`LeaderFailed`](ErrorKind::LeaderFailed)
     /// rather than repeat it one by one. If its holder dies, the next takes over.
     pub fn once(self) -> Task {
-        Task { precheck: Precheck::new(self, true), marks: false, in_place: false }
+        Task { precheck: Precheck::new(self, true), marks_unfinished: false, in_place: false }
     }
 }
 
@@ -229,18 +229,21 @@ impl Task {
         if *shares_failure || schedule.path.is_some() {
             request.check_exclusive("work that is done once")?;
         }
-        if *shares_failure && !schedule.is_set() && !has_test && schedule.path.is_none() {
+        if *shares_failure && !schedule.has_period_or_key() && !has_test && schedule.path.is_none()
+        {
             schedule.every = Some(Every::Boot);
         }
-        // These callers go on to use what the work made, so an older success does not serve them.
-        let has_version = schedule.key.is_some() && request.mode != Mode::Shared;
+        // A caller with a test, a key, a path or `once` goes on to use what the work made, so for that
+        // caller an unfinished run voids the success before it.
+        let has_exclusive_key = schedule.key.is_some() && request.mode != Mode::Shared;
         schedule.redoes_unfinished =
-            has_test || *shares_failure || has_version || schedule.path.is_some();
+            has_test || *shares_failure || has_exclusive_key || schedule.path.is_some();
         // A path has a record of its own, which says whether it is whole.
         let may_leave_half =
             schedule.path.is_none() && (has_test || schedule.force || schedule.key.is_some());
-        self.marks = may_leave_half && request.mode != Mode::Shared;
-        let needs_memory = schedule.is_set() || may_leave_half || schedule.retry_after.is_some();
+        self.marks_unfinished = may_leave_half && request.mode != Mode::Shared;
+        let needs_memory =
+            schedule.has_period_or_key() || may_leave_half || schedule.retry_after.is_some();
         if needs_memory {
             request.check_lasting("a schedule, a key or how the last run went")?;
         }
@@ -279,7 +282,7 @@ impl Task {
             (_, None) => {}
         }
         self.precheck.check_last_run(&guard)?;
-        if self.marks {
+        if self.marks_unfinished {
             // Synced before the work begins, so that the mark outlasts whatever ends the run.
             let mark = Note::Unfinished(guard.fence(), self.precheck.schedule.attempt(&guard));
             guard.save(&[], Some(mark))?;
@@ -306,7 +309,7 @@ impl Precheck {
     /// Asks the schedule. Only a caller that has a `guard` is told to test.
     fn need(&self, guard: Option<&Guard>, has_test: bool) -> Result<Need> {
         let (lease, schedule) = (self.lease(), &self.schedule);
-        if schedule.force || !(schedule.is_set() || has_test) {
+        if schedule.force || !(schedule.has_period_or_key() || has_test) {
             return Ok(Need::Work);
         }
         let snapshot = lease::read(lease, guard, |reader| reader.record())?;

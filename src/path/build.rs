@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::lock::{Tried, while_holding};
-use super::record::{Builder, Found, Identity, Made, OpenRecord, Record, Site, State};
+use super::record::{Builder, Found, Identity, Made, OpenRecord, PathRecord, Site, State};
 use super::staging::{EXCLUSIVE, Staging, bad_result, check_made};
 use super::tree::Tree;
 use super::turn::{InUse, Looked, Target, Turn, being_changed, changing};
@@ -33,7 +33,7 @@ pub(crate) struct Build {
     /// The lock that it has in place of that, if someone else has made the path.
     in_use: Option<InUse>,
     /// What the record is to say once this builder has left.
-    record: Record,
+    record: PathRecord,
     found: Found,
     /// A build in place has begun, and so what is at the path is this builder's.
     is_in_place: bool,
@@ -84,7 +84,7 @@ impl Build {
             me,
             open: None,
             in_use: None,
-            record: Record::default(),
+            record: PathRecord::default(),
             found: Found::Missing,
             is_in_place: false,
             replaced: None,
@@ -96,8 +96,8 @@ impl Build {
     /// Writes this builder's name in the record, fences all others, and looks at the path.
     fn take_record(&mut self, Turn { record: mut old, .. }: Turn) -> Result<Step<()>> {
         let failed = |cause| Error::file("write", &self.site.record, cause);
-        let (read, entry) = (Record::read(&old.file)?, old.file.entry().map_err(failed)?);
-        let claimed = Record { builder: Some(self.me.clone()), ..read.clone() };
+        let (read, entry) = (PathRecord::read(&old.file)?, old.file.entry().map_err(failed)?);
+        let claimed = PathRecord { builder: Some(self.me.clone()), ..read.clone() };
         // A builder that may be alive writes through its own descriptor, so it is left with a file that
         // is no longer the record. One that another user made, or that has a hard link, is replaced too.
         let is_free = old.is_locked && (read.builder.is_none() || os::is_local(self.site.folder()));
@@ -111,20 +111,24 @@ impl Build {
                 _ if self.site.examine()?.is_none() => State::Unfinished,
                 state => state,
             };
-            self.record = Record { state, ..claimed };
+            self.record = PathRecord { state, ..claimed };
             self.open = self.replace_record(&mut old, &read)?;
             if self.open.is_none() {
                 return Ok(being_changed(&self.site));
             }
             self.staging.unseal_others().map_err(failed)?;
-            self.record = Record::read(&old.file)?;
+            self.record = PathRecord::read(&old.file)?;
         }
         self.read_record(&entry)?;
         self.write(self.record.state).map(Step::Done)
     }
 
     /// Puts a new, locked record in the place of `old`, unless that no longer says what was `read`.
-    fn replace_record(&self, old: &mut OpenRecord, read: &Record) -> Result<Option<OpenRecord>> {
+    fn replace_record(
+        &self,
+        old: &mut OpenRecord,
+        read: &PathRecord,
+    ) -> Result<Option<OpenRecord>> {
         let failed = |cause| Error::file("write", &self.site.record, cause);
         let staged = Site { record: self.staging.record_path().into(), ..self.site.clone() };
         let Tried::Held(mut file, _) = self.target.lock(&staged, EXCLUSIVE, None)? else {
@@ -141,7 +145,7 @@ impl Build {
             }
         }
         self.record.write(file.file()).and_then(|()| os::sync_file(file.file())).map_err(failed)?;
-        if old.if_current().map_err(failed)?.is_none() || Record::read(old)? != *read {
+        if old.if_current().map_err(failed)?.is_none() || PathRecord::read(old)? != *read {
             return Ok(None);
         }
         file.set_path(&self.site.record);
@@ -153,7 +157,7 @@ impl Build {
     fn read_record(&mut self, record: &Entry) -> Result<()> {
         self.found = self.site.judge(self.site.examine()?, self.record.state, Some(record))?;
         if matches!(self.found, Found::Missing | Found::Empty | Found::Foreign) {
-            self.record = Record::default();
+            self.record = PathRecord::default();
         }
         Ok(())
     }
@@ -162,12 +166,12 @@ impl Build {
     fn own_record(&self) -> Result<Option<Entry>> {
         let Some(OpenRecord { file, .. }) = &self.open else { return Ok(None) };
         let entry = file.if_current().map_err(|cause| Error::file("read", file.path(), cause))?;
-        let is_named = Record::read(file)?.builder.is_some_and(|it| it.tag == self.me.tag);
+        let is_named = PathRecord::read(file)?.builder.is_some_and(|it| it.tag == self.me.tag);
         Ok(entry.filter(|_| is_named))
     }
 
     fn write(&self, state: State) -> Result<()> {
-        let record = Record { state, builder: Some(self.me.clone()), ..self.record.clone() };
+        let record = PathRecord { state, builder: Some(self.me.clone()), ..self.record.clone() };
         let written = self.open.iter().try_for_each(|open| record.write(open.file.file()));
         written.map_err(|cause| Error::file("write", &self.site.record, cause))
     }
@@ -343,10 +347,10 @@ impl Build {
         let is_cleared =
             self.is_in_place && self.clear_place().and_then(|()| self.sync_folder()).is_ok();
         if is_cleared && !self.may_be_outlived {
-            self.record = Record::default();
+            self.record = PathRecord::default();
         }
         let Some((entry, open)) = self.own_record()?.zip(self.open.take()) else { return Ok(None) };
-        _ = Record { builder: None, ..self.record.clone() }.write(open.file.file());
+        _ = PathRecord { builder: None, ..self.record.clone() }.write(open.file.file());
         // Nobody who meant to take this builder's place may now take that of a guard.
         _ = self.staging.unseal_others();
         Ok(Some((open, entry)))

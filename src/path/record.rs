@@ -34,7 +34,7 @@ const SIZE: usize = 2048;
 pub(super) const SHARED: LockMode = LockMode { is_exclusive: false, kind: LockKind::Own };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Record {
+pub(super) struct PathRecord {
     pub version: u64,
     #[serde(default, skip_serializing_if = "is_default")]
     pub state: State,
@@ -62,6 +62,7 @@ pub(super) enum State {
 /// The build that made a path.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Made {
+    /// The hash of its key alone.
     pub key: Option<Digest>,
     /// When it was called for, in Unix microseconds.
     pub began: i64,
@@ -113,7 +114,7 @@ impl Builder {
     }
 }
 
-impl Record {
+impl PathRecord {
     pub fn of(state: State) -> Self {
         Self { state, ..Self::default() }
     }
@@ -164,7 +165,7 @@ impl Drop for OpenRecord {
     fn drop(&mut self) {
         if self.is_locked
             && self.file.mode().is_exclusive
-            && Record::read(&self.file).is_ok_and(|record| record.is_blank())
+            && PathRecord::read(&self.file).is_ok_and(|record| record.is_blank())
             && self.file.if_current().is_ok_and(|current| current.is_some())
         {
             _ = os::remove_open(self.file.path());
@@ -242,7 +243,7 @@ impl Site {
 
     /// Whether a lock on `file`, which says `record`, keeps others out. If that names a builder, someone
     /// who saw it alive may be about to put a new record in its place, and is fenced first.
-    pub(super) fn secure(&self, file: &LockFile, record: &Record) -> Result<bool> {
+    pub(super) fn secure(&self, file: &LockFile, record: &PathRecord) -> Result<bool> {
         if record.builder.is_none() {
             return Ok(true);
         }
@@ -339,7 +340,7 @@ impl Site {
         let Some(before) = self.entry else { return Ok(Some(Found::Missing)) };
         let failed = |cause| Error::file("read", &self.record, cause);
         let file = os::if_found(LockFile::open(&self.record, SHARED, false)).map_err(failed)?;
-        let record = file.as_ref().map(Record::read).transpose()?.unwrap_or_default();
+        let record = file.as_ref().map(PathRecord::read).transpose()?.unwrap_or_default();
         let entry = file.map(|file| file.entry()).transpose().map_err(failed)?;
         let found = self.judge(Some(before), record.state, entry.as_ref())?;
         let is_same = |now: Entry| (now.id, now.born) == (before.id, before.born);

@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 
 use super::lock::Tried;
-use super::record::{OpenRecord, Record, Site, State};
+use super::record::{OpenRecord, PathRecord, Site, State};
 use super::staging::{self, EXCLUSIVE, move_aside};
 use super::turn::{Looked, Target, being_changed};
 use super::wait::{Blocked, Patience, Step, Wait};
@@ -24,7 +24,7 @@ impl Target {
             locked => locked?,
         };
         let state =
-            record.as_ref().map(|it| Record::read(&it.file)).transpose()?.map(|it| it.state);
+            record.as_ref().map(|it| PathRecord::read(&it.file)).transpose()?.map(|it| it.state);
         if self.path.is_symlink() && state.is_none_or(|state| state == State::Unknown) {
             // What the link leads to is not ours.
             let unlinked = os::remove_tree(self.path.components().as_path());
@@ -63,7 +63,7 @@ fn remove(site: &Site, record: Option<OpenRecord>) -> io::Result<()> {
         (Err(cause), Some(OpenRecord { file, .. }))
             if cause.kind() == io::ErrorKind::CrossesDevices =>
         {
-            Record::of(State::Unfinished).write(file.file())?;
+            PathRecord::of(State::Unfinished).write(file.file())?;
             os::sync_file(file.file())?;
             os::remove_tree(&site.path).map(|()| None)?
         }
@@ -88,7 +88,9 @@ pub(super) fn clean(folder: &Path) -> Result<()> {
         if is_abandoned(&site, &file, is_local)
             && file.lock(false).is_ok_and(|is_locked| is_locked)
             && file.if_current().is_ok_and(|current| current.is_some())
-            && Record::read(&file).and_then(|record| site.secure(&file, &record)).unwrap_or(false)
+            && PathRecord::read(&file)
+                .and_then(|record| site.secure(&file, &record))
+                .unwrap_or(false)
             && is_abandoned(&site, &file, is_local)
         {
             _ = remove(&site, Some(OpenRecord { file, is_locked: true }));
@@ -99,7 +101,9 @@ pub(super) fn clean(folder: &Path) -> Result<()> {
 
 /// Whether a record's path is gone, or is what a build in place left, provided that nobody has it locked.
 fn is_abandoned(site: &Site, file: &LockFile, is_local: bool) -> bool {
-    let Ok(Record { state, keeps_folder, builder, .. }) = Record::read(file) else { return false };
+    let Ok(PathRecord { state, keeps_folder, builder, .. }) = PathRecord::read(file) else {
+        return false;
+    };
     let is_half_made = state == State::Unfinished
         && !keeps_folder
         && builder.as_ref().is_some_and(|it| it.in_place);

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::lock::{Tried, is_held_here, try_lock};
-use super::record::{Builder, Found, Made, OpenRecord, Record, SHARED, Site};
+use super::record::{Builder, Found, Made, OpenRecord, PathRecord, SHARED, Site};
 use super::staging::EXCLUSIVE;
 use super::wait::{Blocked, Blockers, Step};
 use crate::core::WorkId;
@@ -90,15 +90,18 @@ impl Target {
         Self { leased: self.leased.clone().map(|it| Leased { fence, ttl, ..it }), ..self.clone() }
     }
 
-    /// Takes into account what the lease knows.
-    pub fn read(&self, found: Found) -> Found {
-        self.leased.as_ref().filter(|_| found == Found::Foreign).map_or(found, |it| it.unrecorded)
+    /// A path with no record counts as what the lease's account says of it.
+    pub fn resolve_foreign(&self, found: Found) -> Found {
+        match (&self.leased, found) {
+            (Some(leased), Found::Foreign) => leased.unrecorded,
+            _ => found,
+        }
     }
 
     /// Whether there is nothing to build.
     pub fn accepts(&self, found: Found) -> bool {
         let is_due = self.leased.as_ref().and_then(|leased| leased.is_due.as_ref());
-        match self.read(found) {
+        match self.resolve_foreign(found) {
             _ if self.force => false,
             _ if found == Found::Foreign && self.key.is_none() && is_due.is_none() => true,
             Found::Made(made) => {
@@ -115,7 +118,7 @@ impl Target {
         if !(self.in_place && is_folder) {
             site.check_replaceable()?;
         }
-        let is_foreign = matches!(self.read(found), Found::Foreign | Found::Unexplained);
+        let is_foreign = matches!(self.resolve_foreign(found), Found::Foreign | Found::Unexplained);
         if is_foreign && is_folder && !self.force {
             let fault = format!(
                 "{} is a folder with contents that tenure did not make, so it is not replaced",
@@ -146,7 +149,7 @@ impl Target {
                 }
                 Err(error) => return Err(error),
             };
-            let record = Record::read(&file)?;
+            let record = PathRecord::read(&file)?;
             if self.accepts(site.judge(site.examine()?, record.state, Some(&entry))?) {
                 if self.leased.is_none() && !site.secure(&file, &record)? {
                     return Ok(being_changed(&site));
@@ -193,7 +196,7 @@ impl Target {
 
     /// For a caller that has found the record locked exclusively.
     fn meet_builder(&self, site: Site, file: LockFile) -> Result<Step<Looked>> {
-        let builder = Record::read(&file)?.builder;
+        let builder = PathRecord::read(&file)?.builder;
         if builder.as_ref().is_some_and(|builder| self.may_pass(builder)) {
             return self.take_turn(site, file, false);
         } else if is_held_here(&site.record) {
@@ -233,7 +236,7 @@ impl Target {
         };
         let may_be_at_work =
             |builder: &Builder| builder.in_place && !self.force && !is_gone(builder);
-        let record = Record::read(&file)?;
+        let record = PathRecord::read(&file)?;
         Ok(match record.builder.as_ref().filter(|builder| may_be_at_work(builder)) {
             Some(other) => Step::Blocked(Blocked {
                 path: site.path,

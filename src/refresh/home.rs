@@ -71,7 +71,7 @@ impl Home {
             Self::Leased(precheck, file) => {
                 let mut request = precheck.scheduled_request();
                 request.flock = request.flock.or(file.as_deref().map(FileLock::of_value));
-                Ok(Held::Lease(caller.acquire(request).await?.unused()))
+                Ok(Held::Lease(caller.acquire(request).await?.traceless_on_drop()))
             }
         }
     }

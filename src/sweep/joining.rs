@@ -118,7 +118,7 @@ impl<'a> Call<'a> {
         };
         let difference = match () {
             () if !is_same_work => "command",
-            () if !self.settings.schedule.accepts_key(header.key) => "key",
+            () if !self.settings.schedule.is_same_work(header.key) => "key",
             () if header.list != Some(self.list_digest()) => "list of items",
             () => return Ok(()),
         };

@@ -299,7 +299,7 @@ impl<'a, I> Sweep<'a, I> {
 /// An unfinished cycle is due, whatever the schedule says.
 fn is_due(precheck: &Precheck, guard: Option<&Guard>) -> Result<bool> {
     let (lease, schedule) = (precheck.lease(), &precheck.schedule);
-    if schedule.force || !schedule.is_set() {
+    if schedule.force || !schedule.has_period_or_key() {
         return Ok(true);
     }
     schedule.is_due(lease, guard, &lease::read(lease, guard, |reader| reader.record())?, || {

@@ -87,7 +87,7 @@ impl<'a> Call<'a> {
 
     fn resume<R: DeserializeOwned>(&self, saved: Header, journal: &[u8]) -> Result<Found<'a, R>> {
         let Settings { ref schedule, resume, ref work, .. } = *self.settings;
-        if !schedule.accepts_key(saved.key) {
+        if !schedule.is_same_work(saved.key) {
             return Ok(self.begin());
         }
         let boot = saved.boot.unwrap_or_else(os::boot);
@@ -96,7 +96,7 @@ impl<'a> Call<'a> {
         let has_failed = verdict == Some(Verdict::Failed);
         let mut header = Header { retrying: saved.retrying || has_failed, ..saved };
         // A retry only makes up the period in which its cycle began.
-        if header.retrying && (schedule.force || !schedule.is_set() || is_later()) {
+        if header.retrying && (schedule.force || !schedule.has_period_or_key() || is_later()) {
             return Ok(self.begin());
         }
         let successes = has_failed.then(|| journal::only_successes(header, journal));

@@ -16,7 +16,8 @@ pub struct ScheduleOptions {
     /// began, or a cron expression such as '30 3 * * *' or @daily
     #[arg(long, value_name = "P")]
     every: Option<Every>,
-    /// Run only if TEXT differs from that of the last success, or --every says so
+    /// Run only if TEXT differs from that of the last success, a later run did not finish, or
+    /// --every says so
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     key: Option<OsString>,
     /// Start up to D late, by a delay that is fixed for this host and NAME
