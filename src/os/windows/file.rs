@@ -192,7 +192,7 @@ pub(super) fn remove(path: &Path, bin: &Path) -> io::Result<()> {
     let flags = Opening::READ.flags | FILE_FLAG_DELETE_ON_CLOSE;
     let doomed = Opening { access: DELETE, flags, ..Opening::READ }.find(path)?;
     let aside = bin.join(format!(".tenure-deleted-{}", Uuid::new_v4().simple()));
-    if let Some(file) = doomed {
+    if let Some(file) = &doomed {
         _ = rename_open(file, &aside);
     }
     Ok(())
