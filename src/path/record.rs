@@ -319,7 +319,7 @@ impl Site {
             (State::Unfinished, _) => return Ok(Found::Unfinished),
             (State::Made(made, then), Some(record)) => {
                 let now = Identity::of(&present, record);
-                if now == then {
+                if (now.path, now.modified) == (then.path, then.modified) {
                     return Ok(Found::Made(made));
                 }
                 let is_another = now.record == then.record && now.path != then.path;

@@ -28,7 +28,7 @@ fn it_and_the_standard_librarys_lock_exclude_each_other_and_the_file_is_left_as_
     file.try_lock_shared().unwrap();
     drop(guard);
     assert_eq!(refusal(lock.try_acquire()), ErrorKind::Busy);
-    file.unlock().unwrap();
+    drop(file);
     drop(lock.try_acquire().unwrap());
     assert_eq!(sandbox.read("lock"), "mine");
 }
