@@ -35,6 +35,23 @@ fn with_no_proc_a_ttl_stops_the_whole_job_and_nothing_else() {
 }
 
 #[test]
+fn with_no_proc_a_ttl_stops_a_refresh() {
+    if !can_run_under("unshare -m") {
+        return;
+    }
+    let sandbox = Sandbox::new();
+    let gate = sandbox.gate("gate");
+    sandbox.write("rotate.sh", gate.script());
+    let script =
+        "mount -t tmpfs none /proc && exec tenure refresh l --ttl 1h --grace 100ms -- sh rotate.sh";
+    let holder = sandbox.under("unshare -m", &sandbox.shell(script)).start();
+    let command = gate.reached();
+    sandbox.expire("l");
+    holder.finish().exits(124);
+    assert!(!is_alive(command));
+}
+
+#[test]
 fn a_job_is_stopped_where_signals_through_a_pidfd_are_forbidden() {
     if !can_trace() {
         return;

@@ -213,3 +213,24 @@ fn a_report_leaves_out_all_the_dead() {
     assert_eq!((bench.holders(), bench.waiters()), (vec![], vec![2, 4]));
     assert_eq!(bench.effects.finished[0].pid, Some(1));
 }
+
+#[test]
+fn an_older_release_has_the_grace_period_to_record_how_its_job_was_stopped() {
+    let mut bench = Bench::new();
+    bench.grants(ClaimRequest { ttl: Some(secs(5).into()), ..job(1) });
+    bench.record.is_older = true;
+    bench.pass(secs(15));
+    assert!(bench.by(2, |change| change.check_format()).is_err());
+    bench.pass(secs(3));
+    assert!(bench.by(2, |change| change.check_format()).is_ok());
+}
+
+#[test]
+fn a_disable_keeps_its_length_when_the_clock_steps_back() {
+    let mut bench = Bench::new();
+    bench.by(1, |change| change.disable(Some(secs(60).into()), None));
+    bench.now.wall = Timestamp::from_second(bench.now.wall.as_second() - 86_400).unwrap();
+    bench.by(2, |change| change.drop_dead());
+    bench.pass(secs(61));
+    bench.grants(guard(3));
+}

@@ -24,11 +24,14 @@ pub(super) fn is_child(pid: u32) -> bool {
     raw(pid).is_some_and(|pid| rustix::process::waitid(WaitId::Pid(pid), PEEK).is_ok())
 }
 
-/// This process's children, for when the process table does not show them. It asks after every pid
-/// that there can be, which may take a second.
-fn children_by_asking() -> Vec<u32> {
+/// How many pids after that of an orphan are asked about, to find its siblings.
+const NEARBY: u32 = 4096;
+
+/// This process's children, for when the process table does not show them. Asking after every pid that
+/// there can be takes seconds, so it begins with those that are most likely.
+fn children_by_asking() -> impl Iterator<Item = u32> {
     let last = if has_children() { platform::PID_LIMIT } else { 0 };
-    (1..=last).filter(|pid| is_child(*pid)).collect()
+    (pid()..=last).chain(1..pid().min(last)).filter(|pid| is_child(*pid))
 }
 
 /// The descendants that this process has now. Without a process table that is its children alone.
@@ -38,7 +41,7 @@ pub(crate) fn descendants() -> Vec<Process> {
     } else if place().is_some() {
         Search { supervisor: Some(pid()), children: true, ..Search::default() }.run()
     } else {
-        children_by_asking().into_iter().map(|pid| Process { pid, start: 0 }).collect()
+        children_by_asking().map(|pid| Process { pid, start: 0 }).collect()
     }
 }
 
@@ -90,11 +93,13 @@ impl OwnTree {
     }
 
     /// Finds a whole job's orphans without the process table, and sends them the TERM that they
-    /// have missed. As each ends, its own children are orphaned in turn.
+    /// have missed. Once those have ended, it is called again for any others.
     fn adopt_unseen(&mut self) {
         let Some(spared) = &self.spared else { return };
-        self.adopted = children_by_asking();
-        self.adopted.retain(|pid| spared.iter().all(|spared| spared.pid != *pid));
+        let is_jobs = |pid: &u32| spared.iter().all(|spared| spared.pid != *pid);
+        let Some(first) = children_by_asking().find(is_jobs) else { return };
+        self.adopted =
+            (first..first + NEARBY).filter(|pid| is_child(*pid)).filter(is_jobs).collect();
         self.send(Order::Terminate);
     }
 
@@ -104,7 +109,7 @@ impl OwnTree {
         let session = |pid: u32| unsafe { libc::getsid(pid.cast_signed()) };
         // A search can miss a process that is adopted while it runs, so "none" is confirmed.
         for _ in 0..2 {
-            let mut pids = if self.search() { children_by_asking() } else { Vec::new() };
+            let mut pids = if self.search() { children_by_asking().collect() } else { Vec::new() };
             pids.retain(|pid| self.spared.iter().flatten().all(|spared| spared.pid != *pid));
             pids.extend(self.known.iter().map(|process| process.pid));
             pids.retain(|pid| session(*pid) == session(0));
