@@ -1,6 +1,5 @@
 //! Waiting under tokio. Only the sleeping differs from the blocking calls.
 
-use std::task::Poll;
 use std::time::Instant;
 
 use super::acquisition::Acquisition;
@@ -11,6 +10,7 @@ use super::{Guard, Lease, Request};
 use crate::core::{Loss, Outcome};
 use crate::error::{Error, Result, RunError};
 use crate::os::{self, Inbox, Source};
+use crate::path::sleep_until;
 use crate::store::{LockWait, RECHECK};
 
 async fn sleep_on(sources: Vec<Source<'_>>, until: Option<Instant>) -> Result<()> {
@@ -18,16 +18,7 @@ async fn sleep_on(sources: Vec<Source<'_>>, until: Option<Instant>) -> Result<()
 }
 
 async fn sleep_in_line(acquisition: &mut Acquisition) {
-    let until = acquisition.wake_at();
-    let woken =
-        std::future::poll_fn(move |context| match acquisition.sleep_in_line(context.waker()) {
-            true => Poll::Pending,
-            false => Poll::Ready(()),
-        });
-    match until {
-        Some(until) => _ = tokio::time::timeout_at(until.into(), woken).await,
-        None => woken.await,
-    }
+    sleep_until(acquisition.wake_at(), move |waker| !acquisition.sleep_in_line(waker)).await
 }
 
 impl Lease {

@@ -1,7 +1,8 @@
 //! Locks and cache entries under tokio. They take the blocking calls' steps, each on a thread that may block.
 
 use std::path::Path;
-use std::task::Poll;
+use std::task::{Poll, Waker};
+use std::time::Instant;
 
 use super::build::Start;
 use super::cache::{CacheEntry, CacheGuard};
@@ -25,6 +26,21 @@ pub(crate) fn unblock<T: Send + 'static>(
             Ok(panic) => std::panic::resume_unwind(panic),
             Err(_) => Error::new(ErrorKind::Cancelled, "the runtime has shut down"),
         })
+    }
+}
+
+/// Sleeps until `is_woken`, which is given the way to wake the task, or until the `deadline`.
+pub(crate) async fn sleep_until(
+    deadline: Option<Instant>,
+    mut is_woken: impl FnMut(&Waker) -> bool,
+) {
+    let woken = std::future::poll_fn(|context| match is_woken(context.waker()) {
+        true => Poll::Ready(()),
+        false => Poll::Pending,
+    });
+    match deadline {
+        Some(deadline) => _ = tokio::time::timeout_at(deadline.into(), woken).await,
+        None => woken.await,
     }
 }
 
@@ -69,15 +85,7 @@ impl Wait {
                 sleeper.wake_when_free(file)?;
             }
             drop(permit);
-            let woken =
-                std::future::poll_fn(|context| match sleeper.set_waker(context.waker().clone()) {
-                    true => Poll::Ready(()),
-                    false => Poll::Pending,
-                });
-            match wake_at {
-                Some(time) => _ = tokio::time::timeout_at(time.into(), woken).await,
-                None => woken.await,
-            }
+            sleep_until(wake_at, |waker| sleeper.set_waker(waker.clone())).await;
         }
     }
 }

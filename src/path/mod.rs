@@ -15,7 +15,7 @@ mod value;
 mod wait;
 
 #[cfg(feature = "tokio")]
-pub(crate) use asynchronous::{DropOffWorkers, unblock};
+pub(crate) use asynchronous::{DropOffWorkers, sleep_until, unblock};
 pub(crate) use build::{Build, Start};
 pub use cache::{CacheEntry, CacheGuard};
 pub(crate) use lock::while_holding;
