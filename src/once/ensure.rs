@@ -22,8 +22,8 @@ pub(crate) struct PathTurn {
 impl Lease {
     /// Makes sure that `path` exists, and is whole. Returns `None` if someone else made it.
     ///
-    /// If it is made, and nobody else has the lease exclusively, this takes no lease and writes nothing.
-    /// Otherwise one caller runs `build`
+    /// If it is made, and nobody else has the lease exclusively, this takes no lease, and writes only to
+    /// clear an earlier failure. Otherwise one caller runs `build`
     /// while the rest wait. `build` makes a file or a folder at the temporary path that it is given,
     /// which is synced and renamed to `path` only if it succeeds. Short for [`Request::ensure`].
     ///
