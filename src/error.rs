@@ -152,6 +152,10 @@ impl Error {
         self
     }
 
+    pub(crate) fn and_maybe(self, more: Option<impl Display>) -> Self {
+        if let Some(more) = more { self.and(more) } else { self }
+    }
+
     pub(crate) fn with_hint(mut self, hint: Hint) -> Self {
         self.0.hint = Some(hint);
         self

@@ -64,6 +64,7 @@ mod once;
 mod os;
 mod path;
 mod refresh;
+mod report;
 mod store;
 #[cfg(feature = "sweep")]
 mod sweep;
@@ -72,17 +73,17 @@ pub use jiff::Timestamp;
 
 pub use self::core::{
     Action, Cron, Decision, Disabled, Every, HolderInfo, Loss, Mode, Orphan, Outcome, Progress,
-    SweepState, decide, format_duration, parse_duration, printable,
+    Run, SweepState, decide, format_duration, parse_duration, printable,
 };
 pub use error::{Error, ErrorKind, Result, RunError};
-pub use lease::{
-    Cancel, Delay, Detached, Event, EventKind, Guard, Handover, Lease, Log, Problem, Receipt,
-    Request, Run, ScheduleInfo, State, Status, Store, WaiterInfo, Watch,
-};
+pub use lease::{Cancel, Detached, Guard, Handover, Lease, Receipt, Request, Store};
 pub use notice::{Notice, NoticeKind};
 pub use once::{Schedule, Task};
 pub use path::{CacheEntry, CacheGuard, FileGuard, FileLock, MAX_VALUE_BYTES};
 pub use refresh::{Credential, Freshness, Refresh, RefreshError, SharedValue};
+pub use report::{
+    Delay, Event, EventKind, Log, Problem, ScheduleInfo, State, Status, WaiterInfo, Watch,
+};
 #[cfg(feature = "sweep")]
 pub use sweep::{AllowedFailures, FailedItem, ItemList, Report, Separator, Sweep};
 

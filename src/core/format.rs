@@ -40,3 +40,7 @@ impl Unreadable {
         }
     }
 }
+
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

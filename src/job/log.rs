@@ -11,8 +11,9 @@ use super::copier::Copier;
 use super::{Exit, Spec};
 use crate::core::{Outcome, Process};
 use crate::error::{Error, ErrorKind, Result};
-use crate::lease::{Guard, Log, join_pieces};
+use crate::lease::Guard;
 use crate::os::{self, LogBuffer};
+use crate::report::{Log, join_pieces};
 use crate::store::{Archive, LogName, Logs};
 
 /// The shortest time between two copies to an archive.
@@ -165,7 +166,9 @@ impl<'a> RunLog<'a> {
 impl Drop for RunLog<'_> {
     fn drop(&mut self) {
         self.close(Outcome::Failed, Err(&Error::new(ErrorKind::Io, "the job could not be run")));
-        if let Some(logs) = self.logs.as_ref().filter(|_| self.is_saved) {
+        if let Some(logs) = self.logs.as_ref()
+            && self.is_saved
+        {
             logs.drop_local_copy(self.guard.fence());
         }
         _ = match self.job.stderr.as_ref() {

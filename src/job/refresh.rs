@@ -145,7 +145,7 @@ impl Spec {
             let whole = has_succeeded.then(|| turn.draft.read().ok()?).flatten();
             let kept = turn.keep_safe(whole.as_ref(), true);
             let concluded = supervisor.finish_plainly(self, ran);
-            concluded.map_err(|error| kept.iter().fold(error, Error::and)).map(|exit| {
+            concluded.map_err(|error| error.and_maybe(kept.as_ref())).map(|exit| {
                 let stands = if turn.old.is_some() {
                     "the old value stands"
                 } else {

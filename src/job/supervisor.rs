@@ -435,5 +435,5 @@ pub(super) fn stopped(guard: &Guard, loss: Loss, ttl: Option<Secs>) -> Error {
         _ => format!("the job was stopped because it lost {name}: {}", loss.cause()),
     };
     let error = Error::new(ErrorKind::Lost(loss), message);
-    guard.lease().store().heartbeat_fault().iter().fold(error, Error::and)
+    error.and_maybe(guard.lease().store().heartbeat_fault())
 }

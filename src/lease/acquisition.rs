@@ -11,7 +11,6 @@ use super::chain;
 use super::claim::OwnClaim;
 use super::file_wait::FileWait;
 use super::guard::Guard;
-use super::handle::Lease;
 use super::line::{GIVE_WAY, Place};
 use super::participant::Participant;
 use super::request::Request;
@@ -21,20 +20,8 @@ use super::timing::Timing;
 use crate::core::{Ending, Mode, Name, Note, Outcome, PROVISIONAL_TTL, Purpose, Token};
 use crate::error::{Error, ErrorKind, Result, RunError};
 use crate::os::{self, Inbox, LockFile, Source};
-use crate::path::{Blockers, FileLock, Start, Step, unparking};
+use crate::path::{Blockers, FileLock, Start, Step, Wait, unparking};
 use crate::store::{LockWait, Plan, RECHECK};
-
-impl Lease {
-    /// Waits for the lease. Short for [`Request::acquire`].
-    pub fn acquire(&self) -> Result<Guard> {
-        self.request().acquire()
-    }
-
-    /// Takes the lease if it is free. Short for [`Request::try_acquire`].
-    pub fn try_acquire(&self) -> Result<Guard> {
-        self.request().try_acquire()
-    }
-}
 
 impl Request {
     /// Takes the lease.
@@ -108,7 +95,7 @@ impl Acquisition {
             names.push(request.lease.valid_name().clone());
             names.sort();
         }
-        let limit = request.patience.limit();
+
         let announced = !request.lease.store().is_observed() || !request.waits();
         let take =
             || Place::take(request.lease.store().backend.waiter_cost(), || request.kind_of_wait());
@@ -119,8 +106,9 @@ impl Acquisition {
             }
             _ => (Token::nil(), Stage::Between),
         };
-        let (started, on_wait) = (Instant::now(), request.on_wait.take());
-        let timing = Timing { started, limit, announced, on_wait, place, was_held_back: false };
+        let started = Instant::now();
+        let wait = Wait { started: Some(started), ..request.wait.clone() };
+        let timing = Timing { started, wait, announced, place, was_held_back: false };
         Ok(Self {
             request,
             names,
@@ -164,13 +152,13 @@ impl Acquisition {
 
     /// Has `waker` woken when there is reason to advance. Returns false if there is already.
     pub fn sleep_in_line(&self, waker: &Waker) -> bool {
-        let Timing { place, on_wait, .. } = &self.timing;
+        let Timing { place, wait, .. } = &self.timing;
         let cancel = self.request.cancel.as_ref();
         if let Some(cancel) = cancel {
             cancel.wake_through(self.token, Some(waker.clone()));
         }
         let gives_way = matches!(self.stage, Stage::Line { gives_way_until: Some(_) });
-        place.as_ref().is_some_and(|place| place.sleep(waker, gives_way, on_wait.is_some()))
+        place.as_ref().is_some_and(|place| place.sleep(waker, gives_way, wait.on_wait.is_some()))
             && !cancel.is_some_and(|cancel| cancel.is_cancelled())
     }
 
@@ -195,8 +183,8 @@ impl Acquisition {
         let is_known = blockers.is_some();
         let unknown = || Blockers::described("wanted by many others in this process".into()).into();
         let blockers = blockers.unwrap_or_else(unknown);
-        if timing.is_over() {
-            return Err(timing.refusal(lease.valid_name(), (*blockers).clone()));
+        if timing.wait.is_over() {
+            return Err(timing.wait.refusal(lease.valid_name(), (*blockers).clone()));
         } else if is_known || timing.is_time_to_announce() {
             timing.tell_caller(lease, lease.valid_name(), &blockers);
         }
@@ -207,7 +195,7 @@ impl Acquisition {
     pub fn lock_wait(&self) -> LockWait {
         let horizon = Instant::now() + LockWait::Normal.stall();
         let is_pressed = self.request.cancel.is_some()
-            || self.timing.deadline().is_some_and(|deadline| deadline < horizon);
+            || self.timing.wait.deadline().is_some_and(|deadline| deadline < horizon);
         if is_pressed && self.request.waits() { LockWait::Interruptible } else { LockWait::Normal }
     }
 
@@ -315,7 +303,7 @@ impl Acquisition {
                     }
                     if let Some(mut claim) = looked? {
                         claim.limits = ReleaseLimits {
-                            timeout: self.timing.limit,
+                            timeout: self.request.wait.patience.limit(),
                             cancel: self.request.cancel.clone(),
                         };
                         self.claims.push(claim);

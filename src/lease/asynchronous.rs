@@ -6,7 +6,7 @@ use super::acquisition::Acquisition;
 use super::blocking::off_workers;
 use super::caller::Caller;
 use super::stall::Stall;
-use super::{Guard, Lease, Request};
+use super::{Guard, Request};
 use crate::core::{Loss, Outcome};
 use crate::error::{Error, Result, RunError};
 use crate::os::{self, Inbox, Source};
@@ -19,13 +19,6 @@ async fn sleep_on(sources: Vec<Source<'_>>, until: Option<Instant>) -> Result<()
 
 async fn sleep_in_line(acquisition: &mut Acquisition) {
     sleep_until(acquisition.wake_at(), move |waker| !acquisition.sleep_in_line(waker)).await
-}
-
-impl Lease {
-    /// Waits for the lease. Short for [`Request::acquire_async`].
-    pub async fn acquire_async(&self) -> Result<Guard> {
-        self.request().acquire_async().await
-    }
 }
 
 impl Request {

@@ -8,7 +8,6 @@ use super::claim::OwnClaim;
 use super::handle::Lease;
 use super::orphans::{name_orphans, named_jobs};
 use super::participant::Participant;
-use super::status::holders_in;
 use super::stopping::Stopping;
 use super::timing::Timing;
 use crate::core::{
@@ -63,7 +62,7 @@ impl Attempt {
     ) -> Result<Option<OwnClaim>> {
         let Some(participant) = &mut self.participant else { return Ok(None) };
         let is_first = self.request.queued.is_none();
-        let is_last = !is_first && timing.is_over();
+        let is_last = !is_first && timing.wait.is_over();
         #[cfg(feature = "tokio")]
         if is_first
             && !self.request.waits
@@ -86,8 +85,8 @@ impl Attempt {
             |change| {
                 older = None;
                 if let Err(obstacle) = change.check_format() {
-                    let blockers = older.insert(Blockers { obstacle, holders: holders_in(change) });
-                    return Err(timing.refusal(self.lease.valid_name(), blockers.clone()));
+                    let blockers = older.insert(Blockers { obstacle, holders: change.holders() });
+                    return Err(timing.wait.refusal(self.lease.valid_name(), blockers.clone()));
                 }
                 let to_terminate = self.stopping.write_down(change);
                 if let Some((place, asked)) = held_back {
@@ -113,11 +112,14 @@ impl Attempt {
                     Answer::Wait(_) => timing.wants_holders() || !self.request.waits,
                     _ => is_told,
                 };
-                let holders = if is_listed { holders_in(change) } else { Vec::new() };
+                let holders = if is_listed { change.holders() } else { Vec::new() };
                 Ok((answer, change.now(), to_terminate, jobs, holders))
             },
         );
-        if let Some(blockers) = older.filter(|_| self.request.waits && !timing.is_over()) {
+        if let Some(blockers) = older
+            && self.request.waits
+            && !timing.wait.is_over()
+        {
             // There is no queue to join until the record can be written.
             timing.announce(&self.lease, self.lease.valid_name(), &blockers);
             self.wakeups = Wakeups::after(SOON);
@@ -138,7 +140,9 @@ impl Attempt {
             Answer::Granted(grant) => Ok(self.participant.take().map(|participant| {
                 OwnClaim::new(self.lease.clone(), participant, *grant, self.queued_after)
             })),
-            Answer::Busy(obstacle) => Err(timing.refusal(name, Blockers { obstacle, holders })),
+            Answer::Busy(obstacle) => {
+                Err(timing.wait.refusal(name, Blockers { obstacle, holders }))
+            }
             Answer::Superseded => Err(Error::new(
                 ErrorKind::Lost(Loss::Stolen),
                 format_args!("{name} went to a later thief"),
@@ -196,6 +200,7 @@ impl Attempt {
                 self.leave(true);
                 blockers.obstacle.0 += &format!("; its job could not be stopped: {survivor}");
                 return Err(timing
+                    .wait
                     .refusal(self.lease.valid_name(), blockers)
                     .with_hint(Hint::Unstoppable));
             } else if !std::mem::replace(&mut self.has_warned, true) {
@@ -238,7 +243,7 @@ impl Attempt {
             return self.lease.return_participant(participant);
         }
         #[cfg(feature = "tokio")]
-        if let Some(runtime) = blocking::async_runtime() {
+        if let Some(runtime) = crate::path::async_runtime() {
             if let Some(rest) =
                 leave_queue(&self.lease, participant, LockWait::NonBlocking, skipped)
             {

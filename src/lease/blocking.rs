@@ -1,7 +1,6 @@
-//! Keeping what may block off the threads that run tokio's tasks. That includes dropping a guard, which may
-//! have to wait for a server or for a process that has stalled.
+//! Handing a lease's steps from a tokio task to a thread that may block. That includes dropping a guard, which
+//! may have to wait for a server or for a process that has stalled.
 
-use std::cell::Cell;
 use std::sync::{Condvar, Mutex};
 
 use tokio::runtime::Handle;
@@ -10,34 +9,12 @@ use super::chain::ThreadClaims;
 use crate::core::Name;
 use crate::error::Result;
 use crate::os;
-use crate::path::unblock;
+use crate::path::{allow_blocking, unblock};
 use crate::store::LockWait;
-
-thread_local! {
-    /// This thread belongs to a runtime, but is in a step that may block.
-    static MAY_BLOCK: Cell<bool> = const { Cell::new(false) };
-}
 
 /// The leases that have been handed off and not yet let go, each with the pid that did it.
 static PENDING: Mutex<Vec<(u32, Name)>> = Mutex::new(Vec::new());
 static SETTLED: Condvar = Condvar::new();
-
-/// The runtime, if this thread may be one of its workers.
-pub(super) fn async_runtime() -> Option<Handle> {
-    Handle::try_current().ok().filter(|_| !MAY_BLOCK.get())
-}
-
-/// Runs `step` as a thread outside any runtime would.
-pub(super) fn allow<T>(step: impl FnOnce() -> T) -> T {
-    struct Restore(bool);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            MAY_BLOCK.set(self.0);
-        }
-    }
-    let _restore = Restore(MAY_BLOCK.replace(true));
-    step()
-}
 
 /// Has `step`, which lets go of the lease `name`, run on a blocking thread. A runtime that shuts
 /// down waits for it.
@@ -57,7 +34,7 @@ struct PendingRelease {
 impl Drop for PendingRelease {
     fn drop(&mut self) {
         if let Some(step) = self.step.take() {
-            allow(step);
+            allow_blocking(step);
         }
         let mut pending = os::lock(&PENDING);
         if let Some(place) = pending.iter().position(|key| *key == self.key) {
@@ -86,26 +63,6 @@ pub(super) fn await_releases(name: &Name, lock_wait: LockWait) -> bool {
 pub(crate) fn off_workers<T: Send + 'static>(
     step: impl FnOnce() -> T + Send + 'static,
 ) -> impl Future<Output = Result<T>> {
-    let (claims, step) = (ThreadClaims::here(), MayBlock::new(step));
-    unblock(move || ThreadClaims::enter(&claims).during(|| allow(|| step.into_inner()())))
-}
-
-/// Something that may block when it is dropped. A runtime that has shut down drops a new step while it
-/// has its threads locked, so a guard in the step must not ask for another.
-pub(crate) struct MayBlock<T>(Option<T>);
-
-impl<T> MayBlock<T> {
-    pub fn new(owned: T) -> Self {
-        Self(Some(owned))
-    }
-
-    pub fn into_inner(mut self) -> T {
-        self.0.take().expect("only this and dropping take it")
-    }
-}
-
-impl<T> Drop for MayBlock<T> {
-    fn drop(&mut self) {
-        allow(|| self.0 = None);
-    }
+    let claims = ThreadClaims::here();
+    unblock(move || ThreadClaims::enter(&claims).during(step))
 }

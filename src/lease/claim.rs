@@ -167,11 +167,13 @@ impl OwnClaim {
         // The others write down an expiry by themselves, and an unused claim has nothing to record.
         let is_result =
             !matches!(ending, Ending::Unused | Ending::Ran { outcome: Outcome::Expired, .. });
-        let lock_wait = match () {
-            () if is_result && !self.is_evicted => LockWait::Retrying,
+        let lock_wait = if is_result && !self.is_evicted {
+            LockWait::Retrying
+        } else if self.holder.provisional {
             // It has begun no work, so it leaves no trace if it has to leave without a word.
-            () if self.holder.provisional => LockWait::Interruptible,
-            () => LockWait::Normal,
+            LockWait::Interruptible
+        } else {
+            LockWait::Normal
         };
         let plan = Plan { lock_wait, writes, ..Plan::default() };
         let Some(limit) = self.stays_for else { return self.release(&plan, ending, note) };
@@ -264,7 +266,9 @@ impl OwnClaim {
             self.abandon();
             return Ok(());
         }
-        if let Some(participant) = self.participant.take_if(|_| ended.is_ok() || self.is_evicted) {
+        if (ended.is_ok() || self.is_evicted)
+            && let Some(participant) = self.participant.take()
+        {
             self.lease.explain(format_args!("released"));
             // A message about this claim may still be on its way to one that was evicted.
             if !self.is_evicted {
@@ -283,7 +287,9 @@ impl OwnClaim {
 impl Drop for OwnClaim {
     fn drop(&mut self) {
         #[cfg(feature = "tokio")]
-        if let Some(runtime) = self.participant.as_ref().and_then(|_| blocking::async_runtime()) {
+        if self.participant.is_some()
+            && let Some(runtime) = crate::path::async_runtime()
+        {
             self.end_or_hand_off(&runtime, Ending::Unused);
         }
         _ = self.end(Ending::Unused, &[], None);

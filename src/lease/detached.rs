@@ -8,14 +8,13 @@ use super::claim::lost;
 use super::guard::check_ttl;
 use super::reader::Reader;
 use super::request::{Kind, MAX_TEXT_BYTES};
-use super::status::holders_in;
-use super::{Lease, Request, chain};
+use super::{Lease, Request};
 use crate::core::{
     Action, Change, Claimant, Ending, Loss, Name, Outcome, Owner, Place, RunEntry, Token,
 };
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::os;
-use crate::store::{Plan, Write};
+use crate::store::Plan;
 
 /// The TTL of a detached claim whose request gives none.
 const DEFAULT_TTL: Duration = Duration::from_secs(10);
@@ -113,56 +112,11 @@ impl Request {
     }
 }
 
-impl Lease {
-    /// The claim that has this id: a detached one, or to renew it, that of a job or a guard.
-    pub fn detached(&self, id: &str) -> Result<Detached> {
-        Ok(Detached { lease: self.clone(), id: check_id(id)?, fence: None })
-    }
-
-    /// The claim on this lease of a job that this process is part of.
-    pub fn enclosing_claim(&self) -> Option<Detached> {
-        let link = chain::current().into_iter().rfind(|link| link.name == *self.valid_name())?;
-        self.detached(&link.id.to_string()).ok()
-    }
-
-    /// Stops and evicts whoever holds the lease, which then goes to the queue.
-    ///
-    /// # Errors
-    ///
-    /// [`Busy`](ErrorKind::Busy) if a job survives.
-    pub fn force_release(&self) -> Result<()> {
-        let record = self.read(|reader| reader.living())?.record;
-        if record.is_vacant() {
-            return Ok(());
-        }
-        let mut request = self.request().steal();
-        request.only_evicts = true;
-        request.acquire()?.end(Ending::Unused)
-    }
-
-    /// Deletes all that the store has under this name: history, successes, value and sweep.
-    ///
-    /// # Errors
-    ///
-    /// [`Busy`](ErrorKind::Busy) while the lease is held, waited for or disabled.
-    pub fn forget(&self) -> Result<()> {
-        let forget = |change: &mut Change<'_>| {
-            change.forget().map_err(|who| {
-                Error::new(
-                    ErrorKind::Busy,
-                    format_args!("busy: {} is {}", self.valid_name(), who.0),
-                )
-                .with_holders(holders_in(change))
-            })
-        };
-        self.with_participant(|it| match it.session.snapshot(false)?.exists {
-            true => it.update(&Plan { writes: &[Write::Erase], ..Plan::default() }, forget),
-            false => Ok(()),
-        })
-    }
-}
-
 impl Detached {
+    pub(super) fn new(lease: &Lease, id: &str) -> Result<Self> {
+        Ok(Self { lease: lease.clone(), id: check_id(id)?, fence: None })
+    }
+
     /// Acts only on the grant with this fence, and not on a later one under the same id.
     pub fn fence(self, fence: u64) -> Self {
         Self { fence: Some(fence), ..self }

@@ -39,8 +39,8 @@ impl FileWait {
             }
         };
         let (path, blockers) = (&blocked.path, blocked.blockers());
-        if !request.waits() || timing.is_over() {
-            return Err(timing.refusal(path.display(), blockers));
+        if !request.waits() || timing.wait.is_over() {
+            return Err(timing.wait.refusal(path.display(), blockers));
         }
         timing.announce(&request.lease, path.display(), &blockers);
         self.next_look =

@@ -12,8 +12,7 @@ use super::claim::{AtGrant, OwnClaim};
 use super::handle::Lease;
 use super::reader::Reader;
 use super::renewal::Renewal;
-use super::report::Run;
-use crate::core::{Change, ClaimRef, Claimant, Ending, Holder, Loss, Note, Outcome, Wake};
+use crate::core::{Change, ClaimRef, Claimant, Ending, Holder, Loss, Note, Outcome, Run, Wake};
 use crate::error::{Error, ErrorKind, Result, RunError};
 use crate::os::{self, Inbox, LockFile};
 use crate::path::Start;
@@ -92,7 +91,9 @@ impl Guard {
         let claims = Mutex::new(Claims { main, others, flock, start: None }).into();
         let ending_on_drop = Some(Outcome::Released.into());
         let mut guard = Self { lease, fence, claims, renewal: None, ending_on_drop };
-        if let Some(ttl) = ttl.filter(|_| auto_renews) {
+        if let Some(ttl) = ttl
+            && auto_renews
+        {
             let view = guard.view();
             guard.renewal = Some(Renewal::start(ttl.get(), move || view.renew())?);
         }
@@ -361,7 +362,7 @@ impl Drop for Guard {
         let ending =
             if std::thread::panicking() { Outcome::Crashed.into() } else { ending_on_drop };
         #[cfg(feature = "tokio")]
-        if let Some(runtime) = blocking::async_runtime() {
+        if let Some(runtime) = crate::path::async_runtime() {
             // Another thread may be waiting for a server with the claims locked.
             let Ok(mut claims) = self.claims.try_lock() else {
                 let view = self.view();

@@ -4,11 +4,17 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::chain;
+use super::detached::Detached;
+use super::guard::Guard;
 use super::participant::Participant;
+use super::reader::Reader;
+use super::request::Request;
 use super::store::Store;
-use crate::core::{Name, Terms};
+use crate::core::{Claimant, Holder, Name, Outcome, Terms};
 use crate::error::Result;
 use crate::notice::NoticeKind;
+use crate::os;
 use crate::store::{LockWait, Plan};
 
 /// A named lease in a [`Store`]. Cloning it is cheap, and threads that share one exclude each other
@@ -29,41 +35,13 @@ impl Drop for Shared {
     }
 }
 
-impl Store {
-    /// A handle on the lease called `name`. Keep it if you use the lease often: it keeps files open.
-    ///
-    /// # Errors
-    ///
-    /// A name is 1 to 200 bytes of text without control characters.
-    pub fn lease(&self, name: &str) -> Result<Lease> {
-        Ok(self.lease_named(Name::new(name)?))
-    }
-
-    /// Every lease that the store has a record of, in order of name.
-    ///
-    /// ```
-    /// # let folder = tempfile::tempdir()?;
-    /// # let store = tenure::Store::open(folder.path())?;
-    /// for lease in store.leases()? {
-    ///     println!("{} is {}", lease.name(), lease.status()?.state.as_str());
-    /// }
-    /// # Ok::<(), Box<dyn std::error::Error>>(())
-    /// ```
-    pub fn leases(&self) -> Result<impl Iterator<Item = Lease> + use<>> {
-        let mut names = self.backend.names()?;
-        names.sort();
-        let store = self.clone();
-        Ok(names.into_iter().map(move |name| store.lease_named(name)))
-    }
-
-    pub(crate) fn lease_named(&self, name: Name) -> Lease {
+impl Lease {
+    pub(super) fn new(store: Store, name: Name) -> Self {
         static HANDLES: AtomicU64 = AtomicU64::new(0);
         let number = HANDLES.fetch_add(1, Ordering::Relaxed);
-        Lease(Arc::new(Shared { store: self.clone(), name, number }))
+        Self(Arc::new(Shared { store, name, number }))
     }
-}
 
-impl Lease {
     /// The name that the lease was opened by.
     pub fn name(&self) -> &str {
         self.0.name.as_str()
@@ -72,6 +50,39 @@ impl Lease {
     /// The store that it is in.
     pub fn store(&self) -> &Store {
         &self.0.store
+    }
+
+    /// Starts a request, which is for an exclusive hold with no TTL and waits as long as it takes
+    /// until told otherwise.
+    pub fn request(&self) -> Request {
+        Request::new(self.clone())
+    }
+
+    /// Waits for the lease. Short for [`Request::acquire`].
+    pub fn acquire(&self) -> Result<Guard> {
+        self.request().acquire()
+    }
+
+    /// Takes the lease if it is free. Short for [`Request::try_acquire`].
+    pub fn try_acquire(&self) -> Result<Guard> {
+        self.request().try_acquire()
+    }
+
+    /// Waits for the lease. Short for [`Request::acquire_async`].
+    #[cfg(feature = "tokio")]
+    pub async fn acquire_async(&self) -> Result<Guard> {
+        self.request().acquire_async().await
+    }
+
+    /// The claim that has this id: a detached one, or to renew it, that of a job or a guard.
+    pub fn detached(&self, id: &str) -> Result<Detached> {
+        Detached::new(self, id)
+    }
+
+    /// The claim on this lease of a job that this process is part of.
+    pub fn enclosing_claim(&self) -> Option<Detached> {
+        let link = chain::current().into_iter().rfind(|link| link.name == *self.valid_name())?;
+        self.detached(&link.id.to_string()).ok()
     }
 
     /// The name as the core takes it. It is quoted when displayed.
@@ -112,6 +123,21 @@ impl Lease {
         let result = work(&mut participant);
         self.return_participant(participant);
         result
+    }
+
+    pub(crate) fn read<T>(&self, work: impl FnOnce(&mut Reader<'_>) -> Result<T>) -> Result<T> {
+        self.with_participant(|it| {
+            work(&mut Reader { session: &mut *it.session, name: self.valid_name() })
+        })
+    }
+
+    /// Ends the claim of a job that is gone, and whose supervisor has died. Failing that, it ends at its timeout.
+    pub(crate) fn report_crash(&self, holder: &Holder) {
+        let mut participant =
+            Participant::new(self.store(), self.valid_name(), holder.token().unwrap_or_default());
+        _ = participant.update(&Plan::default(), |change| {
+            Ok(change.release(Claimant::Own(holder), Outcome::Crashed.into(), None, os::boot()))
+        });
     }
 
     /// Writes down the terms of a call that has not asked for the lease. Unless they must be `lasting`, they

@@ -8,7 +8,7 @@ use crate::store::Session;
 const NAMED: usize = 3;
 
 /// `None` unless the holder is a job that has lost its supervisor.
-pub(super) fn orphans_of(session: &mut dyn Session, holder: &Holder) -> Option<Vec<Orphan>> {
+pub(crate) fn orphans_of(session: &mut dyn Session, holder: &Holder) -> Option<Vec<Orphan>> {
     let (processes, certain) = match session.processes_of(holder)?.remains()? {
         Remains::Seen(processes) => (processes, true),
         Remains::Suspected(processes) => (processes, false),

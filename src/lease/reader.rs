@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use super::handle::Lease;
 use crate::core::{Name, RunEntry};
 use crate::error::Result;
 use crate::path::{Stored, ValueFile};
@@ -10,16 +9,8 @@ use crate::store::{Logs, Session, Snapshot};
 
 /// All that a recipe may read.
 pub(crate) struct Reader<'a> {
-    pub(super) session: &'a mut dyn Session,
-    pub(super) name: &'a Name,
-}
-
-impl Lease {
-    pub(crate) fn read<T>(&self, work: impl FnOnce(&mut Reader<'_>) -> Result<T>) -> Result<T> {
-        self.with_participant(|it| {
-            work(&mut Reader { session: &mut *it.session, name: self.valid_name() })
-        })
-    }
+    pub session: &'a mut dyn Session,
+    pub name: &'a Name,
 }
 
 impl Reader<'_> {

@@ -15,7 +15,7 @@ use crate::core::{
 };
 use crate::error::{Error, ErrorKind, Result};
 use crate::os;
-use crate::path::{FileLock, OnWait, Patience, Target};
+use crate::path::{FileLock, OnWait, Patience, Target, Wait};
 use crate::store::SOON;
 
 /// The longest label or detached id, in bytes.
@@ -44,12 +44,11 @@ pub struct Request {
     pub(crate) lease: Lease,
     pub(crate) mode: Mode,
     pub(crate) purpose: Purpose,
-    pub(super) patience: Patience,
+    pub(super) wait: Wait,
     pub(super) steals: bool,
     pub(super) ttl: Option<Duration>,
     pub(crate) ephemeral: Ephemeral,
     pub(super) auto_renews: bool,
-    pub(super) on_wait: Option<OnWait>,
     priority: i32,
     label: Option<String>,
     pub(crate) also: Vec<String>,
@@ -80,26 +79,18 @@ pub(crate) struct Supervision {
     pub grace: Duration,
 }
 
-impl Lease {
-    /// Starts a request, which is for an exclusive hold with no TTL and waits as long as it takes
-    /// until told otherwise.
-    pub fn request(&self) -> Request {
-        Request::new(self.clone())
-    }
-}
-
 impl Request {
-    fn new(lease: Lease) -> Self {
+    pub(super) fn new(lease: Lease) -> Self {
         Self {
             lease,
             mode: Mode::Exclusive,
             purpose: Purpose::Plain,
-            patience: Patience::Forever,
+            wait: Wait::default(),
             steals: false,
             ttl: None,
             ephemeral: Ephemeral::Never,
             auto_renews: false,
-            on_wait: None,
+
             priority: 0,
             label: None,
             also: Vec::new(),
@@ -128,13 +119,13 @@ impl Request {
     /// Waits for at most `limit`, then fails with [`TimedOut`](crate::ErrorKind::TimedOut). Zero is
     /// the same as [`Request::no_wait`].
     pub fn timeout(self, limit: Duration) -> Self {
-        Self { patience: Patience::up_to(limit), ..self }
+        Self { wait: Wait { patience: Patience::up_to(limit), ..self.wait }, ..self }
     }
 
     /// Fails with [`Busy`](crate::ErrorKind::Busy) unless the lease can be granted without passing
     /// a waiter. If only a job past its TTL is in the way, it still sees that job stopped.
     pub fn no_wait(self) -> Self {
-        Self { patience: Patience::None, ..self }
+        self.timeout(Duration::ZERO)
     }
 
     /// Takes the lease from its holders, ahead of the queue. Jobs are stopped first, for at most the
@@ -178,7 +169,7 @@ impl Request {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn on_wait(self, on_wait: impl Fn(&[HolderInfo]) + Send + Sync + 'static) -> Self {
-        Self { on_wait: Some(OnWait(Arc::new(on_wait))), ..self }
+        Self { wait: Wait { on_wait: Some(OnWait(Arc::new(on_wait))), ..self.wait }, ..self }
     }
 
     /// A higher priority is served first, and equals in arrival order. It never evicts a holder.
@@ -225,7 +216,7 @@ impl Request {
     }
 
     pub(super) fn waits(&self) -> bool {
-        self.patience != Patience::None && !self.steals
+        self.wait.patience != Patience::None && !self.steals
     }
 
     /// A detached request may be for a claim that its id has already, which is no wait at all.
@@ -296,7 +287,7 @@ impl Request {
         check_ttl(self.ttl)?;
         let fault: String = if self.steals && self.mode != Mode::Exclusive {
             "a steal takes the whole lease, so it cannot be shared or have slots".into()
-        } else if self.steals && self.patience == Patience::None {
+        } else if self.steals && self.wait.patience == Patience::None {
             "a steal waits for the holders to be stopped, so it cannot be a try".into()
         } else if self.auto_renews && (self.ttl.is_none() || !matches!(self.holder, Kind::Guard)) {
             "only a guard that has a TTL can renew itself".into()

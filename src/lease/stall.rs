@@ -28,7 +28,7 @@ impl Stall {
     /// Whether there is something to say, or an error to give, if the record is still locked.
     fn is_due(&self, request: &Request, timing: &Timing) -> bool {
         match request.waits() {
-            true => timing.is_over() || (!self.is_named && self.since.elapsed() >= ANNOUNCE),
+            true => timing.wait.is_over() || (!self.is_named && self.since.elapsed() >= ANNOUNCE),
             false => self.since.elapsed() >= LockWait::Normal.stall(),
         }
     }
@@ -40,8 +40,8 @@ impl Stall {
         }
         let (lease, blockers) =
             (&request.lease, Blockers::described(format!("held up: {stalled}")));
-        if timing.is_over() {
-            return Err(timing.refusal(lease.valid_name(), blockers));
+        if timing.wait.is_over() {
+            return Err(timing.wait.refusal(lease.valid_name(), blockers));
         }
         if self.is_due(request, timing) {
             (self.is_named, timing.announced) = (true, false);

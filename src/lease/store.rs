@@ -4,7 +4,10 @@ use std::ffi::OsStr;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
+use super::handle::Lease;
+use crate::core::Name;
 use crate::error::Result;
 use crate::notice::{Notice, NoticeKind};
 use crate::os;
@@ -17,7 +20,7 @@ type Observer = dyn Fn(Notice<'_>) + Send + Sync;
 /// Opening a store touches nothing: it is created when a lease is first asked for.
 #[derive(Clone)]
 pub struct Store {
-    pub(super) backend: Arc<dyn Backend>,
+    pub(crate) backend: Arc<dyn Backend>,
     observer: Option<Arc<Observer>>,
 }
 
@@ -57,6 +60,59 @@ impl Store {
     #[must_use]
     pub fn observe(self, observer: impl Fn(Notice<'_>) + Send + Sync + 'static) -> Self {
         Self { observer: Some(Arc::new(observer)), ..self }
+    }
+
+    /// A handle on the lease called `name`. Keep it if you use the lease often: it keeps files open.
+    ///
+    /// # Errors
+    ///
+    /// A name is 1 to 200 bytes of text without control characters.
+    pub fn lease(&self, name: &str) -> Result<Lease> {
+        Ok(self.lease_named(Name::new(name)?))
+    }
+
+    /// Every lease that the store has a record of, in order of name.
+    ///
+    /// ```
+    /// # let folder = tempfile::tempdir()?;
+    /// # let store = tenure::Store::open(folder.path())?;
+    /// for lease in store.leases()? {
+    ///     println!("{} is {}", lease.name(), lease.status()?.state.as_str());
+    /// }
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn leases(&self) -> Result<impl Iterator<Item = Lease> + use<>> {
+        let mut names = self.backend.names()?;
+        names.sort();
+        let store = self.clone();
+        Ok(names.into_iter().map(move |name| store.lease_named(name)))
+    }
+
+    pub(crate) fn lease_named(&self, name: Name) -> Lease {
+        Lease::new(self.clone(), name)
+    }
+
+    /// Removes each lease that has been idle for `older_than`, with its history and logs, and
+    /// returns their names. It keeps a lease that has a value, a schedule, a key, unfinished work,
+    /// a disable or a crash that its failure hook has yet to hear of. Later fences still rise.
+    ///
+    /// ```
+    /// # let folder = tempfile::tempdir()?;
+    /// # let store = tenure::Store::open(folder.path())?;
+    /// store.lease("index")?.acquire()?.release()?;
+    /// assert_eq!(store.prune(std::time::Duration::ZERO)?, ["index"]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// It goes on past a lease that it cannot read or remove, and then gives the first such error.
+    pub fn prune(&self, older_than: Duration) -> Result<Vec<String>> {
+        let prune = |lease: Lease| {
+            lease.prune(older_than).map(|is_gone| is_gone.then(|| lease.name().to_owned()))
+        };
+        let results: Vec<_> = self.leases()?.map(prune).filter_map(Result::transpose).collect();
+        results.into_iter().collect()
     }
 
     /// The store's folder, or its URL without any password.

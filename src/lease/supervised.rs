@@ -4,9 +4,7 @@ use std::time::Duration;
 
 use super::claim::OwnClaim;
 use super::guard::Guard;
-use super::handle::Lease;
-use super::participant::Participant;
-use crate::core::{Claimant, Holder, Loss, Name, Now, Outcome, Owed, Process, just_after};
+use crate::core::{Holder, Loss, Name, Now, Owed, Process, just_after};
 use crate::error::{Error, ErrorKind, Result};
 use crate::os::{self, Lent};
 use crate::store::{HeartbeatFollower, Lifeline, LockWait, Plan};
@@ -118,16 +116,5 @@ impl OwnClaim {
             self.holder = holder;
         }
         Some(snapshot.now)
-    }
-}
-
-impl Lease {
-    /// Ends the claim of a job that is gone, and whose supervisor has died. Failing that, it ends at its timeout.
-    pub(crate) fn report_crash(&self, holder: &Holder) {
-        let mut participant =
-            Participant::new(self.store(), self.valid_name(), holder.token().unwrap_or_default());
-        _ = participant.update(&Plan::default(), |change| {
-            Ok(change.release(Claimant::Own(holder), Outcome::Crashed.into(), None, os::boot()))
-        });
     }
 }

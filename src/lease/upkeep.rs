@@ -1,41 +1,52 @@
-//! What an operator does to a lease without holding it: disabling it, and removing it.
+//! What an operator does to a lease without holding it: evicting its holders, disabling it, and removing it.
 
 use std::time::Duration;
 
 use super::handle::Lease;
 use super::reader::Reader;
 use super::request::MAX_TEXT_BYTES;
-use super::store::Store;
-use crate::error::{Error, Result};
+use crate::core::{Change, Ending};
+use crate::error::{Error, ErrorKind, Result};
 use crate::store::{Plan, Write};
 
-impl Store {
-    /// Removes each lease that has been idle for `older_than`, with its history and logs, and
-    /// returns their names. It keeps a lease that has a value, a schedule, a key, unfinished work,
-    /// a disable or a crash that its failure hook has yet to hear of. Later fences still rise.
-    ///
-    /// ```
-    /// # let folder = tempfile::tempdir()?;
-    /// # let store = tenure::Store::open(folder.path())?;
-    /// store.lease("index")?.acquire()?.release()?;
-    /// assert_eq!(store.prune(std::time::Duration::ZERO)?, ["index"]);
-    /// # Ok::<(), Box<dyn std::error::Error>>(())
-    /// ```
+impl Lease {
+    /// Stops and evicts whoever holds the lease, which then goes to the queue.
     ///
     /// # Errors
     ///
-    /// It goes on past a lease that it cannot read or remove, and then gives the first such error.
-    pub fn prune(&self, older_than: Duration) -> Result<Vec<String>> {
-        let prune = |lease: Lease| {
-            lease.prune(older_than).map(|is_gone| is_gone.then(|| lease.name().to_owned()))
-        };
-        let results: Vec<_> = self.leases()?.map(prune).filter_map(Result::transpose).collect();
-        results.into_iter().collect()
+    /// [`Busy`](ErrorKind::Busy) if a job survives.
+    pub fn force_release(&self) -> Result<()> {
+        let record = self.read(|reader| reader.living())?.record;
+        if record.is_vacant() {
+            return Ok(());
+        }
+        let mut request = self.request().steal();
+        request.only_evicts = true;
+        request.acquire()?.end(Ending::Unused)
     }
-}
 
-impl Lease {
-    fn prune(&self, age: Duration) -> Result<bool> {
+    /// Deletes all that the store has under this name: history, successes, value and sweep.
+    ///
+    /// # Errors
+    ///
+    /// [`Busy`](ErrorKind::Busy) while the lease is held, waited for or disabled.
+    pub fn forget(&self) -> Result<()> {
+        let forget = |change: &mut Change<'_>| {
+            change.forget().map_err(|who| {
+                Error::new(
+                    ErrorKind::Busy,
+                    format_args!("busy: {} is {}", self.valid_name(), who.0),
+                )
+                .with_holders(change.holders())
+            })
+        };
+        self.with_participant(|it| match it.session.snapshot(false)?.exists {
+            true => it.update(&Plan { writes: &[Write::Erase], ..Plan::default() }, forget),
+            false => Ok(()),
+        })
+    }
+
+    pub(super) fn prune(&self, age: Duration) -> Result<bool> {
         let Some(last) = self.read(|reader| self.last_fence(reader))? else {
             return Ok(false);
         };

@@ -7,7 +7,7 @@ use super::precheck::Precheck;
 use super::task::Task;
 use crate::core::{Due, Outcome, span};
 use crate::error::{Error, Result, RunError};
-use crate::lease::{Caller, Guard, Lease, Request, ThreadClaims};
+use crate::lease::{Caller, Guard, ThreadClaims};
 use crate::os;
 use crate::path::{Build, Found, Leased, Made, Site, Start, Target, Test};
 use crate::store::Snapshot;
@@ -17,42 +17,6 @@ use crate::store::Snapshot;
 pub(crate) struct PathTurn {
     pub build: Result<Box<Build>>,
     pub guard: Guard,
-}
-
-impl Lease {
-    /// Makes sure that `path` exists, and is whole. Returns `None` if someone else made it.
-    ///
-    /// If it is made, and nobody else has the lease exclusively, this takes no lease, and writes only to
-    /// clear an earlier failure. Otherwise one caller runs `build`
-    /// while the rest wait. `build` makes a file or a folder at the temporary path that it is given,
-    /// which is synced and renamed to `path` only if it succeeds. Short for [`Request::ensure`].
-    ///
-    /// ```
-    /// # let folder = tempfile::tempdir()?;
-    /// # let lease = tenure::Store::open(folder.path())?.lease("index")?;
-    /// # let index = folder.path().join("index.json");
-    /// lease.ensure(&index, |new| std::fs::write(new, "{}"))?;
-    /// assert_eq!(std::fs::read_to_string(&index)?, "{}");
-    /// # Ok::<(), Box<dyn std::error::Error>>(())
-    /// ```
-    pub fn ensure<T, E>(
-        &self,
-        path: impl AsRef<Path>,
-        build: impl FnOnce(&Path) -> Result<T, E>,
-    ) -> Result<Option<T>, RunError<E>> {
-        self.request().ensure(path, build)
-    }
-}
-
-impl Request {
-    /// [`Lease::ensure`] with this request's options, such as a timeout or a TTL.
-    pub fn ensure<T, E>(
-        self,
-        path: impl AsRef<Path>,
-        build: impl FnOnce(&Path) -> Result<T, E>,
-    ) -> Result<Option<T>, RunError<E>> {
-        self.once().ensure(path, |new, _| build(new))
-    }
 }
 
 impl Task {

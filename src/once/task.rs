@@ -6,7 +6,7 @@ use super::Schedule;
 use super::precheck::Precheck;
 use crate::core::{Ending, Ephemeral, Every, Mode, Note, Outcome, Retries};
 use crate::error::{Error, ErrorKind, Result, RunError};
-use crate::lease::{self, Caller, Guard, Lease, Request, ThreadClaims};
+use crate::lease::{self, Caller, Guard, Request, ThreadClaims};
 
 /// What an `unless` test came to.
 #[derive(Clone, Copy)]
@@ -54,48 +54,17 @@ pub struct Task {
     pub(crate) in_place: bool,
 }
 
-impl Request {
-    /// Work that runs whenever it is called, until [`Task::every`] or a test says otherwise.
-    pub fn task(self) -> Task {
-        Task { precheck: Precheck::new(self, false), marks_unfinished: false, in_place: false }
-    }
-
-    /// Work that one of many callers does for them all. With no schedule and no test, it is due once
-    /// a boot. If it fails, those who waited for it get [`LeaderFailed`](ErrorKind::LeaderFailed)
-    /// rather than repeat it one by one. If its holder dies, the next takes over.
-    pub fn once(self) -> Task {
-        Task { precheck: Precheck::new(self, true), marks_unfinished: false, in_place: false }
-    }
-}
-
 impl From<Request> for Task {
     fn from(request: Request) -> Self {
         request.task()
     }
 }
 
-impl Lease {
-    /// Runs `work` unless it has succeeded in this period, waiting for anyone who is at it now.
-    /// Returns `None` if someone else did it. Short for [`Request::once`].
-    ///
-    /// ```
-    /// # let folder = tempfile::tempdir()?;
-    /// # let lease = tenure::Store::open(folder.path())?.lease("cache")?;
-    /// let prewarm = || Ok::<_, std::io::Error>("warmed");
-    /// assert_eq!(lease.once(tenure::Every::Boot, prewarm)?, Some("warmed"));
-    /// assert_eq!(lease.once(tenure::Every::Boot, prewarm)?, None);
-    /// # Ok::<(), Box<dyn std::error::Error>>(())
-    /// ```
-    pub fn once<T, E>(
-        &self,
-        every: Every,
-        work: impl FnOnce() -> Result<T, E>,
-    ) -> Result<Option<T>, RunError<E>> {
-        self.request().once().every(every).run(|_| work())
-    }
-}
-
 impl Task {
+    pub(super) fn new(precheck: Precheck) -> Self {
+        Self { precheck, marks_unfinished: false, in_place: false }
+    }
+
     /// Sets the whole schedule. The next five methods each set a part of it.
     pub fn schedule(mut self, schedule: Schedule) -> Self {
         self.precheck.schedule = schedule;

@@ -50,7 +50,9 @@ pub(crate) use serve_at_start;
 pub(crate) fn serve(roles: &[Role]) {
     let Some(name) = std::env::var_os(ROLE_VARIABLE) else { return };
     let role = roles.iter().find(|role| role.name.to_bytes() == name.as_encoded_bytes());
-    if let Some(role) = role.filter(|_| check_helpers().is_ok()) {
+    if let Some(role) = role
+        && check_helpers().is_ok()
+    {
         backend::become_helper(*role);
         backend::exit_helper(if (role.work)().is_some() { 0 } else { 125 });
     }

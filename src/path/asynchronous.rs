@@ -4,30 +4,18 @@ use std::path::Path;
 use std::task::{Poll, Waker};
 use std::time::Instant;
 
-use super::build::Start;
+use super::blocking::{DropOffWorkers, unblock};
+use super::build::{Build, Start};
 use super::cache::{CacheEntry, CacheGuard};
 use super::lock::{FileGuard, FileLock};
 use super::sleeper::Sleeper;
 use super::wait::{Step, Wait};
 use crate::core::WorkId;
-use crate::error::{Error, ErrorKind, Result, RunError};
+use crate::error::{Result, RunError};
 use crate::os::LockFile;
 
 /// Each step opens a file, so a crowd of tasks that are woken together must not all take one at once.
 static STEPS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(64);
-
-/// Starts a step that may block, which runs to its end even if the future is dropped.
-pub(crate) fn unblock<T: Send + 'static>(
-    step: impl FnOnce() -> T + Send + 'static,
-) -> impl Future<Output = Result<T>> {
-    let running = tokio::task::spawn_blocking(step);
-    async {
-        running.await.map_err(|error| match error.try_into_panic() {
-            Ok(panic) => std::panic::resume_unwind(panic),
-            Err(_) => Error::new(ErrorKind::Cancelled, "the runtime has shut down"),
-        })
-    }
-}
 
 /// Sleeps until `is_woken`, which is given the way to wake the task, or until the `deadline`.
 pub(crate) async fn sleep_until(
@@ -41,28 +29,6 @@ pub(crate) async fn sleep_until(
     match deadline {
         Some(deadline) => _ = tokio::time::timeout_at(deadline.into(), woken).await,
         None => woken.await,
-    }
-}
-
-/// Has what a dropped future owns dropped on a thread that may block, since that may remove a large
-/// tree. A runtime that shuts down waits for it.
-pub(crate) struct DropOffWorkers<T: Send + 'static>(Option<T>);
-
-impl<T: Send + 'static> DropOffWorkers<T> {
-    pub fn new(owned: T) -> Self {
-        Self(Some(owned))
-    }
-
-    pub fn into_inner(mut self) -> T {
-        self.0.take().expect("only this and dropping take it")
-    }
-}
-
-impl<T: Send + 'static> Drop for DropOffWorkers<T> {
-    fn drop(&mut self) {
-        if let (Some(owned), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current()) {
-            runtime.spawn_blocking(move || drop(owned));
-        }
     }
 }
 
@@ -87,6 +53,22 @@ impl Wait {
             drop(permit);
             sleep_until(wake_at, |waker| sleeper.set_waker(waker.clone())).await;
         }
+    }
+}
+
+impl Build {
+    /// [`Build::run`] for a tokio task. If the future is dropped, so is the build, and after it `kept`.
+    pub(crate) async fn run_async<T, K: Send + 'static>(
+        mut self: Box<Self>,
+        kept: K,
+        work: impl AsyncFnOnce(&Path) -> T,
+    ) -> (T, Box<Self>, K) {
+        self.may_be_outlived = true;
+        let (path, both) = (self.path().to_owned(), DropOffWorkers::new((self, kept)));
+        let built = work(&path).await;
+        let (mut build, kept) = both.into_inner();
+        build.may_be_outlived = false;
+        (built, build, kept)
     }
 }
 
@@ -124,12 +106,9 @@ impl CacheEntry {
                 Start::Made(in_use) => return Ok(self.guard(in_use)),
                 Start::Build(building) => building,
             };
-        let mut building = unblock(move || building.begin().map(|()| building)).await??;
-        building.may_be_outlived = true;
-        let (path, kept) = (building.path().to_owned(), DropOffWorkers::new(building));
-        let built = build(&path).await.map(drop);
-        let mut building = kept.into_inner();
-        building.may_be_outlived = false;
+        let building = unblock(move || building.begin().map(|()| building)).await??;
+        let (built, building, ()) =
+            building.run_async((), async |path| build(path).await.map(drop)).await;
         if let Err(error) = built {
             _ = unblock(move || drop(building)).await;
             return Err(RunError::Work(error));

@@ -40,7 +40,7 @@ pub(crate) struct Build {
     /// The rights of what that has cleared away.
     replaced: Option<Rights>,
     /// Its work may go on writing after it is dropped, as the blocking calls of a dropped future do.
-    pub may_be_outlived: bool,
+    pub(super) may_be_outlived: bool,
     staging: Staging,
 }
 

@@ -2,6 +2,8 @@
 
 #[cfg(feature = "tokio")]
 mod asynchronous;
+#[cfg(feature = "tokio")]
+mod blocking;
 mod build;
 mod cache;
 mod lock;
@@ -15,7 +17,9 @@ mod value;
 mod wait;
 
 #[cfg(feature = "tokio")]
-pub(crate) use asynchronous::{DropOffWorkers, sleep_until, unblock};
+pub(crate) use asynchronous::sleep_until;
+#[cfg(feature = "tokio")]
+pub(crate) use blocking::{allow_blocking, async_runtime, unblock};
 pub(crate) use build::{Build, Start};
 pub use cache::{CacheEntry, CacheGuard};
 pub(crate) use lock::while_holding;
@@ -26,4 +30,4 @@ pub(crate) use staging::Staging;
 pub(crate) use turn::{Leased, Target, Test};
 pub use value::MAX_VALUE_BYTES;
 pub(crate) use value::{Draft, Series, Stored, ValueFile, read_value};
-pub(crate) use wait::{Blockers, OnWait, Patience, Step, pause_after, unparking};
+pub(crate) use wait::{Blockers, OnWait, Patience, Step, Wait, pause_after, unparking};

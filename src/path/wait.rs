@@ -133,7 +133,7 @@ pub(super) fn holder_of_file(pid: u32) -> HolderInfo {
 
 /// One caller's wait, from its first step to its last.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Wait {
+pub(crate) struct Wait {
     pub patience: Patience,
     /// Taken when it is called.
     pub on_wait: Option<OnWait>,
@@ -142,6 +142,26 @@ pub(super) struct Wait {
 }
 
 impl Wait {
+    pub fn deadline(&self) -> Option<Instant> {
+        self.started?.checked_add(self.patience.limit()?)
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.deadline().is_some_and(|deadline| deadline <= Instant::now())
+    }
+
+    /// Calls `on_wait`, unless that has been done.
+    pub fn tell(&mut self, holders: impl FnOnce() -> Vec<HolderInfo>) {
+        if let Some(OnWait(on_wait)) = self.on_wait.take() {
+            on_wait(&holders());
+        }
+    }
+
+    /// The error for a caller that will wait no longer for `what`.
+    pub fn refusal(&self, what: impl Display, blockers: Blockers) -> Error {
+        blockers.refusal(what, self.patience.limit())
+    }
+
     /// Calls `step` until it is done. It is given the lock that it last waited for, if that was got.
     pub fn until<T>(
         mut self,
@@ -154,7 +174,9 @@ impl Wait {
                 Step::Blocked(blocked) => blocked,
             };
             let wake_at = self.wake_at(&blocked)?;
-            if let Some(mut file) = blocked.lock.take_if(|_| wake_at.is_none()) {
+            if wake_at.is_none()
+                && let Some(mut file) = blocked.lock.take()
+            {
                 // With nothing else to wake for, the thread that blocks can be this one.
                 file.lock(true).map_err(|cause| Error::file("lock", &blocked.path, cause))?;
                 handed = Some(file);
@@ -178,25 +200,17 @@ impl Wait {
         let now = Instant::now();
         let started = *self.started.get_or_insert(now);
         let pause = pause_after(now - started);
-        let limit = self.patience.limit();
-        let deadline = limit.and_then(|limit| started.checked_add(limit));
         if self.patience == Patience::None {
             if now - started < LETTING_GO && blocked.lock.as_ref().is_some_and(has_idle_thread) {
                 return Ok(Some(now + pause));
             }
-            let unnamed = || Blockers::described("locked".into());
-            return Err(blocked
-                .named
-                .clone()
-                .unwrap_or_else(unnamed)
-                .refusal(blocked.path.display(), None));
-        } else if deadline.is_some_and(|deadline| deadline <= now) {
-            return Err(blocked.blockers().refusal(blocked.path.display(), limit));
+            let named = blocked.named.clone().unwrap_or(Blockers::described("locked".into()));
+            return Err(self.refusal(blocked.path.display(), named));
+        } else if self.is_over() {
+            return Err(self.refusal(blocked.path.display(), blocked.blockers()));
         }
-        if let Some(OnWait(on_wait)) = self.on_wait.take() {
-            on_wait(&blocked.blockers().holders);
-        }
-        Ok(blocked.named.as_ref().map(|_| now + pause).into_iter().chain(deadline).min())
+        self.tell(|| blocked.blockers().holders);
+        Ok(blocked.named.as_ref().map(|_| now + pause).into_iter().chain(self.deadline()).min())
     }
 }
 

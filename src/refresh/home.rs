@@ -40,11 +40,15 @@ impl Home {
     }
 
     pub fn warn(&self, text: fmt::Arguments<'_>) {
-        self.lease().inspect(|lease| lease.warn(text));
+        if let Some(lease) = self.lease() {
+            lease.warn(text);
+        }
     }
 
     pub(super) fn explain(&self, text: fmt::Arguments<'_>) {
-        self.lease().inspect(|lease| lease.explain(text));
+        if let Some(lease) = self.lease() {
+            lease.explain(text);
+        }
     }
 
     /// Refuses options that do not go together.

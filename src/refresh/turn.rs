@@ -90,7 +90,7 @@ impl Turn {
     /// Adds to `error` where the new value is, after keeping it safe if it did not become the value.
     pub fn account_for(&self, error: Error, new: Option<&Stored>) -> Error {
         let is_sound = matches!(error.kind(), ErrorKind::Io | ErrorKind::Lost(_));
-        self.keep_safe(new, is_sound).iter().fold(error, Error::and)
+        error.and_maybe(self.keep_safe(new, is_sound))
     }
 
     /// Keeps output that this turn has not saved, and says where. If it `is_sound`, it is left for

@@ -27,13 +27,16 @@ pub(crate) fn open(location: &Path) -> Result<Arc<dyn Backend>> {
     let is_url =
         text.contains("://") || text.starts_with("postgres:") || text.starts_with("postgresql:");
     let may_be_server = !text.starts_with(['/', '.']) && !location.is_absolute();
-    match () {
-        () if may_be_server && is_url => open_url(text.trim()),
-        () if may_be_server && is_connection_string(&text) => Err(Error::invalid(
+    if may_be_server && is_url {
+        open_url(text.trim())
+    } else if may_be_server && is_connection_string(&text) {
+        Err(Error::invalid(
             "the store looks like a connection string; write it as postgres://USER@HOST/DATABASE, or start a folder's name with ./",
-        )),
-        () if text.is_empty() => Err(Error::invalid("the store's path is empty; name a folder")),
-        () => Ok(Arc::new(file::FileStore::new(location)?)),
+        ))
+    } else if text.is_empty() {
+        Err(Error::invalid("the store's path is empty; name a folder"))
+    } else {
+        Ok(Arc::new(file::FileStore::new(location)?))
     }
 }
 

@@ -116,11 +116,14 @@ impl<'a> Call<'a> {
             (Some(digest), Some(work)) => digest.matches(work),
             (digest, work) => digest.is_none() && work.is_none(),
         };
-        let difference = match () {
-            () if !is_same_work => "command",
-            () if !self.settings.schedule.is_same_work(header.key) => "key",
-            () if header.list != Some(self.list_digest()) => "list of items",
-            () => return Ok(()),
+        let difference = if !is_same_work {
+            "command"
+        } else if !self.settings.schedule.is_same_work(header.key) {
+            "key"
+        } else if header.list != Some(self.list_digest()) {
+            "list of items"
+        } else {
+            return Ok(());
         };
         Err(Error::invalid(format_args!(
             "cannot join the sweep of {}: its workers have a different {difference}",

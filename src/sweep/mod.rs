@@ -68,6 +68,14 @@ pub struct Sweep<'a, I> {
 }
 
 impl Lease {
+    /// The items that have failed in the last cycle, finished or not.
+    pub fn failed_items(&self) -> Result<Vec<FailedItem>> {
+        let bytes = self.read(|reader| reader.journal())?;
+        journal::header(&bytes, self.valid_name())?;
+        let failures = journal::failures(&bytes).into_iter();
+        Ok(failures.map(|(key, reason)| FailedItem { key, reason }).collect())
+    }
+
     /// A sweep over items whose `Display` form is their key. It is busy if anyone holds the lease.
     pub fn sweep<'a, I: Display>(&self, items: impl IntoIterator<Item = I>) -> Sweep<'a, I> {
         self.request().no_wait().sweep_by(items, I::to_string)

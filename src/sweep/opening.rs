@@ -63,7 +63,9 @@ impl<'a> Call<'a> {
         let write = replacement.as_deref().map(Write::Journal);
         self.guard.save(write.as_slice(), Some(Note::Sweep(tally.progress)))?;
         let mut tail = Tail::default();
-        if let Some(written) = replacement.filter(|_| self.settings.joins) {
+        if let Some(written) = replacement
+            && self.settings.joins
+        {
             // Only a read tells where a journal ends, and others may have added to it already.
             tail.extend(self.guard.read(|reader| reader.journal_from(0))?);
             tail.news.drain(..written.len().min(tail.news.len()));

@@ -1,9 +1,7 @@
 //! What a cycle came to.
 
-use super::journal;
 use crate::core::Progress;
 use crate::error::Result;
-use crate::lease::Lease;
 
 /// How a cycle stands, and the result of each item.
 pub(super) type Results<R> = (Progress, Vec<Option<Result<R, String>>>);
@@ -51,14 +49,4 @@ pub struct FailedItem {
     pub key: Vec<u8>,
     /// Why it failed.
     pub reason: String,
-}
-
-impl Lease {
-    /// The items that have failed in the last cycle, finished or not.
-    pub fn failed_items(&self) -> Result<Vec<FailedItem>> {
-        let bytes = self.read(|reader| reader.journal())?;
-        journal::header(&bytes, self.valid_name())?;
-        let failures = journal::failures(&bytes).into_iter();
-        Ok(failures.map(|(key, reason)| FailedItem { key, reason }).collect())
-    }
 }

@@ -169,7 +169,7 @@ fn a_stop_goes_from_term_to_kill_to_giving_up() {
     };
     assert_eq!(step(&mut bench, 0), (Defer, Some(100)));
     assert_eq!(step(&mut bench, 1_000), (Terminate, Some(9_000)));
-    bench.by(2, |change| change.take_on_term(change.record.fence, &[]));
+    bench.by(2, |change| change.take_on_term(change.record().fence, &[]));
     assert_eq!(step(&mut bench, 1_000), (Await, Some(8_000)));
     assert_eq!(step(&mut bench, 8_500), (Kill, Some(1_500)));
     assert_eq!(step(&mut bench, 2_000), (GiveUp, None));

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::core::Wake::{Now, Soon};
-use crate::core::queue::TURN;
+use crate::core::lease::queue::TURN;
 
 /// 1 holds the lease, and 2 to `last` wait for it.
 fn line(last: Who) -> Bench {

@@ -125,7 +125,9 @@ impl<'a, 's> Commands<'a, 's> {
     }
 
     fn spawn(&mut self, cycle: &Cycle<'_, ()>, number: usize, unit: &mut Unit) -> Result<(), Halt> {
-        if let Some(printer) = self.printer.as_ref().filter(|_| unit.captures.is_empty()) {
+        if let Some(printer) = self.printer.as_ref()
+            && unit.captures.is_empty()
+        {
             unit.captures = printer.capture().map_err(cannot_capture)?;
         }
         let keys: Vec<_> = unit.items.iter().map(|index| cycle.key(*index)).collect();
@@ -166,7 +168,9 @@ impl<'a, 's> Commands<'a, 's> {
         lease.explain(format_args!("'{first}' {reason}"));
         unit.failures += 1;
         let aborts = !timed_out && self.dispatch.aborts_on(exit);
-        if let Some(pause) = self.job.retries.pause_after(unit.failures).filter(|_| !aborts) {
+        if let Some(pause) = self.job.retries.pause_after(unit.failures)
+            && !aborts
+        {
             self.retries.insert((Instant::now() + pause, number));
             self.units.insert(number, unit);
         } else if aborts || (self.dispatch.is_batch && !timed_out) {
@@ -222,7 +226,9 @@ impl<'a, 's> Commands<'a, 's> {
     /// A sweep that has been told to stop gives the reader of its output the grace period.
     fn finish_printing(&mut self, cycle: &mut Cycle<'_, ()>) {
         let started = Instant::now();
-        while let Some(printer) = self.printer.as_ref().filter(|_| !self.printing.is_empty()) {
+        while let Some(printer) = self.printer.as_ref()
+            && !self.printing.is_empty()
+        {
             match printer.answers.recv_timeout(self.job.grace.saturating_sub(started.elapsed())) {
                 Ok(answer) => _ = self.hear(cycle, answer),
                 Err(_) => self.printing.drain().for_each(|(_, (items, _))| cycle.excuse(&items)),

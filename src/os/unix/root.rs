@@ -99,10 +99,12 @@ impl Root {
             platform::shared_filesystem(&fd).map_err(|it| Error::file("examine", path, it))?;
         admit_filesystem(path, kind.as_deref())?;
         let (user, group) = (Uid::from_raw(stat.st_uid), Gid::from_raw(stat.st_gid));
-        let access = match () {
-            () if mode.contains(Mode::WGRP) => Access::Group(group),
-            () if !user.is_root() && geteuid().is_root() => Access::OnBehalf(user, group),
-            () => Access::Private,
+        let access = if mode.contains(Mode::WGRP) {
+            Access::Group(group)
+        } else if !user.is_root() && geteuid().is_root() {
+            Access::OnBehalf(user, group)
+        } else {
+            Access::Private
         };
         Ok(Some(Self { fd, access }))
     }

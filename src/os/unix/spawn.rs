@@ -210,8 +210,10 @@ impl Spawner {
             }
         }
         for (number, stream) in (0..).zip(launch.streams) {
-            // SAFETY: as above.
-            stream.map(|stream| unsafe { libc::dup2(stream.as_raw_fd(), number) });
+            if let Some(stream) = stream {
+                // SAFETY: as above.
+                unsafe { libc::dup2(stream.as_raw_fd(), number) };
+            }
         }
     }
 }

@@ -93,7 +93,7 @@ impl PostgresSession {
 
     fn silenced(&self) -> Error {
         let error = Error::lost(&self.who.1, Loss::Silent);
-        lock(&self.client.heartbeat_fault).iter().fold(error, Error::and)
+        error.and_maybe(lock(&self.client.heartbeat_fault).as_ref())
     }
 
     fn commit(

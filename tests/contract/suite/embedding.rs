@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Context;
 use tenure::{ErrorKind, EventKind, Loss, Mode, RefreshError, RunError};
 
-use crate::support::{DEADLINE, Sandbox, enqueue, refusal, served, wait_until};
+use crate::support::{DEADLINE, Sandbox, Spawn, enqueue, refusal, role, served, wait_until};
 
 #[test]
 fn a_closures_error_keeps_its_causes_when_flattened() {
@@ -147,4 +147,29 @@ fn a_forked_child_keeps_the_lease_that_its_parent_hands_over() {
         guard.succeed().unwrap();
         std::process::exit(0);
     }
+}
+
+/// The host is this test's own program, which has no code for helpers and has other threads at work.
+#[test]
+fn a_host_program_gets_every_helper_with_no_code_of_its_own() {
+    use tenure::job::{Job, Refreshed};
+
+    if role().is_none() {
+        let sandbox = Sandbox::new();
+        sandbox.child("host").finish().exits(0);
+        assert_eq!(sandbox.read("dump"), "data\n");
+        sandbox.run("log l").prints("note\n");
+        return;
+    }
+    std::thread::spawn(|| {
+        std::iter::repeat_with(|| vec![0_u8; 4096]).for_each(|it| drop(std::hint::black_box(it)))
+    });
+    let lease = tenure::Store::open_default().unwrap().lease("l").unwrap();
+    let shell = |script| Job::new(crate::SHELL).args(["-c", script]);
+    let exit = shell("echo data; echo note >&2").log().output("dump").run(lease.request());
+    assert_eq!(exit.unwrap().map(|it| it.code()), Some(0));
+    let credential = tenure::Credential::new().lifetime(Duration::from_secs(60));
+    let refresh = lease.store().lease("token").unwrap().request().refresh();
+    let refreshed = shell("echo abc").refresh(refresh, &credential).unwrap();
+    assert!(matches!(refreshed, Refreshed::Value(value) if value == b"abc\n"));
 }

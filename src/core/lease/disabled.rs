@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Change, Secs, format_duration, span};
+use crate::core::{Change, Secs, format_duration, span};
 
 /// Why, and for how long, a lease is [disabled](crate::Lease::disable).
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

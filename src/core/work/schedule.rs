@@ -6,7 +6,9 @@ use std::time::Duration;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Span, Timestamp, ToSpan, ZonedDateTime};
 
-use super::{Account, Cron, Machine, Outcome, RunEntry, format_duration, parse_duration, span};
+use crate::core::{
+    Account, Cron, Machine, Outcome, RunEntry, format_duration, parse_duration, span,
+};
 
 /// The most by which a run may come early, so that a scheduler's jitter skips no period.
 const MAX_SLACK: Duration = Duration::from_secs(30);
@@ -120,7 +122,7 @@ impl Every {
     }
 
     /// False for a time that a wrong clock has put more than a period ahead.
-    pub(super) fn is_credible(
+    pub(in crate::core) fn is_credible(
         self,
         time: Timestamp,
         now: Timestamp,
@@ -131,13 +133,21 @@ impl Every {
 
     /// What it counts from, if the work was `last` done then. A cron expression makes up only the times
     /// that passed while it was in force.
-    pub(super) fn start(self, last: Option<Timestamp>, since: Timestamp) -> Option<Timestamp> {
+    pub(in crate::core) fn start(
+        self,
+        last: Option<Timestamp>,
+        since: Timestamp,
+    ) -> Option<Timestamp> {
         let in_force = since.checked_sub(FIRST_CALL_SLACK).unwrap_or(since);
         last.max(matches!(self, Self::Cron(_)).then_some(in_force))
     }
 
     /// When work falls due after a success at `last`.
-    pub(super) fn next_after(self, last: Timestamp, calendar: &dyn Calendar) -> Option<Timestamp> {
+    pub(in crate::core) fn next_after(
+        self,
+        last: Timestamp,
+        calendar: &dyn Calendar,
+    ) -> Option<Timestamp> {
         match self {
             Self::Interval(period) => last.checked_add(period - slack(period)).ok(),
             Self::Cron(cron) => calendar.next_time(&cron, last),
@@ -152,7 +162,11 @@ impl Every {
 
     /// The length of the period that follows `from`. For a cron expression, it is the time between
     /// the next two of its times.
-    pub(super) fn period(self, from: Timestamp, calendar: &dyn Calendar) -> Option<Duration> {
+    pub(in crate::core) fn period(
+        self,
+        from: Timestamp,
+        calendar: &dyn Calendar,
+    ) -> Option<Duration> {
         match self {
             Self::Interval(period) => Some(period),
             Self::Cron(cron) => {

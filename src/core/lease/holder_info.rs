@@ -2,11 +2,14 @@
 
 use std::fmt::{self, Display};
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
-use super::Mode;
-use super::json::{maybe_time, mode, time};
+use super::change::Change;
+use super::holder::Holder;
+use crate::core::Mode;
+use crate::core::json::{maybe_time, mode, time};
+use crate::core::time::Now;
 
 /// One holder of a lease.
 ///
@@ -62,5 +65,33 @@ impl Display for Orphan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let doubt = if self.certain { "" } else { "perhaps " };
         write!(f, "{doubt}{} (pid {})", self.program.as_deref().unwrap_or("a process"), self.pid)
+    }
+}
+
+impl Holder {
+    pub fn info(&self, now: &Now) -> HolderInfo {
+        let expires = || {
+            let ttl = SignedDuration::try_from(self.ttl?.get()).ok()?;
+            now.wall.checked_sub(now.since(self.renewed?)?).ok()?.checked_add(ttl).ok()
+        };
+        HolderInfo {
+            id: self.kind.id().into_owned(),
+            pid: self.pid(),
+            mode: self.mode,
+            slot: self.slot,
+            fence: self.fence,
+            since: self.since,
+            expires: expires(),
+            program: self.program.clone(),
+            label: self.label.clone(),
+            host: self.host.clone(),
+            orphans: None,
+        }
+    }
+}
+
+impl Change<'_> {
+    pub fn holders(&self) -> Vec<HolderInfo> {
+        self.record.holders.iter().map(|holder| holder.info(&self.now)).collect()
     }
 }

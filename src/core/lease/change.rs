@@ -7,12 +7,12 @@ use super::decision::Decision;
 use super::disabled::Disabled;
 use super::holder::{Holder, Token, verdict_on};
 use super::record::Record;
-use super::run::{Ending, Outcome, RunEntry};
 use super::stopping::KILL_TIME;
 use super::stopping::Loss;
-use super::time::{Now, Secs, UNKNOWN_BOOT, span};
 use super::wait_plan::Obstacle;
 use super::waiter::Waiter;
+use crate::core::time::{Now, Secs, UNKNOWN_BOOT, span};
+use crate::core::work::run::{Ending, Outcome, RunEntry};
 
 /// What a store knows of a participant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -113,20 +113,18 @@ pub(crate) struct Change<'a> {
     pub(super) record: &'a mut Record,
     pub(super) now: Now,
     pub(super) peers: &'a mut dyn Peers,
-    pub(super) effects: Effects,
+    pub(in crate::core) effects: Effects,
     pub(super) me: Token,
     /// Something has changed that the waiters at the front should see.
     pub(super) has_news: bool,
     /// How long a new holder counts as alive after a heartbeat, if it is to send them.
-    pub(super) lease_timeout: Option<Secs>,
-    /// The fence of the caller's claim, if that stays for a hook once its run is recorded.
-    pub(super) stays: Option<u64>,
+    pub(in crate::core) lease_timeout: Option<Secs>,
 }
 
 impl<'a> Change<'a> {
     pub fn new(record: &'a mut Record, now: Now, peers: &'a mut dyn Peers, me: Token) -> Self {
         let effects = Effects::default();
-        Self { record, now, peers, effects, me, has_news: false, lease_timeout: None, stays: None }
+        Self { record, now, peers, effects, me, has_news: false, lease_timeout: None }
     }
 
     pub fn record(&self) -> &Record {
@@ -191,7 +189,9 @@ impl<'a> Change<'a> {
         }
         self.reap();
         let is_at_work = |holder: &Holder| {
-            if let Some(job) = holder.job().filter(|_| self.peers.is_supervised(holder)) {
+            if let Some(job) = holder.job()
+                && self.peers.is_supervised(holder)
+            {
                 let stop_time = job.grace.get().saturating_add(KILL_TIME);
                 let ttl = holder.ttl.map(|ttl| ttl.get().saturating_add(stop_time).into());
                 return !Holder { ttl, ..holder.clone() }.is_expired(&self.now);
@@ -211,7 +211,7 @@ impl<'a> Change<'a> {
         self.has_news = true;
         self.leave_sweep();
         if ending != Ending::Unused {
-            self.record_ending(&holder, ending, UNKNOWN_BOOT);
+            self.record_ending(&holder, ending, UNKNOWN_BOOT, false);
         }
     }
 

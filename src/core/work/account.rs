@@ -12,9 +12,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::holder::is_default;
-use super::hooks::Owed;
-use super::{
+use crate::core::is_default;
+use crate::core::{
     AttemptedWork, Digest, FORMAT_VERSION, Outcome, RunEntry, Secs, Terms, UNKNOWN_BOOT,
     Unreadable, migration,
 };
@@ -95,9 +94,27 @@ pub(crate) struct Success {
 
 impl Success {
     /// When it was called for, which is when it began but for its splay.
-    pub(super) fn called(&self) -> Timestamp {
+    pub(in crate::core) fn called(&self) -> Timestamp {
         self.started.checked_sub(self.delay.get()).unwrap_or(self.started)
     }
+}
+
+/// A run that failed, and of which no failure hook has heard to the end.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Owed {
+    pub fence: u64,
+    pub outcome: Outcome,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub exit_code: Option<u32>,
+    /// How the run before it ended.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub previous: Option<Outcome>,
+    /// The job had a failure hook, so the lease is kept for the next that has one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub had_hook: bool,
+    /// The fence of the last claim under which a hook was to be told.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub taken_by: Option<u64>,
 }
 
 /// The machine that asks whether work is due.
@@ -126,7 +143,7 @@ impl Account {
         serde_json::to_vec(&Ledger { version: FORMAT_VERSION, account: self }).unwrap_or_default()
     }
 
-    pub(super) fn from_ledger(bytes: &[u8]) -> Result<Self, Unreadable> {
+    pub(in crate::core) fn from_ledger(bytes: &[u8]) -> Result<Self, Unreadable> {
         let read = |bytes: &[u8]| Unreadable::check(bytes, |it: &Ledger<Self>| it.version);
         read(bytes)
             .or_else(|fault| read(&migration::ledger(bytes).ok_or(fault)?))
@@ -148,7 +165,7 @@ impl Account {
     }
 
     /// Whether losing it would lose a schedule, a key, unfinished work or a crash that a hook waits for.
-    pub(super) fn must_be_kept(&self) -> bool {
+    pub(in crate::core) fn must_be_kept(&self) -> bool {
         self.terms.as_ref().is_some_and(Terms::is_scheduled)
             || self.is_scheduled
             || self.scheduled_success().is_some()
@@ -157,7 +174,7 @@ impl Account {
     }
 
     /// Goes by the boot's id, or where one of the two is not known, by when the machine started.
-    pub(super) fn has_seen_boot_of(&self, machine: Machine<'_>, now: Timestamp) -> bool {
+    pub(in crate::core) fn has_seen_boot_of(&self, machine: Machine<'_>, now: Timestamp) -> bool {
         let is_since_boot = |last: &Success| {
             let age = Duration::try_from(now.duration_since(last.started));
             [last.boot, machine.boot].contains(&UNKNOWN_BOOT)
@@ -178,7 +195,12 @@ impl Account {
     }
 
     /// Adds a run of the work, with its `success` if it was one.
-    pub(super) fn add_run(&mut self, run: RunEntry, is_scheduled: bool, success: Option<Success>) {
+    pub(in crate::core) fn add_run(
+        &mut self,
+        run: RunEntry,
+        is_scheduled: bool,
+        success: Option<Success>,
+    ) {
         let has_failed = matches!(
             run.outcome,
             Outcome::Failed | Outcome::Killed | Outcome::Expired | Outcome::Crashed
@@ -196,7 +218,7 @@ impl Account {
     }
 
     /// Notes that a test has found the work done.
-    pub(super) fn add_fresh(&mut self, is_scheduled: bool, now: Timestamp) {
+    pub(in crate::core) fn add_fresh(&mut self, is_scheduled: bool, now: Timestamp) {
         if self.admit(is_scheduled) {
             (self.fresh, self.is_failing) = (Some(now), false);
             self.breaks.clear();
@@ -204,18 +226,18 @@ impl Account {
     }
 
     /// Remembers at most `limit` boots.
-    pub(super) fn add_boot(&mut self, boot: Uuid, limit: usize) {
+    pub(in crate::core) fn add_boot(&mut self, boot: Uuid, limit: usize) {
         self.boots.retain(|other| *other != boot);
         push_within(&mut self.boots, boot, limit);
     }
 
-    pub(super) fn add_break(&mut self, from: Timestamp, to: Timestamp) {
+    pub(in crate::core) fn add_break(&mut self, from: Timestamp, to: Timestamp) {
         push_within(&mut self.breaks, (from, to), MAX_BREAKS);
     }
 }
 
 /// Adds `item` to `list`, and drops the oldest that are over the `limit`.
-pub(super) fn push_within<T>(list: &mut Vec<T>, item: T, limit: usize) {
+pub(in crate::core) fn push_within<T>(list: &mut Vec<T>, item: T, limit: usize) {
     list.push(item);
     list.drain(..list.len().saturating_sub(limit));
 }

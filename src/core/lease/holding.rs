@@ -6,13 +6,13 @@ use jiff::Timestamp;
 use uuid::Uuid;
 
 use super::change::{Change, Participation, Wake};
-use super::digest::AttemptedWork;
-use super::holder::{Holder, HolderKind, Mode, Process, Purpose, Token};
-use super::queue::Room;
-use super::run::{Ending, Outcome, Progress, SweepState};
+use super::holder::{Holder, HolderKind, Process, Purpose, Token};
 use super::stopping::Loss;
-use super::time::{Now, Secs};
 use super::wait_plan::Obstacle;
+use crate::core::mode::{Mode, Room};
+use crate::core::time::{Now, Secs};
+use crate::core::work::digest::AttemptedWork;
+use crate::core::work::run::{Ending, Outcome, Progress, SweepState};
 
 /// How a caller says which claim is its own.
 #[derive(Clone, Copy, Debug)]
@@ -48,7 +48,7 @@ impl Change<'_> {
     ///
     /// The caller's own claim is put back into a record that was lost. The supervisor of one that is
     /// named by its id is woken to do the same.
-    pub(super) fn find(&mut self, claimant: Claimant<'_>) -> Result<usize, Loss> {
+    pub(in crate::core) fn find(&mut self, claimant: Claimant<'_>) -> Result<usize, Loss> {
         if let Claimant::Id { .. } = claimant {
             self.reap();
         }
@@ -208,7 +208,7 @@ impl Change<'_> {
         self.reap();
         let released = self.find(claimant).and_then(|index| {
             self.effects.sync = self.record.holders[index].token().is_none();
-            let loss = self.record_own_ending(index, ending, boot);
+            let loss = self.record_own_ending(index, ending, boot, false);
             self.remove_holder(index, Ending::Unused);
             loss.map_or(Ok(()), Err)
         });
@@ -222,6 +222,7 @@ impl Change<'_> {
         index: usize,
         ending: Ending,
         boot: Uuid,
+        stays: bool,
     ) -> Option<Loss> {
         let holder = self.record.holders[index].clone();
         let loss = holder.stop().map(|stop| stop.reason);
@@ -233,7 +234,7 @@ impl Change<'_> {
             (_, Some(_)) => Ending::Unused,
             (ending, None) => ending,
         };
-        self.record_ending(&holder, ending, boot);
+        self.record_ending(&holder, ending, boot, stays);
         loss
     }
 

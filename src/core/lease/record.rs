@@ -3,8 +3,9 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::holder::is_default;
-use super::{
+use super::holder::Token;
+use crate::core::is_default;
+use crate::core::{
     Account, Disabled, Ephemeral, FORMAT_VERSION, Holder, Name, Progress, Queued, Unreadable,
     migration,
 };
@@ -91,7 +92,7 @@ impl Record {
     }
 
     /// Whether the participant `token` is a holder.
-    pub fn is_held_by(&self, token: super::Token) -> bool {
+    pub fn is_held_by(&self, token: Token) -> bool {
         self.holders.iter().any(|holder| holder.token() == Some(token))
     }
 

@@ -1,11 +1,12 @@
 //! The holders that work on a sweep's cycle: one that has the lease alone, or any number of
-//! [`Mode::Worker`]s. Who has which item is on the [`Board`](super::Board).
+//! [`Mode::Worker`]s. Who has which item is on the [`Board`](crate::core::Board).
 
 use super::change::{Change, Wake};
-use super::holder::{Holder, Mode};
+use super::holder::Holder;
 use super::holding::Claimant;
-use super::run::SweepState;
 use super::stopping::Loss;
+use crate::core::mode::Mode;
+use crate::core::work::run::SweepState;
 
 impl Change<'_> {
     /// The fences of the holders that are not in a hook, oldest first, if the caller's claim may still act. With the record

@@ -1,41 +1,23 @@
 //! The rules for hooks: one runs under the lease once its run is recorded, and a failure stays owed to a
 //! failure hook until one has finished.
 
-use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::account::push_within;
-use super::holder::is_default;
-use super::{Change, Claimant, Ending, Holder, Loss, Note, Outcome, Purpose, RunEntry, Secs};
+use crate::core::work::account::{Owed, push_within};
+use crate::core::{Change, Claimant, Ending, Holder, Loss, Note, Outcome, Purpose, RunEntry, Secs};
 
 /// The most runs that wait for a hook. The oldest are dropped.
 const MAX_OWED: usize = 16;
 
-/// A run that failed, and of which no failure hook has heard to the end.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Owed {
-    pub fence: u64,
-    pub outcome: Outcome,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub exit_code: Option<u32>,
-    /// How the run before it ended.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub previous: Option<Outcome>,
-    /// The job had a failure hook, so the lease is kept for the next that has one.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub had_hook: bool,
-    /// The fence of the last claim under which a hook was to be told.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub taken_by: Option<u64>,
-}
-
 impl Change<'_> {
-    /// Call it before `run` is added to the account. Only a job's own supervisor gives an exit code.
-    pub(super) fn owe_hook(&mut self, holder: &Holder, run: &RunEntry) {
-        let Some(job) = holder.job().filter(|_| holder.purpose != Purpose::Also) else { return };
+    /// Call it before `run` is added to the account. `stays` if its job goes on to run its own hook.
+    pub(super) fn owe_hook(&mut self, holder: &Holder, run: &RunEntry, stays: bool) {
+        let Some(job) = holder.job() else { return };
         let is_owed = match run.outcome {
             outcome if outcome.is_success() || outcome == Outcome::Paused => false,
-            _ if self.stays == Some(holder.fence) => job.has_failure_hook,
+            _ if holder.purpose == Purpose::Also => false,
+            _ if stays => job.has_failure_hook,
+            // Only a job's own supervisor gives an exit code.
             Outcome::Crashed | Outcome::Expired | Outcome::Stolen => {
                 (run.outcome == Outcome::Crashed || run.exit_code.is_none())
                     && (holder.does_the_work() || job.has_failure_hook)
@@ -43,7 +25,6 @@ impl Change<'_> {
             _ => false,
         };
         if is_owed {
-            let taken_by = self.stays.filter(|fence| *fence == holder.fence);
             let account = self.account();
             let owed = Owed {
                 fence: run.fence,
@@ -51,7 +32,7 @@ impl Change<'_> {
                 exit_code: run.exit_code,
                 previous: account.last_run().map(|run| run.outcome),
                 had_hook: job.has_failure_hook,
-                taken_by,
+                taken_by: stays.then_some(holder.fence),
             };
             push_within(&mut account.owed, owed, MAX_OWED);
         }
@@ -93,8 +74,7 @@ impl Change<'_> {
     ) -> Result<(Holder, Option<Loss>), Loss> {
         self.reap();
         let index = self.find(claimant)?;
-        self.stays = Some(self.record.holders[index].fence);
-        let loss = self.record_own_ending(index, ending, boot);
+        let loss = self.record_own_ending(index, ending, boot, true);
         if let Some(job) = self.record.holders[index].job_mut() {
             (job.is_in_hook, job.stop) = (true, None);
         }

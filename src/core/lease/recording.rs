@@ -5,10 +5,14 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use uuid::Uuid;
 
-use super::account::{Account, Success};
-use super::{Change, Ending, Holder, Mode, Outcome, Purpose, RunEntry, SweepState, Work, span};
+use crate::core::work::account::{Account, Success};
+use crate::core::work::terms::Terms;
+use crate::core::{
+    Change, Ending, Holder, Mode, Outcome, Purpose, RunEntry, SweepState, Work, span,
+};
 
 /// How many hosts can share work that is due once a boot.
 pub(super) const MAX_HOSTS: usize = 1000;
@@ -23,8 +27,15 @@ impl Change<'_> {
         &mut self.record.account
     }
 
-    /// Records how `holder`'s claim ends, unless that has been done. `boot` is that of its machine.
-    pub(super) fn record_ending(&mut self, holder: &Holder, ending: Ending, boot: Uuid) {
+    /// Records how `holder`'s claim ends, unless that has been done. `boot` is that of its machine, and
+    /// `stays` is true if it keeps the lease for a hook.
+    pub(super) fn record_ending(
+        &mut self,
+        holder: &Holder,
+        ending: Ending,
+        boot: Uuid,
+        stays: bool,
+    ) {
         if holder.provisional || holder.is_in_hook() {
             return;
         }
@@ -51,7 +62,7 @@ impl Change<'_> {
         {
             return;
         }
-        self.owe_hook(holder, &run);
+        self.owe_hook(holder, &run, stays);
         if holder.does_the_work() {
             let success = outcome.is_success().then(|| self.succeed(holder, work, boot));
             let account = self.account();
@@ -60,6 +71,23 @@ impl Change<'_> {
             // Or the ledger would go on telling of the success before it.
             self.effects.syncs_account |= was_sound && self.record.account.is_failing;
         }
+    }
+
+    pub fn keep_terms(&mut self, terms: &Terms) {
+        let (now, account) = (self.now.wall, &self.record.account);
+        if account.has_terms(terms, now) {
+            return;
+        }
+        let since = account.in_force_since(terms, now).unwrap_or(now);
+        let says_anything = terms.is_scheduled() || terms.retry_after.is_some();
+        self.account().terms = says_anything.then(|| Terms { given: now, since, ..terms.clone() });
+    }
+
+    /// Also syncs them. A time of a cron expression that passes in a power cut is made up only if it is known
+    /// to have been in force.
+    pub fn keep_lasting_terms(&mut self, terms: &Terms) {
+        self.keep_terms(terms);
+        self.effects.syncs_account = true;
     }
 
     /// Notes that a caller with no claim has found the work done.
@@ -97,6 +125,27 @@ impl Change<'_> {
             key: work.key,
             delay: work.delay,
             owns_path: false,
+        }
+    }
+}
+
+impl RunEntry {
+    fn of(holder: Holder, outcome: Outcome, exit_code: Option<u32>, finished: Timestamp) -> Self {
+        let (id, pid) = (holder.kind.id().into_owned(), holder.pid());
+        let Holder { since: started, waited, fence, mode, host, program, label, .. } = holder;
+        Self {
+            outcome,
+            exit_code,
+            started,
+            finished,
+            waited,
+            fence,
+            id,
+            pid,
+            mode,
+            host,
+            program,
+            label,
         }
     }
 }

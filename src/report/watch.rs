@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-use super::reader::Reader;
-use super::status::{status_of, with_latest};
-use super::{Lease, Run, State, Status, Store};
+use super::reading::{status_of, with_latest};
+use super::{Run, State, Status, Store};
 use crate::core::{Holder, HolderInfo, Name, Record, Waiter, just_after};
 use crate::error::{Error, Result};
+use crate::lease::Reader;
 use crate::os;
 use crate::store::{Changes, SOON, Snapshot, Wakeups};
 
@@ -73,34 +73,8 @@ struct Seen {
     runs: u64,
 }
 
-impl Lease {
-    /// The lease's present status, then each change to it.
-    ///
-    /// ```
-    /// # let folder = tempfile::tempdir()?;
-    /// # let lease = tenure::Store::open(folder.path())?.lease("index")?;
-    /// use tenure::EventKind::{Granted, Initial, Released};
-    ///
-    /// let watch = lease.watch()?;
-    /// lease.acquire()?.release()?;
-    /// let kinds = watch.take(3).map(|event| Ok(event?.kind)).collect::<tenure::Result<Vec<_>>>()?;
-    /// assert_eq!(kinds, [Initial, Granted, Released]);
-    /// # Ok::<(), Box<dyn std::error::Error>>(())
-    /// ```
-    pub fn watch(&self) -> Result<Watch> {
-        Watch::new(self.store(), Some(self.valid_name().clone()))
-    }
-}
-
-impl Store {
-    /// The present status of every lease, then each change to any, new ones included.
-    pub fn watch(&self) -> Result<Watch> {
-        Watch::new(self, None)
-    }
-}
-
 impl Watch {
-    fn new(store: &Store, only: Option<Name>) -> Result<Self> {
+    pub(super) fn new(store: &Store, only: Option<Name>) -> Result<Self> {
         let mut changes = Arc::clone(&store.backend).changes(only.clone())?;
         let names: BTreeSet<_> = changes.take()?.into_iter().chain(only).collect();
         let mut watch = Self {
@@ -296,15 +270,19 @@ impl Seen {
                 status.schedule.clone(),
             )
         };
-        let kind = match () {
-            () if granted => Some(EventKind::Granted),
-            () if !runs.is_empty() => (step.state != after.state).then_some(EventKind::Changed),
-            () if after.waiters != before.waiters => Some(EventKind::Queue),
-            () if after.sweep != before.sweep => Some(EventKind::Progress),
-            () => (record.runs != self.runs
+        let kind = if granted {
+            Some(EventKind::Granted)
+        } else if !runs.is_empty() {
+            (step.state != after.state).then_some(EventKind::Changed)
+        } else if after.waiters != before.waiters {
+            Some(EventKind::Queue)
+        } else if after.sweep != before.sweep {
+            Some(EventKind::Progress)
+        } else {
+            (record.runs != self.runs
                 || holders(&record.holders) != holders(&self.holders)
                 || rest(after) != rest(before))
-            .then_some(EventKind::Changed),
+            .then_some(EventKind::Changed)
         };
         if let Some(kind) = kind {
             emit(kind, after);

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use super::change::{Participation, Wake};
-use super::queue::Room;
 use super::queue::Standing;
 use super::record::MAX_PARTICIPANTS;
-use super::{
+use crate::core::mode::Room;
+use crate::core::{
     Change, ClaimRef, Decision, Ephemeral, Holder, HolderKind, Loss, Mode, Name, Obstacle, Outcome,
     Purpose, Queued, Rank, RunEntry, Secs, Terms, WaitPlan, Waiter,
 };
@@ -71,7 +71,9 @@ impl Change<'_> {
     pub fn claim(&mut self, request: &ClaimRequest) -> Answer {
         self.reap();
         // Waiters with different terms would otherwise undo each other's at every look.
-        if let Some(terms) = request.terms.as_ref().filter(|_| request.queued.is_none()) {
+        if let Some(terms) = request.terms.as_ref()
+            && request.queued.is_none()
+        {
             self.keep_terms(terms);
         }
         if let Some(answer) = self.own_claim(request).and_then(|own| self.claim_again(own, request))

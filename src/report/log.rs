@@ -5,8 +5,8 @@ use std::fs::File;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::handle::Lease;
 use crate::error::{Error, Result};
+use crate::lease::Lease;
 use crate::os::{LogBuffer, Piece};
 use crate::store::{Archive, LogName, Logs};
 
@@ -29,27 +29,16 @@ enum Source {
     Archive(Arc<dyn Archive>),
 }
 
-impl Lease {
-    /// The logs that are kept, oldest first: the last run's, the last failure's, the first failure's since
-    /// the last success, and those of the runs that are under way.
-    ///
-    /// ```
-    /// # if !cfg!(unix) { return Ok(()); }
-    /// # let folder = tempfile::tempdir()?;
-    /// # let lease = tenure::Store::open(folder.path())?.lease("backup")?;
-    /// tenure::job::Job::new("echo").args(["done"]).log().run(lease.request())?;
-    /// assert_eq!(lease.logs()?[0].read()?, b"done\n");
-    /// # Ok::<(), Box<dyn std::error::Error>>(())
-    /// ```
-    pub fn logs(&self) -> Result<Vec<Log>> {
+impl Log {
+    pub(super) fn list(lease: &Lease) -> Result<Vec<Self>> {
         // Listed first, so that a run which begins meanwhile cannot pass for one that has failed.
-        let mut names = self.read(|reader| reader.logs(false))?.names()?;
-        let record = self.read(|reader| reader.living())?.record;
+        let mut names = lease.read(|reader| reader.logs(false))?.names()?;
+        let record = lease.read(|reader| reader.living())?.record;
         let running: Vec<_> = record.holders.iter().map(|holder| holder.fence).collect();
         let success = record.account.success.map(|success| success.fence);
         if names.iter().any(|name| !name.went_well && !running.contains(&name.fence)) {
             // It may have gone well since.
-            let now = self.read(|reader| reader.logs(false))?.names()?;
+            let now = lease.read(|reader| reader.logs(false))?.names()?;
             names = now
                 .into_iter()
                 .filter(|it| names.iter().any(|old| old.fence == it.fence))
@@ -59,7 +48,7 @@ impl Lease {
             is_running: running.contains(&name.fence),
             // Its job may have been killed just after its success was recorded.
             ..Log::new(
-                self,
+                lease,
                 LogName { went_well: name.went_well || Some(name.fence) == success, ..name },
             )
         };
@@ -71,9 +60,7 @@ impl Lease {
         }
         Ok(logs)
     }
-}
 
-impl Log {
     pub(crate) fn new(lease: &Lease, name: LogName) -> Self {
         Self {
             lease: lease.clone(),

@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::holder::is_default;
-use super::{Account, Change, Secs};
+use crate::core::is_default;
+use crate::core::{Account, Secs};
 
 /// A caller's schedule and backoff. Each call goes by its own, and a report by those of the last call.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -61,24 +61,5 @@ impl Account {
                     && *kept == Terms { given: kept.given, since: kept.since, ..terms.clone() }
             }
         }
-    }
-}
-
-impl Change<'_> {
-    pub fn keep_terms(&mut self, terms: &Terms) {
-        let (now, account) = (self.now.wall, &self.record.account);
-        if account.has_terms(terms, now) {
-            return;
-        }
-        let since = account.in_force_since(terms, now).unwrap_or(now);
-        let says_anything = terms.is_scheduled() || terms.retry_after.is_some();
-        self.account().terms = says_anything.then(|| Terms { given: now, since, ..terms.clone() });
-    }
-
-    /// Also syncs them. A time of a cron expression that passes in a power cut is made up only if it is known
-    /// to have been in force.
-    pub fn keep_lasting_terms(&mut self, terms: &Terms) {
-        self.keep_terms(terms);
-        self.effects.syncs_account = true;
     }
 }

@@ -1,12 +1,15 @@
 //! What is remembered of a claim once it ends.
 
 use std::fmt::{self, Display};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::holder::is_default;
-use super::{Digest, Holder, Loss, Mode, Secs, migration};
+use crate::core::is_default;
+use crate::core::json::{mode, seconds, time};
+use crate::core::time::span;
+use crate::core::{Digest, Mode, Secs, migration};
 
 /// How a run ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,16 +61,6 @@ impl Outcome {
 impl Display for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.as_str())
-    }
-}
-
-impl From<Loss> for Outcome {
-    fn from(loss: Loss) -> Self {
-        match loss {
-            Loss::Expired | Loss::Silent => Self::Expired,
-            Loss::Stolen => Self::Stolen,
-            Loss::Gone => Self::Crashed,
-        }
     }
 }
 
@@ -138,30 +131,6 @@ impl RunEntry {
         let line = str::from_utf8(line).ok()?;
         serde_json::from_str(migration::history_line(line).as_deref().unwrap_or(line)).ok()
     }
-
-    pub(super) fn of(
-        holder: Holder,
-        outcome: Outcome,
-        exit_code: Option<u32>,
-        finished: Timestamp,
-    ) -> Self {
-        let (id, pid) = (holder.kind.id().into_owned(), holder.pid());
-        let Holder { since: started, waited, fence, mode, host, program, label, .. } = holder;
-        Self {
-            outcome,
-            exit_code,
-            started,
-            finished,
-            waited,
-            fence,
-            id,
-            pid,
-            mode,
-            host,
-            program,
-            label,
-        }
-    }
 }
 
 /// How far a sweep's cycle has come.
@@ -204,5 +173,76 @@ impl Display for SweepState {
             Self::Failed => "failed",
             Self::Completed => "completed",
         })
+    }
+}
+
+/// A finished run.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Run {
+    /// How it ended.
+    pub outcome: Outcome,
+    /// Its command's exit code, with death by signal N as 128+N.
+    pub exit_code: Option<u32>,
+    /// When it was granted the lease.
+    #[serde(serialize_with = "time")]
+    pub started: Timestamp,
+    /// When it ended, or for a crash when that was found.
+    #[serde(serialize_with = "time")]
+    pub finished: Timestamp,
+    /// How long it queued.
+    #[serde(serialize_with = "seconds")]
+    pub wait: Duration,
+    /// How long it held the lease.
+    #[serde(serialize_with = "seconds")]
+    pub duration: Duration,
+    /// The fence of its grant.
+    pub fence: u64,
+    /// Its claim's id.
+    pub id: String,
+    /// The process that held the lease, or `None` for a detached claim.
+    pub pid: Option<u32>,
+    /// How it shared the lease.
+    #[serde(flatten, serialize_with = "mode")]
+    pub mode: Mode,
+    /// The name of its program.
+    pub program: Option<String>,
+    /// The label that its request gave.
+    pub label: Option<String>,
+    /// The machine that it ran on.
+    pub host: Option<String>,
+}
+
+impl From<RunEntry> for Run {
+    fn from(entry: RunEntry) -> Self {
+        let RunEntry {
+            outcome,
+            exit_code,
+            started,
+            finished,
+            waited,
+            fence,
+            id,
+            pid,
+            mode,
+            host,
+            program,
+            label,
+        } = entry;
+        Self {
+            outcome,
+            exit_code,
+            started,
+            finished,
+            wait: waited.get(),
+            duration: span(started, finished),
+            fence,
+            id,
+            pid,
+            mode,
+            program,
+            label,
+            host,
+        }
     }
 }

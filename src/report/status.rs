@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 
 use super::{Delay, Problem, ScheduleInfo};
-use crate::core::json::{maybe_time, mode, seconds, time};
-use crate::core::{Disabled, HolderInfo, Mode, Outcome, Progress, RunEntry, span};
+use crate::core::json::{maybe_time, mode, time};
+use crate::core::{Disabled, HolderInfo, Mode, Progress, Run};
 
 /// A lease at one moment.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -122,77 +122,6 @@ pub struct WaiterInfo {
     /// When it joined the queue.
     #[serde(serialize_with = "time")]
     pub since: Timestamp,
-}
-
-/// A finished run.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct Run {
-    /// How it ended.
-    pub outcome: Outcome,
-    /// Its command's exit code, with death by signal N as 128+N.
-    pub exit_code: Option<u32>,
-    /// When it was granted the lease.
-    #[serde(serialize_with = "time")]
-    pub started: Timestamp,
-    /// When it ended, or for a crash when that was found.
-    #[serde(serialize_with = "time")]
-    pub finished: Timestamp,
-    /// How long it queued.
-    #[serde(serialize_with = "seconds")]
-    pub wait: Duration,
-    /// How long it held the lease.
-    #[serde(serialize_with = "seconds")]
-    pub duration: Duration,
-    /// The fence of its grant.
-    pub fence: u64,
-    /// Its claim's id.
-    pub id: String,
-    /// The process that held the lease, or `None` for a detached claim.
-    pub pid: Option<u32>,
-    /// How it shared the lease.
-    #[serde(flatten, serialize_with = "mode")]
-    pub mode: Mode,
-    /// The name of its program.
-    pub program: Option<String>,
-    /// The label that its request gave.
-    pub label: Option<String>,
-    /// The machine that it ran on.
-    pub host: Option<String>,
-}
-
-impl From<RunEntry> for Run {
-    fn from(entry: RunEntry) -> Self {
-        let RunEntry {
-            outcome,
-            exit_code,
-            started,
-            finished,
-            waited,
-            fence,
-            id,
-            pid,
-            mode,
-            host,
-            program,
-            label,
-        } = entry;
-        Self {
-            outcome,
-            exit_code,
-            started,
-            finished,
-            wait: waited.get(),
-            duration: span(started, finished),
-            fence,
-            id,
-            pid,
-            mode,
-            program,
-            label,
-            host,
-        }
-    }
 }
 
 fn disabled<S: Serializer>(disabled: &Option<Disabled>, output: S) -> Result<S::Ok, S::Error> {

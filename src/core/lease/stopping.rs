@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::change::{Change, Wake};
 use super::holder::{Holder, Process, StopOrder};
-use super::time::Now;
+use crate::core::time::Now;
+use crate::core::work::run::Outcome;
 
 /// How long a supervisor has to start stopping its own job before a contender steps in.
 const HEAD_START: Duration = Duration::from_millis(100);
@@ -130,6 +131,16 @@ impl Loss {
             Self::Stolen => "it was stolen or released by force",
             Self::Silent => "its heartbeat did not reach the store in time",
             Self::Gone => "the store has no such claim",
+        }
+    }
+}
+
+impl From<Loss> for Outcome {
+    fn from(loss: Loss) -> Self {
+        match loss {
+            Loss::Expired | Loss::Silent => Self::Expired,
+            Loss::Stolen => Self::Stolen,
+            Loss::Gone => Self::Crashed,
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::time::Secs;
+use crate::core::time::Secs;
 
 /// How often work is tried again, and the pause before the first retry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,8 +5,8 @@ use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
 
-use super::queue::Room;
-use super::{Holder, Name, Rank, Record, Token};
+use crate::core::mode::Room;
+use crate::core::{Holder, Name, Rank, Record, Token};
 
 /// Finds whether the waiter `me` of the lease `start` waits for itself, and returns the leases on
 /// the way, from `start` back to it: each one's holder waits for the next. `load` gives a

@@ -4,9 +4,10 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use super::change::Change;
-use super::holder::{Holder, Mode};
+use super::holder::Holder;
 use super::queue::TURN;
 use super::waiter::Waiter;
+use crate::core::mode::Mode;
 
 /// The most holders that one waiter watches, and that a message names.
 const WATCHED: usize = 16;

@@ -1,6 +1,6 @@
 //! What only a store that hosts share asks of the core. It knows processes by their heartbeats.
 
-use super::{Change, Claimant, Heartbeat, Holder, Loss, Participation, Record, Secs};
+use crate::core::{Change, Claimant, Heartbeat, Holder, Loss, Participation, Record, Secs};
 
 impl Change<'_> {
     /// Has each new holder count as alive for `timeout` after a heartbeat.

@@ -1,60 +1,14 @@
-//! Looking at a lease. Nothing here takes it or delays anyone.
+//! Working out a status from a record.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
-use super::handle::Lease;
-use super::orphans::orphans_of;
 use super::outlook::{Delay, Problem, ScheduleInfo};
-use super::reader::Reader;
-use super::report::{Run, State, Status, WaiterInfo};
+use super::status::{State, Status, WaiterInfo};
 use crate::calendar::Local;
-use crate::core::{Change, Holder, HolderInfo, Now, Outlook, Queued, Rank, RunEntry};
-use crate::error::Result;
+use crate::core::{Holder, HolderInfo, Outlook, Queued, Rank, Run, RunEntry};
+use crate::lease::{Reader, orphans_of};
 use crate::os;
 use crate::store::Snapshot;
-
-impl Lease {
-    /// Who holds the lease, who waits, and how its runs have gone. A name never used is free.
-    ///
-    /// ```
-    /// # let folder = tempfile::tempdir()?;
-    /// # let store = tenure::Store::open(folder.path())?;
-    /// let lease = store.lease("index")?;
-    /// let guard = lease.acquire()?;
-    /// assert_eq!(lease.status()?.holders[0].fence, guard.fence());
-    /// # Ok::<(), Box<dyn std::error::Error>>(())
-    /// ```
-    pub fn status(&self) -> Result<Status> {
-        self.read(|reader| {
-            let snapshot = reader.living()?;
-            Ok(status_of(reader, &snapshot))
-        })
-    }
-
-    /// Whether the store has anything under this name. It has not before the first use, or after
-    /// [`Lease::forget`].
-    pub fn exists(&self) -> Result<bool> {
-        self.read(|reader| Ok(reader.record()?.exists))
-    }
-
-    /// Recent runs, newest last. The store keeps several hundred.
-    ///
-    /// ```
-    /// # let folder = tempfile::tempdir()?;
-    /// # let store = tenure::Store::open(folder.path())?;
-    /// let lease = store.lease("index")?;
-    /// lease.acquire()?.fail()?;
-    /// assert_eq!(lease.history()?[0].outcome, tenure::Outcome::Failed);
-    /// # Ok::<(), Box<dyn std::error::Error>>(())
-    /// ```
-    pub fn history(&self) -> Result<Vec<Run>> {
-        self.read(|reader| {
-            let snapshot = reader.living()?;
-            let runs = with_latest(reader.history()?, &snapshot);
-            Ok(runs.into_iter().map(Run::from).collect())
-        })
-    }
-}
 
 /// Adds the runs that have yet to reach the history.
 pub(super) fn with_latest(mut runs: Vec<RunEntry>, snapshot: &Snapshot) -> Vec<RunEntry> {
@@ -68,10 +22,14 @@ pub(super) fn with_latest(mut runs: Vec<RunEntry>, snapshot: &Snapshot) -> Vec<R
 
 pub(super) fn status_of(reader: &mut Reader<'_>, snapshot: &Snapshot) -> Status {
     let Snapshot { record, now, unsupervised, .. } = snapshot;
-    let state_of = |holder: &Holder| match () {
-        () if holder.is_expired(now) => State::Expired,
-        () if unsupervised.contains(&holder.fence) => State::Orphaned,
-        () => State::Held,
+    let state_of = |holder: &Holder| {
+        if holder.is_expired(now) {
+            State::Expired
+        } else if unsupervised.contains(&holder.fence) {
+            State::Orphaned
+        } else {
+            State::Held
+        }
     };
     let states =
         record.holders.iter().map(state_of).chain(record.is_incomplete.then_some(State::Held));
@@ -97,7 +55,7 @@ pub(super) fn status_of(reader: &mut Reader<'_>, snapshot: &Snapshot) -> Status 
             .contains(&holder.fence)
             .then(|| orphans_of(reader.session, holder))
             .flatten(),
-        ..holder_info(holder, now)
+        ..holder.info(now)
     };
     Status {
         name: record.name.as_str().to_owned(),
@@ -124,30 +82,6 @@ pub(super) fn status_of(reader: &mut Reader<'_>, snapshot: &Snapshot) -> Status 
         value_expires: record.value_expires,
         damage: snapshot.damage.clone(),
         read_at: now.wall,
-    }
-}
-
-pub(super) fn holders_in(change: &Change<'_>) -> Vec<HolderInfo> {
-    change.record().holders.iter().map(|holder| holder_info(holder, &change.now())).collect()
-}
-
-fn holder_info(holder: &Holder, now: &Now) -> HolderInfo {
-    let expires = || {
-        let ttl = SignedDuration::try_from(holder.ttl?.get()).ok()?;
-        now.wall.checked_sub(now.since(holder.renewed?)?).ok()?.checked_add(ttl).ok()
-    };
-    HolderInfo {
-        id: holder.kind.id().into_owned(),
-        pid: holder.pid(),
-        mode: holder.mode,
-        slot: holder.slot,
-        fence: holder.fence,
-        since: holder.since,
-        expires: expires(),
-        program: holder.program.clone(),
-        label: holder.label.clone(),
-        host: holder.host.clone(),
-        orphans: None,
     }
 }
 

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::schedule::{Calendar, Due, backoff};
-use super::{Every, Machine, Purpose, Record, SweepState, span};
+use crate::core::work::schedule::{Calendar, Due, backoff};
+use crate::core::{Every, Machine, Purpose, Record, SweepState, span};
 
 /// The longest that due work may lie idle. It covers a change to summer time.
 const MOST_IDLE: Duration = Duration::from_secs(2 * 3600);

@@ -6,9 +6,9 @@ use std::sync::OnceLock;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
 
-use super::holder::is_default;
-use super::time::Stamp;
-use super::{ClaimRef, Mode, Token};
+use crate::core::is_default;
+use crate::core::time::Stamp;
+use crate::core::{ClaimRef, Mode, Token};
 
 /// Every change copies all of these, so they hold little.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

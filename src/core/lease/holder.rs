@@ -2,15 +2,16 @@
 
 use std::borrow::Cow;
 use std::fmt::{self, Display};
-use std::num::NonZeroU32;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::time::{Stamp, UNKNOWN_BOOT, lenient};
-use super::{Decision, Loss, Name, Now, Secs, decide, format_duration, span};
+use crate::core::format::is_default;
+use crate::core::mode::Mode;
+use crate::core::time::{Stamp, UNKNOWN_BOOT, lenient};
+use crate::core::{Decision, Loss, Name, Now, Secs, decide, format_duration, span};
 
 /// Names one live participant: its presence, its inbox and its claim id.
 pub(crate) type Token = Uuid;
@@ -26,33 +27,6 @@ pub(crate) struct Heartbeat {
 impl Heartbeat {
     pub fn has_expired(self, now: &Now) -> bool {
         verdict_on(Some(self.received), Some(self.timeout), now) == Decision::Expired
-    }
-}
-
-/// How many others a claim will hold a lease with.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Mode {
-    /// Alone.
-    #[default]
-    Exclusive,
-    /// With any number of holders that are not exclusive.
-    Shared,
-    /// As one of at most this many. Where holders differ, the smallest number counts.
-    Slots(NonZeroU32),
-    /// With the other workers of a [joined sweep](crate::Sweep::join), and nobody else.
-    Worker,
-}
-
-impl Mode {
-    /// The most holders that there may be while one of them has this mode.
-    pub(super) fn capacity(self) -> usize {
-        match self {
-            Self::Exclusive => 1,
-            Self::Shared | Self::Worker => usize::MAX,
-            Self::Slots(slots) => slots.get() as usize,
-        }
     }
 }
 
@@ -111,10 +85,6 @@ pub(crate) struct Holder {
     pub program: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub label: Option<String>,
-}
-
-pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
 }
 
 /// What keeps a claim alive.

@@ -8,12 +8,13 @@
 use std::time::Duration;
 
 use super::change::{Change, Participation, Wake};
-use super::holder::{Mode, Token};
-use super::time::Now;
+use super::holder::Token;
 use super::waiter::{Rank, Waiter};
+use crate::core::mode::Room;
+use crate::core::time::Now;
 
 /// How long a waiter has to take its turn.
-pub(super) const TURN: Duration = Duration::from_secs(2);
+pub(in crate::core) const TURN: Duration = Duration::from_secs(2);
 
 /// The most waiters that have been called and have yet to claim. Each that claims calls another.
 const CALLED: usize = 4;
@@ -153,29 +154,5 @@ impl Change<'_> {
 
     pub(super) fn count_refusal(&mut self) {
         self.record.busy_skips = self.record.busy_skips.saturating_add(1);
-    }
-}
-
-/// Counts holders against the smallest capacity among them, and keeps workers to themselves.
-#[derive(Clone, Copy)]
-pub(super) struct Room {
-    taken: usize,
-    workers: usize,
-    capacity: usize,
-}
-
-impl Room {
-    pub fn holding(modes: impl Iterator<Item = Mode>) -> Self {
-        modes.fold(Self { taken: 0, workers: 0, capacity: usize::MAX }, Self::with)
-    }
-
-    pub fn with(self, mode: Mode) -> Self {
-        let workers = self.workers + usize::from(mode == Mode::Worker);
-        Self { taken: self.taken + 1, workers, capacity: self.capacity.min(mode.capacity()) }
-    }
-
-    pub fn admits(self, mode: Mode) -> bool {
-        let strangers = if mode == Mode::Worker { self.taken - self.workers } else { self.workers };
-        strangers == 0 && self.taken < self.capacity.min(mode.capacity())
     }
 }

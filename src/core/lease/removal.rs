@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::change::Participation;
-use super::{Change, Record, SweepState};
+use crate::core::{Change, Record, SweepState};
 
 /// When a lease is removed once everyone has left.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -19,7 +19,7 @@ pub(crate) enum Ephemeral {
 
 impl Record {
     /// Whether removing the lease would lose more than its history.
-    pub(super) fn must_be_kept(&self) -> bool {
+    pub fn must_be_kept(&self) -> bool {
         self.account.must_be_kept()
             || self.disabled.is_some()
             || self.value_obtained.is_some()
