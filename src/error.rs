@@ -107,12 +107,13 @@ impl Error {
     #[cold]
     pub(crate) fn os(doing: impl Display, cause: impl Into<io::Error>) -> Self {
         let cause = cause.into();
-        let mut error = Self::new(
-            ErrorKind::Io,
-            format!("cannot {doing}: {cause}{}", crate::os::remedy(&cause)),
-        );
-        error.0.io = Some(cause);
-        error
+        Self::new(ErrorKind::Io, format!("cannot {doing}: {cause}{}", crate::os::remedy(&cause)))
+            .caused_by(cause)
+    }
+
+    pub(crate) fn caused_by(mut self, cause: io::Error) -> Self {
+        self.0.io = Some(cause);
+        self
     }
 
     #[cold]
@@ -191,7 +192,7 @@ impl Error {
         self.0.kind
     }
 
-    /// The operating system's error behind an [`ErrorKind::Io`], which is also its `source`. The message
+    /// The operating system's error behind it, if there is one, which is also its `source`. The message
     /// includes it.
     pub fn io_error(&self) -> Option<&io::Error> {
         self.0.io.as_ref()

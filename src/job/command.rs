@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::Spec;
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::Guard;
-use crate::os::{self, CHAIN_VARIABLE, CommandLine, Environment};
+use crate::os::{self, CHAIN_VARIABLE, CommandLine, Environment, Exit};
 
 pub(super) const ITEM_VARIABLE: &str = "TENURE_ITEM";
 
@@ -26,6 +26,8 @@ pub(super) struct Command<'a> {
     /// Environment variables for this command alone, added to the job's.
     pub variables: Vec<(&'static str, OsString)>,
     pub timeout: Option<Duration>,
+    /// Present if another try follows unless it exits 0 or with one of these. What it left is then stopped.
+    pub retried_unless: Option<&'a [u32]>,
     /// Is told how the command exits, even after this process has been killed.
     pub exit_file: Option<&'a File>,
 }
@@ -38,8 +40,25 @@ impl Spec {
     /// Another command, with this job's streams.
     pub(super) fn command_for(&self, line: CommandLine) -> Command<'_> {
         let streams = [None, self.stdout.as_ref(), self.stderr.as_ref()];
-        Command { line, streams, variables: Vec::new(), timeout: None, exit_file: None }
+        Command {
+            line,
+            streams,
+            variables: Vec::new(),
+            timeout: None,
+            retried_unless: None,
+            exit_file: None,
+        }
     }
+
+    /// The codes for [`Command::retried_unless`], after this many failures.
+    pub(super) fn retried_unless(&self, failures: u32) -> Option<&[u32]> {
+        (failures < self.retries.count).then_some(&self.ok_exit)
+    }
+}
+
+/// Whether a command that ended so has succeeded, if these codes count as 0.
+pub(super) fn is_ok(exit: Exit, ok_exit: &[u32]) -> bool {
+    matches!(exit, Exit::Code(code) if code == 0 || ok_exit.contains(&code))
 }
 
 impl Command<'_> {
@@ -60,7 +79,7 @@ impl Command<'_> {
     }
 
     /// The error for a failure to start its program.
-    pub fn cannot_run(&self, cause: &io::Error) -> Error {
+    pub fn cannot_run(&self, cause: io::Error) -> Error {
         let program = self.words().first().map_or(OsStr::new(""), OsString::as_os_str).display();
         let (exit_code, why) = match cause.kind() {
             io::ErrorKind::NotFound => {
@@ -72,6 +91,7 @@ impl Command<'_> {
             ErrorKind::CannotRun { exit_code },
             format_args!("cannot run '{program}': {why}"),
         )
+        .caused_by(cause)
     }
 }
 

@@ -4,11 +4,13 @@
 //! blocked for long and never fails, even if the disk is full. It ends when the last writer has.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
+use std::sync::mpsc;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use crate::core::Process;
+use crate::error::Error;
 use crate::os::{self, EndMark, Helper, LogBuffer, Role, Source, Stream};
 
 pub(super) const COPIER: Role = Role { name: c"lease-log", is_detached: true, work };
@@ -18,6 +20,26 @@ const LINGER: Duration = Duration::from_millis(100);
 
 /// How long the helper has to answer, in case it is frozen.
 const ANSWER_TIME: Duration = Duration::from_secs(10);
+
+const HAS_DIED: &str = "lease-log, the process that copies it, has died";
+
+/// Fails if the helper that read from the pipe `input` has died, so that a command cannot print.
+pub(super) fn check(input: &File) -> Result<(), Error> {
+    if os::has_no_reader(Some(input), io::stdout()) {
+        Err(Error::os("write to the log", io::Error::other(HAS_DIED)))
+    } else {
+        Ok(())
+    }
+}
+
+/// Adds to what a job has written to the pipe `input`. A helper that is frozen holds this up for only a second.
+pub(super) fn write(input: &File, bytes: Vec<u8>) {
+    let (Ok(mut input), (sender, written)) = (input.try_clone(), mpsc::channel()) else { return };
+    let write = move || sender.send(input.write_all(&bytes).is_ok());
+    if std::thread::Builder::new().spawn(write).is_ok() {
+        _ = written.recv_timeout(Duration::from_secs(1));
+    }
+}
 
 pub(super) struct Copier {
     /// It answers with 0, or the number of an error.
@@ -50,16 +72,19 @@ impl Copier {
         match self.helper.reply() {
             Some(0) => Ok(()),
             Some(errno) => Err(io::Error::from_raw_os_error(errno)),
-            None => Err(io::Error::other(
-                "lease-log, the process that copies it, has died or does not answer, so the job could no longer print",
-            )),
+            None => Err(io::Error::other(format!(
+                "{HAS_DIED} or does not answer, so the job could no longer print"
+            ))),
         }
     }
 
     /// Returns once all that has been written is in the capture, or with the reason why it is not. It
     /// does not wait for a daemon that still has the pipe, whose later output is dropped.
-    pub fn finish(self, input: File) -> io::Result<()> {
-        _ = self.mark.write(input);
+    pub fn finish(self, input: File, last_line: &str) -> io::Result<()> {
+        let mut ending = Vec::from(last_line);
+        self.mark.write(&mut ending)?;
+        write(&input, ending);
+        drop(input);
         let until = Instant::now() + ANSWER_TIME;
         while !os::wait([self.source()], Some(until)).unwrap_or(true) && Instant::now() < until {}
         self.outcome()

@@ -65,6 +65,8 @@ impl Supervisor<'_> {
         if let Err(ErrorKind::Lost(loss)) = recorded.as_ref().map_err(Error::kind) {
             self.lost.get_or_insert(loss);
         }
+        let outcome =
+            if outcome.is_success() && recorded.is_err() { Outcome::Failed } else { outcome };
         let outcome = self.lost.map_or(outcome, Outcome::from);
         let result = match (ran, self.lost) {
             (Err(Halt::Failed(error)), _) => Err(error),

@@ -110,12 +110,12 @@ impl<'a> RunLog<'a> {
 
     /// Takes the last of the output, and stores the log as that of a run with this outcome and this `end`.
     pub fn close(&mut self, outcome: Outcome, end: Result<Exit, &Error>) {
-        let Some((copier, mut input)) = self.copier.take() else { return };
+        let Some((copier, input)) = self.copier.take() else { return };
         let (lease, fence) = (self.guard.lease(), self.guard.fence());
         let last_line = end.err().map_or(String::new(), |error| format!("[tenure: {error}]\n"));
-        _ = input.write_all(last_line.as_bytes());
         let went_well = outcome.is_success() || outcome == Outcome::Paused;
-        let mut copied = copier.finish(input).map_err(|cause| Error::os("write to it", cause));
+        let mut copied =
+            copier.finish(input, &last_line).map_err(|cause| Error::os("write to it", cause));
         let mut saved = self.upload.take().map_or(Ok(()), Upload::finish);
         let spared = self
             .spare
@@ -140,6 +140,8 @@ impl<'a> RunLog<'a> {
                 Ok(()) => prune(self.guard, logs, Some(fence)),
                 Err(error) => lease.warn(format_args!("the log is incomplete: {error}")),
             }
+        } else if let Err(error) = copied {
+            lease.warn(format_args!("the log is incomplete: {error}"));
         }
         if went_well {
             return;

@@ -182,6 +182,7 @@ impl<Use> Job<Use> {
     }
 
     /// Tries a command that fails up to `count` more times. All the tries are one run, under one TTL.
+    /// What a try has left running is stopped before the next, with any child that another thread started meanwhile.
     pub fn retries(self, count: u32) -> Self {
         Job::of(Spec { retries: Retries { count, ..self.spec.retries }, ..self.spec })
     }
@@ -208,7 +209,7 @@ impl<Use> Job<Use> {
 impl Spec {
     /// Whether a command that ended so has succeeded.
     fn is_ok(&self, exit: Exit) -> bool {
-        matches!(exit, Exit::Code(code) if code == 0 || self.ok_exit.contains(&code))
+        command::is_ok(exit, &self.ok_exit)
     }
 
     fn has_hook(&self) -> bool {

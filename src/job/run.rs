@@ -2,10 +2,10 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::Write;
 use std::time::Instant;
 
 use super::command::null_device;
+use super::copier;
 use super::ending::{Finish, or_warn};
 use super::log::RunLog;
 use super::output::Output;
@@ -140,17 +140,20 @@ impl Spec {
             let mut command = self.command();
             command.streams[1] = log.or(command.streams[1]);
             command.streams[2] = log.or(command.streams[2]);
+            command.retried_unless = self.retried_unless(failures);
             let exit = output.run(self, command, supervisor)?;
+            let cannot_print = || log.is_some_and(|log| copier::check(log).is_err());
+            if self.is_ok(exit) || supervisor.may_go_on().is_err() || cannot_print() {
+                return Ok(exit);
+            }
             failures = failures.saturating_add(1);
-            let may_retry = !self.is_ok(exit) && supervisor.may_go_on().is_ok();
-            let Some(pause) = self.retries.pause_after(failures).filter(|_| may_retry) else {
+            let Some(pause) = self.retries.pause_after(failures) else {
                 return Ok(exit);
             };
-            supervisor.stop_leftovers();
             let (lease, wait) = (supervisor.guard.lease(), format_duration(pause));
             let news = format!("try {failures} {exit}; trying again in {wait}");
             match log {
-                Some(mut log) => _ = log.write_all(format!("[tenure: {news}]\n").as_bytes()),
+                Some(log) => copier::write(log, format!("[tenure: {news}]\n").into()),
                 None => lease.warn(format_args!("{news}")),
             }
             supervisor.next(Some(Instant::now() + pause));

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 pub(super) use self::interrupts::Style;
 use super::Spec;
-use super::command::{Command, PREVIOUS_VARIABLE, environment};
+use super::command::{Command, PREVIOUS_VARIABLE, environment, is_ok};
 use super::log::RunLog;
 use super::watchdog::{Alarm, Watchdog};
 use crate::core::{Loss, Outcome, Process, Secs, format_duration};
@@ -49,6 +49,7 @@ struct Running {
     stop: Option<Stop>,
     deadline: Option<Instant>,
     timed_out: bool,
+    retried_unless: Option<Vec<u32>>,
     exit: Option<Exit>,
 }
 
@@ -179,7 +180,7 @@ impl<'a> Supervisor<'a> {
             match self.parent.spawn(&launch, claim_sources(&self.inboxes, self.watchdog.as_ref())) {
                 Ok(child) => break child,
                 Err(SpawnError::Vetoed) => {}
-                Err(SpawnError::Exec(cause)) => return Err(command.cannot_run(&cause).into()),
+                Err(SpawnError::Exec(cause)) => return Err(command.cannot_run(cause).into()),
                 Err(SpawnError::System(cause)) => {
                     return Err(Error::os("start a process", cause).into());
                 }
@@ -195,6 +196,7 @@ impl<'a> Supervisor<'a> {
             stop: None,
             deadline,
             timed_out: false,
+            retried_unless: command.retried_unless.map(Vec::from),
             exit: None,
         });
         // A look for each item would tell a store between hosts nothing, unless it has a TTL to learn.
@@ -266,7 +268,7 @@ impl<'a> Supervisor<'a> {
                         // This kills the watchdog, which is not to stop what the job has left behind.
                         self.watchdog = None;
                     }
-                    // The stop was only of what a killed command left, and another may follow.
+                    // The stop was only of what this command left, and another may follow.
                     let is_halted = self.end_signal.is_some() || self.lost.is_some();
                     if self.style == Style::Direct && !is_halted {
                         self.stop = None;
@@ -366,9 +368,9 @@ impl<'a> Supervisor<'a> {
             let is_it = |it: &&mut Running| it.child.pid == *pid && it.exit.is_none();
             if let Some(command) = self.running.iter_mut().find(is_it) {
                 command.exit = Some(interrupt.unwrap_or(*exit));
-            }
-            if self.style != Style::Items && exit.is_killed() {
-                self.stop();
+                if self.style != Style::Items && command.leaves_unfinished_work() {
+                    self.stop();
+                }
             }
         }
         !ended.is_empty()
@@ -404,11 +406,20 @@ impl<'a> Supervisor<'a> {
 }
 
 impl Running {
-    /// Stops an item's own tree once it has timed out or been killed. Returns when to call again.
+    /// Whether it has ended, and what it has left running is no daemon: it was killed, or is to be tried again.
+    fn leaves_unfinished_work(&self) -> bool {
+        let is_retried =
+            |exit| self.retried_unless.as_ref().is_some_and(|codes| !is_ok(exit, codes));
+        self.exit.is_some_and(|exit| exit.is_killed() || is_retried(exit))
+    }
+
+    /// Stops an item's own tree once that is due. Returns when to call again.
     fn advance(&mut self, now: Instant, grace: Duration, has_had_term: bool) -> Option<Instant> {
         self.timed_out |= self.exit.is_none() && self.deadline.take_if(|due| *due <= now).is_some();
-        let must_stop = self.timed_out || self.exit.is_some_and(Exit::is_killed);
-        let tree = self.child.tree.as_mut().filter(|_| must_stop)?;
+        if !self.timed_out && !self.leaves_unfinished_work() {
+            return None;
+        }
+        let tree = self.child.tree.as_mut()?;
         self.stop.get_or_insert_with(|| Stop::new(grace, has_had_term)).advance(tree).next
     }
 }

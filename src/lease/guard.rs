@@ -62,12 +62,11 @@ impl Claims {
         std::iter::once(&mut self.main).chain(&mut self.others)
     }
 
-    /// Ends every claim. If `writes` fail it ends without them, as a failure if a value was among them.
+    /// Ends every claim. If `writes` fail it ends without them, as a failure.
     fn end(&mut self, ending: Ending, writes: &[Write<'_>], note: Option<Note>) -> Result<()> {
         let mut result = self.main.end(ending, writes, note);
         if result.is_err() && !writes.is_empty() {
-            let saves_value = writes.iter().any(Write::is_value);
-            _ = self.main.end(if saves_value { Outcome::Failed.into() } else { ending }, &[], None);
+            _ = self.main.end(Outcome::Failed.into(), &[], None);
         }
         for claim in &mut self.others {
             result = result.and(claim.end(ending, &[], None));

@@ -25,7 +25,8 @@ pub struct Store {
 }
 
 impl Store {
-    /// Opens the store in a folder, or with the `postgres` feature at a `postgres://` URL.
+    /// Opens the store in a folder, or with the `postgres` feature at a `postgres://` URL. One that
+    /// cannot be used gives its error at first use.
     ///
     /// # Errors
     ///

@@ -74,7 +74,8 @@ impl Lease {
     }
 
     /// [`Lease::ensure`] for a tokio task. If the future is dropped while `build` runs, what it
-    /// built is removed, at the latest as the runtime shuts down, and the next caller takes over.
+    /// built is removed, at the latest as the runtime shuts down, and the next caller takes over. A
+    /// `spawn_blocking` that `build` has started is not stopped, so call [`Lease::ensure`] inside one instead.
     #[cfg(feature = "tokio")]
     pub async fn ensure_async<T, E>(
         &self,

@@ -59,7 +59,9 @@ impl<'a> Call<'a> {
                 return Ok(Some(opening));
             }
             news_watch.sleep(Some(next_look.min(Instant::now() + pause)))?;
-            self.guard.holder().ttl.map(|_| self.guard.renew()).transpose()?;
+            if self.guard.holder().ttl.is_some() {
+                self.guard.renew()?;
+            }
             if pause < LONGEST_PAUSE && pause * 2 >= LONGEST_PAUSE {
                 let name = self.lease.valid_name();
                 let notice =

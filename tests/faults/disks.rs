@@ -158,3 +158,14 @@ fn a_read_only_store_refuses_a_claim_and_still_answers_what_needs_none() {
         assert_eq!(sandbox.status("l")["last_run"]["outcome"], "succeeded");
     });
 }
+
+#[test]
+fn a_sweep_whose_end_cannot_be_saved_has_failed_to_its_hooks_and_its_check() {
+    on_a_small_disk(|sandbox| {
+        sandbox.write("items", "a\n");
+        let mut sweep = sandbox.tenure("sweep l --items items --every daily --on-success");
+        sweep.args(["echo success", "--on-failure", "echo failure", "--", "sh", "-c"]);
+        sweep.arg(format!("{FILL}; true")).finish().exits(125).prints("failure\n");
+        sandbox.run("status l --check -q").exits(1);
+    });
+}

@@ -41,20 +41,53 @@ fn a_crash_is_mentioned_by_the_next_logged_run_that_has_no_hook() {
     assert_eq!(sandbox.run("run l --log -- true").exits(0).stderr, "");
 }
 
+/// Shell code that signals the helper which reads this job's own pipe, and no other, and writes its pid down.
+#[cfg(target_os = "linux")]
+fn strike_helper(signal: &str) -> String {
+    format!(
+        r#"pipe=$(readlink /proc/$$/fd/2)
+        until [ -s helper ]; do
+            for it in $(grep -lx lease-log /proc/[0-9]*/comm 2>/dev/null); do
+                ls -l ${{it%/comm}}/fd 2>/dev/null | grep -qF "$pipe" && echo $it | cut -d/ -f3 >helper
+            done
+        done; kill -{signal} $(cat helper)"#
+    )
+}
+
 #[test]
 #[cfg(target_os = "linux")]
-fn a_job_that_dies_with_the_helper_of_its_log_is_explained() {
+fn a_job_that_dies_with_the_helper_of_its_log_is_explained_and_not_retried() {
     let sandbox = Sandbox::new();
-    // Only the helper that reads this job's own pipe is killed.
-    let script = r#"pipe=$(readlink /proc/$$/fd/2)
-        while echo more; do
-            for it in $(grep -lx lease-log /proc/[0-9]*/comm 2>/dev/null); do
-                ls -l ${it%/comm}/fd 2>/dev/null | grep -qF "$pipe" && kill -9 $(echo $it | cut -d/ -f3)
-            done
-        done"#;
-    sandbox
-        .job("run l --log", script)
-        .finish()
-        .exits(141)
-        .says("lease-log, the process that copies it, has died");
+    let script = format!("echo >>tries; {}; while echo more; do :; done", strike_helper("KILL"));
+    let done = sandbox.job("run l --log --retries 2 --retry-delay 1ms", &script).finish();
+    done.exits(141).says("lease-log, the process that copies it, has died");
+    assert_eq!(sandbox.read("tries"), "\n");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn no_item_is_blamed_for_the_death_of_that_helper() {
+    let sandbox = Sandbox::new();
+    let script = format!("{}; while echo more; do :; done", strike_helper("KILL"));
+    sandbox.sweep("--log", "a b", &script).finish().exits(125).says("lease-log");
+    sandbox.run("status l --failed").exits(0).prints("");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_frozen_helper_with_a_full_pipe_does_not_hang_its_tenure() {
+    let sandbox = Sandbox::new();
+    let script = format!("{}; timeout 0.2 cat /dev/zero", strike_helper("STOP"));
+    let done = sandbox.job("run l --log", &script).finish();
+    crate::support::strike(sandbox.wait_for_line("helper").parse().unwrap(), Blow::Kill);
+    done.exits(124).says("does not answer");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn what_an_items_failed_try_left_running_is_gone_before_its_next() {
+    let sandbox = Sandbox::new();
+    let script =
+        "flock -n witness true || echo overlap; exec 9>witness; flock -n 9; sleep 300 & exit 1";
+    sandbox.sweep("--retries 2 --retry-delay 1ms", "a", script).finish().exits(123).prints("");
 }

@@ -13,6 +13,7 @@ use super::template::Template;
 use crate::core::format_duration;
 use crate::error::Error;
 use crate::job::command::{ITEM_VARIABLE, null_device};
+use crate::job::copier;
 use crate::job::supervisor::{Finished, Halt, Supervisor};
 use crate::job::{Exit, Spec};
 use crate::os::{self, CommandLine};
@@ -100,7 +101,11 @@ impl<'a, 's> Commands<'a, 's> {
             os::has_no_reader(self.job.stdout.as_ref(), io::stdout())
                 || (or_errors && os::has_no_reader(self.job.stderr.as_ref(), io::stderr()))
         };
-        if self.log.is_none() && has_none() { Err(self.reader_has_gone()) } else { Ok(()) }
+        match self.log {
+            Some(log) => Ok(copier::check(log)?),
+            None if has_none() => Err(self.reader_has_gone()),
+            None => Ok(()),
+        }
     }
 
     fn reader_has_gone(&self) -> Halt {
@@ -138,8 +143,10 @@ impl<'a, 's> Commands<'a, 's> {
         command.streams =
             [Some(&self.null), stdout.or(command.streams[1]), stderr.or(command.streams[2])];
         command.timeout = self.dispatch.timeout;
-        let item = keys.first().filter(|_| !self.dispatch.is_batch);
-        command.variables.extend(item.map(|item| (ITEM_VARIABLE, os::os_string(item.to_vec()))));
+        command.retried_unless = self.job.retried_unless(unit.failures);
+        if !self.dispatch.is_batch {
+            command.variables.push((ITEM_VARIABLE, os::os_string(keys[0].to_vec())));
+        }
         self.check_readers(false)?;
         self.supervisor.spawn(number, &command)
     }

@@ -72,7 +72,10 @@ impl<R: Serialize + DeserializeOwned> Cycle<'_, R> {
         if self.retried.is_some() {
             return self.stop(SweepState::Completed, ending);
         }
-        self.checkpoint()?;
+        if let Err(error) = self.checkpoint() {
+            _ = self.leave(SweepState::Interrupted, Outcome::Failed.into(), &[]);
+            return Err(error);
+        }
         // The first worker to get here tells the others.
         let is_first = self.tally.verdict != Some(Verdict::Completed);
         let is_last = self.holders.len() <= 1;
