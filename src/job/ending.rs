@@ -71,6 +71,10 @@ impl Supervisor<'_> {
         let result = match (ran, self.lost) {
             (Err(Halt::Failed(error)), _) => Err(error),
             (_, Some(loss)) => Err(stopped(guard, loss, ttl)),
+            _ if self.is_unwatched => Err(Error::new(
+                ErrorKind::Io,
+                "the job was stopped because its lease-keeper process has died",
+            )),
             (Ok(exit) | Err(Halt::Told(exit)), None) => recorded.map(|()| exit),
         };
         if let Some(log) = log {

@@ -4,7 +4,7 @@ use std::fmt;
 use std::fs::File;
 use std::time::{Duration, Instant};
 
-use super::supervisor::{Halt, Style, Supervisor};
+use super::supervisor::{Halt, OWN_FAILURE, Style, Supervisor};
 use super::{Exit, Job, Spec};
 use crate::core::{Ending, Outcome};
 use crate::error::{Error, ErrorKind, Result};
@@ -15,9 +15,6 @@ use crate::refresh::{Credential, Fallback, Fault, Judge, Refresh, Seen, Start, T
 
 /// How often the command's output is measured, so that an endless one cannot fill the disk.
 const MEASURE_EVERY: Duration = Duration::from_millis(20);
-
-/// The exit code recorded, and so given to those who waited, when good output could not be adopted.
-const NOT_ADOPTED: u32 = 125;
 
 /// What [`Job::refresh`] came to. Its `Debug` form never shows the value.
 pub enum Refreshed {
@@ -136,7 +133,7 @@ impl Spec {
             adopt(&mut turn, credential).map(Rotated::Saved).inspect_err(|error| {
                 let ending = match error.kind() {
                     ErrorKind::Lost(loss) => Outcome::from(loss).into(),
-                    _ => Ending::ran(Outcome::Failed, Some(NOT_ADOPTED)),
+                    _ => Ending::ran(Outcome::Failed, Some(OWN_FAILURE)),
                 };
                 _ = guard.end(ending);
             })

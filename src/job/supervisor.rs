@@ -22,6 +22,9 @@ use crate::store::RECHECK;
 /// The most time that a job gets once the heartbeats of its claim no longer count.
 const LAST_CHANCE: Duration = Duration::from_secs(2);
 
+/// The exit code of a failure that is not the command's own.
+pub(super) const OWN_FAILURE: u32 = 125;
+
 /// Why a job starts nothing more.
 pub(super) enum Halt {
     /// An interrupt asked it to end, and this is how a process that dies of that one ends.
@@ -79,6 +82,10 @@ pub(super) struct Supervisor<'a> {
     /// The supervisor has warned that the job cannot be stopped.
     has_warned: bool,
     watchdog: Option<Watchdog>,
+    /// Its claims live by heartbeats, in a store that hosts share.
+    is_remote: bool,
+    /// The job was stopped because its watchdog had died.
+    pub is_unwatched: bool,
     /// More commands may follow the first.
     has_sequel: bool,
     parent: Parent,
@@ -138,6 +145,8 @@ impl<'a> Supervisor<'a> {
             lost: None,
             previous: guard.at_grant().previous.map(|run| run.outcome),
             has_warned: false,
+            is_remote: watchdog.is_some(),
+            is_unwatched: false,
             watchdog,
             has_sequel: style == Style::Items || job.has_sequel(),
             parent,
@@ -201,7 +210,7 @@ impl<'a> Supervisor<'a> {
         });
         // A look for each item would tell a store between hosts nothing, unless it has a TTL to learn.
         let is_needless = self.style == Style::Items
-            && self.watchdog.is_some()
+            && self.is_remote
             && (self.next_look.is_some() || self.guard.holder().ttl.is_none());
         if !is_needless {
             self.check_claims();
@@ -337,17 +346,21 @@ impl<'a> Supervisor<'a> {
     fn lose(&mut self, LostClaim { loss, has_had_term }: LostClaim) {
         self.lost.get_or_insert(loss);
         // With no heartbeat that counts, the lease may soon be someone else's.
-        let is_urgent = self.watchdog.is_some() && matches!(loss, Loss::Silent | Loss::Gone);
+        let is_urgent = self.is_remote && matches!(loss, Loss::Silent | Loss::Gone);
         let grace = if is_urgent { self.grace.min(LAST_CHANCE) } else { self.grace };
         self.stop_within(grace, has_had_term);
     }
 
     fn listen(&mut self) {
-        if let Some(alarm) = self.watchdog.as_ref().and_then(Watchdog::alarm) {
-            if alarm == Alarm::Died && self.lost.is_none() {
-                self.guard.lease().warn(format_args!("the job's lease-keeper process has died"));
+        match self.watchdog.as_ref().and_then(Watchdog::alarm) {
+            Some(Alarm::Lapsed) => self.lose(LostClaim { loss: Loss::Silent, has_had_term: true }),
+            // The lease is still held, so the run ends as that of any job which is told to stop.
+            Some(Alarm::Died) => {
+                (self.watchdog, self.is_unwatched) = (None, self.end_signal.is_none());
+                self.end_signal.get_or_insert(Exit::Code(OWN_FAILURE));
+                self.stop_within(self.grace.min(LAST_CHANCE), false);
             }
-            self.lose(LostClaim { loss: Loss::Silent, has_had_term: alarm == Alarm::Lapsed });
+            None => {}
         }
         for interrupt in self.parent.interrupts() {
             self.take(interrupt);
@@ -383,7 +396,7 @@ impl<'a> Supervisor<'a> {
             return;
         }
         // A watchdog has been told the commands, and other hosts have no use for their pids.
-        let is_local = self.watchdog.is_none();
+        let is_local = !self.is_remote;
         let running = self.running.iter().filter(|_| is_local);
         let commands: Vec<Process> = running.filter_map(|it| it.child.process).collect();
         match Parent::unstopped(|| self.guard.supervise(&commands)) {

@@ -40,9 +40,16 @@ impl Lease {
                 .with_holders(change.holders())
             })
         };
-        self.with_participant(|it| match it.session.snapshot(false)?.exists {
-            true => it.update(&Plan { writes: &[Write::Erase], ..Plan::default() }, forget),
-            false => Ok(()),
+        self.with_participant(|it| {
+            // Listed first, so that a run which begins afterwards keeps its log.
+            let spooled = it.session.logs(false).ok().map(|logs| (logs.local_names(), logs));
+            if it.session.snapshot(false)?.exists {
+                it.update(&Plan { writes: &[Write::Erase], ..Plan::default() }, forget)?;
+            }
+            if let Some((Ok(names), logs)) = spooled {
+                names.iter().for_each(|name| logs.drop_local_copy(name.fence));
+            }
+            Ok(())
         })
     }
 

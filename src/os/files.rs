@@ -97,7 +97,15 @@ pub(crate) fn file_error(fault: &str) -> io::Error {
 /// Refuses a store on a `shared` kind of filesystem, unless the user vouches for it.
 pub(super) fn admit_filesystem(store: &Path, shared: Option<&str>) -> Result<()> {
     let is_vouched_for = || std::env::var_os(ASSUME_LOCAL).is_some_and(|it| it == "1");
-    let Some(kind) = shared.filter(|_| !is_vouched_for()) else { return Ok(()) };
+    let Some(kind) = shared else { return Ok(()) };
+    if ["exfat", "vfat", "msdos"].contains(&kind) {
+        let store = store.display();
+        return Err(Error::unsafe_store(format_args!(
+            "the store {store} is on {kind}, which cannot hold the FIFOs that it needs; use a folder on another filesystem"
+        )));
+    } else if is_vouched_for() {
+        return Ok(());
+    }
     Err(Error::unsafe_store(format_args!(
         "the store {} is on a filesystem that is not known to be local ({kind}), where two could hold \
          a lease at once; use a local folder or a postgres:// URL, or set {ASSUME_LOCAL}=1 if every \

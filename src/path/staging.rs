@@ -282,7 +282,7 @@ impl Staging {
     pub fn seal(&self) -> Result<()> {
         let (unsealed, sealed) = (self.names.with(UNSEALED), self.names.with(SEALED));
         let from = if unsealed.exists() { &unsealed } else { self.path() };
-        os::rename(from, &sealed).map_err(|cause| Error::file("replace", &self.target, cause))
+        os::rename_new(from, &sealed).map_err(|cause| Error::file("replace", &self.target, cause))
     }
 
     /// Puts the sealed work in the target's place, and syncs that. Returns false if it was unsealed.
@@ -306,7 +306,7 @@ impl Staging {
         // A rename replaces only a file with a file, or an empty folder with a folder.
         let is_folder = new.metadata()?.is_dir();
         if !target.symlink_metadata().is_ok_and(|present| present.is_dir() || is_folder) {
-            return os::rename(new, target);
+            return os::rename_new(new, target);
         }
         if os::exchange(new, target).is_ok() {
             return Ok(());
@@ -318,7 +318,7 @@ impl Staging {
             Err(cause) if cause.kind() == io::ErrorKind::CrossesDevices => os::remove_tree(target)?,
             moved => _ = os::if_found(moved)?,
         }
-        os::rename(new, target).inspect_err(|_| _ = os::rename(&old, target))
+        os::rename_new(new, target).inspect_err(|_| _ = os::rename(&old, target))
     }
 }
 

@@ -65,7 +65,7 @@ impl Logs {
         Ok(names)
     }
 
-    fn local_names(&self) -> Result<Vec<LogName>> {
+    pub fn local_names(&self) -> Result<Vec<LogName>> {
         let names = self.folder.as_ref().map_or(Ok(Vec::new()), Folder::names)?;
         Ok(names.iter().filter_map(|name| LogName::parse(name)).collect())
     }

@@ -33,3 +33,16 @@ fn it_is_adopted_under_another_spelling_of_the_url_and_by_no_other_store() {
         refresh(&sandbox, "localhost", "exit 9").finish().exits(0).prints(FRESH);
     }
 }
+
+#[test]
+fn forget_deletes_the_log_that_a_killed_tenure_left_on_this_host() {
+    let (sandbox, logs) = (Sandbox::new(), "find spool -name '*.log' | wc -l | tr -d ' '");
+    let gate = sandbox.gate("gate");
+    let job = sandbox.job("run l --log", &format!("echo secret; {}", gate.script())).start();
+    gate.reached();
+    job.signal(Signal::KILL);
+    let count = || sandbox.command("sh").args(["-c", logs]).finish();
+    count().prints("1\n");
+    crate::support::wait_until("the lease to be forgotten", || sandbox.run("forget l").code() == 0);
+    count().prints("0\n");
+}

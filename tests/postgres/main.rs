@@ -5,8 +5,10 @@
 mod connecting;
 mod crowds;
 mod drafts;
+mod libpq;
 mod meeting;
 mod outages;
+mod pooler;
 mod proxy;
 mod round_trips;
 mod server;
@@ -30,15 +32,18 @@ const SHELL: &str = support::MINISH;
 
 static SHARED: LazyLock<Server> = LazyLock::new(|| Server::start(|_| {}));
 
-/// Each test has a schema of its own on one server.
+static POOLER: LazyLock<server::Pooler> = LazyLock::new(|| server::Pooler::start(&SHARED, 4));
+
+/// Each test has a schema of its own on one server. With `TEST_POOLER` set, that is behind PgBouncer.
 fn store_in(folder: &Path) -> OsString {
     let schema = format!("test_{}", uuid::Uuid::new_v4().simple());
     SHARED.sql(&format!("CREATE SCHEMA {schema}"));
-    format!("{}&options=-csearch_path%3D{schema}", server::url(SHARED.port, folder)).into()
+    let port = if std::env::var_os("TEST_POOLER").is_some() { POOLER.port } else { SHARED.port };
+    format!("{}&schema={schema}", server::url(port, folder)).into()
 }
 
 fn schema_of(sandbox: &Sandbox) -> &str {
-    sandbox.store.to_str().unwrap().rsplit("%3D").next().unwrap()
+    sandbox.store.to_str().unwrap().rsplit("schema=").next().unwrap()
 }
 
 /// The sandbox's store with another `lease_timeout`.
@@ -61,7 +66,8 @@ fn through_proxy(sandbox: &Sandbox, milliseconds: u64) -> (Proxy, OsString) {
 
 /// Waits until the server takes another heartbeat from the sandbox's one holder.
 fn wait_for_heartbeat(sandbox: &Sandbox) {
-    let query = format!("SELECT received FROM {}.tenure_heartbeats", schema_of(sandbox));
+    let query =
+        format!("SELECT received FROM {}.tenure_heartbeats WHERE is_holder", schema_of(sandbox));
     let before = SHARED.sql(&query);
     support::wait_until("a heartbeat", || SHARED.sql(&query) != before);
 }

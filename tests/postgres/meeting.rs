@@ -29,7 +29,7 @@ fn variables_lead_to_tables_but_never_create_them() {
     let cases = [
         (whole.replace("/postgres?", "?"), ("PGDATABASE", "postgres"), "the database"),
         (whole.replace(&format!(":{port}/"), "/"), ("PGPORT", &port), "the port"),
-        (whole.to_owned(), ("PGOPTIONS", "-c search_path=other,public"), "options="),
+        (whole.to_owned(), ("PGOPTIONS", "-c search_path=other,public"), "schema="),
     ];
     for (store, variable, part) in &cases {
         run(&sandbox, store, &[*variable]).exits(125).says(variable.0).says(&format!("put {part}"));
@@ -49,7 +49,7 @@ fn a_second_set_of_tables_is_created_only_in_a_schema_that_the_url_names() {
     }
     let [ann, bob] = ["ann", "bob"].map(|role| as_role(&sandbox, role));
     run(&sandbox, &ann, &[]).exits(0);
-    run(&sandbox, &bob, &[]).exits(125).says("(ann)").says("search_path");
+    run(&sandbox, &bob, &[]).exits(125).says("(ann)").says("schema=");
     assert_eq!(server.sql(TABLES), "1");
     run(&sandbox, &format!("{bob}&options=-csearch_path%3Dbob"), &[]).exits(0);
     run(&sandbox, &bob, &[]).exits(125).says("several schemas (ann, bob)");

@@ -277,13 +277,17 @@ fn a_watch_ends_with_an_error_when_the_server_stays_away() {
 
 #[test]
 #[cfg_attr(not(target_os = "linux"), ignore = "it needs setsid and flock")]
-fn a_job_whose_keeper_is_killed_is_stopped() {
+fn a_job_whose_keeper_is_killed_is_stopped_and_its_hook_is_told() {
     let sandbox = Sandbox::new();
-    let (holder, _) = start_stubborn(&sandbox, &sandbox.store);
+    let mut holder = sandbox.tenure("run l --grace 1h --on-failure");
+    let holder =
+        holder.args(["echo $TENURE_OUTCOME $TENURE_EXIT_CODE", "--", "sh", "-c", STUBBORN]).start();
+    sandbox.wait_for_line("started");
     let children =
         std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", holder.pid())).unwrap();
     signal(children.split(' ').next().unwrap().parse().unwrap(), Signal::KILL);
-    holder.finish().exits(125).says("lease-keeper process has died");
+    holder.finish().exits(125).prints("killed 137\n").says("lease-keeper process has died");
+    assert_eq!(sandbox.last_outcome("l"), "killed");
     sandbox.run(SUCCESSOR).exits(0);
 }
 

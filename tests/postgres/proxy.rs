@@ -118,16 +118,15 @@ impl Link {
             return None;
         }
         let is_statement = is_request && b"PQ".contains(&bytes[0]);
-        let begins = |text| {
-            is_statement && String::from_utf8_lossy(&bytes[..bytes.len().min(32)]).contains(text)
-        };
+        let text = String::from_utf8_lossy(bytes);
+        let has = |part| is_statement && text.contains(part);
         let State { fault, round_trips } = &mut *self.state.lock().unwrap();
-        if is_statement && !begins("WITH beat") && self.is_answered.swap(false, SeqCst) {
+        if has("BEGIN") && !has("WITH beat") && self.is_answered.swap(false, SeqCst) {
             *round_trips += 1;
         }
         match fault {
             Some(Fault::Silence) => return Some(false),
-            _ if !begins("WITH locked") => {}
+            _ if !has("WITH locked") => {}
             None | Some(Fault::RefuseUntil(_)) => {}
             Some(Fault::LoseReply(spared @ 1..) | Fault::LoseCommit(spared @ 1..)) => *spared -= 1,
             Some(Fault::LoseCommit(_)) => return fault.take().and(None),

@@ -125,12 +125,15 @@ impl Server {
 
     /// What `statements` give, as text.
     pub fn sql(&self, statements: &str) -> String {
+        Self::sql_at(self.port, statements)
+    }
+
+    /// The same by way of a pooler's `port`.
+    pub fn sql_at(port: u16, statements: &str) -> String {
         let mut psql = Command::new(program("psql"));
         psql.args(["-XAtq", "-v", "ON_ERROR_STOP=1", "-c", statements]);
-        let output = psql
-            .arg(format!("postgres://tenure@127.0.0.1:{}/postgres", self.port))
-            .output()
-            .unwrap();
+        let output =
+            psql.arg(format!("postgres://tenure@127.0.0.1:{port}/postgres")).output().unwrap();
         assert!(output.status.success(), "{output:?}");
         String::from_utf8(output.stdout).unwrap().trim().to_owned()
     }
@@ -146,6 +149,52 @@ fn free_port() -> u16 {
 impl Drop for Server {
     fn drop(&mut self) {
         // This closes its standard input first.
+        _ = self.janitor.wait();
+    }
+}
+
+/// PgBouncer in transaction mode, in front of a [`Server`]. It too ends when its owner does.
+pub struct Pooler {
+    pub port: u16,
+    janitor: Child,
+}
+
+impl Pooler {
+    /// Its sessions take turns, so that one transaction seldom has that of the last.
+    pub fn start(server: &Server, sessions: u32) -> Self {
+        let port = free_port();
+        let settings = format!(
+            "[databases]\n* = host=127.0.0.1 port={} user=tenure\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\n\
+            unix_socket_dir =\nauth_type = any\npool_mode = transaction\ndefault_pool_size = {sessions}\n\
+            server_round_robin = 1\nserver_login_retry = 0.1\nmax_client_conn = 600\nlogfile = pooler-{port}.log\n",
+            server.port
+        );
+        std::fs::write(server.path(&format!("pooler-{port}.ini")), settings).unwrap();
+        let script =
+            r#"PATH=$PATH:/usr/sbin; pgbouncer -q "pooler-$0.ini" & read -r _; kill -9 $!"#;
+        let mut janitor = as_owner("sh", &server.folder);
+        let janitor = janitor
+            .args(["-c", script, &port.to_string()])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .spawn()
+            .unwrap();
+        let (log, started) =
+            (server.path(&format!("pooler-{port}.log")), std::time::Instant::now());
+        while !std::fs::read_to_string(&log).is_ok_and(|log| log.contains("process up")) {
+            assert!(
+                started.elapsed().as_secs() < 60,
+                "pgbouncer must be installed: {:?}",
+                std::fs::read_to_string(&log)
+            );
+            std::thread::sleep(std::time::Duration::from_millis(10));
+        }
+        Self { port, janitor }
+    }
+}
+
+impl Drop for Pooler {
+    fn drop(&mut self) {
         _ = self.janitor.wait();
     }
 }

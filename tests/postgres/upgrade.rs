@@ -101,7 +101,7 @@ fn a_grant_that_the_released_version_is_making_is_not_overtaken() {
          DO $$ BEGIN
              PERFORM FROM tenure_leases WHERE name = 'l' FOR UPDATE;
              WHILE NOT EXISTS (SELECT FROM pg_stat_activity
-                     WHERE application_name = '{schema}' AND query LIKE 'WITH locked%') LOOP
+                     WHERE application_name = '{schema}' AND pid IN (SELECT pid FROM pg_locks WHERE mode = 'RowShareLock')) LOOP
                  PERFORM pg_sleep(0.01), pg_stat_clear_snapshot();
              END LOOP;
              UPDATE tenure_leases SET record = (SELECT record FROM tenure_leases WHERE name = 'deploy')

@@ -55,7 +55,7 @@ fn no_fault_causes_an_overlap_a_lost_update_a_falling_fence_or_a_wedge() {
 }
 
 /// Through a proxy that adds 30 ms to each round trip, to a server that keeps crashing. Each killed
-/// guard costs ten seconds here, so the default run is short.
+/// guard costs ten seconds here, so the default run is short. With `TEST_POOLER` set, PgBouncer is in between.
 #[cfg(all(unix, feature = "postgres"))]
 #[test]
 fn the_same_holds_on_postgresql() {
@@ -66,7 +66,11 @@ fn the_same_holds_on_postgresql() {
         return library::contend(&role);
     }
     let (server, mut sandbox) = (server::Server::start(|_| {}), Sandbox::new());
-    let proxy = proxy::Proxy::to(server.port, Duration::from_millis(30));
+    let pooler = std::env::var_os("TEST_POOLER").map(|_| server::Pooler::start(&server, 4));
+    let proxy = proxy::Proxy::to(
+        pooler.as_ref().map_or(server.port, |it| it.port),
+        Duration::from_millis(30),
+    );
     sandbox.store = server::url(proxy.port, &sandbox.path("")).into();
     std::thread::scope(|scope| {
         let (_running, ended) = mpsc::channel::<()>();

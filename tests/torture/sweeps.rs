@@ -84,7 +84,10 @@ fn joined_sweeps_skip_no_item_and_have_none_in_flight_twice() {
 #[test]
 fn the_same_holds_of_joined_sweeps_on_postgresql() {
     let (server, mut sandbox) = (crate::server::Server::start(|_| {}), Sandbox::new());
-    sandbox.store = crate::server::url(server.port, &sandbox.path("")).into();
+    let pooler = std::env::var_os("TEST_POOLER").map(|_| crate::server::Pooler::start(&server, 4));
+    sandbox.store =
+        crate::server::url(pooler.as_ref().map_or(server.port, |it| it.port), &sandbox.path(""))
+            .into();
     torture(&sandbox, Settings::from_environment(100));
 }
 

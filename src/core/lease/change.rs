@@ -30,7 +30,7 @@ pub(crate) trait Peers {
     fn waiter(&mut self, waiter: &Waiter) -> Liveness;
     /// Whether a waiter is known to be suspended. It is a hint that exclusion never rests on.
     fn is_frozen(&mut self, waiter: &Waiter) -> bool;
-    /// Whether a waiter cannot be woken, and is not yet late for the look that it has promised.
+    /// Whether a waiter may not have heard its call, and is not yet late for the look that it has promised.
     fn is_polling(&mut self, waiter: &Waiter) -> bool;
     /// Whether the supervisor of a job that is not dead may be able to act.
     fn is_supervised(&mut self, _: &Holder) -> bool {

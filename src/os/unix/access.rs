@@ -97,7 +97,9 @@ impl Access {
             Self::Group(group) => {
                 // The store's owner need not be in its group, and then cannot give files to it.
                 _ = rustix::fs::fchown(&fd, None, Some(group));
-                rustix::fs::fchmod(fd, Mode::from_raw_mode(if is_folder { 0o2770 } else { 0o660 }))
+                // On macOS groups are inherited anyway, and such an owner may not set that bit.
+                let folder = if cfg!(target_os = "macos") { 0o770 } else { 0o2770 };
+                rustix::fs::fchmod(fd, Mode::from_raw_mode(if is_folder { folder } else { 0o660 }))
             }
         }
     }

@@ -99,3 +99,14 @@ pub(crate) fn remedy(cause: &io::Error) -> &'static str {
         _ => "",
     }
 }
+
+/// Where libpq looks for a server that nothing names: the folder of its socket.
+#[cfg(feature = "postgres")]
+pub(crate) const LIBPQ_HOST: &str =
+    if cfg!(target_os = "macos") { "/tmp" } else { "/var/run/postgresql" };
+
+/// One of libpq's files for this user, which has one name on Unix and another on Windows.
+#[cfg(feature = "postgres")]
+pub(crate) fn libpq_file(unix: &str, _windows: &str) -> Option<std::path::PathBuf> {
+    Some(std::env::home_dir()?.join(unix))
+}

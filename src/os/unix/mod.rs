@@ -41,6 +41,8 @@ pub(crate) use facts::{
     HOW_TO_FIND_A_PROGRAM, MAX_ITEM_ARGUMENTS, NULL_DEVICE, can_be_argument, is_reserved_name,
     os_string, remedy,
 };
+#[cfg(feature = "postgres")]
+pub(crate) use facts::{LIBPQ_HOST, libpq_file};
 pub use facts::{MAX_EXIT_CODE, Stream, can_draw_on, is_in_lock_folder, user_shell};
 pub(super) use facts::{host, steady_micros, uptime, zone_rules};
 pub(crate) use folder::Folder;
@@ -70,8 +72,8 @@ pub(super) use user_file::examine_open;
 pub(crate) use user_file::is_private;
 pub(crate) use user_file::{
     can_create_in, can_rename_over, create_private, examine, exchange, flush, is_at, is_local,
-    is_shared, open_to_write, read_start, remove_open, rename, rename_over_open, sync_file,
-    sync_folder, sync_path, write_all_at,
+    is_shared, open_to_write, read_start, remove_open, rename, rename as rename_new,
+    rename_over_open, sync_file, sync_folder, sync_path, write_all_at,
 };
 pub(crate) use value_folder::{ValueFolder, open_value};
 #[cfg(feature = "tokio")]

@@ -25,6 +25,7 @@ pub(crate) struct Parent {
     running: Vec<(Spawned, bool)>,
     /// Ctrl-Z has been pressed, and this process has not yet followed the job in stopping.
     is_suspending: bool,
+    hangup: terminal::Hangup,
     adopted_before: bool,
 }
 
@@ -46,6 +47,7 @@ impl Parent {
             others: spared.iter().map(|process| process.pid).collect(),
             running: Vec::new(),
             is_suspending: false,
+            hangup: terminal::Hangup::watch(),
             adopted_before: platform::adopt_orphans(true),
         }))
     }
@@ -102,7 +104,7 @@ impl Parent {
             Signal::CHILD | Signal::TSTP | Signal::CONT => return None,
             Signal::TERM => InterruptKind::Terminate,
             Signal::INT | Signal::QUIT => InterruptKind::Keyboard,
-            Signal::HUP if from_terminal || terminal::has_hung_up() => InterruptKind::Hangup,
+            Signal::HUP if from_terminal || self.hangup.has_happened() => InterruptKind::Hangup,
             Signal::HUP => InterruptKind::Reload,
             _ => InterruptKind::Other,
         };

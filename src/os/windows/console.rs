@@ -15,8 +15,9 @@ use windows_sys::Win32::System::Console::{
 };
 use windows_sys::Win32::System::LibraryLoader::{GetModuleHandleW, GetProcAddress};
 use windows_sys::Win32::System::Threading::{
-    CreateRemoteThread, IsWow64Process, LPTHREAD_START_ROUTINE, PROCESS_CREATE_THREAD,
-    PROCESS_QUERY_INFORMATION, PROCESS_VM_OPERATION, PROCESS_VM_READ, PROCESS_VM_WRITE,
+    CreateRemoteThread, GetProcessInformation, IsWow64Process, LPTHREAD_START_ROUTINE,
+    PROCESS_CREATE_THREAD, PROCESS_MACHINE_INFORMATION, PROCESS_QUERY_INFORMATION,
+    PROCESS_VM_OPERATION, PROCESS_VM_READ, PROCESS_VM_WRITE, ProcessMachineTypeInfo,
 };
 use windows_sys::core::{BOOL, s, w};
 
@@ -51,7 +52,7 @@ impl Keystroke {
     pub fn press_in(self, process: &impl AsHandle) -> bool {
         // SAFETY: `CtrlRoutine` is a thread's start routine whose argument is the event, and
         // kernelbase.dll is at one address in all processes of one architecture.
-        is_emulated(process) == is_emulated(&this_process())
+        architecture(process) == architecture(&this_process())
             && unsafe {
                 let routine = GetProcAddress(GetModuleHandleW(w!("kernelbase")), s!("CtrlRoutine"));
                 let routine: LPTHREAD_START_ROUTINE = std::mem::transmute(routine);
@@ -63,11 +64,22 @@ impl Keystroke {
     }
 }
 
-/// Whether it is a 32-bit process on a 64-bit system.
-fn is_emulated(process: &impl AsHandle) -> Option<bool> {
-    let mut answer = 0;
-    // SAFETY: the handle is open.
-    check(unsafe { IsWow64Process(raw(process), &mut answer) }).ok().map(|()| answer != 0)
+/// Whether it is a 32-bit process on a 64-bit system, and which processor it was built for. Only Windows 11
+/// tells the second, and only that runs x64 programs on Arm.
+fn architecture(process: &impl AsHandle) -> Option<(bool, u16)> {
+    let (mut is_narrow, mut machine) = (0, PROCESS_MACHINE_INFORMATION::default());
+    let size = size_of_val(&machine) as u32;
+    // SAFETY: the handle is open, and the answer is of the class and size given.
+    unsafe {
+        GetProcessInformation(
+            raw(process),
+            ProcessMachineTypeInfo,
+            (&raw mut machine).cast(),
+            size,
+        );
+        check(IsWow64Process(raw(process), &mut is_narrow)).ok()?;
+    }
+    Some((is_narrow != 0, machine.ProcessMachine))
 }
 
 pub(super) type Handler = unsafe extern "system" fn(u32) -> BOOL;

@@ -6,6 +6,8 @@ use std::io;
 use std::os::windows::io::AsHandle;
 use std::path::Path;
 use std::ptr::null_mut;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use uuid::Uuid;
@@ -112,7 +114,25 @@ pub(in crate::os) fn host() -> String {
 /// Whether `stream`, or else this process's own `standard` one, is a pipe whose other end has been
 /// closed.
 pub(crate) fn has_no_reader(stream: Option<&File>, standard: impl AsHandle) -> bool {
-    let stream = stream.map_or(raw(&standard), raw);
+    /// A question waits behind a write that is blocked, and then there is a reader. So a thread asks, and only one.
+    static IS_ASKING: AtomicBool = AtomicBool::new(false);
+    let Ok(stream) = stream.map_or(standard.as_handle(), AsHandle::as_handle).try_clone_to_owned()
+    else {
+        return false;
+    };
+    let (sender, answer) = std::sync::mpsc::channel();
+    let ask = move || {
+        let is_closed = is_closed_pipe(&stream);
+        IS_ASKING.store(false, SeqCst);
+        sender.send(is_closed)
+    };
+    !IS_ASKING.swap(true, SeqCst)
+        && std::thread::Builder::new().spawn(ask).is_ok()
+        && answer.recv_timeout(Duration::from_millis(250)).unwrap_or(false)
+}
+
+fn is_closed_pipe(stream: &impl AsHandle) -> bool {
+    let stream = raw(stream);
     let (mut pipe, mut outcome) =
         (FILE_PIPE_LOCAL_INFORMATION::default(), IO_STATUS_BLOCK::default());
     let (answer, size) = ((&raw mut pipe).cast(), size_of_val(&pipe) as u32);
@@ -147,4 +167,14 @@ pub(crate) fn has_been_emptied(stream: Option<&File>, standard: impl AsHandle) -
             .try_clone_to_owned()
             .and_then(|it| File::from(it).metadata())
             .is_ok_and(|it| it.len() == 0)
+}
+
+/// Where libpq looks for a server that nothing names.
+#[cfg(feature = "postgres")]
+pub(crate) const LIBPQ_HOST: &str = "localhost";
+
+/// One of libpq's files for this user, which has one name on Unix and another on Windows.
+#[cfg(feature = "postgres")]
+pub(crate) fn libpq_file(_unix: &str, windows: &str) -> Option<std::path::PathBuf> {
+    Some(Path::new(&std::env::var_os("APPDATA")?).join("postgresql").join(windows))
 }

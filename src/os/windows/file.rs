@@ -14,8 +14,9 @@ use windows_sys::Win32::Foundation::{
 use windows_sys::Win32::Storage::FileSystem::{
     BY_HANDLE_FILE_INFORMATION, CREATE_NEW, CreateDirectoryW, CreateFileW, DELETE,
     FILE_FLAG_BACKUP_SEMANTICS, FILE_FLAG_DELETE_ON_CLOSE, FILE_FLAG_OPEN_REPARSE_POINT,
-    FILE_READ_ATTRIBUTES, FILE_RENAME_INFO, FILE_SHARE_DELETE, FILE_SHARE_READ, FILE_SHARE_WRITE,
-    FileRenameInfo, GetFileInformationByHandle, OPEN_ALWAYS, OPEN_EXISTING, READ_CONTROL,
+    FILE_ID_INFO, FILE_READ_ATTRIBUTES, FILE_RENAME_INFO, FILE_SHARE_DELETE, FILE_SHARE_READ,
+    FILE_SHARE_WRITE, FileIdInfo, FileRenameInfo, GetFileInformationByHandle,
+    GetFileInformationByHandleEx, OPEN_ALWAYS, OPEN_EXISTING, READ_CONTROL,
     SetFileInformationByHandle,
 };
 
@@ -112,11 +113,15 @@ pub(super) fn may_be_in_use(error: &io::Error) -> bool {
 }
 
 /// Repeats `attempt` for as long as someone may have the file open for a moment.
-pub(super) fn patiently<T>(mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+pub(super) fn patiently<T>(attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    repeat_for(PATIENCE, attempt)
+}
+
+fn repeat_for<T>(patience: Duration, mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
     let started = Instant::now();
     loop {
         match attempt() {
-            Err(cause) if may_be_in_use(&cause) && started.elapsed() < PATIENCE => {
+            Err(cause) if may_be_in_use(&cause) && started.elapsed() < patience => {
                 std::thread::sleep(Duration::from_millis(1) + started.elapsed() / 16);
             }
             outcome => return outcome,
@@ -141,7 +146,23 @@ pub(super) fn info(file: &File) -> io::Result<FileInfo> {
     // SAFETY: the file is open.
     check(unsafe { GetFileInformationByHandle(raw(file), &mut it) })?;
     let join = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
-    let inode = join(it.nFileIndexHigh, it.nFileIndexLow);
+    // On ReFS only the id of 128 bits is unique. On NTFS its upper half is zero, and FAT has none.
+    let mut long = FILE_ID_INFO::default();
+    // SAFETY: the answer is of the class and size given.
+    let has_long = unsafe {
+        GetFileInformationByHandleEx(
+            raw(file),
+            FileIdInfo,
+            (&raw mut long).cast(),
+            size_of_val(&long) as u32,
+        )
+    } != 0;
+    let long = u128::from_le_bytes(long.FileId.Identifier);
+    let inode = if has_long {
+        long as u64 ^ ((long >> 64) as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15)
+    } else {
+        join(it.nFileIndexHigh, it.nFileIndexLow)
+    };
     Ok(FileInfo {
         id: FileId { device: it.dwVolumeSerialNumber.into(), inode },
         links: it.nNumberOfLinks.into(),
@@ -169,6 +190,13 @@ pub(super) fn names_in(folder: &Path) -> io::Result<Vec<OsString>> {
 /// Puts `from` in the place of `to`, in one step.
 pub(crate) fn rename(from: &Path, to: &Path) -> io::Result<()> {
     patiently(|| std::fs::rename(from, to))
+}
+
+/// [`rename`] for what has just been built. A folder cannot be renamed while a file in it is open, and a virus
+/// scanner opens each new one.
+pub(crate) fn rename_new(from: &Path, to: &Path) -> io::Result<()> {
+    let patience = if from.is_dir() { Duration::from_secs(60) } else { PATIENCE };
+    repeat_for(patience, || std::fs::rename(from, to))
 }
 
 /// [`rename`] over a file that is open. Not every filesystem can do that in one step.

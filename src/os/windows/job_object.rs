@@ -27,6 +27,19 @@ use crate::os::stop::{Left, Order, Tree};
 /// How long the request to end is given to reach all of a job's processes.
 const ASKING_TIME: Duration = Duration::from_millis(250);
 
+/// How many job objects a claim may have at once. A command gets another if it cannot join the first, which
+/// takes no one else once a Store app has been in it: <https://github.com/libuv/libuv/pull/4152>.
+const MOST_PER_CLAIM: usize = 128;
+
+fn name_of(token: Token, number: usize) -> Vec<u16> {
+    // The first has the name that earlier releases know.
+    if number == 0 {
+        global_name(token, "job")
+    } else {
+        global_name(token, &format!("job-{number}"))
+    }
+}
+
 /// What a job gets from those who keep its claims.
 pub(crate) enum Lent {
     /// It keeps the lease held for as long as the job has it open.
@@ -39,25 +52,35 @@ pub(crate) enum Lent {
 pub(crate) struct JobObject(pub(super) OwnedHandle);
 
 impl JobObject {
-    /// Makes one whose processes are killed when its last handle is closed. With the `token` of a
-    /// claim, others can open it.
-    pub(super) fn create(token: Option<Token>) -> io::Result<Self> {
+    /// Makes one whose processes are killed when its last handle is closed. With the token of a
+    /// claim and a number, others can open it.
+    pub(super) fn create(name: Option<(Token, usize)>) -> io::Result<Self> {
         let private = Descriptor::private(Object::Named)?;
-        let name = token.map(|token| global_name(token, "job"));
+        let name = name.map(|(token, number)| name_of(token, number));
         let name = name.as_ref().map_or(null(), |name| name.as_ptr());
         // SAFETY: any name ends with a NUL, and the descriptor outlives the call.
         let job = Self(unsafe { own(CreateJobObjectW(&private.attributes(), name)) }?);
         job.set_limits(JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE).map(|()| job)
     }
 
-    /// The job of the claim with this token, or `None` if it has none.
-    pub(super) fn open(token: Token) -> io::Result<Option<Self>> {
-        let (name, access) = (global_name(token, "job"), JOB_OBJECT_QUERY | JOB_OBJECT_TERMINATE);
+    fn open(token: Token, number: usize, access: u32) -> io::Result<Option<Self>> {
+        let name = name_of(token, number);
         // SAFETY: the name ends with a NUL.
         match unsafe { own(OpenJobObjectW(access, 0, name.as_ptr())) } {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
             opened => opened.map(|handle| Some(Self(handle))),
         }
+    }
+
+    /// Makes a further one for the claim with this token.
+    pub(super) fn create_another(token: Token) -> io::Result<Self> {
+        let is_free =
+            |number: &usize| matches!(Self::open(token, *number, JOB_OBJECT_QUERY), Ok(None));
+        let number = (1..MOST_PER_CLAIM).find(is_free);
+        Self::create(Some((
+            token,
+            number.ok_or_else(|| io::Error::other("too many Store apps are running"))?,
+        )))
     }
 
     /// Lets its processes outlive its last handle.
@@ -113,7 +136,32 @@ impl JobObject {
         Ok(self.pids()?.into_iter().filter_map(member).collect())
     }
 
-    /// Those of its processes that can be examined, oldest first.
+    pub(super) fn is_empty(&self) -> bool {
+        self.pids().is_ok_and(|pids| pids.is_empty())
+    }
+}
+
+/// All the job objects of one claim, or the one of a command.
+pub(super) struct JobObjects(pub Vec<JobObject>);
+
+impl JobObjects {
+    /// Those of the claim with this token. An elevated process's can be looked at by its user's plain shell
+    /// only if that does not ask for the right `to_stop` them.
+    pub fn open(token: Token, to_stop: bool) -> io::Result<Self> {
+        let access = JOB_OBJECT_QUERY | if to_stop { JOB_OBJECT_TERMINATE } else { 0 };
+        let all = (0..MOST_PER_CLAIM)
+            .filter_map(|number| JobObject::open(token, number, access).transpose());
+        all.collect::<io::Result<_>>().map(Self)
+    }
+
+    /// It leaves out the hosts of their consoles, which a process needs until it has ended.
+    fn members(&self, access: u32) -> io::Result<Vec<(u32, OwnedHandle)>> {
+        let all = self.0.iter().map(|job| job.members(access)).collect::<io::Result<Vec<_>>>()?;
+        let is_host = |pid| processes::program_of(pid).is_some_and(|it| it.starts_with("conhost"));
+        Ok(all.into_iter().flatten().filter(|(pid, _)| !is_host(*pid)).collect())
+    }
+
+    /// Those of their processes that can be examined, oldest first.
     pub(super) fn processes(&self) -> io::Result<Vec<Process>> {
         let identify = |(pid, handle)| Process { pid, start: processes::start_of(&handle) };
         let mut all: Vec<_> =
@@ -123,8 +171,11 @@ impl JobObject {
     }
 
     pub(super) fn left(&self) -> Left {
-        self.pids()
-            .map_or(Left::Unknown, |it| if it.is_empty() { Left::Nothing } else { Left::Some })
+        match self.0.iter().map(JobObject::pids).collect::<io::Result<Vec<_>>>() {
+            Ok(all) if all.iter().all(Vec::is_empty) => Left::Nothing,
+            Ok(_) => Left::Some,
+            Err(_) => Left::Unknown,
+        }
     }
 
     /// Returns whether the order reached any process. It asks them to end by pressing `key`.
@@ -142,17 +193,19 @@ impl JobObject {
                     && outcome.recv_timeout(ASKING_TIME).unwrap_or(true)
             }
             Order::Resume => false,
-            // SAFETY: the handle is open.
-            Order::Kill => unsafe {
-                TerminateJobObject(raw(&self.0), STATUS_PROCESS_IS_TERMINATING.cast_unsigned()) != 0
-            },
+            Order::Kill => {
+                let code = STATUS_PROCESS_IS_TERMINATING.cast_unsigned();
+                // SAFETY: the handle is open.
+                let kill = |job: &&JobObject| unsafe { TerminateJobObject(raw(&job.0), code) } != 0;
+                self.0.iter().filter(kill).count() > 0
+            }
         }
     }
 }
 
 /// The processes of a job that this process supervises, or of one of its commands.
 pub(crate) struct OwnTree {
-    pub(super) job: JobObject,
+    pub(super) jobs: JobObjects,
     /// What asks them to end.
     pub(super) key: Keystroke,
     pub(super) was_asked: bool,
@@ -160,26 +213,46 @@ pub(crate) struct OwnTree {
 
 impl OwnTree {
     pub(super) fn new(job: JobObject) -> Self {
-        Self { job, key: Keystroke::CtrlC, was_asked: false }
+        Self { jobs: JobObjects(vec![job]), key: Keystroke::CtrlC, was_asked: false }
     }
 
-    /// The pids of its processes, apart from the hosts of their consoles. No daemon can be told from them.
+    /// The pids of its processes. No daemon can be told from them.
     pub fn in_session(&mut self) -> Vec<u32> {
-        let is_host = |pid: &u32| {
-            super::processes::program_of(*pid).is_some_and(|it| it.starts_with("conhost"))
-        };
-        let pids = self.job.processes().into_iter().flatten().map(|process| process.pid);
-        pids.filter(|pid| !is_host(pid)).collect()
+        self.jobs.processes().into_iter().flatten().map(|process| process.pid).collect()
     }
 }
 
 impl Tree for OwnTree {
     fn survey(&mut self) -> Left {
-        self.job.left()
+        self.jobs.left()
     }
 
     fn send(&mut self, order: Order) -> bool {
         self.was_asked |= order == Order::Terminate;
-        self.job.carry_out(order, self.key)
+        self.jobs.carry_out(order, self.key)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_contender_finds_and_stops_a_command_in_a_further_job_object() {
+        let token = Token::new_v4();
+        let _first = JobObject::create(Some((token, 0))).unwrap();
+        let another = JobObject::create_another(token).unwrap();
+        let mut command = std::process::Command::new("cmd");
+        let mut child = command
+            .stdin(std::process::Stdio::piped())
+            .stdout(std::process::Stdio::null())
+            .spawn()
+            .unwrap();
+        let _input = child.stdin.take();
+        another.add(&child).unwrap();
+        let found = JobObjects::open(token, true).unwrap();
+        assert_eq!(found.left(), Left::Some);
+        assert!(found.carry_out(Order::Kill, Keystroke::CtrlC));
+        assert_eq!(child.wait().unwrap().code(), Some(STATUS_PROCESS_IS_TERMINATING));
     }
 }

@@ -37,9 +37,11 @@ pub(crate) use facts::{
     HOW_TO_FIND_A_PROGRAM, MAX_ITEM_ARGUMENTS, NULL_DEVICE, can_be_argument, has_been_emptied,
     has_no_reader, is_reserved_name, os_string, remedy,
 };
+#[cfg(feature = "postgres")]
+pub(crate) use facts::{LIBPQ_HOST, libpq_file};
 pub use facts::{MAX_EXIT_CODE, Stream, is_in_lock_folder};
 pub(super) use facts::{boot, host, steady_micros, uptime, zone_rules};
-pub(crate) use file::{remove_open, rename, rename_over_open};
+pub(crate) use file::{remove_open, rename, rename_new, rename_over_open};
 pub(crate) use folder::Folder;
 pub(crate) use folder_watch::FolderWatch;
 pub(crate) use helper::{Helper, Reply, pipe_to_helper};

@@ -4,7 +4,7 @@ use std::io;
 
 use super::console::Keystroke;
 use super::folder::Folder;
-use super::job_object::JobObject;
+use super::job_object::JobObjects;
 use super::presence::Presence;
 use super::processes::{is_gone, is_running};
 use crate::core::{Job, Liveness, Process, Wake};
@@ -29,10 +29,8 @@ impl<'a> OtherTree<'a> {
 
     fn list(&self) -> (Left, Vec<Process>) {
         let look = || -> io::Result<_> {
-            Ok(match JobObject::open(self.job.id)? {
-                Some(job) => (job.left(), job.processes()?),
-                None => (Left::Nothing, Vec::new()),
-            })
+            let jobs = JobObjects::open(self.job.id, false)?;
+            Ok((jobs.left(), jobs.processes()?))
         };
         look().unwrap_or((Left::Unknown, Vec::new()))
     }
@@ -72,6 +70,7 @@ impl Tree for OtherTree<'_> {
     }
 
     fn send(&mut self, order: Order) -> bool {
-        matches!(JobObject::open(self.job.id), Ok(Some(job)) if job.carry_out(order, Keystroke::CtrlC))
+        JobObjects::open(self.job.id, true)
+            .is_ok_and(|jobs| jobs.carry_out(order, Keystroke::CtrlC))
     }
 }

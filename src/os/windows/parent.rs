@@ -22,7 +22,7 @@ use super::job_object::{JobObject, Lent, OwnTree};
 use super::processes::{exit_code, start_of};
 use super::wait::{Source, wait};
 use super::{exit_file, program};
-use crate::core::{ClaimRef, Process};
+use crate::core::{ClaimRef, Process, Token};
 use crate::os::exit::Exit;
 use crate::os::launch::{Child, Interrupt, Launch, SpawnError};
 use crate::os::stop::{Order, Tree};
@@ -68,6 +68,8 @@ struct Running {
 pub(crate) struct Parent {
     environment: Environment,
     lent: Vec<OwnedHandle>,
+    /// That of the claim, which names its job objects.
+    token: Token,
     tree: OwnTree,
     running: Vec<Running>,
     interrupts: Interrupts,
@@ -91,16 +93,17 @@ impl Parent {
                 Lent::Nothing => {}
             }
         }
+        let token = ClaimRef::parse(&mark).map(|claim| claim.id).unwrap_or_default();
         let job = match watched {
             Some(job) => job,
             None => {
-                let job = JobObject::create(ClaimRef::parse(&mark).map(|claim| claim.id))?;
+                let job = JobObject::create(Some((token, 0)))?;
                 lent.push(job.0.try_clone()?);
                 job
             }
         };
         let tree = OwnTree::new(job);
-        Ok(Some(Self { environment, lent, tree, running: Vec::new(), interrupts }))
+        Ok(Some(Self { environment, lent, token, tree, running: Vec::new(), interrupts }))
     }
 
     /// The whole job.
@@ -129,7 +132,15 @@ impl Parent {
         let own = JobObject::create(None).map_err(SpawnError::System)?;
         let mut child = command.spawn().map_err(SpawnError::Exec)?;
         let mut admit = || {
-            self.tree.job.add(&child).and_then(|()| own.add(&child))?;
+            let jobs = &mut self.tree.jobs.0;
+            if jobs[0].add(&child).is_err() {
+                let another = JobObject::create_another(self.token)?;
+                another.add(&child)?;
+                give(&another.0, &child)?;
+                let in_use: Vec<_> = jobs.drain(1..).filter(|job| !job.is_empty()).collect();
+                jobs.extend(in_use.into_iter().chain([another]));
+            }
+            own.add(&child)?;
             self.lent.iter().try_for_each(|handle| give(handle, &child).map(drop))?;
             let start = |file| exit_file::start(&child, file, launch.streams[1], &self.lent);
             let exit_file_writer = launch.exit_file.map(start).transpose()?;
@@ -220,7 +231,7 @@ impl Drop for Parent {
     /// What a job leaves behind when its commands have ended is left alone.
     fn drop(&mut self) {
         if self.running.is_empty() {
-            _ = self.tree.job.set_free();
+            self.tree.jobs.0.iter().for_each(|job| _ = job.set_free());
         }
     }
 }

@@ -8,8 +8,8 @@ use std::process::Command;
 
 use crate::os::launch::CommandLine;
 
-/// The endings of programs if `PATHEXT` is not set.
-const DEFAULT_ENDINGS: &str = ".COM;.EXE;.BAT;.CMD";
+/// The endings of what can be started. `PATHEXT` orders them, and also lists scripts, which cannot be.
+const DEFAULT_ENDINGS: &str = ".com;.exe;.bat;.cmd";
 
 /// The program and the option by which this user's own shell runs a line.
 pub fn user_shell() -> [OsString; 2] {
@@ -53,8 +53,9 @@ fn locate(program: &OsStr) -> Option<PathBuf> {
     let program = Path::new(program);
     // Beside `npm.cmd` is a script called `npm`, which is for another system's shell.
     let as_it_is = program.extension().map(|_| "");
+    let can_start = |ending: &&str| DEFAULT_ENDINGS.split(';').any(|it| it == *ending);
     let complete = |file: PathBuf| {
-        let endings = as_it_is.into_iter().chain(endings.split(';').filter(|it| !it.is_empty()));
+        let endings = as_it_is.into_iter().chain(endings.split(';').filter(can_start));
         let with = |ending| [file.as_os_str(), OsStr::new(ending)].join(OsStr::new(""));
         endings.map(|ending| PathBuf::from(with(ending))).find(|file| file.is_file())
     };

@@ -10,13 +10,15 @@ use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
 use uuid::Uuid;
 
+use super::parameters;
+use super::parameters::{FOR_THE_DRIVER, Parameters, refuse};
 use super::timeout::Timeout;
-use super::url::{self, DRIVER_PARAMETERS, Parameters, refuse};
+use super::url;
 use super::{passfile, tls};
 use crate::error::Result;
+use crate::os;
 use crate::os::default_store;
 
-const DEFAULT_HOST: &str = "/var/run/postgresql";
 const DEFAULT_PORT: &str = "5432";
 
 /// How the name of a default spool begins.
@@ -25,20 +27,6 @@ const SPOOL: &str = "spool-";
 /// How long a connection may go unanswered before the kernel gives it up.
 const SILENCE: Duration = Duration::from_secs(10);
 
-const VARIABLES: [(&str, &str); 11] = [
-    ("host", "PGHOST"),
-    ("port", "PGPORT"),
-    ("dbname", "PGDATABASE"),
-    ("user", "PGUSER"),
-    ("password", "PGPASSWORD"),
-    ("passfile", "PGPASSFILE"),
-    ("options", "PGOPTIONS"),
-    ("sslmode", "PGSSLMODE"),
-    ("sslrootcert", "PGSSLROOTCERT"),
-    ("sslcert", "PGSSLCERT"),
-    ("sslkey", "PGSSLKEY"),
-];
-
 pub(super) struct Address {
     /// As it was given, so perhaps with a password.
     pub url: String,
@@ -46,7 +34,7 @@ pub(super) struct Address {
     /// Never empty.
     pub servers: Vec<Server>,
     pub timeout: Timeout,
-    /// Whether the URL itself sets the `search_path`.
+    /// Whether the URL itself picks the schema.
     pub names_schema: bool,
     /// A variable that picked the server, database or schema, and what the URL would say in its
     /// place. It may have been set for some other program, so no tables are created on its word.
@@ -64,7 +52,10 @@ pub(super) struct Server {
 }
 
 fn sets_schema(parameters: &Parameters) -> bool {
-    parameters.get("options").is_some_and(|options| options.to_lowercase().contains("search_path"))
+    parameters.contains_key("schema")
+        || parameters
+            .get("options")
+            .is_some_and(|options| options.to_lowercase().contains("search_path"))
 }
 
 fn list<'a>(parameters: &'a Parameters, name: &str) -> Vec<&'a str> {
@@ -77,21 +68,21 @@ impl Address {
     }
 
     fn resolve(url: &str, variable: impl Fn(&str) -> Option<String>) -> Result<Self> {
-        let mut given = url::parse(url)?;
-        if let Some(addresses) = given.get("hostaddr").cloned() {
-            given.entry("host").or_insert(addresses);
+        let given = url::parse(url)?;
+        let mut all = parameters::complete(&given, &variable)?;
+        if let Some(addresses) = all.get("hostaddr").cloned()
+            && (given.contains_key("hostaddr") && !given.contains_key("host")
+                || !all.contains_key("host"))
+        {
+            all.insert("host", addresses);
         }
-        let mut all: Parameters =
-            VARIABLES.iter().filter_map(|(name, key)| Some((*name, variable(key)?))).collect();
-        all.extend(given.clone());
-
         let (hosts, ports) = (list(&all, "host"), list(&all, "port"));
         let (addresses, count) = (list(&all, "hostaddr"), hosts.len().max(1));
         if ![0, 1, count].contains(&ports.len()) || ![0, count].contains(&addresses.len()) {
             return Err(refuse("has a different number of hosts and of ports or addresses"));
         }
         let server = |index: usize| {
-            let host = hosts.get(index).filter(|host| !host.is_empty()).unwrap_or(&DEFAULT_HOST);
+            let host = hosts.get(index).filter(|host| !host.is_empty()).unwrap_or(&os::LIBPQ_HOST);
             let port = ports.get(index).or(ports.first()).filter(|port| !port.is_empty());
             Server::new(&all, host, addresses.get(index).copied(), port.unwrap_or(&DEFAULT_PORT))
         };
@@ -110,16 +101,19 @@ impl Address {
         })
     }
 
+    pub fn schema(&self) -> Option<&String> {
+        self.parameters.get("schema")
+    }
+
     /// The local folder where a new value stays until the server has it.
     pub fn spool(&self) -> Result<PathBuf> {
         if let Some(folder) = self.parameters.get("spool") {
             return Ok(folder.into());
         }
         // Two stores in one database differ only in the options that pick their schema.
-        let options = self
-            .parameters
-            .get("options")
-            .filter(|_| sets_schema(&self.parameters) || self.url.contains("options="));
+        let has_options = sets_schema(&self.parameters) || self.url.contains("options=");
+        let options =
+            if has_options { self.schema().or(self.parameters.get("options")) } else { None };
         let identity = format!("{} {options:?}", self.shown);
         let id = Uuid::new_v5(&Uuid::nil(), identity.as_bytes());
         Ok(default_store()?.join(format!("{SPOOL}{}", id.simple())))
@@ -137,21 +131,27 @@ fn chosen_by(given: &Parameters, all: &Parameters) -> Option<(&'static str, &'st
     let is_filled = |name, default: &str| {
         !given.contains_key(name) && all.get(name).is_some_and(|value| value != default)
     };
+    // A service that the URL names is the URL's own choice.
+    if given.get("service").is_some_and(|name| !name.is_empty()) {
+        return None;
+    }
     let choices = [
-        (is_filled("host", DEFAULT_HOST), "PGHOST", "the host"),
+        (is_filled("hostaddr", ""), "PGHOSTADDR", "the address"),
+        (is_filled("host", os::LIBPQ_HOST), "PGHOST", "the host"),
         (is_filled("port", DEFAULT_PORT), "PGPORT", "the port"),
         (is_filled("dbname", ""), "PGDATABASE", "the database"),
         // A database that nothing names is the one named after the user.
         (is_filled("user", "") && !all.contains_key("dbname"), "PGUSER", "the database"),
-        (sets_schema(all) && !sets_schema(given), "PGOPTIONS", "options=-csearch_path%3DSCHEMA"),
+        (sets_schema(all) && !sets_schema(given), "PGOPTIONS", "schema=SCHEMA"),
     ];
-    choices.into_iter().find_map(|(chose, variable, part)| chose.then_some((variable, part)))
+    let (_, variable, part) = choices.into_iter().find(|(chose, ..)| *chose)?;
+    Some((if all.contains_key("service") { "PGSERVICE" } else { variable }, part))
 }
 
 /// The settings that `tokio-postgres` reads by itself, and our defaults for them.
 fn driver_config(parameters: &Parameters) -> Result<Config> {
     let (mut text, mut config) = (String::new(), Config::new());
-    for name in DRIVER_PARAMETERS {
+    for name in FOR_THE_DRIVER.split_whitespace() {
         let Some(value) = parameters.get(name) else { continue };
         text += &format!("{name}='{}' ", value.replace('\\', "\\\\").replace('\'', "\\'"));
         config = text.parse().map_err(|_| refuse(format_args!("has a bad value for {name}")))?;
@@ -183,18 +183,20 @@ impl Server {
         }
         let user = get("user").map_or_else(own_user, str::to_owned);
         let database = get("dbname").unwrap_or(&user);
-        get("user").map(|user| config.user(user));
-        get("dbname").map(|database| config.dbname(database));
-        get("options").map(|options| config.options(options));
-
+        config.user(&user).dbname(database);
+        if let Some(options) = get("options") {
+            config.options(options);
+        }
         let look_up = || {
-            let usual = || Some(std::env::home_dir()?.join(".pgpass"));
+            let usual = || os::libpq_file(".pgpass", "pgpass.conf");
             let path = get("passfile").map(PathBuf::from).or_else(usual).unwrap_or_default();
-            let host = if host == DEFAULT_HOST { "localhost" } else { host };
+            let host = if host == os::LIBPQ_HOST { "localhost" } else { host };
             passfile::look_up(&path, [host, port, database, &user])
         };
         let password = get("password").map_or_else(look_up, |password| Ok(Some(password.into())));
-        password.iter().flatten().for_each(|password| _ = config.password(password));
+        if let Ok(Some(password)) = &password {
+            config.password(password);
+        }
 
         let target = address.unwrap_or(host);
         let is_loopback =

@@ -1,116 +1,87 @@
-//! Learning which leases have changed, from the notification that each commit sends.
+//! Learning which leases have changed: by comparing their versions, or sooner from the notification that
+//! each commit sends.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
-use tokio::sync::Notify;
-use tokio::task::JoinHandle;
 use tokio_postgres::Notification;
 
+use super::address::Address;
 use super::client::Client;
-use super::connection::{Connection, runtime, wait_for};
-use super::fault::Fault;
-use super::statements::{self, CHANGES};
+use super::statements;
 use crate::core::{Name, Wake};
 use crate::error::{Error, Result};
 use crate::os::{Inbox, Source, lock};
-use crate::store::seam::Changes;
+use crate::store::Changes;
 
 /// It has a connection of its own, for as long as it lasts.
 pub(super) struct Subscription {
-    listener: Arc<Listener>,
-    task: JoinHandle<()>,
+    client: Arc<Client>,
+    listener: Listener,
+    /// What the last comparison found.
+    versions: BTreeMap<Name, String>,
 }
 
-struct Listener {
-    client: Arc<Client>,
+#[derive(Clone)]
+pub(super) struct Listener {
     only: Option<Name>,
     inbox: Inbox,
-    /// `None` if any lease may have changed.
-    changed: Mutex<Option<BTreeSet<Name>>>,
-    /// Why nothing more will be heard.
-    failure: Mutex<Option<Error>>,
-    disconnected: Notify,
-}
-
-impl Subscription {
-    pub fn new(client: Arc<Client>, only: Option<Name>) -> Result<Self> {
-        let listener = Arc::new(Listener {
-            client,
-            only,
-            inbox: Inbox::private().map_err(|cause| Error::os("watch the store", cause))?,
-            changed: Mutex::new(None),
-            failure: Mutex::new(None),
-            disconnected: Notify::new(),
-        });
-        let connection = wait_for(Arc::clone(&listener).subscribe())?;
-        let task = runtime()?.spawn(Arc::clone(&listener).stay_subscribed(connection));
-        Ok(Self { listener, task })
-    }
+    /// The leases that notifications have named, or `None` if some may have been missed.
+    heard: Arc<Mutex<Option<BTreeSet<Name>>>>,
 }
 
 impl Listener {
-    async fn subscribe(self: Arc<Self>) -> Result<Connection> {
-        let (client, listen) = (&self.client, Arc::new(statements::listen_for_changes()));
-        let attempt = || async {
-            let inbox = Arc::clone(&self);
-            match client.connect(move |note| inbox.hear(note), Some(&listen)).await? {
-                (connection, Some(())) => Ok(connection),
-                (connection, None) => listen.run(&connection.driver).await.map(|()| connection),
-            }
-        };
-        let connection: Result<_, Fault> = client.persist(client.deadline(), attempt).await;
-        connection.map_err(|fault| fault.into_error(&client.address))
+    /// Takes in a notification, or with `None` the loss of the connection.
+    pub fn hear(&self, note: Option<Notification>) {
+        let mut heard = lock(&self.heard);
+        match (note.and_then(|note| Name::new(note.payload()).ok()), &mut *heard) {
+            (Some(name), _) if self.only.as_ref().is_some_and(|only| *only != name) => return,
+            (Some(name), Some(heard)) => _ = heard.insert(name),
+            _ => *heard = None,
+        }
+        self.inbox.wake(Wake::Now);
+    }
+}
+
+impl Subscription {
+    pub fn new(address: Arc<Address>, only: Option<Name>) -> Result<Self> {
+        let inbox = Inbox::private().map_err(|cause| Error::os("watch the store", cause))?;
+        let listener = Listener { only, inbox, heard: Arc::default() };
+        Ok(Self {
+            client: Client::new(address, Some(listener.clone())),
+            listener,
+            versions: BTreeMap::new(),
+        })
     }
 
-    async fn stay_subscribed(self: Arc<Self>, mut connection: Connection) {
-        loop {
-            while !connection.driver.is_closed() {
-                self.disconnected.notified().await;
-            }
-            match Arc::clone(&self).subscribe().await {
-                Ok(new) => connection = new,
-                Err(error) => {
-                    *lock(&self.failure) = Some(error);
-                    return self.inbox.wake(Wake::Now);
-                }
-            }
-            // What changed while there was no connection went unannounced.
-            *lock(&self.changed) = None;
-            self.inbox.wake(Wake::Now);
-        }
-    }
-
-    fn hear(&self, note: Option<Notification>) {
-        let Some(note) = note else { return self.disconnected.notify_one() };
-        let name = Name::new(note.payload()).ok().filter(|_| note.channel() == CHANGES);
-        if let Some(name) = name.filter(|name| self.only.as_ref().is_none_or(|only| only == name)) {
-            lock(&self.changed).as_mut().map(|changed| changed.insert(name));
-            self.inbox.wake(Wake::Now);
-        }
+    fn is_notified(&self) -> bool {
+        self.client.welcome().is_some_and(|welcome| welcome.is_own_session)
     }
 }
 
 impl Changes for Subscription {
     fn source(&self) -> Option<Source<'_>> {
-        Some(self.listener.inbox.source())
+        self.is_notified().then(|| self.listener.inbox.source())
     }
 
     fn take(&mut self) -> Result<Vec<Name>> {
-        let Listener { client, only, inbox, changed, failure, .. } = &*self.listener;
-        inbox.take();
-        lock(failure).take().map_or(Ok(()), Err)?;
-        let changed = lock(changed).replace(BTreeSet::new());
-        match (changed, only) {
-            (Some(changed), _) => Ok(changed.into_iter().collect()),
-            (None, Some(only)) => Ok(vec![only.clone()]),
-            (None, None) => client.ask(statements::names()),
+        self.listener.inbox.take();
+        let heard = lock(&self.listener.heard).replace(BTreeSet::new());
+        if let Some(heard) = heard
+            && self.is_notified()
+        {
+            // Their versions are no longer known, so the next comparison names them again.
+            self.versions.extend(heard.iter().map(|name| (name.clone(), String::new())));
+            return Ok(heard.into_iter().collect());
         }
-    }
-}
-
-impl Drop for Subscription {
-    fn drop(&mut self) {
-        self.task.abort();
+        // As a write it is sent after the LISTEN of a new connection, so that no change falls between the two.
+        let now = self.client.ask(statements::leases(self.listener.only.as_ref()).writing())?;
+        let before = std::mem::replace(&mut self.versions, now);
+        let names: BTreeSet<_> = before.keys().chain(self.versions.keys()).collect();
+        Ok(names
+            .into_iter()
+            .filter(|name| before.get(name) != self.versions.get(name))
+            .cloned()
+            .collect())
     }
 }

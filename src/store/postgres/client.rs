@@ -2,21 +2,23 @@
 //!
 //! One is enough, because every statement is a transaction by itself and none waits for a lease's row.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use tokio::sync::Notify;
+use futures_util::FutureExt;
+use tokio::sync::{Notify, Semaphore};
 use tokio::time::{sleep, timeout, timeout_at};
 use tokio_postgres::Notification;
 use uuid::Uuid;
 
 use super::address::Address;
+use super::changes::Listener;
 use super::connection::{Connection, wait_for};
 use super::fault::Fault;
 use super::participants::Participants;
 use super::schema::{self, Welcome, key_of};
-use super::statements::Statement;
+use super::statements::{CHANGES, Statement};
 use crate::core::Token;
 use crate::error::Result;
 use crate::os;
@@ -29,12 +31,15 @@ const CONNECT_TIME: Duration = Duration::from_secs(4);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
+/// How many statements may be on their way at once, besides a heartbeat. More would only wait at the server,
+/// where that counts against their time.
+const MOST_IN_FLIGHT: usize = 32;
 /// How long a connection that is not to be kept stays open for a further statement.
 const LINGER: Duration = Duration::from_millis(50);
 
 pub(super) struct Client {
     pub address: Arc<Address>,
-    /// The first half of each of its tokens, which tells others whom to wake and whether it is there.
+    /// The first half of each of its tokens, which tells others whom to wake.
     pub key: u64,
     /// Has the background task look at the participants and the connection again.
     pub wake: Arc<Notify>,
@@ -42,14 +47,15 @@ pub(super) struct Client {
     pub heartbeat_fault: Mutex<Option<String>>,
     pid: u32,
     participants: Mutex<Participants>,
+    in_flight: Semaphore,
     /// Locked while a connection is being opened.
     slot: tokio::sync::Mutex<Option<Open>>,
     /// What the latest connection was told.
     welcome: Mutex<Option<Welcome>>,
     /// The host to try first.
     host: AtomicUsize,
-    /// A connection has been lost, and wakes may have been lost with it.
-    was_cut_off: AtomicBool,
+    /// Present if it serves a watch, and no participants.
+    pub listener: Option<Listener>,
 }
 
 struct Open {
@@ -63,7 +69,7 @@ pub(super) fn jitter(most: Duration) -> Duration {
 }
 
 impl Client {
-    pub fn new(address: Arc<Address>) -> Arc<Self> {
+    pub fn new(address: Arc<Address>, listener: Option<Listener>) -> Arc<Self> {
         Arc::new(Self {
             address,
             key: key_of(Uuid::new_v4()),
@@ -71,10 +77,11 @@ impl Client {
             heartbeat_fault: None.into(),
             pid: os::pid(),
             participants: Mutex::default(),
+            in_flight: Semaphore::new(MOST_IN_FLIGHT),
             slot: None.into(),
             welcome: None.into(),
             host: 0.into(),
-            was_cut_off: false.into(),
+            listener,
         })
     }
 
@@ -92,10 +99,6 @@ impl Client {
 
     pub fn welcome(&self) -> Option<Welcome> {
         *os::lock(&self.welcome)
-    }
-
-    pub fn is_crowded(&self) -> bool {
-        self.welcome().is_some_and(|welcome| welcome.is_crowded)
     }
 
     /// When a call that begins now gives up on an outage.
@@ -150,14 +153,18 @@ impl Client {
             let mut limit = client.address.timeout.try_time() / 2;
             let attempt = || {
                 limit = limit.saturating_mul(2).min(client.address.timeout.get());
-                client.try_once(&statement, limit)
+                let (client, statement) = (&client, &statement);
+                async move {
+                    let _permit = client.in_flight.acquire().await;
+                    client.try_once(statement, limit).await
+                }
             };
             Ok(client.persist(deadline, attempt).await)
         })
     }
 
     /// Repeats `attempt` through an outage.
-    pub async fn persist<T, F: Future<Output = Result<T, Fault>>>(
+    async fn persist<T, F: Future<Output = Result<T, Fault>>>(
         &self,
         deadline: Instant,
         mut attempt: impl FnMut() -> F,
@@ -196,15 +203,11 @@ impl Client {
         let connection = match slot.as_ref().filter(|open| !open.connection.driver.is_closed()) {
             Some(open) => Arc::clone(&open.connection),
             None => {
-                let client = Arc::downgrade(self);
-                let listener = move |note| client.upgrade().iter().for_each(|own| own.hear(&note));
                 let early = Some(statement).filter(|statement| statement.is_read_only);
-                let (connection, answer) = self.connect(listener, early).await?;
+                let (connection, answer) = self.connect(early).await?;
                 let connection = Arc::new(connection);
                 *slot = Some(Open { connection: connection.clone(), last_used: Instant::now() });
-                if self.was_cut_off.swap(false, Relaxed) {
-                    self.participants().wake_listeners();
-                }
+
                 if let Some(answer) = answer {
                     self.wake.notify_one();
                     return Ok(answer);
@@ -213,7 +216,7 @@ impl Client {
             }
         };
         drop(slot);
-        let answer = timeout(limit, statement.run_often(&connection)).await;
+        let answer = timeout(limit, statement.run(&connection.driver, &self.address)).await;
         let answer = answer.unwrap_or_else(|_| Err(Fault::silence()));
         // If the slot is locked, this connection is being replaced already.
         if let Ok(mut slot) = self.slot.try_lock()
@@ -223,26 +226,26 @@ impl Client {
             open.last_used = Instant::now();
             if answer.as_ref().is_err_and(|fault| !fault.is_final()) {
                 *slot = None;
-                self.hear(&None);
+                self.hear(None);
             }
         }
         self.wake.notify_one();
         answer
     }
 
-    fn hear(&self, note: &Option<Notification>) {
-        match note {
-            Some(note) => self.participants().deliver(note.payload()),
-            None => self.was_cut_off.store(true, Relaxed),
+    /// Takes in a notification, or with `None` the loss of the connection.
+    fn hear(&self, note: Option<Notification>) {
+        match (&self.listener, note) {
+            (Some(listener), note) => listener.hear(note),
+            (None, Some(note)) => self.participants().deliver(note.payload()),
+            (None, None) => {}
         }
-        self.wake.notify_one();
     }
 
     /// Connects to the first host that is the primary. An `early` statement travels with the
     /// greeting, which saves a round trip, and its answer is returned if it had one.
-    pub async fn connect<T: Send + 'static>(
-        &self,
-        listener: impl FnMut(Option<Notification>) + Clone + Send + 'static,
+    async fn connect<T: Send + 'static>(
+        self: &Arc<Self>,
         early: Option<&Arc<Statement<T>>>,
     ) -> Result<(Connection, Option<T>), Fault> {
         let (servers, mut worst) = (&self.address.servers, None::<Fault>);
@@ -251,15 +254,34 @@ impl Client {
             // Moved on beforehand, so that a try which is cut short does not meet this host again.
             let host = self.host.fetch_add(1, Relaxed) % servers.len();
             let attempt = async {
-                let connection = Connection::open(&servers[host], listener.clone()).await?;
-                let (driver, early) = (Arc::clone(&connection.driver), early.cloned());
-                let answer = tokio::spawn(async move { early?.run(&driver).await.ok() });
+                let client = Arc::downgrade(self);
+                let hear = move |note| {
+                    if let Some(client) = client.upgrade() {
+                        client.hear(note)
+                    }
+                };
+                let connection = Connection::open(&servers[host], hear).await?;
+                let (driver, early, address) =
+                    (Arc::clone(&connection.driver), early.cloned(), Arc::clone(&self.address));
+                let answer = tokio::spawn(async move { early?.run(&driver, &address).await.ok() });
                 let is_first = self.welcome().is_none();
                 let welcome =
-                    schema::greet(&connection.driver, &self.address, self.key, is_first, sets_up)
-                        .await?;
+                    schema::greet(&connection.driver, &self.address, is_first, sets_up).await?;
                 *os::lock(&self.welcome) = Some(welcome);
-                Ok((connection, answer.await.ok().flatten().filter(|_| !welcome.was_set_up)))
+                if welcome.is_own_session {
+                    let channel = if self.listener.is_some() {
+                        CHANGES.into()
+                    } else {
+                        schema::channel(self.key)
+                    };
+                    // One poll queues it, ahead of any later statement. Nothing need wait for its answer.
+                    _ = connection
+                        .driver
+                        .batch_execute(&format!("LISTEN {channel}"))
+                        .now_or_never();
+                }
+                let answer = answer.await.ok().flatten();
+                Ok((connection, if welcome.was_set_up { None } else { answer }))
             };
             let limit = servers[host].config.get_connect_timeout().unwrap_or(&CONNECT_TIME);
             match timeout(*limit, attempt).await.unwrap_or_else(|_| Err(Fault::silence())) {
@@ -276,17 +298,16 @@ impl Client {
         Err(worst.unwrap_or_else(Fault::silence))
     }
 
-    pub fn is_disconnected(&self) -> bool {
-        let slot = self.slot.try_lock();
-        slot.is_ok_and(|slot| slot.as_ref().is_none_or(|open| open.connection.driver.is_closed()))
-    }
-
     /// Closes the connection if it is idle, and otherwise returns when to try again.
     pub fn close_when_idle(&self) -> Option<Instant> {
         let Ok(mut slot) = self.slot.try_lock() else { return Some(Instant::now() + LINGER) };
         let open = slot.as_ref().filter(|open| Arc::strong_count(&open.connection) == 1)?;
         let due = open.last_used + LINGER;
-        slot.take_if(|_| due <= Instant::now()).is_none().then_some(due)
+        if Instant::now() < due {
+            return Some(due);
+        }
+        *slot = None;
+        None
     }
 }
 

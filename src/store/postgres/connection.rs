@@ -9,7 +9,6 @@ use tokio_postgres::{AsyncMessage, Notification};
 
 use super::address::Server;
 use super::fault::Fault;
-use super::prepared::Prepared;
 use crate::error::{Error, ErrorKind, Result};
 use crate::os;
 
@@ -19,7 +18,6 @@ const GOODBYE: Duration = Duration::from_secs(1);
 /// Dropping it closes the connection.
 pub(super) struct Connection {
     pub driver: Arc<tokio_postgres::Client>,
-    pub prepared: Prepared,
     _in_use: oneshot::Sender<()>,
 }
 
@@ -52,7 +50,7 @@ impl Connection {
             tokio::time::sleep(GOODBYE).await;
             task.abort();
         });
-        Ok(Self { driver: driver.into(), prepared: Prepared::default(), _in_use: in_use })
+        Ok(Self { driver: driver.into(), _in_use: in_use })
     }
 }
 

@@ -57,13 +57,21 @@ impl From<tokio_postgres::Error> for Fault {
         if let Some(report) = error.as_db_error() {
             // Only the message, because the detail may quote a row and so a value.
             let (code, message) = (report.code(), report.message().to_owned());
-            // The classes of connection faults, rollbacks and shutdowns.
-            let is_passing = ["08", "40", "57"].iter().any(|class| code.code().starts_with(class));
+            // Connection faults, a transaction that was left idle, rollbacks and shutdowns.
+            let is_passing =
+                ["08", "25P03", "40", "57"].iter().any(|class| code.code().starts_with(class));
             return match *code {
                 SqlState::TOO_MANY_CONNECTIONS => Self::Full(message),
                 // A standby may be about to become the primary.
                 SqlState::READ_ONLY_SQL_TRANSACTION => {
                     Self::Passing("the server is read-only, as a standby is".into())
+                }
+                // These are PgBouncer's words, which it gives no codes of their own.
+                _ if message.contains("max_client_conn") => Self::Full(message),
+                _ if message.starts_with("unsupported startup parameter") => {
+                    Self::Refused(format!(
+                        "{message}; a pooler takes no options or PGOPTIONS, so name a schema with schema=SCHEMA"
+                    ))
                 }
                 SqlState::LOCK_NOT_AVAILABLE => Self::Passing(message),
                 _ if is_passing => Self::Passing(message),

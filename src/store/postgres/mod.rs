@@ -1,9 +1,10 @@
 //! The store on a PostgreSQL server, for leases that hosts share.
 //!
-//! A lease is a row, changed by compare-and-set, so no lock is held while a message travels. NOTIFY
-//! wakes waiters, and the server's clock is the only one that counts. The server cannot see
-//! processes, so a holder is known to live by its heartbeat, which has a table of its own. A waiter
-//! is known by its connection, or far back in the queue by a heartbeat too.
+//! A lease is a row, changed by compare-and-set, so no lock is held while a message travels. The server's
+//! clock is the only one that counts. The server cannot see processes, so holders and waiters are known to
+//! live by their heartbeats, whose answers also show them what has changed. NOTIFY only tells them sooner.
+//!
+//! A pooler may give each transaction another session, so nothing is left in one that is not our own.
 
 mod address;
 mod archive;
@@ -12,9 +13,9 @@ mod client;
 mod connection;
 mod fault;
 mod heartbeat;
+mod parameters;
 mod participants;
 mod passfile;
-mod prepared;
 mod pulse;
 mod row;
 mod schema;
@@ -23,6 +24,7 @@ mod statements;
 mod timeout;
 mod tls;
 mod transaction;
+mod update;
 mod url;
 
 use std::ffi::OsStr;
@@ -43,14 +45,14 @@ pub(super) struct PostgresStore {
 impl PostgresStore {
     pub fn new(url: &str) -> Result<Self> {
         let address = Arc::new(Address::parse(url)?);
-        Ok(Self { client: Mutex::new(Client::new(Arc::clone(&address))), address })
+        Ok(Self { client: Mutex::new(Client::new(Arc::clone(&address), None)), address })
     }
 
     /// A forked child must leave its parent's connection alone, so it gets a client of its own.
     fn client(&self) -> Arc<Client> {
         let mut client = lock(&self.client);
         if !client.is_ours() {
-            let own = Client::new(Arc::clone(&self.address));
+            let own = Client::new(Arc::clone(&self.address), None);
             std::mem::forget(std::mem::replace(&mut *client, own));
         }
         Arc::clone(&client)
@@ -90,10 +92,10 @@ impl Backend for PostgresStore {
     }
 
     fn names(&self) -> Result<Vec<Name>> {
-        self.client().read(statements::names())
+        Ok(self.client().read(statements::leases(None))?.into_keys().collect())
     }
 
     fn changes(self: Arc<Self>, only: Option<Name>) -> Result<Box<dyn Changes>> {
-        Ok(Box::new(changes::Subscription::new(self.client(), only)?))
+        Ok(Box::new(changes::Subscription::new(Arc::clone(&self.address), only)?))
     }
 }

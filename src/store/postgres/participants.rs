@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::pulse::Pulse;
+use super::pulse::{Pulse, Waiting};
 use super::schema::{self, key_of};
 use crate::core::{Name, Token, Wake};
 use crate::os::Inbox;
@@ -12,8 +12,6 @@ pub(super) struct Participants {
     pub all: BTreeMap<(Token, Name), Participant>,
     /// Whether the task that sends heartbeats has been started.
     pub is_tended: bool,
-    /// A holder's record has changed, so the next heartbeat, which fetches it, is due now.
-    pub is_behind: bool,
 }
 
 pub(super) struct Participant {
@@ -24,10 +22,7 @@ pub(super) struct Participant {
 pub(super) enum Attendance {
     /// Neither in the queue nor holding.
     Outside,
-    /// Near the front of the queue, where it needs a connection to be woken on.
-    Listening,
-    /// Further back, where it connects only to look.
-    Polling,
+    Waiting(Waiting),
     Holding(Box<Pulse>),
 }
 
@@ -49,34 +44,20 @@ fn parse(payload: &str) -> Option<((Token, Name), Wake)> {
 }
 
 impl Participants {
-    pub fn deliver(&mut self, payload: &str) {
-        let Some((who, wake)) = parse(payload) else { return };
-        match self.all.get(&who) {
-            Some(Participant { role: Attendance::Holding(_), .. }) if wake < Wake::Now => {
-                self.is_behind = true
-            }
-            Some(participant) => participant.inbox.wake(wake),
-            None => {}
+    pub fn deliver(&self, payload: &str) {
+        if let Some((who, wake)) = parse(payload)
+            && let Some(participant) = self.all.get(&who)
+        {
+            participant.inbox.wake(wake);
         }
     }
 
-    /// Has everyone look who may have missed a wake-up.
-    pub fn wake_listeners(&mut self) {
-        for participant in self.all.values() {
-            match participant.role {
-                Attendance::Outside | Attendance::Listening => participant.inbox.wake(Wake::Soon),
-                Attendance::Holding(_) => self.is_behind = true,
-                Attendance::Polling => {}
-            }
-        }
-    }
-
-    pub fn any_listening(&self) -> bool {
-        self.all.values().any(|participant| matches!(participant.role, Attendance::Listening))
-    }
-
-    pub fn are_all_polling(&self) -> bool {
-        !self.all.is_empty()
-            && self.all.values().all(|participant| matches!(participant.role, Attendance::Polling))
+    /// Whether the connection is worth keeping between statements, on a server that `is_crowded` or is not.
+    pub fn need_connection(&self, is_crowded: bool) -> bool {
+        let needs_it = |participant: &Participant| match &participant.role {
+            Attendance::Waiting(waiting) => waiting.stays_connected,
+            Attendance::Outside | Attendance::Holding(_) => !is_crowded,
+        };
+        self.all.values().any(needs_it) || (self.all.is_empty() && !is_crowded)
     }
 }

@@ -1,13 +1,21 @@
-//! A claim that this process holds, and what its heartbeats have shown.
+//! When a holder or a waiter of this process sends heartbeats, and what their answers tell it.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::row::Row;
+use super::schema::Welcome;
 use super::timeout::Timeout;
-use crate::core::{Holder, Name, Wake};
+use crate::core::{Holder, Mode, Name, Wake};
 use crate::store::HeartbeatFollower;
+use crate::store::seam::RECHECK;
 
+/// How long after joining a queue a waiter sends its next heartbeat, at the latest.
+pub(super) const FIRST_PAUSE: Duration = Duration::from_secs(1);
+/// How late a waiter's heartbeat may be before it counts as dead.
+pub(super) const LATENESS: Duration = Duration::from_secs(5);
+
+/// A claim that this process holds.
 pub(super) struct Pulse {
     /// As the record last had it, or `None` once it is lost.
     pub holder: Option<Holder>,
@@ -46,7 +54,10 @@ impl Pulse {
         let (record, _) = row.record(name).ok()?;
         let wake = match record.holders.into_iter().find(|holder| holder.fence == own.fence) {
             Some(listed) => {
-                let is_news = listed.stop().is_some() || listed.ttl != own.ttl;
+                let has_changed = self.row.as_ref().is_none_or(|last| last.version != row.version);
+                let is_news = listed.stop().is_some()
+                    || listed.ttl != own.ttl
+                    || (own.mode == Mode::Worker && has_changed);
                 self.holder = Some(listed);
                 is_news.then_some(Wake::Now)
             }
@@ -63,5 +74,47 @@ impl Pulse {
         }
         self.row = Some(row.into());
         wake
+    }
+}
+
+/// A request of this process that is in a queue.
+pub(super) struct Waiting {
+    pub stays_connected: bool,
+    /// The time between its heartbeats, and when the next is due.
+    pub pause: Duration,
+    pub next: Instant,
+    /// That of the lease when it last looked.
+    pub version: Option<String>,
+    /// It has been woken and has not begun to look. It sends no heartbeat meanwhile, so that a future which
+    /// nobody polls holds nobody up.
+    pub owes_look: bool,
+}
+
+impl Waiting {
+    /// For one at `place` in the queue, which has promised a heartbeat `by` then.
+    pub fn new(place: usize, welcome: Welcome, by: Instant, version: Option<String>) -> Self {
+        let stays_connected = place < welcome.seats && !welcome.is_crowded;
+        let millis = match (stays_connected, welcome.is_own_session) {
+            // A notification will wake it.
+            (true, true) => 1000 + 100 * place,
+            (true, false) => 100 + 100 * place,
+            // Squared, so that the connections of a queue add up to 50 a second, however long it is.
+            (false, _) => (20 + place.saturating_sub(welcome.seats)).pow(2),
+        };
+        let pause = Duration::from_millis(millis as u64).min(RECHECK);
+        Self {
+            stays_connected,
+            pause,
+            next: by.min(Instant::now() + pause),
+            version,
+            owes_look: false,
+        }
+    }
+
+    /// Takes in the answer to a heartbeat, and returns what the waiter must be told.
+    pub fn confirm(&mut self, row: &Row) -> Option<Wake> {
+        self.next = row.sent + self.pause;
+        self.owes_look = row.version != self.version || row.has_silence();
+        self.owes_look.then_some(Wake::Now)
     }
 }

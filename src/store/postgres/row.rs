@@ -1,21 +1,17 @@
 //! A lease as the server showed it at one moment, and what that tells the core.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use uuid::Uuid;
 
-use super::schema::key_of;
+use super::pulse::{FIRST_PAUSE, LATENESS};
 use super::timeout::Timeout;
 use crate::core::{
     Heartbeat, Holder, Liveness, Name, Now, Peers, Record, Secs, Token, Unreadable, Waiter,
 };
 use crate::error::{Error, Result};
-
-/// How long after its turn a waiter that has not looked counts as gone. Its process may live on,
-/// and it returns to its place if it does look.
-const ABANDONED: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub(super) struct Row {
@@ -26,10 +22,8 @@ pub(super) struct Row {
     pub ledger: Vec<u8>,
     /// The highest fence of any lease that has been forgotten.
     pub floor: i64,
-    /// The last heartbeat of each participant that sends them, and whether it is a holder's.
+    /// The last heartbeat of each participant, and whether it is a holder's.
     pub heartbeats: BTreeMap<Token, (Heartbeat, bool)>,
-    /// The keys of the clients that have a connection. Empty if the lease has no waiters.
-    pub connected: BTreeSet<u64>,
     /// The server's clock in microseconds, read between `sent` and `received`.
     pub clock: i64,
     pub sent: Instant,
@@ -48,6 +42,11 @@ pub(super) fn server_time(micros: i64) -> Now {
 impl Row {
     pub fn round_trip(&self) -> Duration {
         self.received - self.sent
+    }
+
+    /// Whether some participant has fallen silent.
+    pub fn has_silence(&self) -> bool {
+        self.heartbeats.values().any(|(last, _)| last.has_expired(&server_time(self.clock)))
     }
 
     /// The record, and what is wrong with the stored one if this stands in for it.
@@ -89,6 +88,12 @@ pub(super) struct Evidence<'a> {
     now: Now,
 }
 
+impl Evidence<'_> {
+    pub fn is_heard(&self, token: Token) -> bool {
+        self.row.heartbeats.get(&token).is_some_and(|(last, _)| !last.has_expired(&self.now))
+    }
+}
+
 impl Peers for Evidence<'_> {
     /// A dropped connection is not a dead job. The core goes by the heartbeat.
     fn holder(&mut self, _: &Holder) -> Liveness {
@@ -96,14 +101,15 @@ impl Peers for Evidence<'_> {
     }
 
     fn waiter(&mut self, waiter: &Waiter) -> Liveness {
-        let since_turn = waiter.turn.and_then(|turn| self.now.since(turn));
-        let is_listening = self.row.connected.contains(&key_of(waiter.id))
-            && since_turn.is_none_or(|since| since <= ABANDONED);
-        if self.is_polling(waiter) || is_listening { Liveness::Alive } else { Liveness::Dead }
+        if self.is_heard(waiter.id) { Liveness::Alive } else { Liveness::Dead }
     }
 
+    /// It may be as late again as its pause, and a second at least.
     fn is_polling(&mut self, waiter: &Waiter) -> bool {
-        self.row.heartbeats.get(&waiter.id).is_some_and(|(last, _)| !last.has_expired(&self.now))
+        self.row.heartbeats.get(&waiter.id).is_some_and(|(last, _)| {
+            let pause = last.timeout.saturating_sub(LATENESS);
+            !Heartbeat { timeout: pause + pause.max(FIRST_PAUSE), ..*last }.has_expired(&self.now)
+        })
     }
 
     fn is_frozen(&mut self, _: &Waiter) -> bool {

@@ -1,5 +1,6 @@
 //! The tables: finding them on a new connection, and creating or migrating them.
 
+use futures_util::future::join;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::{Client, SimpleQueryMessage};
 
@@ -8,13 +9,15 @@ use super::fault::Fault;
 use crate::core::Token;
 use crate::error::Error;
 
-/// The first half of the key of our advisory locks. It spells "tenu".
+/// The first half of the key of the advisory lock under which tables are created. It spells "tenu".
 const LOCKS: u32 = 1_952_804_469;
 
 /// The version of the tables. Each record has a version of its own, so that an older release can finish its job.
 const TABLES_VERSION: u64 = 1;
 
-const NAME_THE_SCHEMA: &str = "add options=-csearch_path%3DSCHEMA to the URL";
+const NAME_THE_SCHEMA: &str = "add schema=SCHEMA to the URL";
+/// How many waiters at the front of a queue stay connected to a pooler, which says nothing of its limits.
+const POOLER_SEATS: usize = 8;
 
 const CREATE: &str = "
     CREATE TABLE IF NOT EXISTS tenure_schema (version bigint PRIMARY KEY);
@@ -71,9 +74,13 @@ const SCHEMAS: &str = "
     WHERE relname = 'tenure_leases' AND relkind = 'r'";
 
 /// What a new connection has found out.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Welcome {
-    /// Our connections, from all hosts, take up more than a quarter of those that the server allows.
+    /// The server's session was begun for this connection, and ends with it. No pooler is in between.
+    pub is_own_session: bool,
+    /// How many waiters at the front of a queue may stay connected: a third of what the server allows.
+    pub seats: usize,
+    /// Our connections, from all hosts, take up more than two fifths of those that the server allows.
     pub is_crowded: bool,
     /// Without this grant a claim could be made, and its end could not be recorded.
     pub may_use_sequence: bool,
@@ -86,31 +93,37 @@ pub(super) fn channel(key: u64) -> String {
     format!("tenure_{key:x}")
 }
 
-/// Everything that a new connection must say and ask, as one message.
-fn greeting(key: u64) -> String {
-    // The keepalives end the session of a host that has vanished. Commits are synchronous, because
-    // a grant that a crash of the server took back would let in a second holder. The first advisory
-    // lock shows that this client is connected, and the second is there to be counted.
+/// Begins a transaction, with settings that end with it.
+pub(super) fn begin(address: &Address) -> String {
+    let path =
+        |schema: &String| format!(r#"SET LOCAL search_path = "{}";"#, schema.replace('"', r#""""#));
+    // Commits are synchronous, because a grant that a crash of the server took back would let in a second holder.
     format!(
-        "SET statement_timeout = '10s'; SET lock_timeout = '1s'; SET jit = off;
-         SET tcp_keepalives_idle = 3; SET tcp_keepalives_interval = 1; SET tcp_keepalives_count = 3;
-         SET tcp_user_timeout = 6000;
-         SET default_transaction_isolation = 'read committed';
-         SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
-         SELECT pg_advisory_lock_shared(({key})::bigint), pg_advisory_lock_shared({LOCKS}, 2);
-         LISTEN {channel};
-         SELECT (SELECT max(version) FROM tenure_schema),
-             current_setting('transaction_read_only')::boolean,
-             to_regclass(relnamespace::regnamespace || '.tenure_heartbeats') IS NOT NULL,
-             has_sequence_privilege(to_regclass('tenure_logs_position_seq'), 'USAGE, UPDATE'),
-             4 * (SELECT count(*) FROM pg_locks WHERE (classid, objid, objsubid) = ({LOCKS}, 2, 2)) > least(
-                 current_setting('max_connections')::int,
-                 (SELECT nullif(rolconnlimit, -1) FROM pg_roles WHERE rolname = session_user),
-                 (SELECT nullif(datconnlimit, -1) FROM pg_database WHERE datname = current_database())),
-             CASE WHEN relnamespace = to_regnamespace(quote_ident(current_user)) THEN ({SCHEMAS}) END
-         FROM pg_class WHERE oid = 'tenure_leases'::regclass",
-        channel = channel(key),
-        key = key.cast_signed(),
+        "BEGIN ISOLATION LEVEL READ COMMITTED; {}
+        SET LOCAL statement_timeout = '10s'; SET LOCAL lock_timeout = '1s'; SET LOCAL jit = off;
+        SET LOCAL idle_in_transaction_session_timeout = '5s';
+        SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'",
+        address.schema().map(path).unwrap_or_default()
+    )
+}
+
+/// All that a new connection must ask.
+fn greeting() -> String {
+    // The default of `application_name` is the name that the session began with. A pooler begins its sessions
+    // under a name of its own, or none, and sets its clients' names later.
+    format!(
+        "SELECT (SELECT max(version) FROM tenure_schema),
+            current_setting('transaction_read_only')::boolean,
+            to_regclass(relnamespace::regnamespace || '.tenure_heartbeats') IS NOT NULL,
+            has_sequence_privilege(to_regclass('tenure_logs_position_seq'), 'USAGE, UPDATE'),
+            (SELECT count(*) FROM pg_stat_get_activity(NULL) WHERE application_name = current_setting('application_name')),
+            least(
+                current_setting('max_connections')::int,
+                (SELECT nullif(rolconnlimit, -1) FROM pg_roles WHERE rolname = session_user),
+                (SELECT nullif(datconnlimit, -1) FROM pg_database WHERE datname = current_database())),
+            current_setting('application_name') = set_config('application_name', NULL, true),
+            CASE WHEN relnamespace = to_regnamespace(quote_ident(current_user)) THEN ({SCHEMAS}) END
+        FROM pg_class WHERE oid = 'tenure_leases'::regclass"
     )
 }
 
@@ -128,24 +141,25 @@ async fn last_row<const N: usize>(
     Ok(std::array::from_fn(|index| column(index).unwrap_or_default().to_owned()))
 }
 
-/// Readies a connection of the client `key`.
+/// Readies a connection. With `sets_up`, the tables are created if there are none.
 pub(super) async fn greet(
     client: &Client,
     address: &Address,
-    key: u64,
     is_first: bool,
     sets_up: bool,
 ) -> Result<Welcome, Fault> {
+    let greeting = format!("{}; {}", begin(address), greeting());
+    let ask = || join(last_row(client, &greeting), client.batch_execute("COMMIT"));
     let mut was_set_up = false;
-    let answer = match last_row(client, &greeting(key)).await {
+    let answer = match ask().await.0 {
         Err(error) if error.code() == Some(&SqlState::UNDEFINED_TABLE) => {
             create(client, address, sets_up).await?;
             was_set_up = true;
-            last_row(client, &greeting(key)).await?
+            ask().await.0?
         }
         answer => answer?,
     };
-    let [version, read_only, migrated, sequence, crowded, rivals] = answer;
+    let [version, read_only, migrated, sequence, ours, allowed, own, rivals] = answer;
     if let Some(version) = version.parse().ok().filter(|version| *version > TABLES_VERSION) {
         return Err(
             Error::newer_format(format_args!("the store {}", address.shown), version).into()
@@ -161,7 +175,8 @@ pub(super) async fn greet(
         )));
     }
     if migrated != "t" {
-        let migration = client.batch_execute(&format!("{}; {MIGRATE}; COMMIT", begin())).await;
+        let migration =
+            client.batch_execute(&format!("{}; {MIGRATE}; COMMIT", begin_alone(address))).await;
         migration.map_err(|error| match error.into() {
             Fault::Refused(cause) => Fault::Refused(format!(
                 "{cause}; this version adds two tables, so connect once as the owner of the others"
@@ -170,15 +185,22 @@ pub(super) async fn greet(
         })?;
         was_set_up = true;
     }
-    Ok(Welcome { is_crowded: crowded == "t", may_use_sequence: sequence != "f", was_set_up })
+    let ([ours, allowed], is_own_session) =
+        ([ours, allowed].map(|it| it.parse::<usize>().unwrap_or(0)), own == "t");
+    Ok(Welcome {
+        is_own_session,
+        seats: if is_own_session { allowed / 3 } else { POOLER_SEATS },
+        is_crowded: is_own_session && 5 * ours > 2 * allowed,
+        may_use_sequence: sequence != "f",
+        was_set_up,
+    })
 }
 
 /// Begins a transaction in which nobody else creates our tables, in any schema of the database.
-fn begin() -> String {
+fn begin_alone(address: &Address) -> String {
     format!(
-        "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = 0;
-         SET LOCAL idle_in_transaction_session_timeout = '5s';
-         SELECT pg_advisory_xact_lock({LOCKS}, 1)"
+        "{}; SET LOCAL lock_timeout = 0; SELECT pg_advisory_xact_lock({LOCKS}, 1)",
+        begin(address)
     )
 }
 
@@ -194,7 +216,7 @@ async fn create(client: &Client, address: &Address, sets_up: bool) -> Result<(),
         "{}; SELECT ({SCHEMAS}), current_schema(), EXISTS (
              SELECT FROM pg_class JOIN pg_namespace space ON space.oid = relnamespace
              WHERE relname = 'tenure_schema' AND nspname = ANY (current_schemas(false)))",
-        begin()
+        begin_alone(address)
     );
     let [schemas, target, exists] = last_row(client, &look).await?;
     if exists == "t" {
@@ -206,8 +228,11 @@ async fn create(client: &Client, address: &Address, sets_up: bool) -> Result<(),
         )));
     }
     if target.is_empty() {
-        let why = "no schema of the search_path exists with USAGE granted to this role";
-        return Err(Fault::Refused(why.into()));
+        let schema =
+            address.schema().map_or("of the search_path".into(), |name| format!("called {name:?}"));
+        return Err(Fault::Refused(format!(
+            "no schema {schema} exists with USAGE granted to this role"
+        )));
     }
     if !sets_up {
         return Err(Fault::NoTables);

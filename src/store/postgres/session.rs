@@ -1,52 +1,31 @@
 //! One participant's session with a lease on the server.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
-
-use tokio::task::JoinHandle;
+use std::time::Instant;
 
 use super::address::spools_beside;
 use super::archive::ServerArchive;
 use super::client::Client;
-use super::connection::runtime;
 use super::heartbeat;
 use super::participants::{Attendance, Participant};
-use super::pulse::Pulse;
+use super::pulse::{FIRST_PAUSE, Pulse, Waiting};
 use super::row::server_time;
 use super::statements;
 use super::transaction::{Committed, Transaction};
-use crate::core::{Change, Claimant, Holder, Loss, Name, Record, Token, Waiter, Wake};
+use crate::core::{Change, Claimant, Holder, Loss, Name, Record, Token, Waiter};
 use crate::error::{Error, ErrorKind, Result};
 use crate::os::{self, Inbox, OtherTree, lock};
 use crate::path::{Stored, ValueFile};
+use crate::store::Wakeups;
 use crate::store::file::FileStore;
 use crate::store::logs::Logs;
-use crate::store::seam::{
-    Backend, Body, Lifeline, LockWait, Plan, RECHECK, Session, Snapshot, Write,
-};
-use crate::store::{SOON, Wakeups};
-
-/// How many waiters at the front of a queue keep a connection.
-const LISTENERS: usize = 8;
-
-/// One further back sleeps this long for each waiter before it, so the looks of a queue add up to
-/// few however long it is. Its turn is kept for it meanwhile.
-const PAUSE_PER_PLACE: Duration = Duration::from_millis(100);
-const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
-
-/// How late such a waiter may be before it counts as dead.
-const LATENESS: Duration = Duration::from_secs(5);
-
-/// Nothing tells of a waiter's death here, so a watcher with one before it looks this often.
-const WATCHER_PAUSE: Duration = Duration::from_secs(1);
+use crate::store::seam::{Backend, Body, Lifeline, LockWait, Plan, Session, Snapshot, Write};
 
 pub(super) struct PostgresSession {
     client: Arc<Client>,
     /// Its key among the client's participants, which it is one of once it has an inbox.
     who: (Token, Name),
     inbox: Option<Inbox>,
-    /// The task that will wake the inbox when it is time to look.
-    alarm: Option<JoinHandle<()>>,
     /// A result has had its long wait, and the next does not get another.
     has_waited: bool,
 }
@@ -54,7 +33,7 @@ pub(super) struct PostgresSession {
 impl PostgresSession {
     pub fn new(client: Arc<Client>, name: Name, token: Token) -> Self {
         let who = (token, name);
-        Self { client, who, inbox: None, alarm: None, has_waited: false }
+        Self { client, who, inbox: None, has_waited: false }
     }
 
     fn as_participant<T>(&self, act: impl FnOnce(&mut Participant) -> T) -> Option<T> {
@@ -129,28 +108,28 @@ impl PostgresSession {
         Ok(())
     }
 
-    /// Gets ready to sleep at `place` in the queue.
-    fn wait_at(&mut self, place: usize) -> Result<()> {
-        let is_polling = place >= LISTENERS || self.client.is_crowded();
-        let was_polling =
-            self.as_participant(|own| matches!(own.role, Attendance::Polling)) == Some(true);
-        let pause = (PAUSE_PER_PLACE * place as u32).clamp(SHORTEST_PAUSE, RECHECK);
-        if is_polling || was_polling {
-            let timeout = is_polling.then_some(pause + LATENESS);
-            self.client.ask(statements::waiter_heartbeat(&self.who.1, self.who.0, timeout))?;
-        }
-        self.set_role(if is_polling { Attendance::Polling } else { Attendance::Listening });
-        if is_polling { self.wake_after(pause) } else { Ok(()) }
+    /// Starts or goes on with the heartbeats of a waiter, which was `promised` to send one by then.
+    fn wait_at(&self, place: usize, promised: Option<Instant>, committed: Committed) {
+        let (by, welcome) =
+            (promised.unwrap_or(committed.began + FIRST_PAUSE), self.client.welcome());
+        let version = committed.row.and_then(|row| row.version.clone());
+        self.set_role(Attendance::Waiting(Waiting::new(
+            place,
+            welcome.unwrap_or_default(),
+            by,
+            version,
+        )));
     }
 
-    fn wake_after(&mut self, pause: Duration) -> Result<()> {
-        if let (Some(inbox), None) = (self.inbox.clone(), &self.alarm) {
-            self.alarm = Some(runtime()?.spawn(async move {
-                tokio::time::sleep(pause).await;
-                inbox.wake(Wake::Now);
-            }));
-        }
-        Ok(())
+    /// Has a waiter's heartbeats go on while it looks, and returns when the next is due.
+    fn begin_look(&self) -> Option<Instant> {
+        let promised = self.as_participant(|own| {
+            let Attendance::Waiting(waiting) = &mut own.role else { return None };
+            waiting.owes_look = false;
+            Some(waiting.next)
+        });
+        self.client.wake.notify_one();
+        promised.flatten()
     }
 }
 
@@ -159,7 +138,7 @@ impl Session for PostgresSession {
         if plan.lock_wait == LockWait::NonBlocking {
             return Err(Error::new(ErrorKind::Stalled, "the server takes time to answer"));
         }
-        self.alarm.take().inspect(|alarm| alarm.abort());
+        let promised = self.begin_look();
         if plan.joins {
             self.join()?;
         }
@@ -172,8 +151,10 @@ impl Session for PostgresSession {
         };
         let kept = |damage| format!("{damage}; the old one is kept in the column 'damaged'");
         let repair = committed.damage.take().map(kept);
-        for write in plan.writes.iter().filter(|_| committed.effects.may_write) {
-            if let Write::Value(draft, _) = write {
+        for write in plan.writes {
+            if let Write::Value(draft, _) = write
+                && committed.effects.may_write
+            {
                 draft.discard();
             }
         }
@@ -181,7 +162,7 @@ impl Session for PostgresSession {
         let place = waiters.position(|waiter| waiter.id == self.who.0);
         match (committed.effects.holding(), self.own_holder(&committed), place) {
             (Some(true), Some(holder), _) => self.hold(holder, committed)?,
-            (_, None, Some(place)) => self.wait_at(place)?,
+            (_, None, Some(place)) => self.wait_at(place, promised, committed),
             (Some(_), ..) => self.set_role(Attendance::Outside),
             (None, Some(holder), _) => {
                 self.as_holder(|claim| (claim.holder, claim.row) = (Some(holder), committed.row));
@@ -250,13 +231,13 @@ impl Session for PostgresSession {
         self.inbox.as_ref()
     }
 
-    fn watch(&mut self, holders: &[Holder], waiters: &[Waiter]) -> Wakeups {
-        let blind = match self.inbox {
-            _ if waiters.is_empty() => false,
-            Some(_) => !holders.is_empty() && self.wake_after(WATCHER_PAUSE).is_err(),
-            None => true,
-        };
-        if blind { Wakeups::after(SOON) } else { Wakeups::default() }
+    /// Nothing tells of a waiter's death. Another waiter learns of it from its own heartbeats.
+    fn watch(&mut self, _: &[Holder], waiters: &[Waiter]) -> Wakeups {
+        if waiters.is_empty() || self.inbox.is_some() {
+            Wakeups::default()
+        } else {
+            Wakeups::after(FIRST_PAUSE)
+        }
     }
 
     /// Only the job's own host can stop it, and does so at the order or when its heartbeat lapses.
@@ -284,9 +265,6 @@ impl Session for PostgresSession {
 impl Drop for PostgresSession {
     fn drop(&mut self) {
         if self.inbox.is_some() && self.client.is_ours() {
-            if let Some(alarm) = &self.alarm {
-                alarm.abort();
-            }
             self.client.participants().all.remove(&self.who);
             self.client.wake.notify_one();
         }

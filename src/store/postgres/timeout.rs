@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::url::refuse;
+use super::parameters::refuse;
 use crate::core::parse_duration;
 use crate::error::Result;
 use crate::store::Lapse;

@@ -18,8 +18,9 @@ use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme
 use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::url::{Parameters, refuse};
+use super::parameters::{Parameters, refuse};
 use crate::error::{Error, Result};
+use crate::os;
 
 /// What to do about a certificate that is refused.
 pub(super) fn remedy(refusal: &rustls::Error) -> &'static str {
@@ -56,7 +57,11 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
 }
 
 fn policy(parameters: &Parameters, is_loopback: bool) -> Result<(SslMode, Checks)> {
-    let mode = parameters.get("sslmode").map_or("prefer", String::as_str);
+    // As in libpq, whoever names the system's roots means them to be used.
+    let is_system = parameters.get("sslrootcert").is_some_and(|it| it == "system");
+    let mode = parameters
+        .get("sslmode")
+        .map_or(if is_system { "verify-full" } else { "prefer" }, String::as_str);
     // This mode would accept no TLS at all, and nobody can stand between two ends on one host.
     let is_exempt = is_loopback && !parameters.contains_key("sslrootcert");
     let (ssl_mode, checks) = match mode {
@@ -86,8 +91,7 @@ pub(super) fn configure(
 ) -> Result<(SslMode, MakeRustlsConnect)> {
     let (mode, checks) = policy(parameters, is_loopback)?;
     let path = |name| parameters.get(name).map(PathBuf::from);
-    let usual =
-        || Some(std::env::home_dir()?.join(".postgresql/root.crt")).filter(|path| path.exists());
+    let usual = || os::libpq_file(".postgresql/root.crt", "root.crt").filter(|path| path.exists());
     let roots = path("sslrootcert").or_else(usual);
     let roots = roots.filter(|path| checks != Checks::None && path.as_os_str() != "system");
     #[allow(deprecated, reason = "aws-lc, the other provider, would run at every start-up")]
@@ -99,12 +103,22 @@ pub(super) fn configure(
         roots: OnceLock::new(),
         algorithms: provider.signature_verification_algorithms,
     };
+    let versions =
+        match parameters.get("ssl_min_protocol_version").map(|it| it.to_lowercase()).as_deref() {
+            None | Some("tlsv1" | "tlsv1.1" | "tlsv1.2") => rustls::DEFAULT_VERSIONS,
+            Some("tlsv1.3") => &[&rustls::version::TLS13],
+            Some(_) => {
+                return Err(refuse(
+                    "has an unknown ssl_min_protocol_version; use TLSv1.2 or TLSv1.3",
+                ));
+            }
+        };
     let builder = ClientConfig::builder_with_provider(provider.into())
-        .with_safe_default_protocol_versions()
+        .with_protocol_versions(versions)
         .map_err(Error::invalid)?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(verifier));
-    let config = match (path("sslcert"), path("sslkey")) {
+    let mut config = match (path("sslcert"), path("sslkey")) {
         (None, None) => builder.with_no_client_auth(),
         (Some(certificate), Some(key)) => {
             let secret = PrivateKeyDer::from_pem_file(&key).map_err(|why| unusable(&key, why))?;
@@ -113,6 +127,8 @@ pub(super) fn configure(
         }
         _ => return Err(refuse("needs both sslcert and sslkey (or PGSSLCERT and PGSSLKEY)")),
     };
+    // A server takes `sslnegotiation=direct` only from a client that names this protocol.
+    config.alpn_protocols = vec![b"postgresql".into()];
     Ok((mode, MakeRustlsConnect::new(config)))
 }
 

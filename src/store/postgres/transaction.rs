@@ -8,9 +8,11 @@ use std::time::{Duration, Instant};
 use super::client::{Client, jitter};
 use super::fault::Fault;
 use super::participants::notification;
+use super::pulse::{FIRST_PAUSE, LATENESS};
 use super::row::{Row, micros, server_time};
-use super::statements::{self, CHANGES, Outcome, Update};
-use crate::core::{Change, Effects, Heartbeat, Holder, Name, Record, Token, Wake};
+use super::statements::{self, Beat, CHANGES};
+use super::update::{Outcome, Update};
+use crate::core::{Change, Effects, Heartbeat, Holder, Name, Participation, Record, Token};
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::seam::{Blob, Body, Tail, Write, history_lines};
 
@@ -23,10 +25,6 @@ const MAX_BACKOFF: Duration = Duration::from_secs(10);
 
 /// The history is trimmed once in this many runs.
 const TRIM_EVERY: u64 = 50;
-
-/// The most holders that are told of each change to a lease that has waiters. They fetch it then,
-/// so that their release, which the waiters are waiting for, goes through at the first try.
-const TOLD_HOLDERS: usize = 4;
 
 pub(super) struct Transaction<'a> {
     pub client: &'a Arc<Client>,
@@ -90,8 +88,9 @@ impl Transaction<'_> {
                 // `latest` is from just before the write, which a grant's first heartbeat is part of.
                 let mut row = Row { text, version: Some(version), ..latest };
                 let received = server_time(row.clock).steady;
-                let first = (Heartbeat { received, timeout: update.timeout }, true);
-                row.heartbeats.extend(update.granted.map(|token| (token, first)));
+                if let Some(Beat { who, is_holder, timeout }) = update.beat {
+                    row.heartbeats.insert(who.0, (Heartbeat { received, timeout }, is_holder));
+                }
                 row.into()
             });
             return Ok(Committed { row, ..committed });
@@ -122,7 +121,7 @@ impl Transaction<'_> {
         }
         let (started, deadline) = (Instant::now(), self.deadline());
         loop {
-            let answer = self.client.ask_until(deadline, statements::update(self.name, update));
+            let answer = self.client.ask_until(deadline, update.statement(self.name));
             let answer = answer.map_err(|error| error.and("the last change may have been made"))?;
             let pause = jitter(started.elapsed().min(Duration::from_secs(1)));
             match answer {
@@ -156,7 +155,16 @@ impl Transaction<'_> {
             .with_heartbeats(self.client.address.timeout.get().into());
         body(&mut change)?;
         let effects = change.into_effects();
-        let granted = (effects.holding() == Some(true)).then_some(self.me);
+        let (who, timeout) = ((self.me, self.name.clone()), self.client.address.timeout.get());
+        let beat = if effects.holding() == Some(true) {
+            Some(Beat { who, is_holder: true, timeout })
+        } else if effects.participation == Some(Participation::Waiter)
+            && !evidence.is_heard(self.me)
+        {
+            Some(Beat { who, is_holder: false, timeout: FIRST_PAUSE + LATENESS })
+        } else {
+            None
+        };
         // Heartbeats are kept apart, so that one does not outdate a change to the record.
         let has_own_row = |token| token == self.me || row.heartbeats.contains_key(&token);
         record.set_heartbeats(|holder| holder.token().is_some_and(has_own_row).then_some(None));
@@ -173,20 +181,20 @@ impl Transaction<'_> {
         let is_same = bytes == row.text.as_bytes()
             && writes.is_empty()
             && effects.wakes.is_empty()
-            && granted.is_none();
+            && beat.is_none();
         let update = (!is_same).then(|| {
             let delay = MAX_DELAY + 2 * row.round_trip() + began.elapsed();
             let mut update = Update {
                 version: row.version.clone(),
                 window: now.steady.micros..now.steady.micros.saturating_add(micros(delay)),
                 receipt: self.new_receipt(),
-                timeout: self.client.address.timeout.get(),
+                timeout,
                 record: Some(String::from_utf8_lossy(&bytes).into_owned()),
                 floor: row.floor.max(record.fence.cast_signed() - 1),
                 is_repair: damage.is_some(),
-                granted,
+                beat,
                 gone: gone(row, &record, &effects, self.me),
-                notifications: self.notifications(row, &record, &effects),
+                notifications: notifications(self.name, &effects),
                 ..Update::default()
             };
             writes.iter().for_each(|write| add(&mut update, write, &record));
@@ -209,20 +217,11 @@ impl Transaction<'_> {
         let sender = format!("{:x} {:?}", self.client.key, std::thread::current().id());
         (sender, SERIAL.fetch_add(1, Relaxed))
     }
+}
 
-    fn notifications(
-        &self,
-        row: &Row,
-        record: &Record,
-        effects: &Effects,
-    ) -> Vec<(String, String)> {
-        let tells_holders = !record.waiters.is_empty() && record.holders.len() <= TOLD_HOLDERS;
-        let holders = record.holders.iter().filter(|_| tells_holders).filter_map(Holder::token);
-        let told = holders.filter(|token| *token != self.me && row.heartbeats.contains_key(token));
-        let wakes = effects.wakes.iter().copied().chain(told.map(|token| (token, Wake::Soon)));
-        let wakes = wakes.map(|(token, wake)| notification(token, self.name, wake));
-        wakes.chain([(CHANGES.to_owned(), self.name.as_str().to_owned())]).collect()
-    }
+fn notifications(name: &Name, effects: &Effects) -> Vec<(String, String)> {
+    let wakes = effects.wakes.iter().map(|(token, wake)| notification(*token, name, *wake));
+    wakes.chain([(CHANGES.to_owned(), name.as_str().to_owned())]).collect()
 }
 
 /// Those whose heartbeats are of no more use. While holders may be missing from the record, their

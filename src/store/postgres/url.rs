@@ -1,51 +1,9 @@
 //! A `postgres://` URL, taken apart into libpq's parameters.
 
-use std::collections::BTreeMap;
-
 use percent_encoding::percent_decode_str;
 
-use crate::error::{Error, Result};
-
-/// The parameters that a URL may have, besides [`DRIVER_PARAMETERS`].
-const PARAMETERS: [&str; 16] = [
-    "host",
-    "hostaddr",
-    "port",
-    "user",
-    "password",
-    "passfile",
-    "dbname",
-    "options",
-    "sslmode",
-    "sslrootcert",
-    "sslcert",
-    "sslkey",
-    "danger_accept_any_certificate",
-    "target_session_attrs",
-    "lease_timeout",
-    "spool",
-];
-
-/// The parameters that go to `tokio-postgres` as they are.
-pub(super) const DRIVER_PARAMETERS: [&str; 10] = [
-    "application_name",
-    "channel_binding",
-    "connect_timeout",
-    "keepalives",
-    "keepalives_idle",
-    "keepalives_interval",
-    "keepalives_retries",
-    "load_balance_hosts",
-    "sslnegotiation",
-    "tcp_user_timeout",
-];
-
-/// Values by name, none of them empty. Lists are separated by commas.
-pub(super) type Parameters = BTreeMap<&'static str, String>;
-
-pub(super) fn refuse(fault: impl std::fmt::Display) -> Error {
-    Error::invalid(format_args!("the store's postgres:// URL {fault}"))
-}
+use super::parameters::{Parameters, known, refuse};
+use crate::error::Result;
 
 fn decode(text: &str) -> Result<String> {
     let decoded = percent_decode_str(text).decode_utf8();
@@ -75,10 +33,11 @@ pub(super) fn parse(url: &str) -> Result<Parameters> {
     if ports.iter().any(|port| !port.is_empty()) {
         parameters.insert("port", ports.join(","));
     }
+    parameters.retain(|_, value| !value.is_empty());
     let mut follows_password = false;
     for pair in query.split('&').filter(|pair| !pair.is_empty()) {
         let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
-        match PARAMETERS.into_iter().chain(DRIVER_PARAMETERS).find(|known| *known == name) {
+        match known(name) {
             Some(name) => _ = parameters.insert(name, decode(value)?),
             None if follows_password => {
                 return Err(refuse(
@@ -89,7 +48,6 @@ pub(super) fn parse(url: &str) -> Result<Parameters> {
         }
         follows_password = name == "password";
     }
-    parameters.retain(|_, value| !value.is_empty());
     Ok(parameters)
 }
 

@@ -20,9 +20,9 @@ pub struct Forget {
 impl Forget {
     pub fn run(&self) -> anyhow::Result<u32> {
         let lease = self.common.store.lease(&self.name)?;
-        if lease.exists()? {
-            lease.forget()?;
-        } else if !self.common.store.quiet {
+        let existed = lease.exists()?;
+        lease.forget()?;
+        if !existed && !self.common.store.quiet {
             output::say(output::never_used(&lease));
         }
         Ok(0)

@@ -125,21 +125,23 @@ pub(crate) fn sync_filesystem(file: &File) -> io::Result<bool> {
 /// The kind of filesystem that `folder` is on, unless every view of it is known to share its locks
 /// and FIFOs.
 pub(crate) fn shared_filesystem(folder: impl AsFd) -> io::Result<Option<String>> {
-    const OTHER_LOCAL: [u32; 11] = [
+    const OTHER_LOCAL: [u32; 12] = [
         OVERLAY,
         ZFS,
         0x8584_58F6, // ramfs
         0xF15F,      // eCryptfs
         0x3153_464A, // JFS
         0x5265_4973, // ReiserFS
+        0x7366_746E, // ntfs3
         0x3434,      // NILFS
         0x2405_1905, // UBIFS
         0x72B6,      // JFFS2
         0x7371_7368, // SquashFS
         0xE0F5_E1E2, // EROFS
     ];
-    // FUSE has one number for all its kinds. `fuseblk` is FUSE on a disk of this machine.
-    const LOCAL_BY_NAME: [&str; 2] = ["fuse.fuse-overlayfs", "fuseblk"];
+    // FUSE has one number for all its kinds. `fuseblk` is FUSE on a disk of this machine. WSL 1's root
+    // is one of the last two.
+    const LOCAL_BY_NAME: [&str; 4] = ["fuse.fuse-overlayfs", "fuseblk", "lxfs", "wslfs"];
 
     let number = rustix::fs::fstatfs(&folder)?.f_type as u32;
     if COMMON.contains(&number) || OTHER_LOCAL.contains(&number) {

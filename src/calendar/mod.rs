@@ -1,11 +1,16 @@
 //! Reading schedules, and working out their times in a time zone for the core.
 
+#[cfg(feature = "cron")]
+mod cron;
+
 use std::cell::OnceCell;
 use std::str::FromStr;
 
 use jiff::Timestamp;
 use jiff::tz::{Offset, TimeZone};
 
+#[cfg(feature = "cron")]
+use self::cron::next_time;
 use crate::core::{Calendar, Cron, Every, Terms};
 use crate::error::Error;
 use crate::os;
@@ -30,30 +35,6 @@ impl FromStr for Every {
             Error::invalid(format_args!("{text:?} cannot be used as a cron expression: {fault}"))
         })
     }
-}
-
-/// An error is a clause that says what is wrong with the expression.
-#[cfg(feature = "cron")]
-fn next_time(cron: &Cron, after: Timestamp, zone: &TimeZone) -> Result<Timestamp, String> {
-    use croner::parser::{CronParser, FixedTimeRule};
-
-    let either_day_is_starred = match cron.as_str().split(' ').collect::<Vec<_>>()[..] {
-        [_, _, day, _, weekday] => day.starts_with('*') || weekday.starts_with('*'),
-        [word] if word.starts_with('@') => false,
-        _ => return Err("give five fields: minute, hour, day, month and weekday".into()),
-    };
-    // Both settings are as in Vixie cron, which most systems run.
-    let parser = CronParser::builder()
-        .dom_and_dow(either_day_is_starred)
-        .fixed_time_rule(FixedTimeRule::NoWildcard);
-    let times = parser.build().parse(cron.as_str()).map_err(|fault| match cron.as_str() {
-        word if word.starts_with('@') => {
-            "use @hourly, @daily, @weekly, @monthly, @yearly or @reboot".into()
-        }
-        _ => fault.to_string(),
-    })?;
-    let next = times.find_next_occurrence(&after.to_zoned_datetime(zone.clone()), false);
-    next.map(|next| next.timestamp()).map_err(|_| "its time never comes".into())
 }
 
 #[cfg(not(feature = "cron"))]
