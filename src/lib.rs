@@ -82,7 +82,7 @@ pub use once::{Schedule, Task};
 pub use path::{CacheEntry, CacheGuard, FileGuard, FileLock, MAX_VALUE_BYTES};
 pub use refresh::{Credential, Freshness, Refresh, RefreshError, SharedValue};
 pub use report::{
-    Delay, Event, EventKind, Log, Problem, ScheduleInfo, State, Status, WaiterInfo, Watch,
+    Alert, Delay, Event, EventKind, Log, Problem, ScheduleInfo, State, Status, WaiterInfo, Watch,
 };
 #[cfg(feature = "sweep")]
 pub use sweep::{AllowedFailures, FailedItem, ItemList, Report, Separator, Sweep};
@@ -92,6 +92,7 @@ pub use sweep::{AllowedFailures, FailedItem, ItemList, Report, Separator, Sweep}
 pub mod command_support {
     pub use crate::error::Hint;
     pub use crate::os::{EndMark, MAX_EXIT_CODE, can_draw_on, is_in_lock_folder, user_shell};
+    pub use crate::report::words::{age, ended, last_lines, problem, relative};
 }
 
 /// Compiles the Rust in the README and the guide.

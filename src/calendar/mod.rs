@@ -52,20 +52,22 @@ impl Calendar for TimeZone {
     }
 }
 
-/// The variable that names the time zone of this process's schedules, if one does, and that name.
-pub(crate) fn zone_name() -> Option<(&'static str, String)> {
+/// The name of the time zone that a schedule is in, if it `has` one or a variable gives one, and what names it.
+pub(crate) fn zone_name(has: Option<&str>) -> Option<(&'static str, String)> {
     let named =
         |variable| Some((variable, std::env::var(variable).ok().filter(|it| !it.is_empty())?));
-    named("CRON_TZ").or_else(|| named("TZ"))
+    has.map(|name| ("the schedule", name.into()))
+        .or_else(|| named("CRON_TZ"))
+        .or_else(|| named("TZ"))
 }
 
 fn zone_called(name: &str) -> Option<TimeZone> {
     TimeZone::posix(name).or_else(|_| TimeZone::get(name.trim_start_matches(':'))).ok()
 }
 
-/// The time zone of this process's schedules.
-pub(crate) fn own_zone() -> Result<TimeZone, Error> {
-    let Some((variable, name)) = zone_name() else { return Ok(os::zone()) };
+/// The time zone of a schedule, which `has` a name for one or else is in this process's.
+pub(crate) fn own_zone(has: Option<&str>) -> Result<TimeZone, Error> {
+    let Some((variable, name)) = zone_name(has) else { return Ok(os::zone()) };
     // TZ may also be the path of a file.
     let zone = if variable == "TZ" { TimeZone::try_system().ok() } else { zone_called(&name) };
     let zone = zone.or_else(|| ["UTC", "Etc/UTC"].contains(&&*name).then_some(TimeZone::UTC));
@@ -80,18 +82,24 @@ pub(crate) fn own_zone() -> Result<TimeZone, Error> {
 #[derive(Default)]
 pub(crate) struct Local<'a> {
     terms: Option<&'a Terms>,
+    name: Option<&'a str>,
     zone: OnceCell<TimeZone>,
 }
 
 impl<'a> Local<'a> {
     /// The calendar of whoever gave `terms`, who may be in another zone than this process.
     pub fn of(terms: Option<&'a Terms>) -> Self {
-        Self { terms, zone: OnceCell::new() }
+        Self { terms, ..Self::default() }
+    }
+
+    /// That of the zone with this name, or with none, this process's.
+    pub fn called(name: Option<&'a str>) -> Self {
+        Self { name, ..Self::default() }
     }
 
     fn find_zone(&self) -> TimeZone {
         let Some(Terms { zone, utc_offset: Some(offset), given, .. }) = self.terms else {
-            return own_zone().unwrap_or(TimeZone::UTC);
+            return own_zone(self.name).unwrap_or(TimeZone::UTC);
         };
         let offset = Offset::from_seconds(*offset).unwrap_or(Offset::UTC);
         let named = zone.as_deref().and_then(zone_called);

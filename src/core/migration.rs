@@ -33,8 +33,8 @@ pub(super) fn record(bytes: &[u8], ledger: &[u8]) -> Option<Vec<u8>> {
                 .checked_add(std::time::Duration::try_from_secs_f64(claim["ttl"].as_f64()?).ok()?)
                 .ok()
         };
-        record["disabled"] =
-            json!({ "since": claim["since"], "until": until(), "reason": claim["label"] });
+        record["holds"] =
+            json!([{ "since": claim["since"], "until": until(), "reason": claim["label"] }]);
     }
     holders.iter_mut().for_each(holder);
     record["holders"] = holders.into();

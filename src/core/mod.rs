@@ -22,12 +22,13 @@ pub(crate) use lease::deadlock::ClaimRef;
 pub(crate) use lease::deadlock::find_cycle;
 pub use lease::decision::{Action, Decision, decide};
 pub use lease::disabled::Disabled;
+pub(crate) use lease::disabled::MAX_HOLDS;
 pub(crate) use lease::holder::{
     Heartbeat, Holder, HolderKind, Job, Owner, Place, Process, Purpose, Token,
 };
 pub use lease::holder_info::{HolderInfo, Orphan};
 pub(crate) use lease::holding::{Claimant, Note};
-pub(crate) use lease::outlook::Outlook;
+pub(crate) use lease::outlook::{Outlook, Upstream};
 pub(crate) use lease::record::{MAX_PARTICIPANTS, MAX_RECORD_BYTES, Record};
 pub(crate) use lease::removal::Ephemeral;
 pub use lease::stopping::Loss;
@@ -43,9 +44,9 @@ pub(crate) use work::account::{Account, Machine, Owed};
 pub(crate) use work::board::Board;
 pub use work::cron::Cron;
 pub(crate) use work::digest::{AttemptedWork, Digest, WorkId};
-pub(crate) use work::retries::Retries;
+pub(crate) use work::retries::{Backoff, Retries};
 pub(crate) use work::run::{Ending, RunEntry, Work};
 pub use work::run::{Outcome, Progress, Run, SweepState};
 pub use work::schedule::Every;
-pub(crate) use work::schedule::{Calendar, Due, backoff};
+pub(crate) use work::schedule::{Calendar, Due};
 pub(crate) use work::terms::Terms;

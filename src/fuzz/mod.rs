@@ -37,8 +37,14 @@ fn ledger(bytes: &[u8]) {
     _ = record.restore(bytes);
     for every in [Every::Boot, Every::Hour, Every::Month, Every::Interval(Secs::MAX)] {
         let (now, machine) = (Timestamp::UNIX_EPOCH, Machine::in_boot(Uuid::nil()));
-        let outlook =
-            Outlook { record: &record, every: Some(every), now, machine, calendar: &TimeZone::UTC };
+        let outlook = Outlook {
+            upstreams: &[],
+            record: &record,
+            every: Some(every),
+            now,
+            machine,
+            calendar: &TimeZone::UTC,
+        };
         _ = (outlook.next_due(), outlook.overdue_since());
         let due = every.due(&record.account, now, now, machine, &TimeZone::UTC);
         assert!(

@@ -11,7 +11,7 @@ use crate::core::{Outcome, format_duration};
 use crate::os::CommandLine;
 
 /// How long a hook may run.
-const HOOK_TIME: Duration = Duration::from_secs(60);
+pub(super) const HOOK_TIME: Duration = Duration::from_secs(60);
 
 /// How much longer than a hook and its grace the lease is kept for it, in case the machine is slow.
 const MARGIN: Duration = Duration::from_secs(10);

@@ -1,7 +1,6 @@
-//! Keeping a run's output, and printing it if the run fails.
+//! Keeping a run's output, and reading it back if the run fails.
 
 use std::fs::File;
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
@@ -12,7 +11,8 @@ use super::{Exit, Spec};
 use crate::core::{Outcome, Process};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::Guard;
-use crate::os::{self, LogBuffer};
+use crate::os;
+use crate::os::LogBuffer;
 use crate::report::{Log, join_pieces};
 use crate::store::{Archive, LogName, Logs};
 
@@ -23,11 +23,7 @@ const UPLOAD_PAUSE: Duration = Duration::from_secs(1);
 const UPLOAD_RATE: u64 = 128 << 10;
 
 /// The log of the run that is under way.
-///
-/// Drop it once the lease is released and the supervisor is gone: it then prints the output of a run
-/// that did not go well, and a slow reader of that must hold nobody up.
 pub(super) struct RunLog<'a> {
-    job: &'a Spec,
     guard: &'a Guard,
     /// Missing if the store had no room for this one.
     logs: Option<Logs>,
@@ -37,32 +33,27 @@ pub(super) struct RunLog<'a> {
     copier: Option<(Copier, File)>,
     upload: Option<Upload>,
     /// The output to print, once it is known that the run has failed.
-    failure: Vec<u8>,
+    failure: &'a mut Vec<u8>,
     /// Whether an archive, if there is one, has all of it.
     is_saved: bool,
 }
 
 impl Spec {
-    /// Fails if the job has a log, and could never keep one.
-    pub(super) fn check_log(&self) -> Result<()> {
-        if self.has_log {
-            os::check_helpers().map_err(|cause| Error::os("keep a log", cause))
-        } else {
-            Ok(())
-        }
-    }
-
     /// Begins the log, if the job has one. A job whose log cannot be kept still runs, with a warning.
-    pub(super) fn begin_log<'a>(&'a self, guard: &'a Guard) -> Option<RunLog<'a>> {
+    pub(super) fn begin_log<'a>(
+        &self,
+        guard: &'a Guard,
+        failure: &'a mut Vec<u8>,
+    ) -> Option<RunLog<'a>> {
         let warn = |error: &Error| {
             guard.lease().warn(format_args!("the job runs without a log: {error}"));
         };
-        self.has_log.then(|| RunLog::begin(self, guard))?.inspect_err(warn).ok()
+        self.has_log.then(|| RunLog::begin(guard, failure))?.inspect_err(warn).ok()
     }
 }
 
 impl<'a> RunLog<'a> {
-    fn begin(job: &'a Spec, guard: &'a Guard) -> Result<Self> {
+    fn begin(guard: &'a Guard, failure: &'a mut Vec<u8>) -> Result<Self> {
         let fence = guard.fence();
         let created = guard.read(|reader| reader.logs(true)).and_then(|logs| {
             prune(guard, &logs, None);
@@ -86,16 +77,7 @@ impl<'a> RunLog<'a> {
                 .map(|(file, _)| Upload::start(archive, fence, file))
                 .transpose()?;
         }
-        Ok(Self {
-            job,
-            guard,
-            logs,
-            spare,
-            copier: Some(copier),
-            upload,
-            failure: Vec::new(),
-            is_saved: false,
-        })
+        Ok(Self { guard, logs, spare, copier: Some(copier), upload, failure, is_saved: false })
     }
 
     /// Where commands are to write, until it is closed.
@@ -127,7 +109,9 @@ impl<'a> RunLog<'a> {
             saved = saved.and(if went_well {
                 logs.mark_went_well(fence)
             } else {
-                Log::new(lease, LogName { fence, went_well }).read().map(|text| self.failure = text)
+                Log::new(lease, LogName { fence, went_well })
+                    .read()
+                    .map(|text| *self.failure = text)
             });
             self.is_saved = saved.is_ok();
             if !spared.is_empty() {
@@ -173,10 +157,6 @@ impl Drop for RunLog<'_> {
         {
             logs.drop_local_copy(self.guard.fence());
         }
-        _ = match self.job.stderr.as_ref() {
-            Some(mut stream) => stream.write_all(&self.failure),
-            None => io::stderr().write_all(&self.failure),
-        };
     }
 }
 

@@ -32,6 +32,7 @@ mod log;
 mod output;
 mod refresh;
 mod run;
+mod scripts;
 mod supervisor;
 #[cfg(feature = "sweep")]
 mod sweep;
@@ -44,10 +45,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub use refresh::Refreshed;
+pub use scripts::notify;
 #[cfg(feature = "sweep")]
 pub use sweep::{Dispatch, Swept};
 
-pub use crate::os::{Exit, Stream};
+pub use crate::os::{Exit, Signal, Stream};
 
 use crate::core::Retries;
 use crate::lease::{Request, Supervision};
@@ -92,6 +94,9 @@ struct Spec {
     /// The program, then its arguments.
     words: Vec<OsString>,
     grace: Duration,
+    signal: Option<Signal>,
+    condition: Option<OsString>,
+    notify: Option<OsString>,
     unless: Option<OsString>,
     output: Option<PathBuf>,
     makes: Option<PathBuf>,
@@ -132,6 +137,23 @@ impl<Use> Job<Use> {
     /// The time between TERM and KILL whenever this job is stopped. The default is 10 seconds.
     pub fn grace(self, grace: Duration) -> Self {
         Job::of(Spec { grace: crate::core::Secs::from(grace).get(), ..self.spec })
+    }
+
+    /// Has the job asked to end by `signal` in place of TERM, whoever stops it.
+    pub fn signal(self, signal: Signal) -> Self {
+        Job::of(Spec { signal: Some(signal), ..self.spec })
+    }
+
+    /// A shell command that is the job's [condition](crate::Schedule::only_if), and is met if it exits 0 within a
+    /// minute. It gets no standard input, and its standard output is dropped.
+    pub fn only_if(self, condition: impl Into<OsString>) -> Self {
+        Job::of(Spec { condition: Some(condition.into()), ..self.spec })
+    }
+
+    /// A shell command for [`notify`], which ends every call, even one that is busy or not due. If that fails,
+    /// it is only a [`Warning`](crate::NoticeKind::Warning), and only then is a failed run's log printed.
+    pub fn notify(self, command: impl Into<OsString>) -> Self {
+        Job::of(Spec { notify: Some(command.into()), ..self.spec })
     }
 
     /// A shell command that [`Job::run`] tries first, under the lease. If it exits 0 there is nothing
@@ -231,6 +253,7 @@ impl Spec {
         request.supervise(Supervision {
             program: self.name(),
             grace: self.grace,
+            signal: self.signal.map(Signal::number),
             has_failure_hook: self.on_failure.is_some(),
         });
     }

@@ -67,7 +67,7 @@ impl Job {
     /// # Errors
     ///
     /// Those of [`Job::run`], [`BadValue`](ErrorKind::BadValue), and
-    /// [`Invalid`](ErrorKind::Invalid) if the job has a log, a hook, retries or [`Job::ok_exit`].
+    /// [`Invalid`](ErrorKind::Invalid) if the job has a log, a hook, retries, a condition, a notifier, a signal or [`Job::ok_exit`].
     pub fn refresh(&self, refresh: Refresh, credential: &Credential) -> Result<Refreshed> {
         self.spec.refresh(refresh, credential)
     }
@@ -75,9 +75,15 @@ impl Job {
 
 impl Spec {
     fn refresh(&self, refresh: Refresh, credential: &Credential) -> Result<Refreshed> {
-        if self.has_log || self.has_sequel() || !self.ok_exit.is_empty() {
+        let has_scripts = self.condition.is_some() || self.notify.is_some();
+        if self.has_log
+            || self.has_sequel()
+            || !self.ok_exit.is_empty()
+            || has_scripts
+            || self.signal.is_some()
+        {
             // Its output is a secret, and a token that is sent twice may be revoked.
-            let fault = "a refresh takes no log, hooks, retries or other exit codes of success";
+            let fault = "a refresh takes no log, hooks, retries, condition, notifier, signal or other exit codes of success";
             return Err(Error::invalid(fault));
         }
         let refresh = refresh.edited(|precheck, _| self.enlist(&mut precheck.request));

@@ -31,12 +31,14 @@ impl<Use> Job<Use> {
     /// Those of [`Request::acquire`](crate::Request::acquire), [`CannotRun`](crate::ErrorKind::CannotRun),
     /// and [`Lost`](crate::ErrorKind::Lost) once the job has been stopped at its TTL or for a thief.
     pub fn run(&self, task: impl Into<Task>) -> Result<Option<Exit>> {
-        self.spec.run(task.into())
+        let mut task = task.into();
+        self.spec.prepare(&mut task.precheck)?;
+        self.spec.report(&task.precheck.lease().clone(), |failure| self.spec.run(task, failure))
     }
 }
 
 impl Spec {
-    fn run(&self, mut task: Task) -> Result<Option<Exit>> {
+    fn run(&self, mut task: Task, failure: &mut Vec<u8>) -> Result<Option<Exit>> {
         if self.unless.as_ref().is_some_and(|test| test.as_encoded_bytes().trim_ascii().is_empty())
         {
             return Err(Error::invalid("the test is empty, so it would always find nothing to do"));
@@ -44,12 +46,7 @@ impl Spec {
         if self.makes.is_some() && self.output.is_some() {
             return Err(Error::invalid("a job makes a path or saves its output, and not both"));
         }
-        self.check_log()?;
         task.in_place |= self.in_place;
-        if self.has_log {
-            task.precheck.request.check_lasting("a log")?;
-        }
-        self.enlist(&mut task.precheck.request);
         if let (Some(file), flock @ None) = (&self.output, &mut task.precheck.request.flock) {
             // The file may be a cache's entry, and in use.
             *flock = Site::of(file).ok().and_then(|site| site.exclusive_lock());
@@ -74,7 +71,7 @@ impl Spec {
             site.for_each(|site| _ = CacheEntry::clean(site.folder()));
         }
         let locks = if let Some(Ok(build)) = &build { build.lend() } else { Ok(Vec::new()) };
-        let mut log = self.begin_log(&guard);
+        let mut log = self.begin_log(&guard, failure);
         let mut supervisor = locks
             .and_then(|locks| {
                 Supervisor::with_log(self, &guard, Style::Direct, log.as_ref(), locks)
@@ -101,7 +98,7 @@ impl Spec {
         }
         if let (Output::Built(build), Some(path)) = (&output, &self.makes)
             && build.has_stray_result()
-            && !task.precheck.schedule.has_period_or_key()
+            && !task.precheck.schedule.is_scheduled()
         {
             guard.lease().warn(format_args!(
                 "{} appeared while the job ran, and later calls will take it as made; if the job \

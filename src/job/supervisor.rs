@@ -14,8 +14,8 @@ use crate::core::{Loss, Outcome, Process, Secs, format_duration};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::{Guard, Lifelines, LostClaim, ThreadClaims};
 use crate::os::{
-    self, CHAIN_VARIABLE, Child, Exit, Inbox, Launch, Lent, OwnTree, Parent, Source, SpawnError,
-    Stop,
+    self, CHAIN_VARIABLE, Child, Exit, Inbox, Launch, Lent, OwnTree, Parent, Signal, Source,
+    SpawnError, Stop,
 };
 use crate::store::RECHECK;
 
@@ -124,7 +124,13 @@ impl<'a> Supervisor<'a> {
             lent.push(marker);
             spared.extend(watchdog.insert(started).process());
         }
-        let parent = Parent::start(mark, &spared, environment(guard, style == Style::Items), lent);
+        let parent = Parent::start(
+            mark,
+            &spared,
+            environment(guard, style == Style::Items),
+            lent,
+            job.signal.map(Signal::number),
+        );
         let parent =
             parent.map_err(|cause| Error::os("catch signals", cause))?.ok_or_else(|| {
                 Error::invalid("this process is supervising a job already; run one at a time")

@@ -105,7 +105,7 @@ impl Spec {
     ) -> Result<Option<Swept>> {
         let words: Vec<_> = self.words.iter().map(|word| word.as_encoded_bytes()).collect();
         let template = Template::new(&words, token)?;
-        self.check_log()?;
+        self.prepare(&mut sweep.precheck)?;
         template.check_first_item()?;
         check(&template, &sweep, dispatch)?;
         sweep.settings.work.get_or_insert_with(|| template.work_id());
@@ -118,9 +118,9 @@ impl Spec {
             sweep.settings.jobs = room;
         }
         let joins = sweep.settings.joins;
-        self.enlist(&mut sweep.precheck.request);
-        sweep.open(|guard, mut cycle, _| {
-            let mut log = self.begin_log(guard);
+        let lease = sweep.precheck.lease().clone();
+        self.report(&lease, |failure| sweep.open(|guard, mut cycle, _| {
+            let mut log = self.begin_log(guard, failure);
             let supervisor =
                 Supervisor::with_log(self, guard, Style::Items, log.as_ref(), Vec::new());
             let input = log.as_ref().and_then(RunLog::input);
@@ -150,8 +150,7 @@ impl Spec {
             let exit = supervisor.finish(run, |outcome, code| {
                 if is_whole { cycle.close(code) } else { cycle.stop(state, Ending::ran(outcome, code)) }
             })?;
-            Ok(Swept { progress: cycle.progress(), exit })
-        })
+            Ok(Swept { progress: cycle.progress(), exit }) }))
     }
 }
 

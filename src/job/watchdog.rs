@@ -137,7 +137,8 @@ fn work() -> Option<()> {
     let (commands, until_kill) = await_lapse(&news, claims.len());
     // Sounded before the search: a command that the search is too early for will not start.
     reply.send(0);
-    let is_gone = job.stop(files.next(), &commands, grace.get().min(until_kill));
+    let signal = claims.first().and_then(|(_, holder)| holder.job()?.signal);
+    let is_gone = job.stop(files.next(), &commands, grace.get().min(until_kill), signal);
     // A supervisor that lives records the end of its job by itself.
     let is_orphaned = std::iter::repeat_with(|| news.recv_timeout(NEWS_TIME)).find_map(Result::err)
         == Some(RecvTimeoutError::Disconnected);

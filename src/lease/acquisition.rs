@@ -17,7 +17,7 @@ use super::request::Request;
 use super::stall::ReleaseLimits;
 use super::stall::Stall;
 use super::timing::Timing;
-use crate::core::{Ending, Mode, Name, Note, Outcome, PROVISIONAL_TTL, Purpose, Token};
+use crate::core::{Ending, Mode, Name, Note, Outcome, PROVISIONAL_TTL, Purpose, Rank, Token};
 use crate::error::{Error, ErrorKind, Result, RunError};
 use crate::os::{self, Inbox, LockFile, Source};
 use crate::path::{Blockers, FileLock, Start, Step, Wait, unparking};
@@ -363,6 +363,10 @@ impl Acquisition {
         wanted.provisional = true;
         if name != request.lease.valid_name() {
             (wanted.purpose, wanted.terms) = (Purpose::Also, None);
+        }
+        if name != request.lease.valid_name() && !request.also.iter().any(|it| it == name.as_str())
+        {
+            (wanted.mode, wanted.rank) = (Mode::Shared, Rank::default());
         }
         wanted.also = self.names.iter().filter(|other| *other != name).cloned().collect();
         wanted.under.extend(self.claims.iter().map(OwnClaim::to_ref));

@@ -10,7 +10,7 @@ use super::reader::Reader;
 use super::request::{Kind, MAX_TEXT_BYTES};
 use super::{Lease, Request};
 use crate::core::{
-    Action, Change, Claimant, Ending, Loss, Name, Outcome, Owner, Place, RunEntry, Token,
+    Action, Change, Claimant, Ending, Holder, Loss, Name, Outcome, Owner, Place, RunEntry, Token,
 };
 use crate::error::{Error, Result};
 use crate::os;
@@ -115,6 +115,10 @@ impl Request {
 impl Detached {
     pub(super) fn new(lease: &Lease, id: &str) -> Result<Self> {
         Ok(Self { lease: lease.clone(), id: check_id(id)?, fence: None })
+    }
+
+    pub(crate) fn is(&self, holder: &Holder) -> bool {
+        holder.kind.id() == self.id
     }
 
     /// Acts only on the grant with this fence, and not on a later one under the same id.

@@ -11,7 +11,7 @@ use super::participant::Participant;
 use super::reader::Reader;
 use super::request::Request;
 use super::store::Store;
-use crate::core::{Claimant, Holder, Name, Outcome, Terms};
+use crate::core::{Change, Claimant, Holder, Name, Outcome};
 use crate::error::Result;
 use crate::notice::NoticeKind;
 use crate::os;
@@ -140,29 +140,18 @@ impl Lease {
         });
     }
 
-    /// Writes down the terms of a call that has not asked for the lease. Unless they must be `lasting`, they
-    /// are only for reports and the next call tries again, so a store that is locked or read-only is no error.
-    pub(crate) fn keep_terms(&self, terms: &Terms, lasting: bool) -> Result<()> {
-        let lock_wait = if lasting { LockWait::Normal } else { LockWait::Interruptible };
-        let kept = self.with_participant(|it| {
-            it.update(&Plan { lock_wait, ..Plan::default() }, |change| {
-                if lasting {
-                    change.keep_lasting_terms(terms)
-                } else {
-                    change.keep_terms(terms)
-                }
-                Ok(())
-            })
-        });
-        if lasting { kept } else { Ok(()) }
+    /// Applies an operation of the core for a caller that has no claim.
+    pub(crate) fn update<T>(&self, mut operation: impl FnMut(&mut Change<'_>) -> T) -> Result<T> {
+        self.with_participant(|it| it.update(&Plan::default(), |change| Ok(operation(change))))
     }
 
-    /// Writes down that work which had failed has been found done, if the store lets it.
-    pub(crate) fn note_done(&self, is_scheduled: bool) {
+    /// The same for what only reports need, and the next call would write again. So a store that is locked or
+    /// read-only is no error.
+    pub(crate) fn note(&self, operation: impl Fn(&mut Change<'_>)) {
         let plan = Plan { lock_wait: LockWait::Interruptible, ..Plan::default() };
         _ = self.with_participant(|it| {
             it.update(&plan, |change| {
-                change.note_done(is_scheduled);
+                operation(change);
                 Ok(())
             })
         });

@@ -52,6 +52,8 @@ pub struct Request {
     priority: i32,
     label: Option<String>,
     pub(crate) also: Vec<String>,
+    /// Further leases, to hold shared unless they are among those too.
+    pub(crate) reads: Vec<String>,
     pub(crate) flock: Option<FileLock>,
     /// The path that its holder is to make. The grant waits until that can be begun.
     pub(crate) target: Option<Target>,
@@ -77,6 +79,7 @@ pub(crate) struct Supervision {
     pub has_failure_hook: bool,
     pub program: String,
     pub grace: Duration,
+    pub signal: Option<u8>,
 }
 
 impl Request {
@@ -94,6 +97,7 @@ impl Request {
             priority: 0,
             label: None,
             also: Vec::new(),
+            reads: Vec::new(),
             flock: None,
             target: None,
             cancel: None,
@@ -226,9 +230,12 @@ impl Request {
 
     /// The same for requests that are served in order of arrival, and would close the same cycles.
     pub(super) fn kind_of_wait(&self) -> String {
-        let Self { lease, also, flock, priority, under, .. } = self;
+        let Self { lease, also, reads, flock, priority, under, .. } = self;
         let flock = flock.as_ref().map(FileLock::path);
-        format!("{:?}", (lease.store().address(), lease.name(), also, flock, priority, under))
+        format!(
+            "{:?}",
+            (lease.store().address(), lease.name(), also, reads, flock, priority, under)
+        )
     }
 
     /// Whether someone has the lease exclusively, and is not a job or a closure that the caller is part of.
@@ -295,11 +302,15 @@ impl Request {
             "only a detached claim has an owner; a guard or a job ends with its own process".into()
         } else if self.label.as_ref().is_some_and(|label| label.len() > MAX_TEXT_BYTES) {
             format!("the label is over the limit of {MAX_TEXT_BYTES} bytes; shorten it")
-        } else if self.also.len() >= MAX_LEASES {
+        } else if self.also.len() + self.reads.len() >= MAX_LEASES {
             format!("one request holds at most {MAX_LEASES} leases; use one lease for the group")
         } else {
-            let mut others =
-                self.also.iter().map(|name| Name::new(name)).collect::<Result<Vec<_>>>()?;
+            let mut others = self
+                .also
+                .iter()
+                .chain(&self.reads)
+                .map(|name| Name::new(name))
+                .collect::<Result<Vec<_>>>()?;
             others.retain(|name| name != self.lease.valid_name());
             others.sort();
             others.dedup();
@@ -316,11 +327,12 @@ impl Request {
             Kind::Detached(id, owner) => {
                 (HolderKind::Detached { id: id.clone(), owner: *owner }, None)
             }
-            Kind::Job(Supervision { program, grace, has_failure_hook }) => {
+            Kind::Job(Supervision { program, grace, signal, has_failure_hook }) => {
                 let job = Job {
                     id,
                     pid,
                     grace: (*grace).into(),
+                    signal: *signal,
                     place: os::place(),
                     spared: Vec::new(),
                     commands: Vec::new(),

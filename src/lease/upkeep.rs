@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::handle::Lease;
 use super::reader::Reader;
 use super::request::MAX_TEXT_BYTES;
-use crate::core::{Change, Ending};
+use crate::core::{Change, Disabled, Ending, MAX_HOLDS};
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::{Plan, Write};
 
@@ -74,7 +74,8 @@ impl Lease {
     /// Lets nobody new take the lease until [`Lease::enable`], or until `length` has passed. Callers
     /// wait, or are [`Busy`](crate::ErrorKind::Busy), and are told the `reason`. Present holders go on.
     ///
-    /// It lasts through a reboot, and replaces any earlier order.
+    /// It lasts through a reboot. Each reason is a hold of its own, and of two with the same reason, or with
+    /// none, the later end stands.
     ///
     /// ```
     /// # let folder = tempfile::tempdir()?;
@@ -88,7 +89,7 @@ impl Lease {
     ///
     /// # Errors
     ///
-    /// Refuses a length of zero, and a reason of over 1,024 bytes.
+    /// Refuses a length of zero, a reason of over 1,024 bytes, and a 65th hold.
     pub fn disable(&self, length: Option<Duration>, reason: Option<&str>) -> Result<()> {
         if length == Some(Duration::ZERO) {
             return Err(Error::invalid(
@@ -100,19 +101,27 @@ impl Lease {
             )));
         }
         let reason = reason.map(str::trim).filter(|reason| !reason.is_empty());
-        self.with_participant(|it| {
-            it.update(&Plan::default(), |change| {
-                change.disable(length.map(Into::into), reason.map(str::to_owned));
-                Ok(())
-            })
-        })
+        if self
+            .update(|change| change.disable(length.map(Into::into), reason.map(str::to_owned)))?
+        {
+            return Ok(());
+        }
+        Err(Error::invalid(format_args!(
+            "{} has {MAX_HOLDS} holds already; lift some",
+            self.valid_name()
+        )))
     }
 
-    /// Ends a [`Lease::disable`], and returns whether there was one.
+    /// Lifts every hold of [`Lease::disable`], and returns whether there was one.
     pub fn enable(&self) -> Result<bool> {
-        self.with_participant(|it| match it.session.snapshot(false)?.record.disabled {
-            Some(_) => it.update(&Plan::default(), |change| Ok(change.enable())),
-            None => Ok(false),
-        })
+        Ok(!self.lift_holds(None)?.is_empty())
+    }
+
+    /// Lifts the hold that has this `reason`, or with `None` all of them, and returns those.
+    pub fn lift_holds(&self, reason: Option<&str>) -> Result<Vec<Disabled>> {
+        if self.read(|reader| reader.record())?.record.holds.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.update(|change| change.enable(reason.map(str::trim)))
     }
 }

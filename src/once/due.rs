@@ -8,10 +8,10 @@ use uuid::Uuid;
 use super::Schedule;
 use crate::calendar::{Local, own_zone, zone_name};
 use crate::core::{
-    Account, AttemptedWork, Calendar, Digest, Due, Ending, Every, Name, Outcome, Purpose, Secs,
-    Terms, Work, WorkId, format_duration,
+    Account, AttemptedWork, Backoff, Calendar, Digest, Due, Ending, Every, Name, Outcome, Purpose,
+    RunEntry, Secs, Terms, UNKNOWN_BOOT, Work, WorkId, format_duration,
 };
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::lease::{Guard, Lease};
 use crate::notice::NoticeKind;
 use crate::os;
@@ -23,15 +23,41 @@ const MAX_ZONE_BYTES: usize = 100;
 
 impl Schedule {
     /// Whether a success can make the work not due.
-    pub(crate) fn has_period_or_key(&self) -> bool {
-        self.every.is_some() || self.key.is_some()
+    pub(crate) fn is_scheduled(&self) -> bool {
+        self.every.is_some() || self.key.is_some() || !self.after.is_empty()
     }
 
-    pub(super) fn check(&self) -> Result<()> {
-        if self.every.is_some_and(Every::is_local) && zone_name().is_some() {
-            own_zone()?;
+    /// Whether the work is due whatever the store says.
+    pub(crate) fn is_always_due(&self) -> bool {
+        self.after.is_empty() && (self.force || !self.is_scheduled())
+    }
+
+    pub(super) fn check(&self, lease: &Lease) -> Result<()> {
+        let is_local = self.every.is_some_and(Every::is_local);
+        if is_local && zone_name(self.zone.as_deref()).is_some() {
+            own_zone(self.zone.as_deref())?;
         }
-        self.key.as_ref().map_or(Ok(()), WorkId::check)
+        self.key.as_ref().map_or(Ok(()), WorkId::check)?;
+        Err(Error::invalid(if self.within.is_some() && !is_local {
+            "a time to start within needs a cron expression, or a period such as daily"
+        } else if self.within == Some(Secs::default()) {
+            "nothing can start within no time at all; give a longer one"
+        } else if self.retry_after == Some(Backoff::Next) && self.every.is_none() {
+            "a retry at the next time needs a period; give one, or a pause in place of next"
+        } else if self.upstreams()?.contains(lease.valid_name()) {
+            "work cannot follow its own lease; name another"
+        } else {
+            return Ok(());
+        }))
+    }
+
+    fn calendar(&self) -> Local<'_> {
+        Local::called(self.zone.as_deref())
+    }
+
+    /// The leases that the work follows.
+    fn upstreams(&self) -> Result<Vec<Name>> {
+        self.after.iter().map(|name| Name::new(name)).collect()
     }
 
     /// How long the splay puts this host's work on the lease `name` off.
@@ -53,15 +79,17 @@ impl Schedule {
                 Every::Interval(period) => exact(Secs::from(period).get()),
                 _ => every.to_string(),
             }),
-            zone: zone_name()
+            zone: zone_name(self.zone.as_deref())
                 .map(|(_, name)| name)
                 .filter(|zone| is_local && zone.len() <= MAX_ZONE_BYTES),
             utc_offset: is_local
-                .then(|| Local::default().zone().to_offset(os::now().wall).seconds()),
+                .then(|| self.calendar().zone().to_offset(os::now().wall).seconds()),
             has_key: self.key.is_some(),
-            redoes_unfinished: self.redoes_unfinished && self.has_period_or_key(),
+            redoes_unfinished: self.redoes_unfinished && self.is_scheduled(),
             splay: self.splay,
-            retry_after: self.retry_after.map(Secs::from),
+            within: self.within,
+            after: self.upstreams().unwrap_or_default(),
+            retry_after: self.retry_after,
             ..Terms::default()
         }
     }
@@ -101,7 +129,7 @@ impl Schedule {
     /// When the period alone makes work due that has gone as `account` says.
     fn due_by_period(&self, account: &Account, since: Timestamp, now: Timestamp) -> Due {
         self.every
-            .map_or(Due::Never, |it| it.due(account, since, now, os::machine(), &Local::default()))
+            .map_or(Due::Never, |it| it.due(account, since, now, os::machine(), &self.calendar()))
     }
 
     /// When a call that has sat out its splay by `now` was made. Periods go by the times of calls,
@@ -127,39 +155,85 @@ impl Schedule {
         self.due_by_period(&account, Timestamp::MIN, self.called(lease, now)) == Due::Now
     }
 
-    /// Whether the work is due, for a caller that has `guard` or has yet to ask for the lease.
-    /// `has_leftovers` is asked if the schedule says no. This also tells the observer, and may write the
-    /// call's terms to the store.
-    pub(crate) fn is_due(
+    /// When callers on this schedule are let in again after the run `last`.
+    pub(super) fn backoff_ends(
+        &self,
+        lease: &Lease,
+        last: Option<&RunEntry>,
+        now: Timestamp,
+    ) -> Due {
+        let due_after = |started| {
+            let account = Account::after(self.called(lease, started), UNKNOWN_BOOT);
+            self.due_by_period(&account, Timestamp::MIN, self.call_time(lease, now))
+        };
+        match self.retry_after.zip(last) {
+            Some((backoff, last)) if !self.force => backoff.ends(last, now, due_after),
+            _ => Due::Now,
+        }
+    }
+
+    /// When the call was made that asks at `now`.
+    pub(super) fn call_time(&self, lease: &Lease, now: Timestamp) -> Timestamp {
+        if self.has_splayed { self.called(lease, now) } else { now }
+    }
+
+    /// When work that is otherwise due may start, going by its window and by the leases that it follows.
+    pub(super) fn may_start(
+        &self,
+        lease: &Lease,
+        snapshot: &Snapshot,
+        is_unfinished: bool,
+    ) -> Result<Due> {
+        for name in self.upstreams()? {
+            if snapshot.record.account.awaits(
+                &name,
+                last_run_of(lease, &name)?.as_ref(),
+                is_unfinished || self.force,
+            ) {
+                return Ok(Due::After);
+            }
+        }
+        Ok(match self.every.zip(self.within) {
+            Some((every, within)) if !self.force => every.window(
+                within.get(),
+                self.call_time(lease, snapshot.now.wall),
+                &self.calendar(),
+            ),
+            _ => Due::Now,
+        })
+    }
+
+    /// When the work is due, for a caller that has `guard` or has yet to ask for the lease. `has_leftovers`
+    /// is asked if that matters. This also tells the observer, and may write the call's terms to the store.
+    pub(crate) fn due(
         &self,
         lease: &Lease,
         guard: Option<&Guard>,
         snapshot: &Snapshot,
         has_leftovers: impl FnOnce() -> Result<bool>,
-    ) -> Result<bool> {
+    ) -> Result<Due> {
         let (account, now) = (&snapshot.record.account, snapshot.now.wall);
         let success = account.scheduled_success();
         let has_new_key = !self.is_same_work(success.and_then(|it| it.key));
-        let is_unfinished = self.redoes_unfinished && account.unfinished.is_some();
-        let due = if !self.has_period_or_key() || has_new_key || is_unfinished {
+        let by_period = if self.force || has_new_key || (self.every.is_none() && self.key.is_none())
+        {
             Due::Now
         } else {
-            self.due_by_period(
-                account,
-                self.since(snapshot),
-                if guard.is_some() { self.called(lease, now) } else { now },
-            )
+            self.due_by_period(account, self.since(snapshot), self.call_time(lease, now))
         };
-        let is_due = due == Due::Now || has_leftovers()?;
+        let is_unfinished = (self.redoes_unfinished && account.unfinished.is_some())
+            || ((by_period != Due::Now || !self.after.is_empty()) && has_leftovers()?);
+        let due = match by_period {
+            Due::Now => self.may_start(lease, snapshot, is_unfinished)?,
+            _ if is_unfinished => self.may_start(lease, snapshot, true)?,
+            later => later,
+        };
         if guard.is_none() {
-            self.note_call(lease, snapshot, if is_due { None } else { Some(due) })?;
-        } else if !is_due {
-            lease.store().tell(
-                NoticeKind::NotDue,
-                format_args!("{} is not due until {}", lease.valid_name(), Until(self, due, now)),
-            );
+            self.note_call(lease, snapshot, due)?;
+        } else if due != Due::Now {
+            self.say_not_due(lease, due, now);
         }
-        if is_due && self.has_period_or_key() {
+        if due == Due::Now && self.is_scheduled() {
             let key = if has_new_key { " with a new key" } else { "" };
             match success {
                 Some(last) => lease.explain(format_args!(
@@ -169,36 +243,41 @@ impl Schedule {
                 None => lease.explain(format_args!("due{key}; it has never succeeded")),
             }
         }
-        Ok(is_due)
+        Ok(due)
     }
 
-    /// Does what follows a call's first look, which has found the work due or `not_due`. A request for the
+    /// Whoever has forced the work expects it to run, and is always told why it does not.
+    pub(super) fn say_not_due(&self, lease: &Lease, due: Due, now: Timestamp) {
+        let kind = if self.force { NoticeKind::Warning } else { NoticeKind::NotDue };
+        lease.store().tell(
+            kind,
+            format_args!("{} is not due until {}", lease.valid_name(), Until(self, due, now)),
+        );
+    }
+
+    /// Does what follows a call's first look, which has found when the work is `due`. A request for the
     /// lease brings its terms along, but a cron expression must be in force before a splay.
-    pub(super) fn note_call(
-        &self,
-        lease: &Lease,
-        snapshot: &Snapshot,
-        not_due: Option<Due>,
-    ) -> Result<()> {
+    pub(super) fn note_call(&self, lease: &Lease, snapshot: &Snapshot, due: Due) -> Result<()> {
         let (account, now, name) =
             (&snapshot.record.account, snapshot.now.wall, lease.valid_name());
         let terms = self.terms();
         let is_new_cron = matches!(self.every, Some(Every::Cron(_)))
             && account.in_force_since(&terms, now).is_none();
-        if (is_new_cron || not_due.is_some()) && !account.has_terms(&terms, now) {
-            lease.keep_terms(&terms, is_new_cron)?;
+        if is_new_cron {
+            lease.update(|change| change.keep_lasting_terms(&terms))?;
+        } else if due != Due::Now && !account.has_terms(&terms, now) {
+            lease.note(|change| change.keep_terms(&terms));
         }
-        match not_due.map(|due| Until(self, due, now)) {
-            Some(until) if is_new_cron => {
-                lease.store().tell(
-                    NoticeKind::Scheduled,
-                    format_args!("{name} has a new schedule, and will first run at {until}"),
-                );
-            }
-            Some(until) => lease
-                .store()
-                .tell(NoticeKind::NotDue, format_args!("{name} is not due until {until}")),
-            None => self.report_overrun(lease, snapshot),
+        match due {
+            Due::Now => self.report_overrun(lease, snapshot),
+            Due::At(_) if is_new_cron => lease.store().tell(
+                NoticeKind::Scheduled,
+                format_args!(
+                    "{name} has a new schedule, and will first run at {}",
+                    Until(self, due, now)
+                ),
+            ),
+            _ => self.say_not_due(lease, due, now),
         }
         Ok(())
     }
@@ -223,7 +302,7 @@ impl Schedule {
 
     /// Warns of a run that has outlasted its period, which callers who expect to be busy would miss.
     fn report_overrun(&self, lease: &Lease, snapshot: &Snapshot) {
-        let (Some(every), calendar) = (self.every, Local::default()) else { return };
+        let (Some(every), calendar) = (self.every, self.calendar()) else { return };
         let overrun = |Snapshot { record, now, .. }: &Snapshot| {
             let runs = record.holders.iter().filter(|it| it.purpose == Purpose::Scheduled);
             let mut runs = runs.filter(|it| every.is_overrun(it.since, now.wall, &calendar));
@@ -238,15 +317,29 @@ impl Schedule {
         }
     }
 
-    /// How to record a success under `lease`. It counts from `began`, or else from its grant.
+    /// How to record the success of `guard`'s run. It counts from `began`, or else from its grant, and has
+    /// followed the successes that had ended by then.
     pub(crate) fn success(
         &self,
-        lease: &Lease,
+        guard: &Guard,
         outcome: Outcome,
         exit_code: Option<u32>,
         began: Option<Timestamp>,
     ) -> Ending {
-        let key = if self.has_period_or_key() { self.work() } else { None };
+        let lease = guard.lease();
+        if !self.after.is_empty() {
+            let began = began.unwrap_or(guard.holder().since);
+            let follow = |name: Name| {
+                let run = last_run_of(lease, &name).ok()??;
+                let is_later = run.finished > began
+                    && run.finished <= guard.read(|it| it.record()).ok()?.now.wall;
+                Some((name, run.fence - u64::from(is_later)))
+            };
+            let followed = self.upstreams().into_iter().flatten().filter_map(follow).collect();
+            // If this fails, the work is only due once more.
+            _ = guard.transact(&[], |change, claimant| change.follow(claimant, &followed));
+        }
+        let key = if self.is_scheduled() { self.work() } else { None };
         let work = Work {
             began,
             key: key.as_ref().map(Digest::new),
@@ -256,6 +349,12 @@ impl Schedule {
     }
 }
 
+/// The last run of the lease `name`, which is in the same store as `beside`.
+fn last_run_of(beside: &Lease, name: &Name) -> Result<Option<RunEntry>> {
+    let snapshot = beside.store().lease_named(name.clone()).read(|reader| reader.living())?;
+    Ok(snapshot.record.account.last_run().cloned())
+}
+
 /// A duration as people write it, unless that would round it.
 fn exact(duration: Duration) -> String {
     let short = format_duration(duration);
@@ -263,10 +362,10 @@ fn exact(duration: Duration) -> String {
     if is_exact { short } else { format!("{}s", duration.as_secs_f64()) }
 }
 
-/// A time to come, and how long is `left` until then.
-pub(super) fn local_time(time: Timestamp, left: Duration) -> String {
-    let local = time.to_zoned_datetime(Local::default().zone());
-    format!("{} (in {})", local.strftime("%Y-%m-%d %H:%M:%S"), format_duration(left))
+/// A time to come, in a `schedule`'s zone, and how long is `left` until then.
+pub(super) fn local_time(schedule: &Schedule, time: Timestamp, left: Duration) -> String {
+    let local = time.to_zoned_datetime(schedule.calendar().zone());
+    format!("{} (in {})", local.strftime("%Y-%m-%d %H:%M:%S %Z"), format_duration(left))
 }
 
 /// What work that is not due waits for, as seen at a time.
@@ -274,10 +373,13 @@ struct Until<'a>(&'a Schedule, Due, Timestamp);
 
 impl std::fmt::Display for Until<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Self(Schedule { every, key, .. }, due, now) = *self;
+        let Self(Schedule { every, key, after, .. }, due, now) = *self;
         match (due, every) {
             (Due::At(time), _) => {
-                f.write_str(&local_time(time, time.duration_since(now).unsigned_abs()))?
+                f.write_str(&local_time(self.0, time, time.duration_since(now).unsigned_abs()))?
+            }
+            (Due::After, _) => {
+                return write!(f, "there is a new success of '{}'", after.join("' and of '"));
             }
             (_, Some(Every::Boot)) => f.write_str("the next boot")?,
             (_, Some(_)) => f.write_str("the end of time")?,

@@ -61,7 +61,7 @@ impl Task {
     ) -> Result<Option<PathTurn>> {
         let (mut task, path) = (self.clone(), path.to_owned());
         *self = caller.step(move || task.prepare_path(&path).map(|()| task)).await?;
-        let guard = self.precheck.approach(caller, Precheck::is_made).await?;
+        let guard = self.precheck.approach(caller, |it| Ok(it.path_due()? != Due::Now)).await?;
         let (Some(guard), precheck) = (guard, self.precheck.clone()) else { return Ok(None) };
         let take_turn = move || {
             let build = match guard.take_path_state() {
@@ -69,6 +69,15 @@ impl Task {
                 Some(Ok(Start::Build(build))) => Ok(build),
                 Some(Err(error)) => Err(error),
             };
+            let schedule = &precheck.schedule;
+            if schedule.within.is_some() || !schedule.after.is_empty() {
+                let snapshot = guard.read(|reader| reader.record())?;
+                let due = precheck.may_build(&snapshot)?;
+                if due != Due::Now {
+                    schedule.say_not_due(guard.lease(), due, snapshot.now.wall);
+                    return Ok(None);
+                }
+            }
             precheck.check_last_run(&guard)?;
             Ok(Some(PathTurn { build, guard }))
         };
@@ -76,7 +85,7 @@ impl Task {
     }
 
     /// Has the request wait for the path too.
-    fn prepare_path(&mut self, path: &Path) -> Result<()> {
+    pub(super) fn prepare_path(&mut self, path: &Path) -> Result<()> {
         self.precheck.schedule.path = Some(path.into());
         self.prepare(false)?;
         let (lease, schedule) = (self.precheck.lease().clone(), &self.precheck.schedule);
@@ -88,10 +97,8 @@ impl Task {
             )));
         }
         let now = os::now().wall;
-        let snapshot = schedule
-            .has_period_or_key()
-            .then(|| lease.read(|reader| reader.record()))
-            .transpose()?;
+        let snapshot =
+            schedule.is_scheduled().then(|| lease.read(|reader| reader.record())).transpose()?;
         let leased = Leased {
             is_due: snapshot.as_ref().and_then(|it| self.precheck.period_test(it, true)),
             unrecorded: snapshot
@@ -147,7 +154,11 @@ impl Precheck {
     /// Tells whether the period has passed since a build, if there is a period.
     fn period_test(&self, snapshot: &Snapshot, has_splayed: bool) -> Option<Test<Made>> {
         let (lease, schedule) = (self.lease().clone(), self.schedule.clone());
-        schedule.every?;
+        if schedule.every.is_none() {
+            // With no key either, a new success of what it follows is all that it waits for.
+            let is_follower = schedule.key.is_none() && !schedule.after.is_empty();
+            return if is_follower { Some(Arc::new(|_| true)) } else { None };
+        }
         let since = schedule.since(snapshot);
         Some(Arc::new(move |made| {
             let now = os::now().wall;
@@ -156,16 +167,23 @@ impl Precheck {
         }))
     }
 
-    /// Whether the path is made, as seen with no lease. The lease is read first, since its holder may be
+    /// When a build that is due may start. A path that is missing counts as unfinished work.
+    fn may_build(&self, snapshot: &Snapshot) -> Result<Due> {
+        let is_missing = !self.schedule.after.is_empty()
+            && self.schedule.path.as_ref().is_some_and(|it| !it.exists());
+        self.schedule.may_start(self.lease(), snapshot, is_missing)
+    }
+
+    /// When the path is due to be made, as seen with no lease. The lease is read first, since its holder may be
     /// removing the path. This may write the call's terms to the store, and clear a failure.
-    fn is_made(&self) -> Result<bool> {
+    pub(super) fn path_due(&self) -> Result<Due> {
         let (request, schedule) = (&self.request, &self.schedule);
         let (lease, Some(mut target)) = (&request.lease, request.target.clone()) else {
-            return Ok(false);
+            return Ok(Due::Now);
         };
         let snapshot = &lease.read(|reader| reader.record())?;
         if let Some(leased) = &mut target.leased {
-            leased.is_due = self.period_test(snapshot, false);
+            leased.is_due = self.period_test(snapshot, schedule.has_splayed);
         }
         // What cannot be looked at is met again under the lease, where that is a failed run.
         let glance = || Site::of(&target.path).and_then(|site| site.glance()).ok().flatten();
@@ -177,17 +195,24 @@ impl Precheck {
                 || schedule.was_attempted_by(fence, account.attempt)
         };
         if made.is_some() && account.failure().is_some_and(|run| is_own(run.fence)) {
-            lease.note_done(schedule.has_period_or_key());
+            lease.note(|change| change.note_done(schedule.is_scheduled()));
         }
-        if schedule.has_period_or_key() {
-            let not_due = match made.map(|found| target.resolve_foreign(found)) {
-                Some(Found::Made(made)) => {
-                    Some(schedule.due_after(made, schedule.since(snapshot), os::now().wall))
-                }
-                _ => None,
-            };
-            schedule.note_call(lease, snapshot, not_due)?;
+        let due = match made.map(|found| target.resolve_foreign(found)) {
+            None => self.may_build(snapshot)?,
+            Some(Found::Made(made)) if schedule.every.is_some() => {
+                let due = schedule.due_after(
+                    made,
+                    schedule.since(snapshot),
+                    schedule.call_time(lease, os::now().wall),
+                );
+                // Its period may have passed since it was found made.
+                due.max(Due::At(snapshot.now.wall))
+            }
+            Some(_) => Due::Never,
+        };
+        if schedule.is_scheduled() {
+            schedule.note_call(lease, snapshot, due)?;
         }
-        Ok(made.is_some())
+        Ok(due)
     }
 }

@@ -10,6 +10,7 @@ mod task;
 
 pub(crate) use ensure::PathTurn;
 pub(crate) use precheck::Precheck;
+pub(crate) use schedule::Condition;
 pub use schedule::Schedule;
 pub use task::Task;
 pub(crate) use task::Tested;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Schedule;
 use super::precheck::Precheck;
-use crate::core::{Ending, Ephemeral, Every, Mode, Note, Outcome, Retries};
+use crate::core::{Due, Ending, Ephemeral, Every, Mode, Note, Outcome, Retries};
 use crate::error::{Error, ErrorKind, Result, RunError};
 use crate::lease::{self, Caller, Guard, Request, ThreadClaims};
 
@@ -198,8 +198,7 @@ impl Task {
         if *shares_failure || schedule.path.is_some() {
             request.check_exclusive("work that is done once")?;
         }
-        if *shares_failure && !schedule.has_period_or_key() && !has_test && schedule.path.is_none()
-        {
+        if *shares_failure && !schedule.is_scheduled() && !has_test && schedule.path.is_none() {
             schedule.every = Some(Every::Boot);
         }
         // A caller with a test, a key, a path or `once` goes on to use what the work made, so for that
@@ -212,7 +211,7 @@ impl Task {
             schedule.path.is_none() && (has_test || schedule.force || schedule.key.is_some());
         self.marks_unfinished = may_leave_half && request.mode != Mode::Shared;
         let needs_memory =
-            schedule.has_period_or_key() || may_leave_half || schedule.retry_after.is_some();
+            schedule.is_scheduled() || may_leave_half || schedule.retry_after.is_some();
         if needs_memory {
             request.check_lasting("a schedule, a key or how the last run went")?;
         }
@@ -260,12 +259,7 @@ impl Task {
     }
 
     pub(crate) fn succeed(&self, guard: &Guard, exit_code: Option<u32>) -> Result<()> {
-        guard.end(self.precheck.schedule.success(
-            guard.lease(),
-            Outcome::Succeeded,
-            exit_code,
-            None,
-        ))
+        guard.end(self.precheck.schedule.success(guard, Outcome::Succeeded, exit_code, None))
     }
 
     /// Ends a run that has not succeeded, and tells those who waited which work it was at.
@@ -278,14 +272,16 @@ impl Precheck {
     /// Asks the schedule. Only a caller that has a `guard` is told to test.
     fn need(&self, guard: Option<&Guard>, has_test: bool) -> Result<Need> {
         let (lease, schedule) = (self.lease(), &self.schedule);
-        if schedule.force || !(schedule.has_period_or_key() || has_test) {
+        if schedule.is_always_due() && (schedule.force || !has_test) {
             return Ok(Need::Work);
         }
         let snapshot = lease::read(lease, guard, |reader| reader.record())?;
-        if !schedule.is_due(lease, guard, &snapshot, || Ok(false))? {
+        if schedule.due(lease, guard, &snapshot, || Ok(false))? != Due::Now {
             return Ok(Need::Nothing);
         }
-        let Some(guard) = guard.filter(|_| has_test) else { return Ok(Need::Work) };
+        let (Some(guard), true) = (guard, has_test && !schedule.force) else {
+            return Ok(Need::Work);
+        };
         let unfinished = snapshot.record.account.unfinished;
         if unfinished.is_some_and(|fence| guard.at_grant().waited_for(fence)) {
             lease.explain(format_args!("the run that this call waited for did not finish"));

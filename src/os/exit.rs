@@ -1,6 +1,10 @@
-//! How a command ended.
+//! How a command ended, and how one is asked to.
 
 use std::fmt::{self, Display};
+use std::str::FromStr;
+
+use super::backend::STOP_SIGNALS;
+use crate::error::Error;
 
 /// How a job's command ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,5 +33,39 @@ impl Display for Exit {
             Self::Code(code) => write!(f, "exited with code {code}"),
             Self::Signal(signal) => write!(f, "was killed by signal {signal}"),
         }
+    }
+}
+
+/// A signal by which a job is asked to end. Parse one from its name, with or without `SIG`, or its number.
+///
+/// ```
+/// assert_eq!("sigint".parse::<tenure::job::Signal>()?, "INT".parse()?);
+/// # Ok::<(), tenure::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Signal(u8);
+
+impl Signal {
+    pub(crate) fn number(self) -> u8 {
+        self.0
+    }
+}
+
+impl FromStr for Signal {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let given = text.trim().to_uppercase();
+        let is_it = |(name, number): &(&str, i32)| {
+            *name == given.trim_start_matches("SIG") || given.parse() == Ok(*number)
+        };
+        STOP_SIGNALS.into_iter().find(is_it).map(|(_, number)| Self(number as u8)).ok_or_else(
+            || {
+                let names = STOP_SIGNALS.map(|(name, _)| name).join(", ");
+                Error::invalid(format_args!(
+                    "{text:?} is not a signal that stops a job; use one of {names}"
+                ))
+            },
+        )
     }
 }

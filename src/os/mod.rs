@@ -20,6 +20,7 @@ mod lock_file;
 mod machine;
 mod mutex;
 mod presence;
+mod script;
 mod stop;
 
 // What the command needs, and a library user does not.
@@ -56,7 +57,7 @@ pub(crate) use backend::{
 pub(crate) use backend::{OtherTree, is_frozen, is_gone, is_running, process, program_of};
 pub(crate) use capture::{LogBuffer, Piece};
 pub use drain::EndMark;
-pub use exit::Exit;
+pub use exit::{Exit, Signal};
 pub(crate) use files::{
     Entry, FileId, FileKind, Open, create_folders, file_error, follow_symlinks, if_found, is_full,
     modified,
@@ -69,4 +70,5 @@ pub(crate) use lock_file::{LockFile, LockKind, LockMode};
 pub(crate) use machine::{boot, host, machine, now, pid, place, process_at, program, zone};
 pub(crate) use mutex::lock;
 pub(crate) use presence::Probe;
+pub(crate) use script::run_script;
 pub(crate) use stop::{Left, Order, Remains, Stop, Tree};

@@ -11,6 +11,7 @@ use super::error::RefreshError;
 use super::freshness::Freshness;
 use super::home::Home;
 use super::shared::SharedValue;
+use crate::core::Backoff;
 use crate::error::Result;
 use crate::lease::{Lease, Request};
 use crate::once::Precheck;
@@ -43,7 +44,9 @@ impl Refresh {
     /// Fails with [`BackingOff`](crate::ErrorKind::BackingOff) rather than refresh within `pause` of an
     /// attempt that failed.
     pub fn retry_after(self, pause: Duration) -> Self {
-        self.edited(|precheck, _| precheck.schedule.retry_after = Some(pause))
+        self.edited(|precheck, _| {
+            precheck.schedule.retry_after = Some(Backoff::Pause(pause.into()))
+        })
     }
 
     pub(crate) fn edited(self, edit: impl FnOnce(&mut Precheck, &mut Option<PathBuf>)) -> Self {

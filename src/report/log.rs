@@ -34,7 +34,8 @@ impl Log {
         // Listed first, so that a run which begins meanwhile cannot pass for one that has failed.
         let mut names = lease.read(|reader| reader.logs(false))?.names()?;
         let record = lease.read(|reader| reader.living())?.record;
-        let running: Vec<_> = record.holders.iter().map(|holder| holder.fence).collect();
+        let running: Vec<_> =
+            record.holders.iter().filter(|it| !it.is_in_hook()).map(|it| it.fence).collect();
         let success = record.account.success.map(|success| success.fence);
         if names.iter().any(|name| !name.went_well && !running.contains(&name.fence)) {
             // It may have gone well since.

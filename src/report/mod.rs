@@ -1,21 +1,28 @@
-//! Looking at a lease. Nothing here takes it or delays anyone.
+//! Looking at a lease, and telling someone how it stands. Nothing here takes it or delays anyone.
 
+mod alert;
 mod log;
 mod outlook;
 mod reading;
 mod status;
 mod watch;
+pub(crate) mod words;
 
+pub use alert::Alert;
 pub use log::Log;
 pub(crate) use log::join_pieces;
 pub use outlook::{Delay, Problem, ScheduleInfo};
 pub use status::{State, Status, WaiterInfo};
 pub use watch::{Event, EventKind, Watch};
 
+use std::time::{Duration, Instant};
+
 use self::reading::{status_of, with_latest};
-use crate::core::Run;
-use crate::error::Result;
+use crate::core::{Holder, Run};
+use crate::error::{Result, RunError};
 use crate::lease::{Lease, Store};
+use crate::path::Blockers;
+use crate::store::Snapshot;
 
 impl Lease {
     /// Who holds the lease, who waits, and how its runs have gone. A name never used is free.
@@ -31,7 +38,7 @@ impl Lease {
     pub fn status(&self) -> Result<Status> {
         self.read(|reader| {
             let snapshot = reader.living()?;
-            Ok(status_of(reader, &snapshot))
+            status_of(self.store(), reader, &snapshot)
         })
     }
 
@@ -89,6 +96,58 @@ impl Lease {
     /// ```
     pub fn watch(&self) -> Result<Watch> {
         Watch::new(self.store(), Some(self.valid_name().clone()))
+    }
+
+    /// Calls `deliver` once when the lease starts to have a [problem](Status::problems), and once when a
+    /// success has mended it, however many callers ask. If that fails, the next caller tries again, as it
+    /// does if this one dies or takes over a minute.
+    ///
+    /// ```
+    /// # let folder = tempfile::tempdir()?;
+    /// # let lease = tenure::Store::open(folder.path())?.lease("backup")?;
+    /// let mut events = Vec::new();
+    /// let mut look = || lease.notify(|alert| Ok::<_, std::io::Error>(events.push(alert.event.clone())));
+    /// lease.acquire()?.fail()?;
+    /// look()?;
+    /// look()?;
+    /// lease.acquire()?.succeed()?;
+    /// look()?;
+    /// assert_eq!(events, ["failed", "recovered"]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn notify<E>(
+        &self,
+        deliver: impl FnMut(&Alert) -> Result<(), E>,
+    ) -> Result<(), RunError<E>> {
+        alert::notify(self, deliver)
+    }
+
+    /// Waits until the lease's holders have gone, as after a [`Lease::disable`]. It does not wait for a job that
+    /// this process is part of.
+    ///
+    /// # Errors
+    ///
+    /// [`TimedOut`](crate::ErrorKind::TimedOut) after `limit`.
+    pub fn wait_until_free(&self, limit: Duration) -> Result<()> {
+        let (started, mut watch, own) = (Instant::now(), self.watch()?, self.enclosing_claim());
+        loop {
+            let Snapshot { record, now, .. } = self.read(|reader| reader.living())?;
+            let is_own = |holder: &Holder| own.as_ref().is_some_and(|own| own.is(holder));
+            let mut holders = record
+                .holders
+                .iter()
+                .filter(|it| it.is_at_work(&now) && !it.provisional && !is_own(it));
+            let who = match holders.next() {
+                Some(holder) => holder.describe(&now).to_string(),
+                None if record.is_incomplete => "a process whose record was lost".into(),
+                None => return Ok(()),
+            };
+            let Some(left) = limit.checked_sub(started.elapsed()) else {
+                return Err(Blockers::described(format!("held by {who}"))
+                    .refusal(self.valid_name(), Some(limit)));
+            };
+            watch.next_timeout(left)?;
+        }
     }
 }
 

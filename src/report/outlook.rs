@@ -15,16 +15,30 @@ use crate::core::{Due, Outcome, Outlook, Secs, Terms};
 pub struct ScheduleInfo {
     /// Its period, as an [`Every`](crate::Every) is written.
     pub every: Option<String>,
+    /// The time zone that the caller named, if the period goes by the local clock.
+    pub zone: Option<String>,
     /// Whether it has a [key](crate::Task::key).
     pub has_key: bool,
     /// Its [splay](crate::Task::splay), or zero.
     pub splay: Duration,
+    /// How soon after one of its times the work must [start](crate::Schedule::within).
+    pub within: Option<Duration>,
+    /// The leases that it [follows](crate::Schedule::after).
+    pub after: Vec<String>,
 }
 
 impl ScheduleInfo {
     pub(super) fn of(terms: &Terms) -> Option<Self> {
-        let Terms { every, has_key, splay, .. } = terms.clone();
-        terms.is_scheduled().then_some(Self { every, has_key, splay: splay.get() })
+        let Terms { every, zone, has_key, splay, within, after, .. } = terms.clone();
+        let after = after.iter().map(|name| name.as_str().to_owned()).collect();
+        terms.is_scheduled().then_some(Self {
+            every,
+            zone,
+            has_key,
+            splay: splay.get(),
+            within: within.map(Secs::get),
+            after,
+        })
     }
 }
 
@@ -32,8 +46,11 @@ impl Serialize for ScheduleInfo {
     fn serialize<S: Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
         let mut fields = output.serialize_map(None)?;
         fields.serialize_entry("every", &self.every)?;
+        fields.serialize_entry("zone", &self.zone)?;
         fields.serialize_entry("has_key", &self.has_key)?;
         fields.serialize_entry("splay", &Secs::from(self.splay))?;
+        fields.serialize_entry("within", &self.within.map(Secs::from))?;
+        fields.serialize_entry("after", &self.after)?;
         fields.end()
     }
 }
@@ -48,16 +65,26 @@ pub enum Delay {
     Done,
     /// The last run failed, and callers are turned away until then.
     BackoffUntil(Timestamp),
+    /// The last run failed, and callers are turned away until the next boot.
+    BackoffUntilBoot,
+    /// Since then, calls have found their [condition](crate::Schedule::only_if) not met.
+    UnmetSince(Timestamp),
 }
 
 impl Delay {
     pub(super) fn all(outlook: &Outlook<'_>) -> Vec<Self> {
         let scheduled = outlook.due().and_then(|due| match due {
-            Due::Now => None,
+            Due::Now | Due::After => None,
             Due::At(time) => Some(Self::NotDueUntil(time)),
             Due::Never => Some(Self::Done),
         });
-        scheduled.into_iter().chain(outlook.backoff_ends().map(Self::BackoffUntil)).collect()
+        let backoff = match outlook.backoff_ends() {
+            Due::Now => None,
+            Due::At(time) => Some(Self::BackoffUntil(time)),
+            Due::After | Due::Never => Some(Self::BackoffUntilBoot),
+        };
+        let unmet = outlook.record.account.unmet_since.map(Self::UnmetSince);
+        [scheduled, backoff, unmet].into_iter().flatten().collect()
     }
 }
 
@@ -83,6 +110,13 @@ pub enum Problem {
     Orphaned,
     /// The record is damaged, so nothing else is known.
     Damaged,
+    /// Scheduled work has been disabled with no end for over a week.
+    Disabled {
+        /// When it was disabled.
+        since: Timestamp,
+    },
+    /// The work follows a lease that has never been used, which [`Status::unknown`](crate::Status::unknown) names.
+    Dangling,
 }
 
 impl Display for Problem {
@@ -93,6 +127,8 @@ impl Display for Problem {
             Self::Expired => "expired",
             Self::Orphaned => "orphaned",
             Self::Damaged => "damaged",
+            Self::Disabled { .. } => "disabled",
+            Self::Dangling => "dangling",
         })
     }
 }

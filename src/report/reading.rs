@@ -5,8 +5,11 @@ use jiff::Timestamp;
 use super::outlook::{Delay, Problem, ScheduleInfo};
 use super::status::{State, Status, WaiterInfo};
 use crate::calendar::Local;
-use crate::core::{Holder, HolderInfo, Outlook, Queued, Rank, Run, RunEntry};
-use crate::lease::{Reader, orphans_of};
+use crate::core::{
+    Account, Holder, HolderInfo, Name, Outlook, Queued, Rank, Run, RunEntry, Upstream,
+};
+use crate::error::Result;
+use crate::lease::{Reader, Store, orphans_of};
 use crate::os;
 use crate::store::Snapshot;
 
@@ -20,7 +23,28 @@ pub(super) fn with_latest(mut runs: Vec<RunEntry>, snapshot: &Snapshot) -> Vec<R
     runs
 }
 
-pub(super) fn status_of(reader: &mut Reader<'_>, snapshot: &Snapshot) -> Status {
+/// How the lease `name` stands, for the work that has this `account` and follows it.
+fn upstream(store: &Store, name: &Name, account: &Account) -> Result<Upstream> {
+    store.lease_named(name.clone()).read(|reader| {
+        let Snapshot { record, exists, .. } = reader.living()?;
+        let last_run = record.account.last_run().cloned();
+        let runs = if account.awaits(name, last_run.as_ref(), false) {
+            Vec::new()
+        } else {
+            reader.history()?
+        };
+        let is_unfollowed =
+            |run: &&RunEntry| run.outcome.is_success() && run.fence > account.followed(name);
+        let unfollowed_since = runs.iter().find(is_unfollowed).map(|run| run.finished);
+        Ok(Upstream { name: name.clone(), exists, last_run, unfollowed_since })
+    })
+}
+
+pub(super) fn status_of(
+    store: &Store,
+    reader: &mut Reader<'_>,
+    snapshot: &Snapshot,
+) -> Result<Status> {
     let Snapshot { record, now, unsupervised, .. } = snapshot;
     let state_of = |holder: &Holder| {
         if holder.is_expired(now) {
@@ -34,7 +58,13 @@ pub(super) fn status_of(reader: &mut Reader<'_>, snapshot: &Snapshot) -> Status 
     let states =
         record.holders.iter().map(state_of).chain(record.is_incomplete.then_some(State::Held));
     let (account, terms) = (&record.account, record.account.terms.as_ref());
+    let followed = terms.iter().flat_map(|terms| &terms.after);
+    let upstreams =
+        followed.map(|name| upstream(store, name, account)).collect::<Result<Vec<_>>>()?;
+    let name_of = |upstream: &Upstream| upstream.name.as_str().to_owned();
+    let unknown: Vec<_> = upstreams.iter().filter(|it| !it.exists).map(name_of).collect();
     let outlook = Outlook {
+        upstreams: &upstreams,
         record,
         every: terms.and_then(|terms| terms.every.as_ref()?.parse().ok()),
         now: now.wall,
@@ -49,6 +79,8 @@ pub(super) fn status_of(reader: &mut Reader<'_>, snapshot: &Snapshot) -> Status 
         record.holders.iter().any(|holder| holder.is_expired(now)).then_some(Problem::Expired),
         (!unsupervised.is_empty()).then_some(Problem::Orphaned),
         snapshot.damage.is_some().then_some(Problem::Damaged),
+        outlook.left_disabled_since().map(|since| Problem::Disabled { since }),
+        (!unknown.is_empty()).then_some(Problem::Dangling),
     ];
     let mut describe = |holder: &Holder| HolderInfo {
         orphans: unsupervised
@@ -57,7 +89,7 @@ pub(super) fn status_of(reader: &mut Reader<'_>, snapshot: &Snapshot) -> Status 
             .flatten(),
         ..holder.info(now)
     };
-    Status {
+    Ok(Status {
         name: record.name.as_str().to_owned(),
         state: states.max().unwrap_or(State::Free),
         holders: record.holders.iter().map(&mut describe).collect(),
@@ -74,7 +106,10 @@ pub(super) fn status_of(reader: &mut Reader<'_>, snapshot: &Snapshot) -> Status 
         schedule: terms.and_then(ScheduleInfo::of),
         next_due: outlook.next_due(),
         delays: Delay::all(&outlook),
-        disabled: record.disabled.clone(),
+        awaits: outlook.awaited().map(name_of).collect(),
+        unknown,
+        holds: record.holds.clone(),
+        disabled: record.disabled().cloned(),
         problems: problems.into_iter().flatten().collect(),
         busy_skips: record.busy_skips,
         sweep: record.sweep,
@@ -82,7 +117,7 @@ pub(super) fn status_of(reader: &mut Reader<'_>, snapshot: &Snapshot) -> Status 
         value_expires: record.value_expires,
         damage: snapshot.damage.clone(),
         read_at: now.wall,
-    }
+    })
 }
 
 fn waiter_info(waiter: &Queued) -> Option<WaiterInfo> {

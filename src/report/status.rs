@@ -47,7 +47,15 @@ pub struct Status {
     /// What keeps a call from running now, besides holders and a disable.
     #[serde(skip)]
     pub delays: Vec<Delay>,
-    /// The order that keeps callers off, if there is one.
+    /// The leases that it follows, and of which it needs a new success.
+    pub awaits: Vec<String>,
+    /// Those of them that have never been used.
+    #[serde(skip)]
+    pub unknown: Vec<String>,
+    /// The orders that keep callers off, oldest first.
+    #[serde(serialize_with = "holds")]
+    pub holds: Vec<Disabled>,
+    /// The one of those that lasts longest.
     #[serde(serialize_with = "disabled")]
     pub disabled: Option<Disabled>,
     /// It is empty if all is well.
@@ -124,15 +132,24 @@ pub struct WaiterInfo {
     pub since: Timestamp,
 }
 
+/// A hold with its times in whole seconds.
+#[derive(Serialize)]
+struct Hold<'a> {
+    #[serde(serialize_with = "time")]
+    since: Timestamp,
+    #[serde(serialize_with = "maybe_time")]
+    until: Option<Timestamp>,
+    reason: &'a Option<String>,
+}
+
+fn hold(Disabled { since, until, reason }: &Disabled) -> Hold<'_> {
+    Hold { since: *since, until: *until, reason }
+}
+
+fn holds<S: Serializer>(holds: &[Disabled], output: S) -> Result<S::Ok, S::Error> {
+    output.collect_seq(holds.iter().map(hold))
+}
+
 fn disabled<S: Serializer>(disabled: &Option<Disabled>, output: S) -> Result<S::Ok, S::Error> {
-    #[derive(Serialize)]
-    struct Fields {
-        #[serde(serialize_with = "time")]
-        since: Timestamp,
-        #[serde(serialize_with = "maybe_time")]
-        until: Option<Timestamp>,
-        reason: Option<String>,
-    }
-    let fields = |Disabled { since, until, reason }| Fields { since, until, reason };
-    disabled.clone().map(fields).serialize(output)
+    disabled.as_ref().map(hold).serialize(output)
 }

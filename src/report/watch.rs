@@ -113,7 +113,7 @@ impl Watch {
 
     fn compare(&mut self, reader: &mut Reader<'_>, initial: bool) -> Result<()> {
         let snapshot = reader.living()?;
-        let (record, status) = (&snapshot.record, status_of(reader, &snapshot));
+        let (record, status) = (&snapshot.record, status_of(&self.store, reader, &snapshot)?);
         let was_free =
             self.seen.get(&record.name).is_none_or(|seen| seen.status.state == State::Free);
         if !initial && was_free && record.is_incomplete && record.holders.is_empty() {
@@ -142,7 +142,7 @@ impl Watch {
         };
         let is_blind = record.is_incomplete || watched < record.holders.len();
         let deadlines = record.holders.iter().filter_map(|it| it.next_deadline(&snapshot.now));
-        let enabled = record.disabled.as_ref().and_then(|it| it.left(snapshot.now.wall));
+        let enabled = record.disabled().and_then(|it| it.left(snapshot.now.wall));
         for left in deadlines.chain(enabled).chain(is_blind.then_some(SOON)) {
             wakeups.within(just_after(left));
         }
@@ -175,6 +175,7 @@ impl Seen {
             last_fresh: None,
             unscheduled_success: None,
             schedule: None,
+            holds: Vec::new(),
             disabled: None,
             busy_skips: 0,
             sweep: None,
@@ -266,7 +267,7 @@ impl Seen {
                 status.last_fresh,
                 status.busy_skips,
                 status.damage.clone(),
-                status.disabled.clone(),
+                status.holds.clone(),
                 status.schedule.clone(),
             )
         };

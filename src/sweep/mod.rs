@@ -34,7 +34,7 @@ pub(crate) use settings::{Retry, Settings};
 
 use self::opening::Call;
 use self::settings::Resume;
-use crate::core::{Every, Mode, Progress};
+use crate::core::{Due, Every, Mode, Progress};
 use crate::error::{Error, Hint, Result};
 use crate::lease::{self, Caller, Guard, Lease, NewsWatch, Request};
 use crate::once::{Precheck, Schedule};
@@ -239,14 +239,20 @@ impl<'a, I> Sweep<'a, I> {
             self.precheck.request.mode = Mode::Worker;
         }
         if self.settings.retry.is_some() {
-            self.precheck.schedule = Schedule::default();
+            let condition = self.precheck.schedule.condition.take();
+            self.precheck.schedule = Schedule { condition, ..Schedule::default() };
         }
         self.settings.schedule = self.precheck.schedule.clone();
+        if !self.settings.schedule.after.is_empty() {
+            self.settings.listed =
+                Some(self.precheck.lease().read(|reader| reader.record())?.now.wall);
+        }
         let is_done = |precheck: &Precheck| Ok(!is_due(precheck, None)?);
         let guard = match Caller::block_on(self.precheck.approach(Caller::Thread, is_done))? {
             Some(guard) if is_due(&self.precheck, Some(&guard))? => guard,
             _ => return Ok(None),
         };
+        self.check_not_empty()?;
         self.precheck.check_last_run(&guard)?;
         let guard = guard.expecting_an_ending();
         if self.settings.retry == Some(Retry::All) {
@@ -285,15 +291,25 @@ impl<'a, I> Sweep<'a, I> {
             .map(|opening| Cycle::new(guard, news_watch, (settings, keys), opening, observer)))
     }
 
+    fn check_not_empty(&self) -> Result<()> {
+        if self.keys.iter().len() == 0
+            && !self.settings.allow_empty
+            && self.settings.retry.is_none()
+        {
+            return Err(Error::invalid("the list of items is empty").with_hint(Hint::EmptyList));
+        }
+        Ok(())
+    }
+
     fn check(&self) -> Result<()> {
         if self.settings.joins && self.settings.retry.is_some() {
             return Err(Error::invalid(
                 "a retry of the failed items is one caller's, and cannot be joined",
             ));
         }
-        let may_be_empty = self.settings.allow_empty || self.settings.retry.is_some();
-        if self.keys.iter().len() == 0 && !may_be_empty {
-            return Err(Error::invalid("the list of items is empty").with_hint(Hint::EmptyList));
+        // The list may come from what the work waits for.
+        if self.precheck.schedule.condition.is_none() && self.precheck.schedule.after.is_empty() {
+            self.check_not_empty()?;
         }
         if self.keys.iter().any(|key| key.len() > items::MAX_ITEM_BYTES) {
             return Err(Error::invalid(
@@ -307,13 +323,15 @@ impl<'a, I> Sweep<'a, I> {
 /// An unfinished cycle is due, whatever the schedule says.
 fn is_due(precheck: &Precheck, guard: Option<&Guard>) -> Result<bool> {
     let (lease, schedule) = (precheck.lease(), &precheck.schedule);
-    if schedule.force || !schedule.has_period_or_key() {
+    if schedule.is_always_due() {
         return Ok(true);
     }
-    schedule.is_due(lease, guard, &lease::read(lease, guard, |reader| reader.record())?, || {
+    let has_leftovers = || {
         let journal = lease::read(lease, guard, |reader| reader.journal())?;
         Ok(journal::header(&journal, lease.valid_name())?.is_some_and(|header| !header.completed))
-    })
+    };
+    let snapshot = lease::read(lease, guard, |reader| reader.record())?;
+    Ok(schedule.due(lease, guard, &snapshot, has_leftovers)? == Due::Now)
 }
 
 impl<I> fmt::Debug for Sweep<'_, I> {

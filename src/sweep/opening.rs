@@ -98,7 +98,7 @@ impl<'a> Call<'a> {
         let has_failed = verdict == Some(Verdict::Failed);
         let mut header = Header { retrying: saved.retrying || has_failed, ..saved };
         // A retry only makes up the period in which its cycle began.
-        if header.retrying && (schedule.force || !schedule.has_period_or_key() || is_later()) {
+        if header.retrying && (schedule.force || !schedule.is_scheduled() || is_later()) {
             return Ok(self.begin());
         }
         let successes = has_failed.then(|| journal::only_successes(header, journal));

@@ -3,6 +3,8 @@
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use super::allowance::AllowedFailures;
 use crate::core::WorkId;
 use crate::once::Schedule;
@@ -16,6 +18,8 @@ pub(crate) struct Settings {
     pub(super) budget: Option<Duration>,
     /// A copy of the precheck's, made when the sweep is run.
     pub(super) schedule: Schedule,
+    /// For a follower, when it was given its list. A success that ends later may have made another.
+    pub(super) listed: Option<Timestamp>,
     pub(super) resume: Resume,
     pub(super) allow_empty: bool,
     pub(super) allowed_failures: AllowedFailures,
@@ -52,6 +56,7 @@ impl Default for Settings {
             pause: Duration::ZERO,
             budget: None,
             schedule: Schedule::default(),
+            listed: None,
             resume: Resume::SameWork,
             allow_empty: false,
             allowed_failures: AllowedFailures::default(),

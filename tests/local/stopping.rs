@@ -244,3 +244,37 @@ fn what_keeps_an_orphaned_lease_is_named_in_place_of_its_dead_tenure() {
     assert!(sandbox.run("status").stdout.contains(&format!("sleep (pid {pid}), left by sh")));
     sandbox.tenure("run l --wait -- true").start().wait_to_say(&named);
 }
+
+#[test]
+fn a_job_gets_its_own_signal_whoever_stops_it() {
+    for stopper in ["ttl", "term", "thief", "thief of a frozen tenure"] {
+        let sandbox = Sandbox::new();
+        let gate = sandbox.gate("gate");
+        let script = format!(
+            "trap 'echo INT >got; exit' INT; trap 'echo TERM >got; exit' TERM; {}",
+            gate.script()
+        );
+        // As a script's background job, it starts with INT ignored.
+        let mut job = sandbox.command("sh");
+        job.args([
+            "-c",
+            r#"trap '' INT; exec tenure run l --signal sigint --ttl 1h -- sh -c "$0""#,
+            &script,
+        ]);
+        let job = job.start();
+        gate.reached();
+        sandbox.wait_until_supervised("l");
+        match stopper {
+            "ttl" => sandbox.expire("l"),
+            "term" => job.interrupt(),
+            _ => {
+                if stopper != "thief" {
+                    crate::support::suspend(job.pid());
+                }
+                sandbox.run("run l --steal -- true").exits(0);
+            }
+        }
+        assert_eq!(sandbox.wait_for_line("got"), "INT", "{stopper}");
+    }
+    Sandbox::new().run("run l --signal STOP -- true").exits(125).says("use one of");
+}

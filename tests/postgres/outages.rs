@@ -327,3 +327,27 @@ async fn dropping_a_guard_in_a_task_does_not_wait_for_the_server() {
     drop(next);
     lease.request().no_wait().acquire_async().await.unwrap().release_async().await.unwrap();
 }
+
+#[test]
+fn a_queue_keeps_its_order_through_an_outage_in_which_its_holder_ends() {
+    let sandbox = Sandbox::new();
+    let ((proxy, store), gate) = (through_proxy(&sandbox, 0), sandbox.gate("gate"));
+    let start = |script: &str| {
+        sandbox
+            .job("run l --wait -q", script)
+            .env("TENURE_STORE", with_timeout(&store, "1m"))
+            .start()
+    };
+    let mut all = vec![start(&gate.script())];
+    gate.reached();
+    for place in 1..=5 {
+        all.push(start(&format!("echo {place} >>order")));
+        sandbox.wait_for_waiters("l", place);
+    }
+    proxy.set(Some(Fault::Silence));
+    sandbox.wait_for_waiters("l", 0);
+    gate.open();
+    proxy.set(None);
+    all.into_iter().for_each(|it| _ = it.finish().exits(0));
+    assert_eq!(sandbox.read("order"), "1\n2\n3\n4\n5\n");
+}

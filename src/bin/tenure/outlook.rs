@@ -1,23 +1,26 @@
 //! When a lease's work will run and what is wrong with it, in words.
 
-use std::time::Duration;
-
-use tenure::{Delay, Problem, ScheduleInfo, State, Status, Timestamp, format_duration};
-
-use crate::table::{age, ended, relative};
+use tenure::command_support::{age, relative};
+use tenure::{Delay, ScheduleInfo, State, Status, Timestamp, format_duration};
 
 pub fn schedule(schedule: &ScheduleInfo) -> String {
     let every = schedule.every.as_deref().map(|every| match every {
         "boot" => "once a boot".into(),
         _ if tenure::parse_duration(every).is_ok() => format!("every {every}"),
-        _ => every.into(),
+        _ => schedule.zone.as_ref().map_or(every.into(), |zone| format!("{every} in {zone}")),
     });
     let key = schedule.has_key.then(|| "when its key changes".to_owned());
     let when = every.into_iter().chain(key).collect::<Vec<_>>().join(", and ");
-    match schedule.splay {
-        Duration::ZERO => when,
-        splay => format!("{when}, with a splay of {}", format_duration(splay)),
-    }
+    let within = schedule.within.map(|limit| format!("within {}", format_duration(limit)));
+    let after = (!schedule.after.is_empty()).then(|| format!("after {}", names(&schedule.after)));
+    let splay = (!schedule.splay.is_zero())
+        .then(|| format!("with a splay of {}", format_duration(schedule.splay)));
+    let parts = [Some(when), within, after, splay].into_iter().flatten();
+    parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join(", ")
+}
+
+fn names(names: &[String]) -> String {
+    format!("'{}'", names.join("' and '"))
 }
 
 /// `now`, `in 3h 5m`, or what else the work waits for, if anything is known.
@@ -28,6 +31,7 @@ pub fn next_due(status: &Status) -> Option<String> {
         None if status.delays.contains(&Delay::Done) => Some(
             if status.schedule.as_ref()?.every.is_some() { "next boot" } else { "new key" }.into(),
         ),
+        None if !status.awaits.is_empty() => Some(format!("after {}", names(&status.awaits))),
         None => None,
     }
 }
@@ -41,10 +45,17 @@ pub fn hindrances(status: &Status) -> Vec<String> {
         Delay::BackoffUntil(time) => {
             Some(format!("it is backing off after a failure, for another {}", left(*time)))
         }
+        Delay::BackoffUntilBoot => {
+            Some("it is backing off after a failure, until the next boot".into())
+        }
+        Delay::UnmetSince(time) => Some(format!(
+            "its --if has not succeeded at any call for {}",
+            age(*time, status.read_at)
+        )),
         _ => None,
     });
-    let disabled =
-        status.disabled.iter().map(|it| format!("it is {}", it.describe(status.read_at)));
+    let awaits = status.awaits.iter().map(|name| format!("it waits for a new success of '{name}'"));
+    let disabled = status.holds.iter().map(|it| format!("it is {}", it.describe(status.read_at)));
     let has_room = status.waiters.is_empty()
         && !status.holders.is_empty()
         && status.holders.iter().all(|holder| match holder.mode {
@@ -56,7 +67,7 @@ pub fn hindrances(status: &Status) -> Vec<String> {
         true => "it is held, unless the call shares it".to_owned(),
         false => "it is busy".to_owned(),
     });
-    disabled.chain(delays).chain(busy).collect()
+    disabled.chain(delays).chain(awaits).chain(busy).collect()
 }
 
 fn awaited(schedule: &ScheduleInfo) -> &'static str {
@@ -64,37 +75,5 @@ fn awaited(schedule: &ScheduleInfo) -> &'static str {
         (Some(_), true) => "the next boot, or until its key changes",
         (Some(_), false) => "the next boot",
         (None, _) => "its key changes",
-    }
-}
-
-/// A problem in words that follow the lease's name.
-pub fn problem(problem: Problem, status: &Status) -> String {
-    match problem {
-        Problem::Failed { outcome, exit_code } => {
-            let code = exit_code.map_or(String::new(), |code| format!(" (exit {code})"));
-            let when = status.last_job.as_ref().map(|run| ended(run, status.read_at));
-            let how = if outcome == tenure::Outcome::Killed { "was " } else { "" };
-            let is_mended = status.sweep.is_some_and(|it| it.failed == 0 && it.done == it.total)
-                && status.last_run.as_ref().is_some_and(|run| run.outcome.is_success());
-            let fence = |run: &Option<tenure::Run>| run.as_ref().map(|run| run.fence);
-            let more = if is_mended {
-                "; its items have succeeded since, and the next scheduled call clears this"
-            } else if fence(&status.last_job) != fence(&status.last_run) {
-                "; a run by hand or a pause since then does not count"
-            } else {
-                ""
-            };
-            let when = when.unwrap_or_default();
-            format!("has failed: its last run {how}{outcome}{code} {when}{more}")
-        }
-        Problem::Overdue { since } if since >= status.read_at => {
-            "is overdue: all its dates are in the future, so check the clock".into()
-        }
-        Problem::Overdue { since } => {
-            format!("is overdue: it should have run {}", relative(since, status.read_at))
-        }
-        Problem::Expired => "has expired: a holder is past its TTL".into(),
-        Problem::Orphaned => "is orphaned: its job has outlived its tenure".into(),
-        other => format!("is {other}"),
     }
 }

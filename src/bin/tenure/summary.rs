@@ -1,9 +1,12 @@
 //! What `tenure status` shows to people.
 
-use tenure::{HolderInfo, Mode, Problem, Progress, State, Status, Timestamp, printable};
+use tenure::command_support::{age, ended, relative};
+use tenure::{
+    HolderInfo, Mode, Problem, Progress, State, Status, Timestamp, command_support, printable,
+};
 
 use crate::outlook;
-use crate::table::{self, Cell, Tone, age, relative};
+use crate::table::{self, Cell, Tone};
 
 /// How much of a label the table shows.
 const LABEL_WIDTH: usize = 24;
@@ -53,7 +56,7 @@ fn mode(mode: Mode) -> String {
 }
 
 fn last_run(status: &Status) -> Cell {
-    let describe = |run| format!("{} {}", table::outcome(run), table::ended(run, status.read_at));
+    let describe = |run| format!("{} {}", table::outcome(run), ended(run, status.read_at));
     status
         .last_run
         .as_ref()
@@ -92,13 +95,17 @@ fn notes(status: &Status) -> impl Iterator<Item = String> {
             .problems
             .iter()
             .find(|it| matches!(it, Problem::Failed { .. }) && status.last_job != status.last_run)
-            .map(|it| format!("it {}", outlook::problem(*it, status))),
-        status.disabled.as_ref().map(|disabled| disabled.describe(now).to_string()),
+            .map(|it| format!("it {}", command_support::problem(*it, status))),
+        status
+            .problems
+            .contains(&Problem::Dangling)
+            .then(|| format!("it {}", command_support::problem(Problem::Dangling, status))),
         sweep(status).map(|progress| format!("sweep {progress}")),
         status.value_expires.map(|time| format!("its value {}", expiry(time, now))),
     ]
     .into_iter()
     .flatten()
+    .chain(status.holds.iter().map(move |hold| hold.describe(now).to_string()))
 }
 
 fn expiry(time: Timestamp, now: Timestamp) -> String {
@@ -138,7 +145,7 @@ pub fn in_full(status: &Status, store: &str) -> String {
     let moment = |time: Timestamp| format!("{} ({time:.0})", relative(time, now));
     let mut rows = vec![("name", Cell::plain(&status.name)), ("state", state(status))];
     for problem in &status.problems {
-        let text = format_args!("it {}", outlook::problem(*problem, status));
+        let text = format_args!("it {}", command_support::problem(*problem, status));
         rows.push(("problem", Cell::new(text, Tone::Bad)));
     }
     rows.extend(

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::io::IsTerminal;
 
-use tenure::{Outcome, Run, Timestamp, format_duration, printable};
+use tenure::{Outcome, Run, printable};
 use terminal_size::terminal_size_of;
 use unicode_width::UnicodeWidthStr;
 
@@ -175,28 +175,10 @@ impl Tone {
     }
 }
 
-/// How long before `now` something began.
-pub fn age(time: Timestamp, now: Timestamp) -> String {
-    format_duration(now.duration_since(time).try_into().unwrap_or_default())
-}
-
-/// `3m 5s ago`, or `in 3m 5s`.
-pub fn relative(time: Timestamp, now: Timestamp) -> String {
-    if time > now { format!("in {}", age(now, time)) } else { format!("{} ago", age(time, now)) }
-}
-
 /// A run's outcome, with its exit code where that says more.
 pub fn outcome(run: &Run) -> String {
     match run.exit_code {
         Some(code @ 1..) => format!("{} (exit {code})", run.outcome),
         _ => run.outcome.to_string(),
-    }
-}
-
-/// When a run ended, in words that follow its outcome. Nobody saw a crash happen.
-pub fn ended(run: &Run, now: Timestamp) -> String {
-    match run.outcome {
-        Outcome::Crashed => format!("(began {}, end unknown)", relative(run.started, now)),
-        _ => relative(run.finished, now),
     }
 }

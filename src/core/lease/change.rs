@@ -4,14 +4,13 @@
 //! [`Change::release`], and the store then writes the record and carries out the [`Effects`].
 
 use super::decision::Decision;
-use super::disabled::Disabled;
 use super::holder::{Holder, Token, verdict_on};
 use super::record::Record;
 use super::stopping::KILL_TIME;
 use super::stopping::Loss;
 use super::wait_plan::Obstacle;
 use super::waiter::Waiter;
-use crate::core::time::{Now, Secs, UNKNOWN_BOOT, span};
+use crate::core::time::{Now, Secs, UNKNOWN_BOOT};
 use crate::core::work::run::{Ending, Outcome, RunEntry};
 
 /// What a store knows of a participant.
@@ -154,18 +153,7 @@ impl<'a> Change<'a> {
                 index += 1;
             }
         }
-        if let Some(Disabled { since, until: Some(until), .. }) = &mut self.record.disabled
-            && *since > self.now.wall
-        {
-            *until = self.now.wall.checked_add(span(*since, *until)).unwrap_or(*until);
-            *since = self.now.wall;
-        }
-        if let Some(Disabled { since, until: Some(until), .. }) = self.record.disabled
-            && until <= self.now.wall
-        {
-            (self.record.disabled, self.has_news) = (None, true);
-            self.account().add_break(since, until);
-        }
+        self.lift_past_holds();
         if self.record.is_incomplete && !self.peers.anyone_at_work() {
             self.record.is_incomplete = false;
             self.has_news = true;

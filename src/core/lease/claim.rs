@@ -6,6 +6,7 @@ use super::change::{Participation, Wake};
 use super::queue::Standing;
 use super::record::MAX_PARTICIPANTS;
 use crate::core::mode::Room;
+use crate::core::work::account::Followed;
 use crate::core::{
     Change, ClaimRef, Decision, Ephemeral, Holder, HolderKind, Loss, Mode, Name, Obstacle, Outcome,
     Purpose, Queued, Rank, RunEntry, Secs, Terms, WaitPlan, Waiter,
@@ -86,7 +87,7 @@ impl Change<'_> {
         if request.rank == Rank::Steal && self.record.holders.iter().any(is_own_job) {
             return Answer::OwnJob;
         }
-        let is_barred = self.record.disabled.is_some() && !request.only_evicts;
+        let is_barred = self.record.disabled().is_some() && !request.only_evicts;
         if request.rank == Rank::Steal && is_barred {
             self.leave(true);
             return Answer::Busy(self.obstacle(0));
@@ -281,6 +282,7 @@ impl Change<'_> {
             lease_timeout,
             provisional: request.provisional,
             also: request.also.clone(),
+            followed: Followed::new(),
             host: request.host.clone(),
             program: request.program.clone(),
             label: request.label.clone(),

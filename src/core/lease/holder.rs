@@ -11,6 +11,7 @@ use uuid::Uuid;
 use crate::core::format::is_default;
 use crate::core::mode::Mode;
 use crate::core::time::{Stamp, UNKNOWN_BOOT, lenient};
+use crate::core::work::account::Followed;
 use crate::core::{Decision, Loss, Name, Now, Secs, decide, format_duration, span};
 
 /// Names one live participant: its presence, its inbox and its claim id.
@@ -78,6 +79,9 @@ pub(crate) struct Holder {
     /// The other leases held under the same id. They are renewed together.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub also: Vec<Name>,
+    /// What its success is to count as having followed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub followed: Followed,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub host: Option<String>,
     /// The program's name and never its arguments, which may hold secrets.
@@ -115,6 +119,9 @@ pub(crate) struct Job {
     /// The supervisor.
     pub pid: u32,
     pub grace: Secs,
+    /// What asks it to end, in place of TERM.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signal: Option<u8>,
     /// Missing where the supervisor cannot see the process table.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub place: Option<Place>,
@@ -251,6 +258,11 @@ impl Holder {
 
     pub fn is_expired(&self, now: &Now) -> bool {
         verdict_on(self.renewed, self.ttl.map(Secs::get), now) == Decision::Expired
+    }
+
+    /// False only for a detached claim that is past its TTL.
+    pub fn is_at_work(&self, now: &Now) -> bool {
+        self.token().is_some() || !self.is_expired(now)
     }
 
     /// Past its TTL and not a job, so a contender may take its place at once.

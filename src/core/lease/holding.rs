@@ -116,7 +116,7 @@ impl Change<'_> {
         self.effects.may_write = true;
     }
 
-    fn verified(&mut self, claimant: Claimant<'_>) -> Result<&mut Holder, Loss> {
+    pub(super) fn verified(&mut self, claimant: Claimant<'_>) -> Result<&mut Holder, Loss> {
         let index = self.find(claimant)?;
         let holder = &mut self.record.holders[index];
         holder.stop().map_or(Ok(holder), |stop| Err(stop.reason))
@@ -180,7 +180,7 @@ impl Change<'_> {
         waited: Duration,
         spared: &[Process],
     ) -> Result<Option<Holder>, Loss> {
-        if self.record.disabled.is_some() {
+        if self.record.disabled().is_some() {
             return Ok(None);
         }
         let Now { wall, steady } = self.now;
@@ -265,8 +265,9 @@ impl Change<'_> {
     pub fn forget(&mut self) -> Result<(), Obstacle> {
         self.drop_dead();
         let (record, now) = (&*self.record, &self.now);
-        let is_at_work = |holder: &Holder| holder.token().is_some() || !holder.is_expired(now);
-        if record.is_closed() || record.holders.iter().any(is_at_work) || !record.waiters.is_empty()
+        if record.is_closed()
+            || record.holders.iter().any(|it| it.is_at_work(now))
+            || !record.waiters.is_empty()
         {
             return Err(self.obstacle(record.waiters.len()));
         }

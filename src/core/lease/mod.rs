@@ -10,6 +10,7 @@ pub(super) mod holder_info;
 pub(super) mod holding;
 pub(super) mod hooks;
 pub(super) mod joining;
+pub(super) mod notifier;
 pub(super) mod outlook;
 pub(super) mod queue;
 pub(super) mod record;

@@ -62,7 +62,7 @@ impl Change<'_> {
             }
             if !waiter.is_passed_over(&now) {
                 // While the lease is disabled, the only steal that queues is a forced release.
-                let is_barred = self.record.disabled.is_some() && waiter.rank != Rank::Steal;
+                let is_barred = !self.record.holds.is_empty() && waiter.rank != Rank::Steal;
                 let has_room = !self.record.is_incomplete && !is_barred && room.admits(waiter.mode);
                 if !has_room || is_goal(waiter) {
                     return (place, has_room);

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::holder::Token;
+use super::notifier::Notifier;
 use crate::core::is_default;
 use crate::core::{
     Account, Disabled, Ephemeral, FORMAT_VERSION, Holder, Name, Progress, Queued, Unreadable,
@@ -26,8 +27,12 @@ pub(crate) struct Record {
     pub fence: u64,
     /// In the order granted. Their number never exceeds the capacity of any of their modes.
     pub holders: Vec<Holder>,
+    /// While there is one, the lease is disabled.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub holds: Vec<Disabled>,
+    /// Who is telling someone of a change in its health just now.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub disabled: Option<Disabled>,
+    pub notifier: Option<Notifier>,
     /// It was read from an older format. Nothing may be written while a release that reads only that is at work.
     #[serde(skip)]
     pub is_older: bool,
@@ -66,7 +71,8 @@ impl Record {
             name,
             fence: 0,
             holders: Vec::new(),
-            disabled: None,
+            holds: Vec::new(),
+            notifier: None,
             is_older: false,
             is_incomplete: false,
             ephemeral: Ephemeral::Never,
@@ -88,7 +94,7 @@ impl Record {
 
     /// Whether nobody new may come in, however much room there is.
     pub(super) fn is_closed(&self) -> bool {
-        self.is_incomplete || self.disabled.is_some()
+        self.is_incomplete || self.disabled().is_some()
     }
 
     /// Whether the participant `token` is a holder.
@@ -155,7 +161,7 @@ impl Record {
 
     /// Whether a claim or a disable would outlast a power cut, because no process keeps it.
     pub fn has_detached(&self) -> bool {
-        self.disabled.is_some() || self.holders.iter().any(|holder| holder.token().is_none())
+        self.disabled().is_some() || self.holders.iter().any(|holder| holder.token().is_none())
     }
 
     /// Has a new record's fences start above those of any lease that the store has forgotten.

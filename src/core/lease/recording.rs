@@ -8,7 +8,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use uuid::Uuid;
 
-use crate::core::work::account::{Account, Success};
+use super::holding::Claimant;
+use super::stopping::Loss;
+use crate::core::work::account::{Account, Followed, Success};
 use crate::core::work::terms::Terms;
 use crate::core::{
     Change, Ending, Holder, Mode, Outcome, Purpose, RunEntry, SweepState, Work, span,
@@ -90,6 +92,19 @@ impl Change<'_> {
         self.effects.syncs_account = true;
     }
 
+    /// Notes that a call on `terms` has found the work due, and its condition not met.
+    pub fn note_unmet(&mut self, terms: &Terms) {
+        self.keep_terms(terms);
+        let now = self.now.wall;
+        self.account().unmet_since.get_or_insert(now);
+    }
+
+    /// Says which successes of other leases the caller's run has followed, in case it succeeds.
+    pub fn follow(&mut self, claimant: Claimant<'_>, followed: &Followed) -> Result<(), Loss> {
+        self.verified(claimant)?.followed.clone_from(followed);
+        Ok(())
+    }
+
     /// Notes that a caller with no claim has found the work done.
     pub fn note_done(&mut self, is_scheduled: bool) {
         let now = self.now.wall;
@@ -125,6 +140,7 @@ impl Change<'_> {
             key: work.key,
             delay: work.delay,
             owns_path: false,
+            followed: holder.followed.clone(),
         }
     }
 }

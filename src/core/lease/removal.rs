@@ -21,7 +21,7 @@ impl Record {
     /// Whether removing the lease would lose more than its history.
     pub fn must_be_kept(&self) -> bool {
         self.account.must_be_kept()
-            || self.disabled.is_some()
+            || self.disabled().is_some()
             || self.value_obtained.is_some()
             || self
                 .sweep

@@ -70,7 +70,7 @@ impl Change<'_> {
                 .iter()
                 .filter_map(|holder| holder.next_deadline(now))
                 .chain(turns)
-                .chain(record.disabled.as_ref().and_then(|it| it.left(now.wall)))
+                .chain(record.disabled().and_then(|it| it.left(now.wall)))
                 .min();
         }
         plan
@@ -78,8 +78,10 @@ impl Change<'_> {
 
     /// Who keeps the lease from a caller with `ahead` waiters before it.
     pub(super) fn obstacle(&self, ahead: usize) -> Obstacle {
-        if let Some(disabled) = &self.record.disabled {
-            return Obstacle(disabled.describe(self.now.wall).to_string());
+        if !self.record.holds.is_empty() {
+            let holds: Vec<_> =
+                self.record.holds.iter().map(|it| it.describe(self.now.wall).to_string()).collect();
+            return Obstacle(holds.join("; it is also "));
         }
         let holders = &self.record.holders;
         let named: Vec<_> = holders

@@ -86,7 +86,7 @@ impl Model {
     }
 
     fn is_free(&self) -> bool {
-        self.job.is_none() && self.bench.record.disabled.is_none()
+        self.job.is_none() && self.bench.record.disabled().is_none()
     }
 
     fn call(&mut self, is_scheduled: bool, reports: usize) {
@@ -188,11 +188,11 @@ impl Model {
                 self.kill(job);
                 self.ended(Outcome::Crashed);
             }
-            (Step::Disable, _) if self.bench.record.disabled.is_none() => {
+            (Step::Disable, _) if self.bench.record.disabled().is_none() => {
                 self.bench.by(me, |change| change.disable(None, None));
                 self.note(Event::Disabled);
             }
-            (Step::Enable, _) if self.bench.by(me, |change| change.enable()) => {
+            (Step::Enable, _) if !self.bench.by(me, |change| change.enable(None)).is_empty() => {
                 self.note(Event::Enabled)
             }
             _ => {}
@@ -204,6 +204,7 @@ impl Model {
         let every =
             record.account.terms.as_ref().and_then(|terms| terms.every.as_ref()?.parse().ok());
         let outlook = Outlook {
+            upstreams: &[],
             record,
             every,
             now,

@@ -52,6 +52,7 @@ fn guard(who: Who) -> ClaimRequest {
 fn job(who: Who) -> ClaimRequest {
     let (id, grace, spared, commands) = (token(who), secs(10).into(), Vec::new(), Vec::new());
     let job = Job {
+        signal: None,
         id,
         pid: who,
         grace,

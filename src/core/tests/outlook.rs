@@ -24,7 +24,9 @@ fn is_overdue_after(every: &str, splay: u64, took: u64, is_running: bool, limit:
     let limit: Timestamp = limit.parse().unwrap();
     let overdue = [limit, limit + secs(1)].map(|now| {
         let (record, every, machine) = (&bench.record, every.parse().ok(), Machine::in_boot(BOOT));
-        Outlook { record, every, now, machine, calendar: &TimeZone::UTC }.overdue_since().is_some()
+        Outlook { record, every, upstreams: &[], now, machine, calendar: &TimeZone::UTC }
+            .overdue_since()
+            .is_some()
     });
     assert_eq!(overdue, [false, true]);
 }
@@ -54,12 +56,12 @@ fn a_cron_job_is_not_overdue_over_a_weekend_that_it_leaves_out() {
 #[test]
 fn a_disable_or_a_schedule_is_something_to_keep_a_lease_for_and_a_backoff_is_not() {
     let mut bench = Bench::new();
-    let backoff = Terms { retry_after: Some(secs(1).into()), ..Terms::default() };
+    let backoff = Terms { retry_after: Some(Backoff::Pause(secs(1).into())), ..Terms::default() };
     bench.by(1, |change| change.keep_terms(&backoff));
     assert!(!bench.record.must_be_kept());
     bench.by(1, |change| change.disable(None, None));
     assert!(bench.record.must_be_kept());
-    bench.by(1, |change| change.enable());
+    bench.by(1, |change| change.enable(None));
     assert!(!bench.record.must_be_kept());
     bench.by(1, |change| change.keep_terms(&Terms { has_key: true, ..backoff }));
     assert!(bench.record.must_be_kept());
@@ -84,4 +86,82 @@ fn a_success_that_reached_only_the_ledger_is_recorded_once_and_is_no_crash() {
     bench.world.dead.insert(1);
     bench.grants(guard(2));
     assert_eq!((bench.outcomes(), bench.record.account.owed), (vec![Outcome::Succeeded], vec![]));
+}
+
+/// Asks about the bench's lease once it has these `upstreams`.
+fn ask<T>(bench: &Bench, upstreams: &[Upstream], question: impl Fn(&Outlook<'_>) -> T) -> T {
+    let record = &bench.record;
+    let every = record.account.terms.as_ref().and_then(|terms| terms.every.as_ref()?.parse().ok());
+    let (now, machine) = (bench.now.wall, Machine::in_boot(BOOT));
+    question(&Outlook { record, every, upstreams, now, machine, calendar: &TimeZone::UTC })
+}
+
+#[test]
+fn scheduled_work_may_be_disabled_with_no_end_for_a_week() {
+    for (every, length, is_red) in [
+        (Some("daily"), None, true),
+        (Some("daily"), Some(secs(9 * 86_400)), false),
+        (None, None, false),
+    ] {
+        let mut bench = Bench::new();
+        bench.by(1, |change| {
+            change.keep_terms(&Terms { every: every.map(Into::into), ..Terms::default() })
+        });
+        bench.by(1, |change| change.disable(length.map(Into::into), None));
+        bench.pass(secs(7 * 86_400));
+        assert!(ask(&bench, &[], |it| it.left_disabled_since()).is_none());
+        bench.pass(secs(1));
+        assert_eq!(ask(&bench, &[], |it| it.left_disabled_since()).is_some(), is_red);
+    }
+}
+
+#[test]
+fn time_under_two_holds_is_excused_once() {
+    let mut bench = Bench::new();
+    let began = bench.now.wall;
+    for (reason, lifts) in [("a", false), ("b", false), ("a", true), ("b", true)] {
+        bench.by(1, |change| {
+            if lifts {
+                change.enable(Some(reason)).len() == 1
+            } else {
+                change.disable(None, Some(reason.into()))
+            }
+        });
+        bench.pass(secs(10));
+    }
+    assert_eq!(
+        bench.record.account.breaks,
+        [(began, began + secs(10)), (began + secs(10), began + secs(30))]
+    );
+}
+
+#[test]
+fn a_time_that_its_window_has_missed_makes_work_overdue() {
+    let mut bench = Bench::new();
+    bench.now.wall = LAST.parse().unwrap();
+    let terms =
+        Terms { every: Some("daily".into()), within: Some(secs(600).into()), ..Terms::default() };
+    bench.by(1, |change| change.keep_terms(&terms));
+    for (now, is_overdue) in [("2027-01-16T02:00:00Z", false), ("2027-01-16T02:00:01Z", true)] {
+        bench.now.wall = now.parse().unwrap();
+        assert_eq!(ask(&bench, &[], |it| it.overdue_since()).is_some(), is_overdue);
+        assert_eq!(ask(&bench, &[], |it| it.next_due()), "2027-01-17T00:00:00Z".parse().ok());
+    }
+}
+
+#[test]
+fn a_success_may_wait_for_its_follower_for_26_hours() {
+    let (mut dump, mut bench, name) = (Bench::new(), Bench::new(), Name::new("dump").unwrap());
+    dump.grants(guard(1));
+    dump.release(1);
+    bench.by(1, |change| {
+        change.keep_terms(&Terms { after: vec![name.clone()], ..Terms::default() })
+    });
+    let last_run = dump.record.account.last_run().cloned();
+    let upstreams =
+        [Upstream { name, exists: true, last_run, unfollowed_since: Some(bench.now.wall) }];
+    bench.pass(secs(26 * 3600));
+    assert!(ask(&bench, &upstreams, |it| it.overdue_since()).is_none());
+    bench.pass(secs(1));
+    assert!(ask(&bench, &upstreams, |it| it.overdue_since()).is_some());
 }

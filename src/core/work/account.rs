@@ -6,6 +6,7 @@
 //! The account is part of the record. Whenever it gains something that must outlast a power cut, the store
 //! also syncs a copy of it, the *ledger*.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -13,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::core::is_default;
+use crate::core::name::Name;
 use crate::core::{
     AttemptedWork, Digest, FORMAT_VERSION, Outcome, RunEntry, Secs, Terms, UNKNOWN_BOOT,
     Unreadable, migration,
@@ -62,6 +64,12 @@ pub(crate) struct Account {
     /// When the lease was disabled and enabled again, since the work was last done.
     #[serde(skip_serializing_if = "is_default")]
     pub breaks: Vec<(Timestamp, Timestamp)>,
+    /// Since when calls have found the work due, and their condition not met.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unmet_since: Option<Timestamp>,
+    /// Someone has been told that the lease is unwell, and not yet that it has recovered.
+    #[serde(skip_serializing_if = "is_default")]
+    pub alert: Option<Alert>,
 }
 
 /// A run that did the work.
@@ -90,6 +98,18 @@ pub(crate) struct Success {
     /// It comes from format 1, in which a path that it made has no record of its own.
     #[serde(skip_serializing_if = "is_default")]
     pub owns_path: bool,
+    /// For each lease that it followed, the fence of the last success there that it came after.
+    #[serde(skip_serializing_if = "is_default")]
+    pub followed: Followed,
+}
+
+pub(crate) type Followed = BTreeMap<Name, u64>;
+
+/// The work's last success and last passed test when someone was told of a problem. A later one mends it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Alert {
+    success: Option<u64>,
+    fresh: Option<Timestamp>,
 }
 
 impl Success {
@@ -164,12 +184,37 @@ impl Account {
         self.result.as_ref().filter(|_| self.is_failing)
     }
 
-    /// Whether losing it would lose a schedule, a key, unfinished work or a crash that a hook waits for.
+    /// Whether work that follows the lease `name` must wait, if `last` is the last run there. With `redoes`,
+    /// a success that it has followed already will do.
+    pub fn awaits(&self, name: &Name, last: Option<&RunEntry>, redoes: bool) -> bool {
+        !last.is_some_and(|run| {
+            run.outcome.is_success() && (redoes || run.fence > self.followed(name))
+        })
+    }
+
+    /// The fence of the last success of the lease `name` that a success of this work has followed, or 0.
+    pub fn followed(&self, name: &Name) -> u64 {
+        self.success.as_ref().and_then(|it| it.followed.get(name)).copied().unwrap_or(0)
+    }
+
+    /// What `alert` is to become once someone has been told, if there is anything to tell.
+    pub fn news(&self, is_well: bool) -> Option<Option<Alert>> {
+        let present =
+            Alert { success: self.success.as_ref().map(|it| it.fence), fresh: self.fresh };
+        match self.alert {
+            None if !is_well => Some(Some(present)),
+            Some(told) if is_well && told != present => Some(None),
+            _ => None,
+        }
+    }
+
+    /// Whether losing it would lose a schedule, a key, unfinished work, an alert or a crash that a hook waits for.
     pub(in crate::core) fn must_be_kept(&self) -> bool {
         self.terms.as_ref().is_some_and(Terms::is_scheduled)
             || self.is_scheduled
             || self.scheduled_success().is_some()
             || self.unfinished.is_some()
+            || self.alert.is_some()
             || self.owed.iter().any(|owed| owed.had_hook)
     }
 
@@ -187,6 +232,7 @@ impl Account {
 
     /// Whether a run counts that had a schedule, or had none. The first with one drops what others did.
     fn admit(&mut self, is_scheduled: bool) -> bool {
+        self.unmet_since = None;
         if is_scheduled && !self.is_scheduled {
             (self.is_scheduled, self.fresh) = (true, None);
             self.success = self.scheduled_success().cloned();

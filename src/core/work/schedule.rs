@@ -6,9 +6,7 @@ use std::time::Duration;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Span, Timestamp, ToSpan, ZonedDateTime};
 
-use crate::core::{
-    Account, Cron, Machine, Outcome, RunEntry, format_duration, parse_duration, span,
-};
+use crate::core::{Account, Cron, Machine, format_duration, parse_duration, span};
 
 /// The most by which a run may come early, so that a scheduler's jitter skips no period.
 const MAX_SLACK: Duration = Duration::from_secs(30);
@@ -75,11 +73,13 @@ impl Display for Every {
     }
 }
 
-/// When work is due.
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// When work is due. Of two rules that must both hold, the greater counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Due {
     Now,
     At(Timestamp),
+    /// It waits for a success of a lease that it follows.
+    After,
     /// Time alone will not make it due.
     Never,
 }
@@ -118,6 +118,15 @@ impl Every {
             Some(Some(next)) if next > now => Due::At(next),
             Some(None) => Due::Never,
             _ => Due::Now,
+        }
+    }
+
+    /// When work may start, if that must be `within` so long of one of its times.
+    pub(crate) fn window(self, within: Duration, now: Timestamp, calendar: &dyn Calendar) -> Due {
+        match now.checked_sub(within).ok().and_then(|opened| self.next_after(opened, calendar)) {
+            Some(time) if time <= now => Due::Now,
+            Some(time) => Due::At(time),
+            None => Due::Never,
         }
     }
 
@@ -223,15 +232,6 @@ impl Every {
         };
         Some(first_day.to_zoned_datetime(now.time_zone().clone()).ok()?.timestamp())
     }
-}
-
-/// How much longer callers must hold off after `last`, if it failed within `pause` of `now`.
-///
-/// A crash or a theft is no verdict on the work, so neither delays the next try.
-pub(crate) fn backoff(last: &RunEntry, pause: Duration, now: Timestamp) -> Option<Duration> {
-    let failed = matches!(last.outcome, Outcome::Failed | Outcome::Killed | Outcome::Expired);
-    let distance = now.duration_since(last.finished).unsigned_abs();
-    pause.checked_sub(distance).filter(|left| failed && !left.is_zero())
 }
 
 #[cfg(test)]

@@ -3,7 +3,9 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::retries::Backoff;
 use crate::core::is_default;
+use crate::core::name::Name;
 use crate::core::{Account, Secs};
 
 /// A caller's schedule and backoff. Each call goes by its own, and a report by those of the last call.
@@ -27,7 +29,12 @@ pub(crate) struct Terms {
     #[serde(skip_serializing_if = "is_default")]
     pub splay: Secs,
     #[serde(skip_serializing_if = "is_default")]
-    pub retry_after: Option<Secs>,
+    pub within: Option<Secs>,
+    /// The leases whose successes it follows.
+    #[serde(skip_serializing_if = "is_default")]
+    pub after: Vec<Name>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub retry_after: Option<Backoff>,
     /// When a caller first gave these terms.
     pub given: Timestamp,
     /// When a caller first gave this period.
@@ -36,7 +43,7 @@ pub(crate) struct Terms {
 
 impl Terms {
     pub fn is_scheduled(&self) -> bool {
-        self.every.is_some() || self.has_key
+        self.every.is_some() || self.has_key || !self.after.is_empty()
     }
 }
 

@@ -110,3 +110,17 @@ pub(crate) const LIBPQ_HOST: &str =
 pub(crate) fn libpq_file(unix: &str, _windows: &str) -> Option<std::path::PathBuf> {
     Some(std::env::home_dir()?.join(unix))
 }
+
+/// The signals by which a job can be asked to end.
+pub(in crate::os) const STOP_SIGNALS: [(&str, i32); 10] = [
+    ("HUP", libc::SIGHUP),
+    ("INT", libc::SIGINT),
+    ("QUIT", libc::SIGQUIT),
+    ("ABRT", libc::SIGABRT),
+    ("KILL", libc::SIGKILL),
+    ("USR1", libc::SIGUSR1),
+    ("USR2", libc::SIGUSR2),
+    ("ALRM", libc::SIGALRM),
+    ("TERM", libc::SIGTERM),
+    ("WINCH", libc::SIGWINCH),
+];

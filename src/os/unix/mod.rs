@@ -44,7 +44,7 @@ pub(crate) use facts::{
 #[cfg(feature = "postgres")]
 pub(crate) use facts::{LIBPQ_HOST, libpq_file};
 pub use facts::{MAX_EXIT_CODE, Stream, can_draw_on, is_in_lock_folder, user_shell};
-pub(super) use facts::{host, steady_micros, uptime, zone_rules};
+pub(super) use facts::{STOP_SIGNALS, host, steady_micros, uptime, zone_rules};
 pub(crate) use folder::Folder;
 pub(crate) use helper::{Helper, Reply, pipe_to_helper};
 pub(super) use helper::{adopt, become_helper, exit_helper, why_no_helpers};
@@ -60,6 +60,7 @@ pub(crate) use platform::{
 pub(super) use platform::{boot, lock_holder, own_identity, own_program};
 pub(crate) use presence::{MAX_OWN_WAITERS, Presence};
 pub(crate) use processes::{is_frozen, is_gone, is_running, process};
+pub(super) use processes::{kill_tree, shell};
 pub(crate) use record_file::RecordFile;
 pub(crate) use remove::remove_tree;
 pub(crate) use rights::Rights;

@@ -122,6 +122,6 @@ impl Tree for OtherTree<'_> {
     }
 
     fn send(&mut self, order: Order) -> bool {
-        carry_out(order, |signal| signal_job(&self.proven, &self.mark, signal))
+        carry_out(order, self.job.signal, |signal| signal_job(&self.proven, &self.mark, signal))
     }
 }

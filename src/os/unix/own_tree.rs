@@ -49,6 +49,8 @@ pub(crate) fn descendants() -> Vec<Process> {
 pub(crate) struct OwnTree {
     /// A word of the chain in its environment.
     pub(super) mark: String,
+    /// What asks it to end, in place of TERM.
+    pub(super) stop_signal: Option<u8>,
     /// For a whole job: every descendant of this process is in it, apart from these.
     pub(super) spared: Option<Vec<Process>>,
     /// For a whole job: the file that it was lent to mark it.
@@ -62,8 +64,8 @@ pub(crate) struct OwnTree {
 }
 
 impl OwnTree {
-    pub(super) fn marked(mark: String) -> Self {
-        Self { mark, ..Self::default() }
+    pub(super) fn marked(mark: String, stop_signal: Option<u8>) -> Self {
+        Self { mark, stop_signal, ..Self::default() }
     }
 
     /// Returns whether there may be more of it than was seen.
@@ -158,6 +160,6 @@ impl Tree for OwnTree {
     }
 
     fn send(&mut self, order: Order) -> bool {
-        carry_out(order, |signal| self.signal_known(signal))
+        carry_out(order, self.stop_signal, |signal| self.signal_known(signal))
     }
 }

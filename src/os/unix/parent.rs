@@ -37,9 +37,10 @@ impl Parent {
         spared: &[Process],
         environment: Environment,
         lent: Vec<Lent>,
+        stop_signal: Option<u8>,
     ) -> io::Result<Option<Self>> {
-        let Some(signals) = Signals::catch()? else { return Ok(None) };
-        let mut tree = OwnTree::marked(mark);
+        let Some(signals) = Signals::catch(stop_signal)? else { return Ok(None) };
+        let mut tree = OwnTree::marked(mark, stop_signal);
         (tree.spared, tree.marker) = (Some(spared.into()), lent.iter().find_map(|it| it.marks));
         Ok(Some(Self {
             spawner: Spawner { environment, lent, signals },
@@ -78,7 +79,7 @@ impl Parent {
         let spawned = self.spawner.spawn(launch, &vetoes)?;
         let (pid, process) = (spawned.command, place().and_then(|_| process(spawned.child)));
         let child = process.unwrap_or(Process { pid: spawned.child, start: 0 });
-        let mut tree = launch.mark.map(|mark| OwnTree::marked(mark.into()));
+        let mut tree = launch.mark.map(|mark| OwnTree::marked(mark.into(), self.tree.stop_signal));
         self.tree.commands.retain(|it| self.running.iter().any(|(own, _)| own.child == it.pid));
         tree.iter_mut().chain([&mut self.tree]).for_each(|tree| tree.commands.push(child));
         self.running.push((spawned, false));

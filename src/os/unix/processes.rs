@@ -1,7 +1,9 @@
 //! Looking at one process, and signalling those that are still the ones meant.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
 use std::io;
+use std::process::{Child, Command};
 
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions};
@@ -87,10 +89,17 @@ pub(super) fn reap(child: u32) {
     _ = rustix::io::retry_on_intr(|| rustix::process::waitpid(raw(child), WaitOptions::empty()));
 }
 
-/// The signals that carry out an order. Returns whether `send` reached anyone with the first.
-pub(super) fn carry_out(order: Order, mut send: impl FnMut(Signal) -> bool) -> bool {
+/// The signals that carry out an order, for a job that is asked to end by `asking` or else by TERM. Returns
+/// whether `send` reached anyone with the first.
+pub(super) fn carry_out(
+    order: Order,
+    asking: Option<u8>,
+    mut send: impl FnMut(Signal) -> bool,
+) -> bool {
+    let asking =
+        asking.and_then(|number| Signal::from_named_raw(number.into())).unwrap_or(Signal::TERM);
     match order {
-        Order::Terminate => (send(Signal::TERM), send(Signal::CONT)).0,
+        Order::Terminate => (send(asking), send(Signal::CONT)).0,
         Order::Resume => send(Signal::CONT),
         Order::Kill => send(Signal::KILL),
     }
@@ -141,4 +150,21 @@ pub(super) fn chain_of(pid: u32) -> io::Result<Vec<u8>> {
     let value =
         pairs.find_map(|pair| pair.strip_prefix(CHAIN_VARIABLE.as_bytes())?.strip_prefix(b"="));
     Ok(value.unwrap_or_default().to_vec())
+}
+
+/// The system's shell, about to run `line`.
+pub(in crate::os) fn shell(line: &OsStr) -> Command {
+    let mut shell = Command::new("/bin/sh");
+    shell.arg("-c").arg(line);
+    shell
+}
+
+/// Returns the way to kill what a `child` that has just begun starts, for as long as it has not been waited for.
+pub(in crate::os) fn kill_tree(child: &Child) -> impl FnOnce() + use<> {
+    let pid = child.id();
+    move || {
+        with_descendants(process(pid).as_slice())
+            .into_iter()
+            .for_each(|it| _ = signal(it, Signal::KILL))
+    }
 }

@@ -116,8 +116,9 @@ fn set_of(signals: &[Signal]) -> libc::sigset_t {
 }
 
 impl Signals {
-    /// Returns `None` if this process is catching them already.
-    pub fn catch() -> io::Result<Option<Self>> {
+    /// Returns `None` if this process is catching them already. A job must be able to hear its `stop_signal`,
+    /// though a shell has what it starts in the background ignore INT and QUIT.
+    pub fn catch(stop_signal: Option<u8>) -> io::Result<Option<Self>> {
         let (reader, writer) = pipe()?;
         if SINK
             .compare_exchange(-1, writer.as_raw_fd(), Ordering::SeqCst, Ordering::SeqCst)
@@ -137,6 +138,7 @@ impl Signals {
                 replaced.push((number, swap(number, Some(&catching))));
             }
             let stays_ignored = is_ignored
+                && stop_signal != u8::try_from(number).ok()
                 && (number != libc::SIGPIPE || PIPE_IS_INHERITED.load(Ordering::Relaxed));
             let inherited = if stays_ignored { libc::SIG_IGN } else { libc::SIG_DFL };
             if is_caught || old.sa_sigaction != inherited {

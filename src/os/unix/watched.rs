@@ -47,7 +47,13 @@ impl WatchedJob {
     }
 
     /// Stops the job, and returns whether it is certain that nothing of it is left.
-    pub fn stop(&self, _: Option<File>, commands: &[Process], grace: Duration) -> bool {
+    pub fn stop(
+        &self,
+        _: Option<File>,
+        commands: &[Process],
+        grace: Duration,
+        stop_signal: Option<u8>,
+    ) -> bool {
         let Self { mark, spared, marker, supervisor } = self;
         let search = Search {
             spared,
@@ -61,6 +67,7 @@ impl WatchedJob {
             search,
             supervisor: *supervisor,
             known: Arc::clone(&known),
+            stop_signal,
             surveys: 0,
             is_partial: false,
         };
@@ -84,6 +91,7 @@ struct Watched<'a> {
     supervisor: Process,
     /// Shared with a thread that sends KILL on time, however long a search takes.
     known: Arc<Mutex<Vec<Process>>>,
+    stop_signal: Option<u8>,
     surveys: usize,
     is_partial: bool,
 }
@@ -103,7 +111,7 @@ impl Tree for Watched<'_> {
             let told = with_descendants(&roots);
             let rest: Vec<_> =
                 found.processes.iter().copied().filter(|it| !told.contains(it)).collect();
-            carry_out(Order::Terminate, |signal| {
+            carry_out(Order::Terminate, self.stop_signal, |signal| {
                 signal_job(&rest, self.search.mark.unwrap_or_default(), signal)
             });
         }
@@ -113,6 +121,8 @@ impl Tree for Watched<'_> {
 
     fn send(&mut self, order: Order) -> bool {
         let known = lock(&self.known).clone();
-        carry_out(order, |signal| signal_job(&known, self.search.mark.unwrap_or_default(), signal))
+        carry_out(order, self.stop_signal, |signal| {
+            signal_job(&known, self.search.mark.unwrap_or_default(), signal)
+        })
     }
 }

@@ -178,3 +178,6 @@ pub(crate) const LIBPQ_HOST: &str = "localhost";
 pub(crate) fn libpq_file(_unix: &str, windows: &str) -> Option<std::path::PathBuf> {
     Some(Path::new(&std::env::var_os("APPDATA")?).join("postgresql").join(windows))
 }
+
+/// The signals by which a job can be asked to end. Either is Ctrl-C here.
+pub(in crate::os) const STOP_SIGNALS: [(&str, i32); 2] = [("INT", 2), ("TERM", 15)];

@@ -203,6 +203,13 @@ impl JobObjects {
     }
 }
 
+/// Returns the way to kill what a `child` that has just begun starts.
+pub(in crate::os) fn kill_tree(child: &std::process::Child) -> impl FnOnce() + use<> {
+    let job =
+        JobObject::create(None).and_then(|job| job.set_free().and(job.add(child)).map(|()| job));
+    move || _ = JobObjects(job.into_iter().collect()).carry_out(Order::Kill, Keystroke::CtrlC)
+}
+
 /// The processes of a job that this process supervises, or of one of its commands.
 pub(crate) struct OwnTree {
     pub(super) jobs: JobObjects,

@@ -40,13 +40,14 @@ pub(crate) use facts::{
 #[cfg(feature = "postgres")]
 pub(crate) use facts::{LIBPQ_HOST, libpq_file};
 pub use facts::{MAX_EXIT_CODE, Stream, is_in_lock_folder};
-pub(super) use facts::{boot, host, steady_micros, uptime, zone_rules};
+pub(super) use facts::{STOP_SIGNALS, boot, host, steady_micros, uptime, zone_rules};
 pub(crate) use file::{remove_open, rename, rename_new, rename_over_open};
 pub(crate) use folder::Folder;
 pub(crate) use folder_watch::FolderWatch;
 pub(crate) use helper::{Helper, Reply, pipe_to_helper};
 pub(super) use helper::{adopt, become_helper, exit_helper, own_program, why_no_helpers};
 pub(crate) use inbox::{DeathWatch, Inbox};
+pub(super) use job_object::kill_tree;
 pub(crate) use job_object::{Lent, OwnTree};
 pub(crate) use locks::{LOCKS_BAR_READERS, lacks_locks, lock_file, try_lock_file, unlock_file};
 pub(super) use locks::{downgrade, lend_lock, lock, lock_holder, open_to_lock, unlock};
@@ -55,6 +56,7 @@ pub(crate) use parent::{Environment, Parent, descendants};
 pub(crate) use presence::{MAX_OWN_WAITERS, Presence};
 pub(super) use processes::own_identity;
 pub(crate) use processes::{is_frozen, is_gone, is_running, process, program_of};
+pub(super) use program::through_shell as shell;
 pub use program::user_shell;
 pub(crate) use record_file::RecordFile;
 pub(crate) use root::{create_private_folders, default_store, is_local};

@@ -83,6 +83,7 @@ impl Parent {
         _spared: &[Process],
         environment: Environment,
         all_lent: Vec<Lent>,
+        _stop_signal: Option<u8>,
     ) -> io::Result<Option<Self>> {
         let Some(interrupts) = Interrupts::catch()? else { return Ok(None) };
         let (mut lent, mut watched) = (Vec::new(), None);

@@ -39,7 +39,7 @@ pub(super) fn command_for(line: &CommandLine) -> io::Result<Command> {
 }
 
 /// `cmd` reads its own command line, and does not know the quoting that other programs do.
-fn through_shell(script: &OsStr) -> Command {
+pub(in crate::os) fn through_shell(script: &OsStr) -> Command {
     let [shell, options] = user_shell();
     let mut command = Command::new(shell);
     let quote = OsStr::new("\"");

@@ -24,7 +24,13 @@ impl WatchedJob {
     }
 
     /// Stops the job, and returns whether it is certain that nothing of it is left.
-    pub fn stop(&self, job: Option<File>, _commands: &[Process], grace: Duration) -> bool {
+    pub fn stop(
+        &self,
+        job: Option<File>,
+        _commands: &[Process],
+        grace: Duration,
+        _stop_signal: Option<u8>,
+    ) -> bool {
         let Some(job) = job else { return false };
         let (mut tree, mut stop) = (OwnTree::new(JobObject(job.into())), Stop::new(grace, false));
         let Ok(others) = JobObjects::open(self.0, true) else { return false };

@@ -95,7 +95,7 @@ impl Address {
             shown: format!("postgres://{user}{}/{database}", places.join(",")),
             servers,
             timeout: Timeout::parse(all.get("lease_timeout"))?,
-            names_schema: sets_schema(&given),
+            names_schema: sets_schema(&given) || all.contains_key("schema"),
             chosen_by: chosen_by(&given, &all),
             parameters: all,
         })
@@ -154,7 +154,9 @@ fn driver_config(parameters: &Parameters) -> Result<Config> {
     for name in FOR_THE_DRIVER.split_whitespace() {
         let Some(value) = parameters.get(name) else { continue };
         text += &format!("{name}='{}' ", value.replace('\\', "\\\\").replace('\'', "\\'"));
-        config = text.parse().map_err(|_| refuse(format_args!("has a bad value for {name}")))?;
+        config = text
+            .parse()
+            .map_err(|_| refuse(format_args!("or its variable has a bad value for {name}")))?;
     }
     if config.get_tcp_user_timeout().is_none() {
         config.tcp_user_timeout(SILENCE);

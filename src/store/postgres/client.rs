@@ -17,6 +17,7 @@ use super::changes::Listener;
 use super::connection::{Connection, wait_for};
 use super::fault::Fault;
 use super::participants::Participants;
+use super::pulse::LATENESS;
 use super::schema::{self, Welcome, key_of};
 use super::statements::{CHANGES, Statement};
 use crate::core::Token;
@@ -46,6 +47,8 @@ pub(super) struct Client {
     /// Why the last heartbeat failed, if it did.
     pub heartbeat_fault: Mutex<Option<String>>,
     pid: u32,
+    /// When it last failed to reach the server.
+    last_outage: Mutex<Option<Instant>>,
     participants: Mutex<Participants>,
     in_flight: Semaphore,
     /// Locked while a connection is being opened.
@@ -76,6 +79,7 @@ impl Client {
             wake: Arc::default(),
             heartbeat_fault: None.into(),
             pid: os::pid(),
+            last_outage: None.into(),
             participants: Mutex::default(),
             in_flight: Semaphore::new(MOST_IN_FLIGHT),
             slot: None.into(),
@@ -99,6 +103,11 @@ impl Client {
 
     pub fn welcome(&self) -> Option<Welcome> {
         *os::lock(&self.welcome)
+    }
+
+    /// Whether it could not reach the server a moment ago, so that others may have yet to.
+    pub fn is_just_back(&self) -> bool {
+        os::lock(&self.last_outage).is_some_and(|time| time.elapsed() < LATENESS)
     }
 
     /// When a call that begins now gives up on an outage.
@@ -195,6 +204,18 @@ impl Client {
 
     /// Sends a statement once, and gives the server `limit` to answer.
     pub async fn try_once<T: Send + 'static>(
+        self: &Arc<Self>,
+        statement: &Arc<Statement<T>>,
+        limit: Duration,
+    ) -> Result<T, Fault> {
+        let answer = self.exchange(statement, limit).await;
+        if matches!(answer, Err(Fault::Passing(_))) {
+            *os::lock(&self.last_outage) = Some(Instant::now());
+        }
+        answer
+    }
+
+    async fn exchange<T: Send + 'static>(
         self: &Arc<Self>,
         statement: &Arc<Statement<T>>,
         limit: Duration,

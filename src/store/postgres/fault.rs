@@ -68,6 +68,11 @@ impl From<tokio_postgres::Error> for Fault {
                 }
                 // These are PgBouncer's words, which it gives no codes of their own.
                 _ if message.contains("max_client_conn") => Self::Full(message),
+                _ if message.ends_with("authentication failed")
+                    || message.starts_with("no such ") =>
+                {
+                    Self::Refused(message)
+                }
                 _ if message.starts_with("unsupported startup parameter") => {
                     Self::Refused(format!(
                         "{message}; a pooler takes no options or PGOPTIONS, so name a schema with schema=SCHEMA"

@@ -17,16 +17,17 @@ pub(super) const FOR_THE_DRIVER: &str = "application_name channel_binding connec
     keepalives_interval keepalives_retries load_balance_hosts sslnegotiation tcp_user_timeout";
 const HONOURED: &str = "host hostaddr port user password passfile dbname options service sslmode sslrootcert sslcert \
     sslkey ssl_min_protocol_version danger_accept_any_certificate target_session_attrs lease_timeout schema spool";
-const HARMLESS: &str = "client_encoding fallback_application_name gssdelegation gsslib keepalives_count krbsrvname \
-    max_protocol_version pgbouncer sslcompression sslpassword";
+const HARMLESS: &str = "client_encoding connection_limit fallback_application_name gssdelegation gsslib keepalives_count krbsrvname \
+    max_protocol_version pgbouncer pool_timeout sslcompression sslpassword supa";
 /// Those that cannot be honoured, each with the values that ask for nothing more than is done anyway.
-const UNSUPPORTED: [(&str, &str); 10] = [
+const UNSUPPORTED: [(&str, &str); 11] = [
     ("gssencmode", "disable prefer"),
     ("min_protocol_version", "3.0"),
     ("require_auth", ""),
     ("requirepeer", ""),
     ("requiressl", "0"),
     ("ssl_max_protocol_version", "TLSv1.3"),
+    ("sslaccept", "strict"),
     ("sslcertmode", "allow"),
     ("sslcrl", ""),
     ("sslcrldir", ""),

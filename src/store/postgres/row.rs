@@ -78,7 +78,7 @@ impl Row {
     pub fn view(&self, name: &Name, now: Now) -> Result<(Record, Option<String>, Evidence<'_>)> {
         let (mut record, damage) = self.record(name)?;
         record.set_heartbeats(|holder| self.heartbeat_of(holder, now).map(Some));
-        Ok((record, damage, Evidence { row: self, now }))
+        Ok((record, damage, Evidence { row: self, now, excuses_waiters: false }))
     }
 }
 
@@ -86,6 +86,8 @@ impl Row {
 pub(super) struct Evidence<'a> {
     row: &'a Row,
     now: Now,
+    /// The caller is just back from an outage, which excuses the silence of waiters.
+    pub excuses_waiters: bool,
 }
 
 impl Evidence<'_> {
@@ -101,15 +103,21 @@ impl Peers for Evidence<'_> {
     }
 
     fn waiter(&mut self, waiter: &Waiter) -> Liveness {
-        if self.is_heard(waiter.id) { Liveness::Alive } else { Liveness::Dead }
+        if self.excuses_waiters || self.is_heard(waiter.id) {
+            Liveness::Alive
+        } else {
+            Liveness::Dead
+        }
     }
 
     /// It may be as late again as its pause, and a second at least.
     fn is_polling(&mut self, waiter: &Waiter) -> bool {
-        self.row.heartbeats.get(&waiter.id).is_some_and(|(last, _)| {
-            let pause = last.timeout.saturating_sub(LATENESS);
-            !Heartbeat { timeout: pause + pause.max(FIRST_PAUSE), ..*last }.has_expired(&self.now)
-        })
+        self.excuses_waiters
+            || self.row.heartbeats.get(&waiter.id).is_some_and(|(last, _)| {
+                let pause = last.timeout.saturating_sub(LATENESS);
+                !Heartbeat { timeout: pause + pause.max(FIRST_PAUSE), ..*last }
+                    .has_expired(&self.now)
+            })
     }
 
     fn is_frozen(&mut self, _: &Waiter) -> bool {

@@ -72,7 +72,7 @@ fn policy(parameters: &Parameters, is_loopback: bool) -> Result<(SslMode, Checks
         "verify-ca" => (SslMode::Require, Checks::Issuer),
         _ => {
             return Err(refuse(
-                "has an unknown sslmode; use disable, prefer, require, verify-ca or verify-full",
+                "or PGSSLMODE has an unknown sslmode; use disable, prefer, require, verify-ca or verify-full",
             ));
         }
     };

@@ -151,6 +151,7 @@ impl Transaction<'_> {
         let age = if is_guess { row.received.elapsed().mul_f64(0.999) } else { Duration::ZERO };
         let now = server_time(row.clock.saturating_add(micros(age)));
         let (mut record, damage, mut evidence) = row.view(self.name, now)?;
+        evidence.excuses_waiters = self.client.is_just_back();
         let mut change = Change::new(&mut record, now, &mut evidence, self.me)
             .with_heartbeats(self.client.address.timeout.get().into());
         body(&mut change)?;

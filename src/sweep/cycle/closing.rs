@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 
+use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -50,10 +51,13 @@ impl<R: Serialize + DeserializeOwned> Cycle<'_, R> {
 
     /// Ends the claim with its [`Cycle::outcome`].
     pub fn close(&mut self, exit_code: Option<u32>) -> Result<()> {
-        let (outcome, began) = (self.outcome(), self.header.began);
+        let (outcome, began) = (
+            self.outcome(),
+            self.settings.listed.into_iter().fold(self.header.began, Timestamp::min),
+        );
         if outcome.is_success() {
             return self.complete(self.settings.schedule.success(
-                self.guard.lease(),
+                self.guard,
                 outcome,
                 exit_code,
                 Some(began),

@@ -27,7 +27,7 @@ fn every_kind_of_caller_is_told_the_reason_until_it_is_enabled() {
     let status = sandbox.status("l");
     assert_eq!(status["disabled"]["reason"], "repairs");
     assert!(status["next_due"].is_null() && status["last_run"].is_null(), "{status}");
-    assert_eq!(sandbox.run("enable l").exits(0).stderr, "");
+    sandbox.run("enable l").exits(0).says("no longer disabled until further notice: repairs");
     sandbox.run("enable l").exits(0).says("was not disabled");
     sandbox.run("run l -- true").exits(0);
 }
@@ -82,12 +82,13 @@ fn a_steal_that_is_disabled_while_it_stops_a_job_is_told_the_reason() {
 #[test]
 fn a_disable_ends_by_itself_and_lets_the_waiter_in() {
     let sandbox = Sandbox::new();
-    sandbox.run("disable l --for 1h").exits(0);
+    sandbox.run("disable l --for 1h --reason long").exits(0);
     let status = sandbox.status("l");
     assert!(status["next_due"].is_string() && status["next_due"] == status["disabled"]["until"]);
     let waiter = sandbox.tenure("run l --wait=20s -- true").start();
     sandbox.wait_for_waiters("l", 1);
-    sandbox.run("disable l --for 300ms").exits(0);
+    sandbox.run("disable l --for 1s --reason brief").exits(0);
+    sandbox.run("enable l --reason long").exits(0);
     waiter.finish().exits(0);
     assert!(sandbox.status("l")["disabled"].is_null());
 }
@@ -115,4 +116,49 @@ fn a_watch_hears_of_a_disable_and_bad_ones_are_refused() {
     lease.disable(Some(Duration::MAX), None).unwrap();
     let event = watch.next().unwrap().unwrap();
     assert!(event.kind == EventKind::Changed && event.status.disabled.is_some());
+}
+
+#[test]
+fn each_reason_is_a_hold_of_its_own_and_the_later_end_stands() {
+    let sandbox = Sandbox::new();
+    let holds = |name| sandbox.lease(name).status().unwrap().holds;
+    sandbox.run("disable a b --reason disk").exits(0);
+    sandbox.run("disable a b --reason deploy --for 2h").exits(0);
+    let before = holds("a");
+    sandbox.run("disable a --reason disk --for 1ms").exits(0);
+    sandbox.run("disable a --reason deploy --for 1ms").exits(0);
+    sandbox.run("disable a --for 1ms").exits(0);
+    wait_until("the brief hold to end", || holds("a") == before);
+    sandbox.run("run a -- true").exits(75).says("disk").says("deploy");
+    sandbox.run("enable a --reason typo").exits(0).says("no hold with that reason");
+    sandbox
+        .run("enable a --reason deploy")
+        .exits(0)
+        .says("still disabled until further notice: disk");
+    sandbox.run("run a -- true").exits(75);
+    sandbox.run("enable a b").exits(0).says("'a' is no longer").says("deploy");
+    assert!(holds("a").is_empty() && holds("b").is_empty());
+    sandbox.tenure("disable c").arg("").finish().exits(125);
+    assert!(holds("c").is_empty());
+}
+
+#[test]
+fn disable_with_wait_returns_when_the_running_jobs_have_ended() {
+    let sandbox = Sandbox::new();
+    let gates = ["a", "b"].map(|name| sandbox.gate(&format!("gate-{name}")));
+    let job = |name: &str, gate: &crate::support::Gate| {
+        let job = sandbox
+            .job(&format!("run {name}"), &format!("{}; echo {name} >>ended", gate.script()))
+            .start();
+        gate.reached();
+        job
+    };
+    let _jobs = [job("a", &gates[0]), job("b", &gates[1])];
+    sandbox.run("disable a --wait=10ms").exits(75).says("held by");
+    let disable = sandbox.tenure("disable a b --wait").start();
+    wait_until("both to be disabled", || !sandbox.status("b")["disabled"].is_null());
+    gates.iter().for_each(|gate| gate.open());
+    disable.finish().exits(0);
+    assert_eq!(sandbox.read("ended").lines().count(), 2);
+    sandbox.run("run c -- tenure disable c --wait").exits(0);
 }

@@ -1,9 +1,8 @@
-//! `tenure log`, and the last lines of a log for `tenure status`.
+//! `tenure log`.
 
 use std::ffi::OsString;
 
 use anyhow::Result;
-use tenure::{Lease, printable};
 
 use crate::options::{NAME_HELP, StoreOptions, hide};
 use crate::output;
@@ -13,10 +12,6 @@ const EXAMPLES: &str = "Examples:
   tenure log backup --failed
 
 Only a job that was run with --log has one. Exit 1 means that there is none to show.";
-
-/// How many lines of a failed run `status` shows, and how many characters of each.
-const LAST_LINES: usize = 10;
-const LINE_LENGTH: usize = 200;
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, mut_args = hide(&["quiet", "verbose"]))]
@@ -76,22 +71,4 @@ impl Log {
         {}
         Ok(0)
     }
-}
-
-/// What `status` ends with if the last run failed and kept a log that this user may read.
-pub fn last_lines(lease: &Lease, status: &tenure::Status) -> Option<String> {
-    let fence = status.last_job.as_ref().filter(|run| !run.outcome.is_success())?.fence;
-    let mut log =
-        lease.logs().ok()?.into_iter().find(|it| it.fence() == fence && it.has_failed())?;
-    let bytes = log.read().ok()?;
-    let text = String::from_utf8_lossy(&bytes);
-    let lines: Vec<_> = text.trim_end().lines().rev().take(LAST_LINES).map(shown).collect();
-    let heading = "\nThe last lines of its output ('tenure log' shows all):\n".to_owned();
-    (!lines.is_empty()).then(|| lines.iter().rev().fold(heading, |all, line| all + line))
-}
-
-/// The end of a long line is kept, since that is where a progress bar leaves its error.
-fn shown(line: &str) -> String {
-    let start = line.char_indices().nth_back(LINE_LENGTH - 1).map_or(0, |(index, _)| index);
-    format!("  {}{}\n", if start > 0 { "..." } else { "" }, printable(&line[start..]))
 }

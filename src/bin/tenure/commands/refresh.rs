@@ -5,10 +5,11 @@ use std::io::{self, Read};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use tenure::job::Refreshed;
 use tenure::{Credential, MAX_VALUE_BYTES, parse_duration};
 
+use crate::options::RetryAfter;
 use crate::options::{Apply, Common, JobOptions, NAME_HELP, TEN_MINUTES, Waiting, job_usage};
 use crate::output;
 
@@ -53,10 +54,17 @@ impl Refresh {
     pub fn run(&self) -> Result<u32> {
         let lease = self.common.store.lease(&self.name)?;
         let request = self.job.apply_to(self.waiting.request(&lease));
+        let pause = match self.job.retry_after {
+            Some(RetryAfter::Next) => {
+                bail!("--retry-after: a refresh has no scheduled time; give a duration")
+            }
+            Some(RetryAfter::Pause(pause)) => Some(pause),
+            None => None,
+        };
         let refresh = request
             .refresh()
             .apply(&self.file, tenure::Refresh::file)
-            .apply(self.job.retry_after, tenure::Refresh::retry_after);
+            .apply(pause, tenure::Refresh::retry_after);
         match self.job.build().refresh(refresh, &self.credential()?)? {
             Refreshed::Value(value) => output::deliver(&value).map(|()| 0),
             Refreshed::Failed(exit) => Ok(exit.pass_on()),

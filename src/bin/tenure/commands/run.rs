@@ -107,6 +107,7 @@ impl<const WAIT: u64> TaskOptions<WAIT> {
             None => self.job.build(),
         };
         let job = Job::<RunOnly>::from(self.results.apply_to(job))
+            .apply(&self.schedule.condition, Job::only_if)
             .apply(&self.unless, Job::unless)
             .apply(&self.output, Job::output)
             .apply(&self.makes, Job::makes)

@@ -4,12 +4,12 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use tenure::{Lease, format_duration, parse_duration};
+use tenure::command_support::{last_lines, relative};
+use tenure::{Lease, command_support, format_duration, job, parse_duration};
 
-use super::log::last_lines;
 use crate::options::{StoreOptions, hide};
-use crate::table::{self, Cell, Tone, relative};
-use crate::{exit, outlook, output, prometheus, summary};
+use crate::table::{self, Cell, Tone};
+use crate::{exit, output, prometheus, summary};
 
 const EXAMPLES: &str = "Examples:
   tenure status
@@ -35,6 +35,10 @@ pub struct Status {
     /// Exit 1 unless the last success is this recent; with -q, print only what is not
     #[arg(long, value_name = "D", value_parser = parse_duration, allow_negative_numbers = true)]
     max_age: Option<Duration>,
+    /// Run this shell command once for each lease that has started to fail the check, or has recovered;
+    /// with -q, print no table
+    #[arg(long, value_name = "CMD", conflicts_with = "failed")]
+    notify: Option<OsString>,
     /// List the items that failed in the last sweep, to be fed back in
     #[arg(long, requires = "name", conflicts_with_all = ["prometheus", "max_age", "check"])]
     failed: bool,
@@ -79,7 +83,11 @@ impl Status {
             }
             Some(status) if self.json => output::json(status)?,
             None if self.json => output::json(&statuses)?,
-            _ if self.store.quiet && (self.check || self.max_age.is_some()) => String::new(),
+            _ if self.store.quiet
+                && (self.check || self.max_age.is_some() || self.notify.is_some()) =>
+            {
+                String::new()
+            }
             Some(status) => {
                 let output = last_lines(&store.lease(&status.name)?, status);
                 summary::in_full(status, &store.location()) + &output.unwrap_or_default()
@@ -93,10 +101,18 @@ impl Status {
                 "the record of '{name}' is damaged: {damage}; the next claim sets it aside"
             ));
         }
+        let mut is_told = true;
+        if let Some(command) = &self.notify {
+            for status in &statuses {
+                is_told &=
+                    job::notify(&store.lease(&status.name)?, command).map_err(output::say).is_ok();
+            }
+        }
         let is_well = !self.check || is_well(&statuses, unused);
         match self.max_age {
             Some(max_age) if !is_fresh(&statuses, max_age) => Ok(1),
             _ if !is_well => Ok(1),
+            _ if !is_told => Ok(exit::ERROR),
             // The metrics report an unreadable lease, and a failure would keep them all from being published.
             None if self.prometheus && !self.check => Ok(0),
             _ if unreadable.is_empty() => Ok(0),
@@ -134,7 +150,7 @@ fn is_well(statuses: &[tenure::Status], unused: Option<String>) -> bool {
         status
             .problems
             .iter()
-            .map(move |it| format!("'{}' {}", status.name, outlook::problem(*it, status)))
+            .map(move |it| format!("'{}' {}", status.name, command_support::problem(*it, status)))
     });
     unused.into_iter().chain(problems).map(output::say).count() == 0
 }

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use tenure::command_support::Hint;
 use tenure::job::{Dispatch, Job, Swept};
 use tenure::{AllowedFailures, ItemList, Progress, Separator, SweepState, parse_duration};
 
@@ -105,7 +106,11 @@ fn abort_codes(text: &str) -> Result<ExitCodes, &'static str> {
 
 impl Sweep {
     pub fn run(&self) -> Result<u32> {
-        let (lease, items) = (self.common.store.lease(&self.name)?, self.items()?);
+        let lease = self.common.store.lease(&self.name)?;
+        // The library says when a list is needed, which is not while the work waits for what makes it.
+        let (items, unread) = self
+            .items()
+            .map_or_else(|error| (ItemList::default(), Some(error)), |items| (items, None));
         let request = self.job.apply_to(self.waiting.request(&lease));
         let sweep = request
             .sweep_by(items.iter(), |item| *item)
@@ -118,7 +123,7 @@ impl Sweep {
             .apply_if(self.join, tenure::Sweep::join)
             .apply_if(self.retry_failed, tenure::Sweep::retry_failed)
             .apply_if(self.resume, tenure::Sweep::resume)
-            .apply_if(self.allow_empty, tenure::Sweep::allow_empty);
+            .apply_if(self.allow_empty && unread.is_none(), tenure::Sweep::allow_empty);
         let at_once = self.jobs.and_then(|jobs| jobs.try_into().ok()).unwrap_or(NonZeroUsize::MIN);
         let dispatch = if self.batch {
             Dispatch::batches().at_once(at_once)
@@ -129,7 +134,8 @@ impl Sweep {
             .apply(self.item_timeout, Dispatch::timeout)
             .apply(self.abort_exit.clone(), |dispatch, codes| dispatch.abort_exit(codes.0))
             .apply_if(self.keep_order, Dispatch::keep_order);
-        let job = self.results.apply_to(self.job.build());
+        let job =
+            self.results.apply_to(self.job.build()).apply(&self.schedule.condition, Job::only_if);
 
         let run = |job: &Job, sweep| match &self.replace {
             Some(token) => job.sweep_replacing(token, sweep, dispatch),
@@ -143,6 +149,11 @@ impl Sweep {
         } else {
             run(&job, sweep)
         };
+        if let Some(unread) = unread
+            && swept.as_ref().is_err_and(|error| error.hint() == Some(Hint::EmptyList))
+        {
+            return Err(unread);
+        }
         let Some(Swept { progress, exit, .. }) = swept? else { return Ok(0) };
         self.report_failures(progress);
         Ok(exit.pass_on())

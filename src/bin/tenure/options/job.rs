@@ -24,13 +24,26 @@ pub struct JobOptions {
     /// The time between TERM and KILL when the job is stopped [default: 10s]
     #[arg(long, value_name = "D", value_parser = parse_duration, allow_negative_numbers = true)]
     grace: Option<Duration>,
-    /// After a failed run, turn callers away for D
-    #[arg(long, value_name = "D", value_parser = parse_duration, allow_negative_numbers = true)]
-    pub retry_after: Option<Duration>,
+    /// After a failed run, turn callers away for D, or with 'next' until the next scheduled time
+    #[arg(long, value_name = "D", value_parser = retry_after, allow_negative_numbers = true)]
+    pub retry_after: Option<RetryAfter>,
     /// The command and its arguments, after --
     #[arg(required = true, trailing_var_arg = true, help_heading = None)]
     #[arg(value_hint = ValueHint::CommandWithArguments)]
     pub command: Vec<OsString>,
+}
+
+#[derive(Clone, Copy)]
+pub enum RetryAfter {
+    Pause(Duration),
+    Next,
+}
+
+fn retry_after(text: &str) -> Result<RetryAfter, String> {
+    if text.trim().eq_ignore_ascii_case("next") {
+        return Ok(RetryAfter::Next);
+    }
+    parse_duration(text).map(RetryAfter::Pause).map_err(|error| format!("{error}, or write next"))
 }
 
 impl JobOptions {

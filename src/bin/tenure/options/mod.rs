@@ -10,7 +10,7 @@ mod schedule;
 mod store;
 mod values;
 
-pub use job::{JobOptions, job_usage};
+pub use job::{JobOptions, RetryAfter, job_usage};
 pub use request::{ClaimOptions, NO_WAIT, Sharing, TEN_MINUTES, Waiting};
 pub use results::ResultOptions;
 pub use schedule::ScheduleOptions;

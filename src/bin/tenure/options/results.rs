@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use clap::Args;
-use tenure::job::Job;
+use tenure::job::{Job, Signal};
 use tenure::parse_duration;
 
 use super::values::{Apply, exit_code, whole_number};
@@ -33,6 +33,13 @@ pub struct ResultOptions {
     /// TENURE_EXIT_CODE and TENURE_LOG
     #[arg(long, value_name = "CMD")]
     on_failure: Option<OsString>,
+    /// A shell command to run once when the lease starts to fail its health check, and once when it has
+    /// recovered; it gets TENURE_NAME, TENURE_EVENT and a message on standard input
+    #[arg(long, value_name = "CMD")]
+    pub notify: Option<OsString>,
+    /// Stop the job with SIG, such as INT, in place of TERM
+    #[arg(long, value_name = "SIG", help_heading = "The job")]
+    signal: Option<Signal>,
 }
 
 impl ResultOptions {
@@ -43,5 +50,7 @@ impl ResultOptions {
             .apply(self.retry_delay, Job::retry_delay)
             .apply(&self.on_success, Job::on_success)
             .apply(&self.on_failure, Job::on_failure)
+            .apply(&self.notify, Job::notify)
+            .apply(self.signal, Job::signal)
     }
 }

@@ -7,6 +7,7 @@ use clap::Args;
 use tenure::{Every, Schedule, parse_duration};
 
 use super::Apply;
+use crate::options::job::RetryAfter;
 
 #[derive(Args)]
 #[group(skip)]
@@ -23,6 +24,15 @@ pub struct ScheduleOptions {
     /// Start up to D late, by a delay that is fixed for this host and NAME
     #[arg(long, value_name = "D", value_parser = parse_duration, allow_negative_numbers = true)]
     splay: Option<Duration>,
+    /// Start within D of the scheduled time, or not at all
+    #[arg(long, value_name = "D", requires = "every", value_parser = parse_duration, allow_negative_numbers = true)]
+    within: Option<Duration>,
+    /// Run only after a new success of NAME, and hold NAME shared meanwhile (repeatable)
+    #[arg(long, value_name = "NAME")]
+    after: Vec<String>,
+    /// Run only if this shell command succeeds
+    #[arg(long = "if", value_name = "CMD")]
+    pub condition: Option<OsString>,
     /// Run now, due or not; a success counts for the schedule
     #[arg(long)]
     force: bool,
@@ -30,12 +40,18 @@ pub struct ScheduleOptions {
 
 impl ScheduleOptions {
     /// `retry_after` is among the options of every job, since a refresh has it too.
-    pub fn build(&self, retry_after: Option<Duration>) -> Schedule {
-        Schedule::new()
+    pub fn build(&self, retry_after: Option<RetryAfter>) -> Schedule {
+        let schedule = match retry_after {
+            Some(RetryAfter::Pause(pause)) => Schedule::new().retry_after(pause),
+            Some(RetryAfter::Next) => Schedule::new().retry_at_next_time(),
+            None => Schedule::new(),
+        };
+        schedule
             .apply(self.every, Schedule::every)
             .apply(self.key.as_ref().map(|key| key.as_encoded_bytes()), Schedule::key)
             .apply(self.splay, Schedule::splay)
-            .apply(retry_after, Schedule::retry_after)
+            .apply(self.within, Schedule::within)
+            .apply(&self.after, Schedule::after)
             .apply_if(self.force, Schedule::force)
     }
 }

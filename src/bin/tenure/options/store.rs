@@ -1,6 +1,6 @@
 //! Where leases are kept, and how much is said about them.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::io::IsTerminal;
 use std::path::PathBuf;
 
@@ -46,9 +46,13 @@ impl StoreOptions {
     }
 
     pub fn lease(&self, name: &OsStr) -> Result<Lease> {
-        let not_text = || format!("the lease name {name:?} is not UTF-8; use one that is");
-        let name = name.to_str().with_context(not_text)?;
-        Ok(self.open()?.lease(name)?)
+        Ok(self.open()?.lease(text_of(name)?)?)
+    }
+
+    /// Fails if any name is bad.
+    pub fn leases(&self, names: &[OsString]) -> Result<Vec<Lease>> {
+        let store = self.open()?;
+        names.iter().map(|name| Ok(store.lease(text_of(name)?)?)).collect()
     }
 
     pub fn when_busy(&self) -> WhenBusy {
@@ -72,4 +76,8 @@ impl Common {
     pub fn when_busy(&self) -> WhenBusy {
         WhenBusy { code: self.busy_exit, ..self.store.when_busy() }
     }
+}
+
+fn text_of(name: &OsStr) -> Result<&str> {
+    name.to_str().with_context(|| format!("the lease name {name:?} is not UTF-8; use one that is"))
 }

@@ -3,6 +3,7 @@ use proptest::test_runner::RngSeed;
 use uuid::Uuid;
 
 use super::*;
+use crate::core::work::run::{Outcome, RunEntry};
 use crate::core::{Mode, Secs, UNKNOWN_BOOT};
 
 // POSIX rules, which need no time zone database.
@@ -280,7 +281,11 @@ fn held_off(outcome: Outcome, after: i64) -> Option<Duration> {
         program: None,
         label: None,
     };
-    backoff(&run, seconds(60), at(NOON) + after.seconds())
+    let now = at(NOON) + after.seconds();
+    match crate::core::Backoff::Pause(seconds(60).into()).ends(&run, now, |_| Due::Never) {
+        Due::At(end) => Some(span(now, end)),
+        _ => None,
+    }
 }
 
 #[test]
