@@ -90,8 +90,11 @@ pub use sweep::{AllowedFailures, FailedItem, ItemList, Report, Separator, Sweep}
 /// What the `tenure` command needs and a library user does not. It may change in any release.
 #[doc(hidden)]
 pub mod command_support {
+    pub use crate::calendar::usual_period;
     pub use crate::error::Hint;
+    pub use crate::os::{ChildEvent, Children, become_program, is_unsafe_for_root, strict_shell};
     pub use crate::os::{EndMark, MAX_EXIT_CODE, can_draw_on, is_in_lock_folder, user_shell};
+    pub use crate::report::owes_alert;
     pub use crate::report::words::{age, ended, last_lines, problem, relative};
 }
 

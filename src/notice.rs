@@ -17,11 +17,14 @@ pub struct Notice<'a> {
 pub enum NoticeKind {
     /// A decision, and the reason for it.
     Decision,
+    /// A job is about to start its command.
+    Started,
     /// Work was not due or is put off by a splay, and this is until when.
     NotDue,
     /// A request has waited for a second, and this is for whom.
     Waiting,
-    /// A cron expression is new to its lease, and this is when the work will first run.
+    /// A cron expression is new to its lease, and this is when the work will first run. Or a run has
+    /// outlasted its period.
     Scheduled,
     /// Something went wrong that did not fail the call, such as a damaged record being set aside.
     Warning,

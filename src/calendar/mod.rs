@@ -5,6 +5,7 @@ mod cron;
 
 use std::cell::OnceCell;
 use std::str::FromStr;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use jiff::tz::{Offset, TimeZone};
@@ -116,4 +117,10 @@ impl Calendar for Local<'_> {
     fn next_time(&self, cron: &Cron, after: Timestamp) -> Option<Timestamp> {
         self.zone().next_time(cron, after)
     }
+}
+
+/// The length of a period. For a cron expression it is a sample, which is always the same.
+pub fn usual_period(every: Every) -> Option<Duration> {
+    let just_before = Timestamp::UNIX_EPOCH.checked_sub(Duration::from_secs(1)).ok()?;
+    every.period(just_before, &TimeZone::UTC)
 }

@@ -263,7 +263,8 @@ impl Spec {
 ///
 /// That runtime ignores SIGPIPE and opens any closed standard stream, so a job started from an
 /// ordinary Rust `main` gets SIGPIPE's default and open streams, whatever the program was given.
-/// Calling this first from `#![no_main]` protects the program as well, and hides it from the job.
+/// Calling this first from `#![no_main]` protects the program as well, and hides it from the job. The
+/// program must set no signal handler of its own.
 #[doc(hidden)]
 pub fn prepare_process() {
     os::prepare_process();

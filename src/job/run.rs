@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::command::null_device;
 use super::copier;
@@ -14,6 +14,7 @@ use super::{Exit, Job, Spec};
 use crate::core::{Ending, Outcome, format_duration};
 use crate::error::{Error, Result};
 use crate::lease::{Caller, Guard};
+use crate::notice::NoticeKind;
 use crate::once::{PathTurn, Task, Tested};
 use crate::os::CommandLine;
 use crate::path::{CacheEntry, Site};
@@ -31,14 +32,26 @@ impl<Use> Job<Use> {
     /// Those of [`Request::acquire`](crate::Request::acquire), [`CannotRun`](crate::ErrorKind::CannotRun),
     /// and [`Lost`](crate::ErrorKind::Lost) once the job has been stopped at its TTL or for a thief.
     pub fn run(&self, task: impl Into<Task>) -> Result<Option<Exit>> {
-        let mut task = task.into();
-        self.spec.prepare(&mut task.precheck)?;
+        let task = self.spec.prepare_task(task.into())?;
         self.spec.report(&task.precheck.lease().clone(), |failure| self.spec.run(task, failure))
+    }
+
+    /// Refuses what [`Job::run`] would refuse before it looks at the store.
+    #[doc(hidden)]
+    pub fn check(&self, task: Task) -> Result<()> {
+        self.spec.prepare_task(task)?.check(self.spec.makes.as_deref(), self.spec.unless.is_some())
+    }
+
+    /// How long it is until [`Job::run`] would ask for the lease, if time alone will bring that. Like a call that
+    /// is not due, it leaves its schedule with the lease.
+    #[doc(hidden)]
+    pub fn time_until_due(&self, task: Task) -> Result<Option<Duration>> {
+        task.time_until_due(self.spec.makes.as_deref(), self.spec.unless.is_some())
     }
 }
 
 impl Spec {
-    fn run(&self, mut task: Task, failure: &mut Vec<u8>) -> Result<Option<Exit>> {
+    fn prepare_task(&self, mut task: Task) -> Result<Task> {
         if self.unless.as_ref().is_some_and(|test| test.as_encoded_bytes().trim_ascii().is_empty())
         {
             return Err(Error::invalid("the test is empty, so it would always find nothing to do"));
@@ -46,7 +59,14 @@ impl Spec {
         if self.makes.is_some() && self.output.is_some() {
             return Err(Error::invalid("a job makes a path or saves its output, and not both"));
         }
+        if self.makes.is_some() && self.unless.is_some() {
+            return Err(Error::invalid("a path to make is its own test"));
+        }
         task.in_place |= self.in_place;
+        self.prepare(&mut task.precheck).map(|()| task)
+    }
+
+    fn run(&self, mut task: Task, failure: &mut Vec<u8>) -> Result<Option<Exit>> {
         if let (Some(file), flock @ None) = (&self.output, &mut task.precheck.request.flock) {
             // The file may be a cache's entry, and in use.
             *flock = Site::of(file).ok().and_then(|site| site.exclusive_lock());
@@ -55,9 +75,6 @@ impl Spec {
         let test =
             self.unless.as_ref().map(|test| async |guard| self.test(test, &guard, &mut test_exit));
         let turn = match &self.makes {
-            Some(_) if test.is_some() => {
-                return Err(Error::invalid("a path to make is its own test"));
-            }
             Some(path) => Caller::block_on(task.enter_path(Caller::Thread, path))?
                 .map(|PathTurn { build, guard }| (guard, Some(build))),
             None => Caller::block_on(task.enter(Caller::Thread, test))?.map(|guard| (guard, None)),
@@ -70,6 +87,10 @@ impl Spec {
             let site = self.output.iter().chain(&self.makes).flat_map(|path| Site::of(path));
             site.for_each(|site| _ = CacheEntry::clean(site.folder()));
         }
+        guard
+            .lease()
+            .store()
+            .tell(NoticeKind::Started, format_args!("{} started", guard.lease().valid_name()));
         let locks = if let Some(Ok(build)) = &build { build.lend() } else { Ok(Vec::new()) };
         let mut log = self.begin_log(&guard, failure);
         let mut supervisor = locks

@@ -121,7 +121,9 @@ impl Store {
         self.backend.location()
     }
 
-    pub(crate) fn address(&self) -> &OsStr {
+    /// What `TENURE_STORE` must be for another process to use it. It may hold a password.
+    #[doc(hidden)]
+    pub fn address(&self) -> &OsStr {
         self.backend.address()
     }
 

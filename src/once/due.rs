@@ -310,10 +310,13 @@ impl Schedule {
         };
         let if_alive = |_| overrun(&lease.read(|reader| reader.living()).ok()?);
         if let Some(who) = overrun(snapshot).and_then(if_alive) {
-            lease.warn(format_args!(
-                "the job of {} has run for longer than its period ({every}): {who}",
-                lease.valid_name()
-            ));
+            lease.store().tell(
+                NoticeKind::Scheduled,
+                format_args!(
+                    "the job of {} has run for longer than its period ({every}): {who}",
+                    lease.valid_name()
+                ),
+            );
         }
     }
 

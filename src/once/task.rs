@@ -1,10 +1,11 @@
 //! Work that runs only if its schedule and its test say that it is needed.
 
+use std::path::Path;
 use std::time::Duration;
 
 use super::Schedule;
 use super::precheck::Precheck;
-use crate::core::{Due, Ending, Ephemeral, Every, Mode, Note, Outcome, Retries};
+use crate::core::{Due, Ending, Ephemeral, Every, Mode, Note, Outcome, Retries, span};
 use crate::error::{Error, ErrorKind, Result, RunError};
 use crate::lease::{self, Caller, Guard, Request, ThreadClaims};
 
@@ -190,6 +191,39 @@ impl Task {
             _ => None,
         };
         caller.step(move || task.begin(guard, need, tested)).await
+    }
+
+    /// Refuses options that do not go together, for work that makes a `path` or has a test.
+    pub(crate) fn check(mut self, path: Option<&Path>, has_test: bool) -> Result<()> {
+        self.precheck.schedule.path = path.map(Into::into);
+        self.prepare(has_test)?;
+        self.precheck.check()
+    }
+
+    /// Takes a call's first look, and returns how long it is until the work is due and is not backing off.
+    /// For a duration that is the whole of it, though a call that came a little early would run.
+    pub(crate) fn time_until_due(
+        mut self,
+        path: Option<&Path>,
+        has_test: bool,
+    ) -> Result<Option<Duration>> {
+        match path {
+            Some(path) => self.prepare_path(path)?,
+            None => self.prepare(has_test)?,
+        }
+        let (lease, schedule) = (self.precheck.lease(), &self.precheck.schedule);
+        let snapshot = lease.read(|reader| reader.record())?;
+        let due = match path {
+            Some(_) => self.precheck.path_due()?,
+            None => schedule.due(lease, None, &snapshot, || Ok(false))?,
+        };
+        let (last, now) = (snapshot.record.account.last_run(), snapshot.now.wall);
+        let due = schedule.every.map_or(due, |every| every.without_slack(due));
+        Ok(match due.max(schedule.backoff_ends(lease, last, now)) {
+            Due::Now => Some(Duration::ZERO),
+            Due::At(time) => Some(span(now, time)),
+            Due::After | Due::Never => None,
+        })
     }
 
     /// Fills in the defaults, and refuses options that do not go together.

@@ -76,3 +76,12 @@ pub(crate) enum InterruptKind {
     /// One whose meaning is the program's own.
     Other,
 }
+
+/// What wakes a process that starts jobs, each under a `tenure` of its own.
+#[derive(Clone, Copy, Debug)]
+pub enum ChildEvent {
+    /// The child with this pid has ended.
+    Ended(u32, Exit),
+    /// This process has been told to end, and this is how one that dies of that ends.
+    Told(Exit),
+}

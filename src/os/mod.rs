@@ -24,7 +24,9 @@ mod script;
 mod stop;
 
 // What the command needs, and a library user does not.
+pub use backend::{Children, become_program, is_unsafe_for_root, strict_shell};
 pub use backend::{MAX_EXIT_CODE, Stream, can_draw_on, is_in_lock_folder, user_shell};
+pub use launch::ChildEvent;
 // A store's folders.
 pub(crate) use backend::{Folder, FolderWatch, RecordFile, default_store, is_reserved_name};
 // Locks that keep out only those who ask for them, which std's do not on Windows.

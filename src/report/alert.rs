@@ -3,7 +3,7 @@
 use super::reading::status_of;
 use super::status::Status;
 use super::words;
-use crate::core::{Owner, printable};
+use crate::core::{Account, Owner, printable};
 use crate::error::{Result, RunError};
 use crate::lease::Lease;
 use crate::os;
@@ -32,16 +32,25 @@ impl Alert {
     }
 }
 
+fn look(lease: &Lease) -> Result<(Status, Account)> {
+    lease.read(|reader| {
+        let snapshot = reader.living()?;
+        Ok((status_of(lease.store(), reader, &snapshot)?, snapshot.record.account))
+    })
+}
+
+/// Whether [`Lease::notify`] would have anything to deliver.
+pub fn owes_alert(lease: &Lease) -> Result<bool> {
+    look(lease).map(|(status, account)| account.news(status.problems.is_empty()).is_some())
+}
+
 pub(super) fn notify<E>(
     lease: &Lease,
     mut deliver: impl FnMut(&Alert) -> Result<(), E>,
 ) -> Result<(), RunError<E>> {
     // The lease may have changed again during a delivery, when others left the telling to this caller.
     loop {
-        let (status, account) = lease.read(|reader| {
-            let snapshot = reader.living()?;
-            Ok((status_of(lease.store(), reader, &snapshot)?, snapshot.record.account))
-        })?;
+        let (status, account) = look(lease)?;
         let Some(news) = account.news(status.problems.is_empty()) else { return Ok(()) };
         let process = os::place().map(|place| Owner { pid: os::pid(), place });
         let is_gone =

@@ -8,7 +8,7 @@ mod status;
 mod watch;
 pub(crate) mod words;
 
-pub use alert::Alert;
+pub use alert::{Alert, owes_alert};
 pub use log::Log;
 pub(crate) use log::join_pieces;
 pub use outlook::{Delay, Problem, ScheduleInfo};

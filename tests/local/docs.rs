@@ -16,7 +16,7 @@ const SCRIPTS: [(&str, &str); 6] = [
     ("prewarm.sh", "echo warm >cache.db"),
     ("rotate.sh", r#"echo "{\"access_token\": \"t$$\", \"expires_in\": 3600}""#),
     ("pg_dump", "echo tables"),
-    ("curl", "true"),
+    ("curl", r#"case "$*" in *"-T - "*) cat >/dev/null; esac"#),
 ];
 
 fn in_project(path: impl AsRef<Path>) -> PathBuf {
@@ -63,6 +63,14 @@ fn the_crontab_line_runs_its_job() {
     let crontab = blocks("docs/recipes.md", "crontab").concat();
     let (_, command) = crontab.split_once("* * * *").unwrap();
     assert_eq!(run_example(command).read("app.sql"), "tables\n");
+}
+
+#[test]
+fn the_file_of_jobs_runs() {
+    let file = blocks("docs/jobs-file.md", "toml").concat();
+    let calls = "tenure jobs start jobs.toml dump; tenure jobs tick jobs.toml";
+    let sandbox = run_example(&format!("cat >jobs.toml <<'END'\n{file}END\n{calls}"));
+    assert_eq!(sandbox.status("upload")["last_run"]["outcome"], "succeeded");
 }
 
 #[test]

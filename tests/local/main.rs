@@ -12,11 +12,13 @@ mod wrapper;
 #[cfg(target_os = "linux")]
 mod cost;
 mod credential_files;
+mod crontabs;
 mod docs;
 mod flock;
 mod format;
 mod install;
 mod item_lists;
+mod jobs_file;
 mod kept_handle;
 mod logs;
 mod makes;

@@ -10,6 +10,7 @@ mod commands;
 #[path = "../../os/entry.rs"]
 mod entry;
 mod exit;
+mod jobs;
 mod manual;
 mod misuse;
 mod options;

@@ -14,7 +14,9 @@ pub struct Page {
 pub fn pages(main: Command) -> Vec<Page> {
     let mut main = main.disable_help_subcommand(true).subcommand_help_heading("SUBCOMMANDS");
     main.build();
-    [&main].into_iter().chain(main.get_subcommands()).map(page).collect()
+    let subcommands =
+        main.get_subcommands().flat_map(|it| [it].into_iter().chain(it.get_subcommands()));
+    [&main].into_iter().chain(subcommands).map(page).collect()
 }
 
 fn page(command: &Command) -> Page {
@@ -48,7 +50,7 @@ fn page(command: &Command) -> Page {
         body.lines().for_each(|line| _ = writeln!(roff, "{}", escape(line.trim_start())));
         roff += ".fi\n";
     }
-    let other = if command.has_subcommands() { "flock" } else { "tenure" };
+    let other = if command.get_name() == "tenure" { "flock" } else { "tenure" };
     _ = writeln!(roff, ".SH \"SEE ALSO\"\n.BR {other} (1)");
     Page { file: man.get_filename(), roff }
 }

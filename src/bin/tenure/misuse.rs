@@ -46,6 +46,31 @@ pub fn describe(error: &clap::Error, named: Option<&Command>, words: &[OsString]
     }
 }
 
+/// The same for options that were given as the keys of a job.
+pub fn of_keys(error: &clap::Error) -> String {
+    let keys = |kind| {
+        context(error, kind)
+            .iter()
+            .map(|it| bare(it).trim_start_matches('-'))
+            .collect::<Vec<_>>()
+            .join(" or ")
+    };
+    match (error.kind(), error.source()) {
+        (_, Some(cause)) => cause.to_string(),
+        (ErrorKind::MissingRequiredArgument, _) => {
+            format!("it needs {}", keys(ContextKind::InvalidArg))
+        }
+        (ErrorKind::ArgumentConflict, _) => {
+            format!(
+                "{} cannot be used with {}; leave one out",
+                keys(ContextKind::InvalidArg),
+                keys(ContextKind::PriorArg)
+            )
+        }
+        _ => in_one_line(error),
+    }
+}
+
 /// `given` are the words after the subcommand.
 fn missing(arguments: &[String], command: &Command, given: &[OsString], help: String) -> String {
     let names: Vec<_> = match given {
@@ -99,7 +124,7 @@ fn flock_habit(option: &str) -> Option<&'static str> {
     }
 }
 
-fn context(error: &clap::Error, kind: ContextKind) -> Vec<String> {
+pub fn context(error: &clap::Error, kind: ContextKind) -> Vec<String> {
     match error.get(kind) {
         Some(ContextValue::String(one)) => vec![one.clone()],
         Some(ContextValue::Strings(several)) => several.clone(),

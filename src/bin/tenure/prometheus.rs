@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use tenure::{Problem, State, Status, Timestamp};
+use tenure::{Lease, Problem, State, Status, Timestamp};
 
 type Gauge = (&'static str, &'static str, fn(&Status) -> Option<f64>);
 
@@ -66,8 +66,13 @@ fn escaped(text: &str) -> String {
     text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n")
 }
 
-/// `unreadable` names the leases that have no status. What was asked for may never have been used.
-pub fn render(statuses: &[Status], unreadable: &[String], store: &str, is_used: bool) -> String {
+/// `unreadable` names the leases that have no status. The `unused` should have been used by now.
+pub fn render(
+    statuses: &[Status],
+    unreadable: &[String],
+    store: &str,
+    unused: &[&Lease],
+) -> String {
     let label = |name: &str| format!("lease=\"{}\",store=\"{}\"", escaped(name), escaped(store));
     let mut text = String::new();
     let mut family = |name: &str, help: &str, samples: Vec<(String, f64)>| {
@@ -97,8 +102,12 @@ pub fn render(statuses: &[Status], unreadable: &[String], store: &str, is_used: 
                 .collect(),
         );
     }
-    let healthy =
-        statuses.iter().map(|it| (label(&it.name), f64::from(is_used && it.problems.is_empty())));
+    let healthy = statuses.iter().map(|it| {
+        (
+            label(&it.name),
+            f64::from(unused.iter().all(|lease| lease.name() != it.name) && it.problems.is_empty()),
+        )
+    });
     family(
         "healthy",
         "Whether the lease passes 'tenure status --check'.",

@@ -11,6 +11,7 @@ use crate::commands::{
     sweep, watch,
 };
 use crate::exit::{self, ERROR, WhenBusy};
+use crate::jobs::Jobs;
 use crate::options::JobOptions;
 use crate::{misuse, output};
 
@@ -20,6 +21,7 @@ Examples:
   tenure once cache -- ./prewarm.sh
   tenure refresh api --print access_token -- ./rotate.sh
   tenure sweep urls --items urls.txt --pause 350ms -- curl -fsS {}
+  tenure jobs up jobs.toml
   tenure status
 
 Exit codes:
@@ -53,6 +55,8 @@ enum Subcommand {
     Refresh(refresh::Refresh),
     /// Run a command for each item of a list, resuming after a crash
     Sweep(sweep::Sweep),
+    /// Run the jobs of a file, from cron or in place of it
+    Jobs(Jobs),
     /// Take a lease for the steps of a script, and print its id
     Acquire(acquire::Acquire),
     /// Restart a claim's TTL
@@ -84,10 +88,11 @@ enum Subcommand {
 impl Subcommand {
     fn run(&self) -> (anyhow::Result<u32>, WhenBusy) {
         match self {
-            Self::Run(it) => (it.task.run(Request::task), it.task.common.when_busy()),
+            Self::Run(it) => (it.run(), it.task.common.when_busy()),
             Self::Once(it) => (it.task.run(Request::once), it.task.common.when_busy()),
             Self::Refresh(it) => (it.run(), it.common.when_busy()),
             Self::Sweep(it) => (it.run(), it.common.when_busy()),
+            Self::Jobs(it) => (it.run(), WhenBusy::default()),
             Self::Acquire(it) => (it.run(), it.common.when_busy()),
             Self::Renew(it) => (it.run(), it.common.when_busy()),
             Self::Release(it) => (it.run(), it.common.when_busy()),

@@ -95,6 +95,16 @@ impl Every {
         word.map(|(_, every)| *every).or_else(|| parse_duration(text).ok().map(Self::Interval))
     }
 
+    /// When work that is `due` is run by a caller that has no jitter to allow for.
+    pub(crate) fn without_slack(self, due: Due) -> Due {
+        match (self, due) {
+            (Self::Interval(period), Due::At(time)) => {
+                time.checked_add(slack(period)).map_or(due, Due::At)
+            }
+            _ => due,
+        }
+    }
+
     /// Whether it goes by the local clock.
     pub(crate) fn is_local(self) -> bool {
         !matches!(self, Self::Interval(_) | Self::Boot)
@@ -171,11 +181,7 @@ impl Every {
 
     /// The length of the period that follows `from`. For a cron expression, it is the time between
     /// the next two of its times.
-    pub(in crate::core) fn period(
-        self,
-        from: Timestamp,
-        calendar: &dyn Calendar,
-    ) -> Option<Duration> {
+    pub(crate) fn period(self, from: Timestamp, calendar: &dyn Calendar) -> Option<Duration> {
         match self {
             Self::Interval(period) => Some(period),
             Self::Cron(cron) => {

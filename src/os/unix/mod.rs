@@ -8,6 +8,7 @@ mod platform;
 compile_error!("tenure runs on Linux, macOS and Windows");
 
 mod access;
+mod children;
 mod exit_file;
 mod facts;
 mod folder;
@@ -36,6 +37,7 @@ mod value_folder;
 mod wait;
 mod watched;
 
+pub use children::{Children, become_program, is_unsafe_for_root, strict_shell};
 pub(crate) use exit_file::EXIT_FILE_WRITER;
 pub(crate) use facts::{
     HOW_TO_FIND_A_PROGRAM, MAX_ITEM_ARGUMENTS, NULL_DEVICE, can_be_argument, is_reserved_name,

@@ -39,8 +39,9 @@ static HANDLING: AtomicUsize = AtomicUsize::new(0);
 /// How many of [`ENDING`] have been caught since the present [`Signals`] was made.
 static REQUESTS_TO_END: AtomicUsize = AtomicUsize::new(0);
 
-/// If SIGPIPE is ignored, this process's parent chose that and Rust's runtime did not.
-static PIPE_IS_INHERITED: AtomicBool = AtomicBool::new(false);
+/// This is the `tenure` command. It has no handlers but those of this file, and if it ignores SIGPIPE, its
+/// parent chose that and Rust's runtime did not.
+static IS_COMMAND: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Caught {
@@ -128,18 +129,21 @@ impl Signals {
         }
         let catching = action(record as *const () as libc::sighandler_t);
         let (mut replaced, mut handed_down) = (Vec::with_capacity(CAUGHT.len()), Vec::new());
+        let is_command = IS_COMMAND.load(Ordering::Relaxed);
         for number in 1..platform::SIGNAL_LIMIT {
+            let is_wanted = CAUGHT.iter().any(|signal| signal.as_raw() == number);
+            let is_stop = stop_signal == u8::try_from(number).ok();
+            if is_command && !is_wanted && !is_stop {
+                continue;
+            }
             let old = swap(number, None);
             let is_ignored = old.sa_sigaction == libc::SIG_IGN;
             // While SIGCHLD is ignored the kernel discards exit statuses, so it is caught regardless.
-            let is_caught = CAUGHT.iter().any(|signal| signal.as_raw() == number)
-                && (!is_ignored || number == libc::SIGCHLD);
+            let is_caught = is_wanted && (!is_ignored || number == libc::SIGCHLD);
             if is_caught {
                 replaced.push((number, swap(number, Some(&catching))));
             }
-            let stays_ignored = is_ignored
-                && stop_signal != u8::try_from(number).ok()
-                && (number != libc::SIGPIPE || PIPE_IS_INHERITED.load(Ordering::Relaxed));
+            let stays_ignored = is_ignored && !is_stop && (number != libc::SIGPIPE || is_command);
             let inherited = if stays_ignored { libc::SIG_IGN } else { libc::SIG_DFL };
             if is_caught || old.sa_sigaction != inherited {
                 handed_down.push((number, inherited));
@@ -291,7 +295,7 @@ impl Exit {
 
 /// Does the set-up that Rust's runtime would have, in a way that no child can see.
 pub(crate) fn prepare_process() {
-    PIPE_IS_INHERITED.store(true, Ordering::Relaxed);
+    IS_COMMAND.store(true, Ordering::Relaxed);
     // A handler turns these into plain write errors, and exec resets it.
     for signal in [Signal::PIPE, Signal::XFSZ].into_iter().filter(|signal| !is_ignored(*signal)) {
         swap(signal.as_raw(), Some(&action(shrug as *const () as libc::sighandler_t)));

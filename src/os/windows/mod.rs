@@ -3,6 +3,7 @@
 //! A participant is alive while it has a file open, and is woken through named events. A job is a
 //! job object.
 
+mod children;
 mod console;
 mod event;
 mod exit_file;
@@ -30,6 +31,7 @@ mod value_folder;
 mod wait;
 mod watched;
 
+pub use children::{Children, become_program, is_unsafe_for_root, strict_shell};
 pub use console::can_draw_on;
 pub(crate) use console::requests_to_end;
 pub(crate) use exit_file::EXIT_FILE_WRITER;

@@ -13,6 +13,7 @@ mod guard;
 mod health;
 mod hooks;
 mod input;
+mod jobs_file;
 mod keys;
 mod leftovers;
 mod logs;

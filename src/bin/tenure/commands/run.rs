@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use tenure::command_support::{is_in_lock_folder, user_shell};
 use tenure::job::{Exit, Job, RunOnly};
-use tenure::{Request, Task};
+use tenure::{Request, Schedule, Store, Task};
 
+use crate::jobs::Starter;
 use crate::options::{
     Apply, Common, JobOptions, NAME_HELP, NO_WAIT, ResultOptions, ScheduleOptions, Sharing,
-    TEN_MINUTES, Waiting, hide, job_usage,
+    TEN_MINUTES, Waiting, hide, job_usage, name_as_text,
 };
 
 const RUN_EXAMPLE: &str = "Example (for cron: no overlap, once a day, never hangs):
@@ -30,6 +31,18 @@ whoever did it.";
 pub struct Run {
     #[command(flatten)]
     pub task: TaskOptions<NO_WAIT>,
+    // How `tenure jobs` starts each job.
+    #[arg(long, hide = true)]
+    started_by: Option<Starter>,
+}
+
+impl Run {
+    pub fn run(&self) -> Result<u32> {
+        match self.started_by {
+            Some(starter) => starter.run(&self.task),
+            None => self.task.run(Request::task),
+        }
+    }
 }
 
 #[derive(clap::Args)]
@@ -44,7 +57,7 @@ pub struct Once {
 #[command(mut_arg("command", |it| it.required(false).required_unless_present("script")))]
 pub struct TaskOptions<const WAIT: u64> {
     #[arg(help = NAME_HELP)]
-    name: OsString,
+    pub name: OsString,
     /// Hold this lease too (repeatable)
     #[arg(long, value_name = "NAME")]
     also: Vec<String>,
@@ -59,19 +72,19 @@ pub struct TaskOptions<const WAIT: u64> {
     output: Option<PathBuf>,
     /// Do nothing if PATH is made; else the job builds it at $TENURE_OUTPUT, to be renamed on success
     #[arg(long, value_name = "PATH", conflicts_with_all = ["output", "unless"])]
-    makes: Option<PathBuf>,
+    pub makes: Option<PathBuf>,
     /// Build PATH where it is, for what cannot be renamed, such as a virtualenv or a volume
     #[arg(long, requires = "makes")]
     in_place: bool,
     #[command(flatten)]
-    schedule: ScheduleOptions,
+    pub schedule: ScheduleOptions,
     /// A shell command, run under the lease: if it exits 0 there is nothing to do
     #[arg(long, value_name = "CMD")]
-    unless: Option<OsString>,
+    pub unless: Option<OsString>,
     #[command(flatten)]
     pub job: JobOptions,
     #[command(flatten)]
-    results: ResultOptions,
+    pub results: ResultOptions,
     #[command(flatten)]
     waiting: Waiting<WAIT>,
     #[command(flatten)]
@@ -83,7 +96,18 @@ pub struct TaskOptions<const WAIT: u64> {
 impl<const WAIT: u64> TaskOptions<WAIT> {
     /// `into_task` is [`Request::task`] or [`Request::once`].
     pub fn run(&self, into_task: fn(Request) -> Task) -> Result<u32> {
-        let lease = self.common.store.lease(&self.name)?;
+        let (job, task) = self.build(&self.common.store.open()?, into_task, Schedule::new())?;
+        Ok(job.run(task)?.map_or(0, Exit::pass_on))
+    }
+
+    /// Adds these options to a `schedule`, and makes the job and its task.
+    pub fn build(
+        &self,
+        store: &Store,
+        into_task: fn(Request) -> Task,
+        schedule: Schedule,
+    ) -> Result<(Job<RunOnly>, Task)> {
+        let lease = store.lease(name_as_text(&self.name)?)?;
         if self.flock.is_none() && is_lock_file(Path::new(&self.name)) {
             bail!(
                 "NAME is only a name, so this would run beside whoever has {0} locked with flock; \
@@ -99,7 +123,8 @@ impl<const WAIT: u64> TaskOptions<WAIT> {
         }
         let request = self.job.apply_to(self.sharing.request(&lease, &self.waiting));
         let request = request.apply(&self.also, Request::also).apply(&self.flock, Request::flock);
-        let task = into_task(request).schedule(self.schedule.build(self.job.retry_after));
+        let task =
+            into_task(request).schedule(self.schedule.apply_to(schedule, self.job.retry_after));
         let job = match &self.script {
             Some(script) => {
                 self.job.build_for(&[&user_shell()[..], std::slice::from_ref(script)].concat())
@@ -112,7 +137,7 @@ impl<const WAIT: u64> TaskOptions<WAIT> {
             .apply(&self.output, Job::output)
             .apply(&self.makes, Job::makes)
             .apply_if(self.in_place, Job::in_place);
-        Ok(job.run(task)?.map_or(0, Exit::pass_on))
+        Ok((job, task))
     }
 }
 

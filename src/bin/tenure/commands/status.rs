@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use tenure::command_support::{last_lines, relative};
-use tenure::{Lease, command_support, format_duration, job, parse_duration};
+use tenure::{Lease, Store, command_support, format_duration, job, parse_duration};
 
 use crate::options::{StoreOptions, hide};
 use crate::table::{self, Cell, Tone};
@@ -22,6 +22,21 @@ const EXAMPLES: &str = "Examples:
 pub struct Status {
     /// One lease, in full [default: a table of all]
     name: Option<OsString>,
+    #[command(flatten)]
+    options: StatusOptions,
+    /// List the items that failed in the last sweep, to be fed back in
+    #[arg(long, requires = "name", conflicts_with_all = ["prometheus", "max_age", "check", "notify"])]
+    failed: bool,
+    /// End each failed item with NUL
+    #[arg(short = '0', long, requires = "failed", conflicts_with = "json")]
+    null: bool,
+    #[command(flatten)]
+    pub store: StoreOptions,
+}
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct StatusOptions {
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -37,94 +52,32 @@ pub struct Status {
     max_age: Option<Duration>,
     /// Run this shell command once for each lease that has started to fail the check, or has recovered;
     /// with -q, print no table
-    #[arg(long, value_name = "CMD", conflicts_with = "failed")]
+    #[arg(long, value_name = "CMD")]
     notify: Option<OsString>,
-    /// List the items that failed in the last sweep, to be fed back in
-    #[arg(long, requires = "name", conflicts_with_all = ["prometheus", "max_age", "check"])]
-    failed: bool,
-    /// End each failed item with NUL
-    #[arg(short = '0', long, requires = "failed", conflicts_with = "json")]
-    null: bool,
-    #[command(flatten)]
-    pub store: StoreOptions,
 }
 
 impl Status {
     pub fn run(&self) -> Result<u32> {
-        let (store, mut statuses, mut unreadable) = (self.store.open()?, Vec::new(), Vec::new());
-        match &self.name {
+        let store = self.store.open()?;
+        let leases = match &self.name {
             Some(name) if self.failed => return self.failed_items(&self.store.lease(name)?),
-            Some(name) => statuses.push(self.store.lease(name)?.status()?),
-            None => {
-                for lease in store.leases()? {
-                    match lease.status() {
-                        Ok(status) => statuses.push(status),
-                        Err(error) => {
-                            output::say(error);
-                            unreadable.push(lease.name().to_owned());
-                        }
-                    }
-                }
-            }
-        }
-        // What has never been used could never fail, and may be a slip in the name or in the store.
-        let unused = match &self.name {
-            _ if !self.check && !self.prometheus => None,
-            Some(name) => {
-                let lease = self.store.lease(name)?;
-                (!lease.exists()?).then(|| output::never_used(&lease))
-            }
-            None => (statuses.is_empty() && unreadable.is_empty())
-                .then(|| format!("the store {} is missing or has no leases", store.location())),
+            Some(name) => vec![self.store.lease(name)?],
+            None => store.leases()?.collect(),
         };
-        output::show(match statuses.first().filter(|_| self.name.is_some()) {
-            _ if self.prometheus => {
-                prometheus::render(&statuses, &unreadable, &store.location(), unused.is_none())
-            }
-            Some(status) if self.json => output::json(status)?,
-            None if self.json => output::json(&statuses)?,
-            _ if self.store.quiet
-                && (self.check || self.max_age.is_some() || self.notify.is_some()) =>
-            {
-                String::new()
-            }
-            Some(status) => {
-                let output = last_lines(&store.lease(&status.name)?, status);
-                summary::in_full(status, &store.location()) + &output.unwrap_or_default()
-            }
-            None => summary::overview(&statuses, &unreadable, &store.location()),
-        })?;
-        for (name, damage) in
-            statuses.iter().filter_map(|status| Some((&status.name, status.damage.as_ref()?)))
-        {
-            output::say(format_args!(
-                "the record of '{name}' is damaged: {damage}; the next claim sets it aside"
-            ));
-        }
-        let mut is_told = true;
-        if let Some(command) = &self.notify {
-            for status in &statuses {
-                is_told &=
-                    job::notify(&store.lease(&status.name)?, command).map_err(output::say).is_ok();
-            }
-        }
-        let is_well = !self.check || is_well(&statuses, unused);
-        match self.max_age {
-            Some(max_age) if !is_fresh(&statuses, max_age) => Ok(1),
-            _ if !is_well => Ok(1),
-            _ if !is_told => Ok(exit::ERROR),
-            // The metrics report an unreadable lease, and a failure would keep them all from being published.
-            None if self.prometheus && !self.check => Ok(0),
-            _ if unreadable.is_empty() => Ok(0),
-            _ => Ok(exit::ERROR),
-        }
+        let subject = Subject {
+            is_one: self.name.is_some(),
+            expected: if self.name.is_some() { &leases } else { &[] },
+            leases: &leases,
+            store: &store,
+        };
+        self.options.show(subject, self.store.quiet)
     }
 
     fn failed_items(&self, lease: &Lease) -> Result<u32> {
         let items = lease.failed_items()?;
         let end = if self.null { 0 } else { b'\n' };
         let text = |key| String::from_utf8_lossy(key);
-        if self.json {
+        if self.options.json {
             let items: Vec<_> = items
                 .iter()
                 .map(|item| serde_json::json!({ "item": text(&item.key), "reason": item.reason }))
@@ -144,15 +97,96 @@ impl Status {
     }
 }
 
+/// What a status is of.
+pub struct Subject<'a> {
+    pub store: &'a Store,
+    pub leases: &'a [Lease],
+    /// Those of them that should have been used by now.
+    pub expected: &'a [Lease],
+    /// It is one lease, to be shown in full.
+    pub is_one: bool,
+}
+
+impl StatusOptions {
+    pub fn show(
+        &self,
+        Subject { store, leases, expected, is_one }: Subject<'_>,
+        is_quiet: bool,
+    ) -> Result<u32> {
+        let (mut statuses, mut readable, mut unreadable) = (Vec::new(), Vec::new(), Vec::new());
+        for lease in leases {
+            match lease.status() {
+                Ok(status) => {
+                    statuses.push(status);
+                    readable.push(lease);
+                }
+                Err(error) if is_one => return Err(error.into()),
+                Err(error) => {
+                    output::say(error);
+                    unreadable.push(lease.name().to_owned());
+                }
+            }
+        }
+        // What has never been used could never fail, and may be a slip in the name or in the store.
+        let is_checked = self.check || self.prometheus;
+        let unused: Vec<_> = expected
+            .iter()
+            .filter(|lease| is_checked && lease.exists().is_ok_and(|exists| !exists))
+            .collect();
+        output::show(match statuses.first().filter(|_| is_one) {
+            _ if self.prometheus => {
+                prometheus::render(&statuses, &unreadable, &store.location(), &unused)
+            }
+            Some(status) if self.json => output::json(status)?,
+            None if self.json => output::json(&statuses)?,
+            _ if is_quiet && (self.check || self.max_age.is_some() || self.notify.is_some()) => {
+                String::new()
+            }
+            Some(status) => {
+                let output = last_lines(readable[0], status);
+                summary::in_full(status, &store.location()) + &output.unwrap_or_default()
+            }
+            None => summary::overview(&statuses, &unreadable, &store.location()),
+        })?;
+        for (name, damage) in
+            statuses.iter().filter_map(|status| Some((&status.name, status.damage.as_ref()?)))
+        {
+            output::say(format_args!(
+                "the record of '{name}' is damaged: {damage}; the next claim sets it aside"
+            ));
+        }
+        let mut is_told = true;
+        if let Some(command) = &self.notify {
+            for lease in readable {
+                is_told &= job::notify(lease, command).map_err(output::say).is_ok();
+            }
+        }
+        let empty = leases
+            .is_empty()
+            .then(|| format!("the store {} is missing or has no leases", store.location()));
+        let is_well = !self.check
+            || is_well(&statuses, unused.iter().copied().map(output::never_used).chain(empty));
+        match self.max_age {
+            Some(max_age) if !is_fresh(&statuses, max_age) => Ok(1),
+            _ if !is_well => Ok(1),
+            _ if !is_told => Ok(exit::ERROR),
+            // The metrics report an unreadable lease, and a failure would keep them all from being published.
+            None if self.prometheus && !self.check => Ok(0),
+            _ if unreadable.is_empty() => Ok(0),
+            _ => Ok(exit::ERROR),
+        }
+    }
+}
+
 /// Names each problem.
-fn is_well(statuses: &[tenure::Status], unused: Option<String>) -> bool {
+fn is_well(statuses: &[tenure::Status], unused: impl Iterator<Item = String>) -> bool {
     let problems = statuses.iter().flat_map(|status| {
         status
             .problems
             .iter()
             .map(move |it| format!("'{}' {}", status.name, command_support::problem(*it, status)))
     });
-    unused.into_iter().chain(problems).map(output::say).count() == 0
+    unused.chain(problems).map(output::say).count() == 0
 }
 
 fn is_fresh(statuses: &[tenure::Status], max_age: Duration) -> bool {

@@ -10,7 +10,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use tenure::command_support::Hint;
 use tenure::job::{Dispatch, Job, Swept};
-use tenure::{AllowedFailures, ItemList, Progress, Separator, SweepState, parse_duration};
+use tenure::{
+    AllowedFailures, ItemList, Progress, Schedule, Separator, SweepState, parse_duration,
+};
 
 use crate::bar::{self, Relay};
 use crate::options::{
@@ -117,7 +119,7 @@ impl Sweep {
             .apply(self.chunk, |sweep, size| sweep.chunk(size.get() as usize))
             .apply(self.pause, tenure::Sweep::pause)
             .apply(self.budget, tenure::Sweep::budget)
-            .schedule(self.schedule.build(self.job.retry_after))
+            .schedule(self.schedule.apply_to(Schedule::new(), self.job.retry_after))
             .apply(self.allow_failures, tenure::Sweep::allow_failures)
             .apply_if(self.restart, tenure::Sweep::restart)
             .apply_if(self.join, tenure::Sweep::join)

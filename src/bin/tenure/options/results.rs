@@ -15,7 +15,7 @@ use super::values::{Apply, exit_code, whole_number};
 pub struct ResultOptions {
     /// Keep the job's output for 'tenure log', and print it only if the job fails
     #[arg(long)]
-    log: bool,
+    pub log: bool,
     /// Count these exit codes as a success too, such as 24 or 1,24
     #[arg(long, value_name = "LIST", value_parser = exit_code, value_delimiter = ',')]
     ok_exit: Vec<u32>,

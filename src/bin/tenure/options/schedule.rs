@@ -16,11 +16,11 @@ pub struct ScheduleOptions {
     /// Run only if due: hourly, daily, weekly, monthly, boot, a duration since the last success
     /// began, or a cron expression such as '30 3 * * *' or @daily
     #[arg(long, value_name = "P")]
-    every: Option<Every>,
+    pub every: Option<Every>,
     /// Run only if TEXT differs from that of the last success, a later run did not finish, or
     /// --every says so
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-    key: Option<OsString>,
+    pub key: Option<OsString>,
     /// Start up to D late, by a delay that is fixed for this host and NAME
     #[arg(long, value_name = "D", value_parser = parse_duration, allow_negative_numbers = true)]
     splay: Option<Duration>,
@@ -29,7 +29,7 @@ pub struct ScheduleOptions {
     within: Option<Duration>,
     /// Run only after a new success of NAME, and hold NAME shared meanwhile (repeatable)
     #[arg(long, value_name = "NAME")]
-    after: Vec<String>,
+    pub after: Vec<String>,
     /// Run only if this shell command succeeds
     #[arg(long = "if", value_name = "CMD")]
     pub condition: Option<OsString>,
@@ -40,11 +40,11 @@ pub struct ScheduleOptions {
 
 impl ScheduleOptions {
     /// `retry_after` is among the options of every job, since a refresh has it too.
-    pub fn build(&self, retry_after: Option<RetryAfter>) -> Schedule {
+    pub fn apply_to(&self, schedule: Schedule, retry_after: Option<RetryAfter>) -> Schedule {
         let schedule = match retry_after {
-            Some(RetryAfter::Pause(pause)) => Schedule::new().retry_after(pause),
-            Some(RetryAfter::Next) => Schedule::new().retry_at_next_time(),
-            None => Schedule::new(),
+            Some(RetryAfter::Pause(pause)) => schedule.retry_after(pause),
+            Some(RetryAfter::Next) => schedule.retry_at_next_time(),
+            None => schedule,
         };
         schedule
             .apply(self.every, Schedule::every)

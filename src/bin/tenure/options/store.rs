@@ -20,13 +20,13 @@ pub struct StoreOptions {
     /// A folder or a postgres:// URL [default: $TENURE_STORE, else /var/lib/tenure for root, else
     /// ~/.local/state/tenure]
     #[arg(long, value_name = "PATH")]
-    store: Option<PathBuf>,
+    pub store: Option<PathBuf>,
     /// Leave out the busy and waiting lines
     #[arg(short, long, overrides_with = "verbose")]
     pub quiet: bool,
     /// Explain each decision
     #[arg(short, long)]
-    verbose: bool,
+    pub verbose: bool,
 }
 
 impl StoreOptions {
@@ -46,13 +46,13 @@ impl StoreOptions {
     }
 
     pub fn lease(&self, name: &OsStr) -> Result<Lease> {
-        Ok(self.open()?.lease(text_of(name)?)?)
+        Ok(self.open()?.lease(name_as_text(name)?)?)
     }
 
     /// Fails if any name is bad.
     pub fn leases(&self, names: &[OsString]) -> Result<Vec<Lease>> {
         let store = self.open()?;
-        names.iter().map(|name| Ok(store.lease(text_of(name)?)?)).collect()
+        names.iter().map(|name| Ok(store.lease(name_as_text(name)?)?)).collect()
     }
 
     pub fn when_busy(&self) -> WhenBusy {
@@ -78,6 +78,6 @@ impl Common {
     }
 }
 
-fn text_of(name: &OsStr) -> Result<&str> {
+pub fn name_as_text(name: &OsStr) -> Result<&str> {
     name.to_str().with_context(|| format!("the lease name {name:?} is not UTF-8; use one that is"))
 }

@@ -1,0 +1,123 @@
+//! `tenure jobs`: a file of jobs, each of which is a `tenure run`.
+
+mod child;
+mod entry;
+mod file;
+mod import;
+mod runner;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use tenure::command_support::become_program;
+
+pub use self::child::Starter;
+use self::file::JobsFile;
+use self::runner::Runner;
+use crate::commands::status::{StatusOptions, Subject};
+use crate::exit::ERROR;
+use crate::options::{StoreOptions, hide};
+
+const EXAMPLE: &str = r#"Example (a FILE for 'tenure jobs up'):
+  [jobs.dump]
+  every = "0 3 * * *"
+  command = ["pg_dump", "app"]
+  output = "app.sql"
+  [jobs.upload]
+  after = "dump"
+  command = "gzip <app.sql | upload.sh"
+
+A job's keys are the long options of 'tenure run', and command, dir, env, zone and shell.
+[defaults] has keys for all the jobs."#;
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLE, disable_help_subcommand = true, arg_required_else_help = true)]
+pub struct Jobs {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Run the jobs that are due, and wait for them; for cron or a timer to call each minute
+    Tick(Source),
+    /// Run each job when it is due, in the foreground and for ever
+    Up(Source),
+    /// Run one job now, and show its output
+    Start {
+        #[command(flatten)]
+        source: Source,
+        /// The job
+        name: String,
+    },
+    /// Show the status of the file's jobs
+    Status {
+        #[command(flatten)]
+        options: StatusOptions,
+        #[command(flatten)]
+        source: Source,
+    },
+    /// Print a crontab as a file of jobs
+    Import {
+        /// A user's crontab, as 'crontab -l' prints it [default: standard input]
+        crontab: Option<PathBuf>,
+    },
+}
+
+#[derive(clap::Args)]
+#[command(mut_args = hide(&["verbose"]))]
+struct Source {
+    /// The jobs, in TOML
+    #[arg(help_heading = None)]
+    file: PathBuf,
+    #[command(flatten)]
+    store: StoreOptions,
+}
+
+impl Source {
+    fn load(&self) -> Result<JobsFile> {
+        // The jobs' own processes do the talking.
+        JobsFile::load(&self.file, self.store.open()?.observe(|_| {}))
+    }
+}
+
+impl Jobs {
+    pub fn run(&self) -> Result<u32> {
+        match &self.action {
+            Action::Tick(source) => Runner::new(source.load()?, Starter::Tick)?.run(),
+            Action::Up(source) => Runner::new(source.load()?, Starter::Up)?.run(),
+            Action::Start { source, name } => start(&source.load()?, name),
+            Action::Status { source, options } => {
+                status(&source.load()?, options, source.store.quiet)
+            }
+            Action::Import { crontab } => import::run(crontab.as_deref()),
+        }
+    }
+}
+
+fn start(file: &JobsFile, name: &str) -> Result<u32> {
+    let Some(job) = file.jobs.iter().find(|job| job.name() == name) else {
+        file.report_mistakes();
+        match file.stopped.iter().any(|lease| lease.name() == name) {
+            true => return Ok(ERROR),
+            false => bail!(
+                "{} has no job '{name}'; 'tenure jobs status' lists them",
+                file.path.display()
+            ),
+        }
+    };
+    let mut command = job.by_hand(&std::env::current_exe()?);
+    become_program(&mut command).with_context(|| job.cannot_start())
+}
+
+fn status(file: &JobsFile, options: &StatusOptions, is_quiet: bool) -> Result<u32> {
+    let mut leases: Vec<_> =
+        file.jobs.iter().map(|job| &job.lease).chain(&file.stopped).cloned().collect();
+    leases.sort_by(|one, other| one.name().cmp(other.name()));
+    let expected: Vec<_> =
+        file.jobs.iter().filter(|job| job.is_scheduled()).map(|job| job.lease.clone()).collect();
+    let subject =
+        Subject { store: &file.store, leases: &leases, expected: &expected, is_one: false };
+    let code = options.show(subject, is_quiet)?;
+    Ok(if file.report_mistakes() { ERROR } else { code })
+}
