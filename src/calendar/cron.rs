@@ -1,5 +1,7 @@
 //! The times of a cron expression, and saying what is wrong with one.
 
+use std::cell::Cell;
+
 use croner::parser::{CronParser, FixedTimeRule};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -31,7 +33,22 @@ pub(super) fn next_time(
     after: Timestamp,
     zone: &TimeZone,
 ) -> Result<Timestamp, String> {
-    let times = match cron.as_str().split(' ').collect::<Vec<_>>()[..] {
+    thread_local! {
+        /// One look at a lease asks for several times of one expression.
+        static LAST: Cell<Option<(Cron, croner::Cron)>> = const { Cell::new(None) };
+    }
+    let times = match LAST.take() {
+        Some((last, times)) if last == *cron => times,
+        _ => times_of(cron)?,
+    };
+    let next = times.find_next_occurrence(&after.to_zoned_datetime(zone.clone()), false);
+    LAST.set(Some((*cron, times)));
+    next.map(|next| next.timestamp())
+        .map_err(|_| "its time never comes; check its day against its month".into())
+}
+
+fn times_of(cron: &Cron) -> Result<croner::Cron, String> {
+    Ok(match cron.as_str().split(' ').collect::<Vec<_>>()[..] {
         [word] if word.starts_with('@') => parse(word, false)
             .ok_or("use @hourly, @daily, @weekly, @monthly, @yearly or @reboot")?,
         ref given @ [_, _, day, _, weekday] => {
@@ -42,10 +59,7 @@ pub(super) fn next_time(
             times.ok_or_else(|| blame(&plain, given))?
         }
         _ => return Err("give five fields: minute, hour, day, month and weekday".into()),
-    };
-    let next = times.find_next_occurrence(&after.to_zoned_datetime(zone.clone()), false);
-    next.map(|next| next.timestamp())
-        .map_err(|_| "its time never comes; check its day against its month".into())
+    })
 }
 
 fn parse(text: &str, needs_both_days: bool) -> Option<croner::Cron> {

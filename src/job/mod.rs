@@ -95,7 +95,7 @@ struct Spec {
     words: Vec<OsString>,
     grace: Duration,
     signal: Option<Signal>,
-    condition: Option<OsString>,
+    conditions: Vec<OsString>,
     notify: Option<OsString>,
     unless: Option<OsString>,
     output: Option<PathBuf>,
@@ -145,9 +145,10 @@ impl<Use> Job<Use> {
     }
 
     /// A shell command that is the job's [condition](crate::Schedule::only_if), and is met if it exits 0 within a
-    /// minute. It gets no standard input, and its standard output is dropped.
-    pub fn only_if(self, condition: impl Into<OsString>) -> Self {
-        Job::of(Spec { condition: Some(condition.into()), ..self.spec })
+    /// minute. It gets no standard input, and its standard output is dropped. Of several, all must be met.
+    pub fn only_if(mut self, condition: impl Into<OsString>) -> Self {
+        self.spec.conditions.push(condition.into());
+        self
     }
 
     /// A shell command for [`notify`], which ends every call, even one that is busy or not due. If that fails,

@@ -75,7 +75,7 @@ impl Job {
 
 impl Spec {
     fn refresh(&self, refresh: Refresh, credential: &Credential) -> Result<Refreshed> {
-        let has_scripts = self.condition.is_some() || self.notify.is_some();
+        let has_scripts = !self.conditions.is_empty() || self.notify.is_some();
         if self.has_log
             || self.has_sequel()
             || !self.ok_exit.is_empty()

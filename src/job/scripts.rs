@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::Spec;
 use super::hooks::HOOK_TIME;
-use crate::core::format_duration;
+use crate::core::{Outcome, Run, format_duration};
 use crate::error::{Error, Result, RunError};
 use crate::lease::Lease;
 use crate::once::{Condition, Precheck};
@@ -66,10 +66,19 @@ pub fn notify(lease: &Lease, command: impl AsRef<OsStr>) -> Result<()> {
     })
 }
 
+/// Whether the last two runs have crashed.
+fn keeps_crashing(lease: &Lease) -> bool {
+    let has_crashed = |run: &Run| run.outcome == Outcome::Crashed;
+    lease.status().is_ok_and(|status| status.last_run.as_ref().is_some_and(has_crashed))
+        && lease.history().is_ok_and(|runs| {
+            let mut own = runs.iter().rev().filter(|run| run.outcome != Outcome::Released);
+            own.nth(1).is_some_and(has_crashed)
+        })
+}
+
 impl Spec {
-    /// Refuses options that could never work, and gives the call this job's condition.
+    /// Refuses options that could never work, and gives the call this job's conditions.
     pub(super) fn prepare(&self, precheck: &mut Precheck) -> Result<()> {
-        check_not_blank("condition", self.condition.as_deref())?;
         check_not_blank("command to notify with", self.notify.as_deref())?;
         if self.has_log {
             os::check_helpers().map_err(|cause| Error::os("keep a log", cause))?;
@@ -78,7 +87,8 @@ impl Spec {
         if self.notify.is_some() {
             precheck.request.check_lasting("what has been notified")?;
         }
-        if let Some(line) = self.condition.clone() {
+        for line in self.conditions.clone() {
+            check_not_blank("condition", Some(&line))?;
             let (lease, earlier) = (precheck.lease().clone(), precheck.schedule.condition.take());
             let is_met = move || {
                 if earlier.as_ref().is_some_and(|Condition(is_met)| !is_met()) {
@@ -103,6 +113,12 @@ impl Spec {
         lease: &Lease,
         call: impl FnOnce(&mut Vec<u8>) -> Result<T>,
     ) -> Result<T> {
+        // A job that takes its `tenure` down each time would never get to the look afterwards.
+        if let Some(command) = &self.notify
+            && keeps_crashing(lease)
+        {
+            _ = notify(lease, command);
+        }
         let mut failure = Vec::new();
         let result = call(&mut failure);
         match self.notify.as_ref().map(|command| notify(lease, command)) {

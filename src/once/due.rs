@@ -247,16 +247,20 @@ impl Schedule {
     }
 
     /// Whoever has forced the work expects it to run, and is always told why it does not.
+    pub(super) fn not_due_notice(&self) -> NoticeKind {
+        if self.force { NoticeKind::Warning } else { NoticeKind::NotDue }
+    }
+
     pub(super) fn say_not_due(&self, lease: &Lease, due: Due, now: Timestamp) {
-        let kind = if self.force { NoticeKind::Warning } else { NoticeKind::NotDue };
         lease.store().tell(
-            kind,
+            self.not_due_notice(),
             format_args!("{} is not due until {}", lease.valid_name(), Until(self, due, now)),
         );
     }
 
     /// Does what follows a call's first look, which has found when the work is `due`. A request for the
-    /// lease brings its terms along, but a cron expression must be in force before a splay.
+    /// lease brings its terms along, but a cron expression must be in force before a splay, and a follower
+    /// may be turned away before it gets to its own lease.
     pub(super) fn note_call(&self, lease: &Lease, snapshot: &Snapshot, due: Due) -> Result<()> {
         let (account, now, name) =
             (&snapshot.record.account, snapshot.now.wall, lease.valid_name());
@@ -265,7 +269,7 @@ impl Schedule {
             && account.in_force_since(&terms, now).is_none();
         if is_new_cron {
             lease.update(|change| change.keep_lasting_terms(&terms))?;
-        } else if due != Due::Now && !account.has_terms(&terms, now) {
+        } else if (due != Due::Now || !self.after.is_empty()) && !account.has_terms(&terms, now) {
             lease.note(|change| change.keep_terms(&terms));
         }
         match due {
@@ -388,7 +392,7 @@ impl std::fmt::Display for Until<'_> {
             (_, Some(_)) => f.write_str("the end of time")?,
             (_, None) => return f.write_str("its key changes"),
         }
-        if key.is_some() {
+        if key.is_some() && self.0.within.is_none() {
             f.write_str(", or until its key changes")?;
         }
         Ok(())

@@ -48,6 +48,8 @@ impl Lease {
     /// while the rest wait. `build` makes a file or a folder at the temporary path that it is given,
     /// which is synced and renamed to `path` only if it succeeds. Short for [`Request::ensure`].
     ///
+    /// With no schedule or key the lease is removed unless the build fails, and a watch may miss its runs.
+    ///
     /// ```
     /// # let folder = tempfile::tempdir()?;
     /// # let lease = tenure::Store::open(folder.path())?.lease("index")?;

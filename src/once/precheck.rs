@@ -92,7 +92,7 @@ impl Precheck {
             return Ok(false);
         }
         lease.store().tell(
-            NoticeKind::NotDue,
+            self.schedule.not_due_notice(),
             format_args!("{} does not run, since its condition is not met", lease.valid_name()),
         );
         if let Some(terms) = self.scheduled_request().terms

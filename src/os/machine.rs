@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::{Mutex, OnceLock};
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -29,10 +30,19 @@ pub(crate) fn machine() -> Machine<'static> {
 }
 
 /// The local time zone. jiff would walk the whole zone database to learn its name, which takes as
-/// long as the rest of a call, and only its rules are needed.
+/// long as the rest of a call, and only its rules are needed. They are read at most once a second.
 pub(crate) fn zone() -> TimeZone {
-    let rules = std::env::var_os("TZ").is_none().then(backend::zone_rules).flatten();
-    rules.and_then(|rules| TimeZone::tzif("local", &rules).ok()).unwrap_or_else(TimeZone::system)
+    static KNOWN: Mutex<Option<(Instant, TimeZone)>> = Mutex::new(None);
+    if std::env::var_os("TZ").is_some() {
+        return TimeZone::system();
+    }
+    let read = || {
+        let zone = backend::zone_rules().and_then(|rules| TimeZone::tzif("local", &rules).ok());
+        (Instant::now(), zone.unwrap_or_else(TimeZone::system))
+    };
+    let mut known = lock(&KNOWN);
+    known.take_if(|(since, _)| since.elapsed() > Duration::from_secs(1));
+    known.get_or_insert_with(read).1.clone()
 }
 
 pub(crate) fn pid() -> u32 {

@@ -30,6 +30,16 @@ use crate::error::{Result, RunError};
 /// assert!(entry.try_remove()?);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
+///
+/// # Keeping a cache
+///
+/// - When you list its folder, skip the names that start with a dot. They are records and unfinished builds.
+///   [`try_remove`](Self::try_remove) takes whatever you name for an entry, so keep other files elsewhere.
+/// - Do not ensure one path inside another. Making the inner one creates the outer folder, which then passes
+///   for made.
+/// - A hit works on a read-only cache. If an entry has no record there, its guard holds nothing.
+/// - A guard takes one descriptor. Guards that always overlap keep a rebuild waiting.
+/// - What root builds is root's, and only root can remove it once it has been replaced.
 #[derive(Clone, Debug)]
 #[must_use = "an entry does nothing until it is ensured or removed"]
 pub struct CacheEntry {

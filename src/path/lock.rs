@@ -24,6 +24,9 @@ const MOST_REPLACEMENTS: usize = 1000;
 /// The file and its folders are made if they are missing, and nothing is written in it. If it is
 /// removed or replaced while a caller waits, that caller locks the one that is then at the path.
 ///
+/// A wait that times out or is dropped leaves a thread blocked until that lock is free: one for each
+/// file and mode, however many waits gave up.
+///
 /// ```
 /// # let folder = tempfile::tempdir()?;
 /// # let path = folder.path().join("index.lock");

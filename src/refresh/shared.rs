@@ -35,6 +35,16 @@ use crate::path::FileLock;
 /// assert_eq!(session.peek::<String>()?, None);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
+///
+/// # Keeping a session
+///
+/// - Store a time of expiry in the value, since nothing tracks its age.
+/// - The fields of the file that your type lacks stay, so end a session with [`remove`](Self::remove). Only
+///   that and [`set`](Self::set) delete the copies that the command keeps, and only those beside this path.
+/// - In a file with several profiles, add or drop one with `get(|_| false, …)`. After a 401, call `get` with a
+///   test that the profile's token is not the refused one, since `replace` compares the whole value.
+/// - In a read-only folder, a rotation that is killed leaves its value in the temporary folder. One that the
+///   command began is in its store, where this does not look.
 #[derive(Clone, Debug)]
 #[must_use = "a shared value does nothing until it is asked for or changed"]
 pub struct SharedValue(pub(crate) Arc<Home>);

@@ -69,6 +69,8 @@ pub enum Delay {
     BackoffUntilBoot,
     /// Since then, calls have found their [condition](crate::Schedule::only_if) not met.
     UnmetSince(Timestamp),
+    /// A lease that it follows is busy or disabled, and so cannot be held meanwhile.
+    UpstreamBusy,
 }
 
 impl Delay {
@@ -84,7 +86,9 @@ impl Delay {
             Due::After | Due::Never => Some(Self::BackoffUntilBoot),
         };
         let unmet = outlook.record.account.unmet_since.map(Self::UnmetSince);
-        [scheduled, backoff, unmet].into_iter().flatten().collect()
+        let upstream =
+            outlook.upstreams.iter().any(|it| it.is_closed).then_some(Self::UpstreamBusy);
+        [scheduled, backoff, unmet, upstream].into_iter().flatten().collect()
     }
 }
 

@@ -1,5 +1,15 @@
 //! A cycle's journal: a header, then a line of JSON as each item starts and ends.
 //!
+//! ```json
+//! {"version":2,"began":"2027-01-01T03:00:00.123456Z","completed":false}
+//! {"start":"a"}
+//! {"done":["a",null]}
+//! {"start":"b"}
+//! {"failed":["b","exited with code 1"]}
+//! ```
+//!
+//! An item that is not UTF-8 is an array of bytes. A later `done` cancels a `failed`.
+//!
 //! When the cycle completes, the journal is replaced by one that has only the failures. Until then
 //! it is only added to, so each worker need read only what is new.
 

@@ -33,11 +33,12 @@ fn names_come_from_the_commands_and_differ() {
         "flock -n /tmp/a.lock ./backup.sh a",
         "X=1 ./backup.sh b",
         "test -x /usr/sbin/rotate && /usr/sbin/rotate",
+        "[ \"$(date +\\%d)\" = 01 ] && $HOME/bin/bill.sh",
         "[ 1 ]",
     ];
     let done = import(&Sandbox::new(), &commands.map(|it| format!("0 3 * * * {it}\n")).concat());
     let names: Vec<_> = done.stdout.lines().filter_map(|it| it.strip_prefix("[jobs.")).collect();
-    assert_eq!(names, ["report]", "backup]", "backup-2]", "rotate]", "job]"]);
+    assert_eq!(names, ["report]", "backup]", "backup-2]", "rotate]", "bill]", "job]"]);
 }
 
 #[test]
@@ -50,11 +51,23 @@ fn nothing_is_made_up_or_retried() {
 
 #[test]
 fn what_cannot_be_carried_over_is_a_comment_and_a_warning() {
-    let lines = ["MAILTO=ops@example.com", "61 * * * * a", "0 3 * * *", "what is this"];
+    let lines = [
+        "MAILTO=ops@example.com",
+        "61 * * * * a",
+        "0 3 * * *",
+        "what is this",
+        "* * * * * tenure jobs tick f",
+    ];
     let done = import(&Sandbox::new(), &(lines.join("\n") + "\n@hourly b"));
     for (line, number) in lines.iter().zip(1..) {
         assert!(done.stdout.contains(&format!("# Not carried over: {line}\n")), "{}", done.stdout);
         assert!(done.stderr.contains(&format!("line {number} is not")), "{}", done.stderr);
     }
     assert!(done.stdout.contains("[jobs.b]"));
+}
+
+#[test]
+fn what_crons_disagree_on_gets_a_warning() {
+    let done = import(&Sandbox::new(), "CRON_TZ=UTC\r@daily grep 'a\\\\b'\r");
+    done.says("line 1 sets the zone").says("line 2 has two backslashes");
 }

@@ -24,6 +24,8 @@ fn a_mistake_is_named_by_line_and_key_and_stops_only_its_job_and_the_followers()
         ("after = 'then'", "after of 'bad': it makes a circle"),
         ("within = '1m'", "within of 'bad': a time to start within needs a cron expression"),
         ("retry-delay = 1", "retry-delay of 'bad': it needs retries"),
+        ("enabled = false", "there is no such key; the keys are"),
+        ("a.b = 1", "put a name with a dot in quotes"),
         ("shell = 'zsh'", "shell of 'bad': give a list"),
         ("env = ['A=1']", "env of 'bad': write it as"),
     ] {

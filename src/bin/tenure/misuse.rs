@@ -75,7 +75,9 @@ pub fn of_keys(error: &clap::Error) -> String {
 fn missing(arguments: &[String], command: &Command, given: &[OsString], help: String) -> String {
     let names: Vec<_> = match given {
         // The parser has taken the command for the name.
-        [.., separator, _] if separator == "--" => vec!["NAME"],
+        [.., separator, _] if separator == "--" && !arguments.concat().starts_with('-') => {
+            vec!["NAME"]
+        }
         _ => arguments.iter().map(|it| bare(it)).collect(),
     };
     let verb = if names.len() == 1 { "is" } else { "are" };

@@ -52,6 +52,7 @@ pub fn hindrances(status: &Status) -> Vec<String> {
             "its --if has not succeeded at any call for {}",
             age(*time, status.read_at)
         )),
+        Delay::UpstreamBusy => Some("a lease that it follows is busy or disabled".into()),
         _ => None,
     });
     let awaits = status.awaits.iter().map(|name| format!("it waits for a new success of '{name}'"));

@@ -122,7 +122,7 @@ impl Subcommand {
 
 /// Does what the command line says, and returns the exit code.
 pub fn run(words: Vec<OsString>) -> u32 {
-    let words = with_flock_wait(words);
+    let words = with_joined_wait(words);
     let mut subcommand = match Subcommand::try_parse_from(&words) {
         Ok(subcommand) => subcommand,
         Err(error) => return explain(&error, &words),
@@ -140,28 +140,29 @@ pub fn run(words: Vec<OsString>) -> u32 {
     result.unwrap_or_else(|error| exit::report(&error, &when_busy, subcommand.job().is_some()))
 }
 
-/// flock(1) takes seconds after `--wait` and a space, which the parser cannot tell from an operand.
-fn with_flock_wait(mut words: Vec<OsString>) -> Vec<OsString> {
-    let is_seconds = |word: &OsString| {
-        word.to_str().is_some_and(|it| it.parse::<f32>().is_ok_and(f32::is_finite))
+/// flock(1) takes seconds after `--wait` and a space, which the parser cannot tell from an operand. And `disable`
+/// would take any limit there for one more name.
+fn with_joined_wait(words: Vec<OsString>) -> Vec<OsString> {
+    let is_disable = words.get(1).is_some_and(|word| word == "disable");
+    let is_limit = |word: &str| {
+        word.parse::<f32>().is_ok_and(f32::is_finite)
+            || (is_disable && tenure::parse_duration(word).is_ok())
     };
     let mut own = words.windows(2).take_while(|pair| pair[0] != "--");
-    let Some(at) = own.position(|pair| pair[0] == "--wait" && is_seconds(&pair[1])) else {
+    let Some(at) =
+        own.position(|pair| pair[0] == "--wait" && pair[1].to_str().is_some_and(is_limit))
+    else {
         return words;
     };
-    let mut as_flock = words.clone();
-    as_flock[at] = "--timeout".into();
+    let joined = [&words[..at], &[words[at..at + 2].join("=".as_ref())], &words[at + 2..]].concat();
     // The two words may be the job's, or the number may be the lease's name.
     let is_ours = |mut parsed: Subcommand| {
         parsed.job().is_none_or(|job| {
-            let command = misuse::command_in(&as_flock, job.command.len());
-            command.is_ok_and(|command| at < as_flock.len() - command.len())
+            let command = misuse::command_in(&joined, job.command.len());
+            command.is_ok_and(|command| at < joined.len() - command.len())
         })
     };
-    if Subcommand::try_parse_from(&as_flock).is_ok_and(is_ours) {
-        words = as_flock;
-    }
-    words
+    if Subcommand::try_parse_from(&joined).is_ok_and(is_ours) { joined } else { words }
 }
 
 /// Prints the help that was asked for, or what is wrong with `words`.

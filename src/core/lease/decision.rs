@@ -48,7 +48,8 @@ impl Decision {
 /// wins.
 ///
 /// `stamp` (when the holder last renewed) and `now` are microseconds on one clock. Ids are trimmed,
-/// and a blank holder is no holder.
+/// and a blank holder is no holder. Rows 4 and 5 would block for ever, so the first contender to meet
+/// such a timestamp resets it, and it expires one TTL later.
 ///
 /// ```
 /// use std::time::Duration;

@@ -23,6 +23,8 @@ const MOST_DISABLED: Duration = Duration::from_secs(7 * 86_400);
 pub(crate) struct Upstream {
     pub name: Name,
     pub exists: bool,
+    /// It is disabled, or held by someone who does not share it.
+    pub is_closed: bool,
     pub last_run: Option<RunEntry>,
     /// When the first of its successes ended that the work has not followed.
     pub unfollowed_since: Option<Timestamp>,

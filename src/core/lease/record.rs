@@ -23,7 +23,7 @@ const FENCE_LIMIT: u64 = 1 << 53;
 pub(crate) struct Record {
     pub version: u64,
     pub name: Name,
-    /// The last fence granted.
+    /// The last fence granted. The next is this plus 1, or the Unix time in microseconds if that is larger.
     pub fence: u64,
     /// In the order granted. Their number never exceeds the capacity of any of their modes.
     pub holders: Vec<Holder>,
@@ -60,7 +60,8 @@ pub(crate) struct Record {
     pub value_expires: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sweep: Option<Progress>,
-    /// In the order that they will be served.
+    /// In the order that they will be served. An entry that cannot be read is dropped, and its waiter
+    /// returns to its place when it next looks.
     pub waiters: Vec<Queued>,
 }
 

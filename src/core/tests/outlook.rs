@@ -158,8 +158,13 @@ fn a_success_may_wait_for_its_follower_for_26_hours() {
         change.keep_terms(&Terms { after: vec![name.clone()], ..Terms::default() })
     });
     let last_run = dump.record.account.last_run().cloned();
-    let upstreams =
-        [Upstream { name, exists: true, last_run, unfollowed_since: Some(bench.now.wall) }];
+    let upstreams = [Upstream {
+        name,
+        exists: true,
+        is_closed: false,
+        last_run,
+        unfollowed_since: Some(bench.now.wall),
+    }];
     bench.pass(secs(26 * 3600));
     assert!(ask(&bench, &upstreams, |it| it.overdue_since()).is_none());
     bench.pass(secs(1));

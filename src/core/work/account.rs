@@ -50,7 +50,8 @@ pub(crate) struct Account {
     /// When an `unless` test last found nothing to do.
     #[serde(skip_serializing_if = "is_default")]
     pub fresh: Option<Timestamp>,
-    /// The boots that have seen a scheduled success, oldest first.
+    /// The boots that have seen a scheduled success, oldest first: the last 16, or 1,000 for work that
+    /// is due once a boot in a store that hosts share.
     #[serde(skip_serializing_if = "is_default")]
     pub boots: Vec<Uuid>,
     /// The fence of a run that began and did not succeed, whose leftovers may pass for the work.

@@ -37,9 +37,12 @@ impl Children {
         Ok(pid)
     }
 
-    /// Asks each to end.
+    /// Asks each to end, even one that is suspended.
     pub fn stop(&self) {
-        self.pids.iter().for_each(|pid| _ = signal_pid(*pid, Signal::TERM));
+        for pid in &self.pids {
+            _ = signal_pid(*pid, Signal::TERM);
+            _ = signal_pid(*pid, Signal::CONT);
+        }
     }
 
     /// Sleeps until a signal comes, a child ends, or `until`.

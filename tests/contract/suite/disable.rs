@@ -162,3 +162,14 @@ fn disable_with_wait_returns_when_the_running_jobs_have_ended() {
     assert_eq!(sandbox.read("ended").lines().count(), 2);
     sandbox.run("run c -- tenure disable c --wait").exits(0);
 }
+
+#[test]
+fn a_limit_after_wait_and_a_space_is_no_name() {
+    let sandbox = Sandbox::new();
+    let gate = sandbox.gate("gate");
+    let _job = sandbox.hold("run l", &gate);
+    for limit in ["10ms", "0.01"] {
+        sandbox.run(&format!("disable l --wait {limit}")).exits(75);
+    }
+    assert_eq!(sandbox.open().leases().unwrap().count(), 1);
+}

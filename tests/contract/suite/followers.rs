@@ -113,3 +113,13 @@ fn a_sweep_that_read_its_list_before_a_success_has_not_followed_it() {
     sweep().finish().prints("new\n");
     sweep().finish().prints("");
 }
+
+#[test]
+fn a_follower_that_is_turned_away_by_what_it_follows_is_known_and_says_so() {
+    let sandbox = Sandbox::new();
+    sandbox.run("run dump -- true").exits(0);
+    sandbox.run("disable dump").exits(0);
+    upload(&sandbox, "").exits(75);
+    let status = sandbox.run("status upload").stdout;
+    assert!(status.contains("a lease that it follows is busy or disabled"), "{status}");
+}

@@ -192,3 +192,21 @@ fn three_ups_run_each_period_once_and_go_on_when_two_are_lost() {
     }
     assert_eq!(sandbox.read("only"), "\n");
 }
+
+#[test]
+fn up_reports_a_job_of_its_own_that_hangs() {
+    let sandbox = Sandbox::new();
+    let notifier = sandbox.command_line("echo $TENURE_EVENT >>told");
+    let keys = format!("every = '200ms'\nnotify = {notifier:?}");
+    set_jobs(&sandbox, &job("l", &keys, &sandbox.gate("gate").script()));
+    let _up = up(&sandbox);
+    assert_eq!(sandbox.wait_for_line("told"), "overdue");
+}
+
+#[test]
+fn up_lets_a_follower_in_though_its_upstream_is_always_due() {
+    let jobs = job("a", "every = '0s'", "echo a >>ran") + &job("b", "after = 'a'", "echo b >>ran");
+    let sandbox = with_jobs(&jobs);
+    let _up = up(&sandbox);
+    wait_until("three rounds", || sandbox.read("ran").matches('b').count() >= 3);
+}

@@ -96,7 +96,7 @@ fn an_unmet_condition_runs_nothing_and_leaves_the_work_due() {
                 script,
                 "sh",
             ]);
-            assert_eq!(call.finish().exits(0).stderr, "");
+            assert_eq!(call.finish().exits(0).stderr.is_empty(), options != "--force");
         }
     };
     call_all("");
@@ -129,4 +129,16 @@ fn a_condition_is_asked_again_after_a_long_wait() {
     std::fs::remove_file(sandbox.path("mounted")).unwrap();
     drop(guard);
     waiter.finish().exits(0).prints("");
+}
+
+#[test]
+fn every_one_of_several_conditions_must_be_met() {
+    let sandbox = Sandbox::new();
+    let [yes, no] = ["true", "false"].map(|script| sandbox.command_line(script));
+    for (first, second, output) in [(&no, &yes, ""), (&yes, &no, ""), (&yes, &yes, "ran\n")] {
+        let mut run = sandbox.tenure("run l");
+        run.args(["--if", first, "--if", second, "--", "echo", "ran"]).finish().prints(output);
+    }
+    sandbox.tenure("run l --force --if").args([&no, "--", "true"]).finish().says("not met");
+    sandbox.run("run l --within 1h -- true").exits(125).says("--every is missing");
 }

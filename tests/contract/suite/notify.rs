@@ -98,3 +98,25 @@ fn a_hook_finds_its_own_runs_log() {
     let mut run = sandbox.tenure("run l --log --on-failure");
     run.args([&hook, "--", crate::SHELL, "-c", "echo cause; exit 1"]).finish().prints("cause\n");
 }
+
+#[test]
+fn a_job_that_keeps_crashing_is_reported_before_it_is_tried_a_third_time() {
+    let sandbox = Sandbox::new();
+    for (round, told) in ["", "", "l failed\n"].into_iter().enumerate() {
+        let gate = sandbox.gate(&format!("gate-{round}"));
+        let job = call(&sandbox, "run l --wait -q", TELL, &gate.script()).start();
+        let pid = gate.reached();
+        assert_eq!(sandbox.read("events"), told);
+        job.strike(Blow::Kill);
+        job.finish();
+        if !sandbox.is_remote() {
+            crate::support::strike(pid, Blow::Kill);
+        }
+        wait_until("the crash", || sandbox.status("l")["state"] == "free");
+    }
+}
+
+#[test]
+fn status_says_when_it_has_nothing_to_watch() {
+    call(&Sandbox::new(), "status -q", TELL, "").finish().says("has no leases");
+}

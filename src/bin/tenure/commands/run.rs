@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use tenure::command_support::{is_in_lock_folder, user_shell};
 use tenure::job::{Exit, Job, RunOnly};
-use tenure::{Request, Schedule, Store, Task};
+use tenure::{Lease, Request, Schedule, Task};
 
 use crate::jobs::Starter;
 use crate::options::{
     Apply, Common, JobOptions, NAME_HELP, NO_WAIT, ResultOptions, ScheduleOptions, Sharing,
-    TEN_MINUTES, Waiting, hide, job_usage, name_as_text,
+    TEN_MINUTES, Waiting, hide, job_usage,
 };
 
 const RUN_EXAMPLE: &str = "Example (for cron: no overlap, once a day, never hangs):
@@ -96,18 +96,18 @@ pub struct TaskOptions<const WAIT: u64> {
 impl<const WAIT: u64> TaskOptions<WAIT> {
     /// `into_task` is [`Request::task`] or [`Request::once`].
     pub fn run(&self, into_task: fn(Request) -> Task) -> Result<u32> {
-        let (job, task) = self.build(&self.common.store.open()?, into_task, Schedule::new())?;
+        let lease = self.common.store.lease(&self.name)?;
+        let (job, task) = self.build(&lease, into_task, Schedule::new())?;
         Ok(job.run(task)?.map_or(0, Exit::pass_on))
     }
 
     /// Adds these options to a `schedule`, and makes the job and its task.
     pub fn build(
         &self,
-        store: &Store,
+        lease: &Lease,
         into_task: fn(Request) -> Task,
         schedule: Schedule,
     ) -> Result<(Job<RunOnly>, Task)> {
-        let lease = store.lease(name_as_text(&self.name)?)?;
         if self.flock.is_none() && is_lock_file(Path::new(&self.name)) {
             bail!(
                 "NAME is only a name, so this would run beside whoever has {0} locked with flock; \
@@ -121,7 +121,7 @@ impl<const WAIT: u64> TaskOptions<WAIT> {
                  or write ./- for a file of that name"
             );
         }
-        let request = self.job.apply_to(self.sharing.request(&lease, &self.waiting));
+        let request = self.job.apply_to(self.sharing.request(lease, &self.waiting));
         let request = request.apply(&self.also, Request::also).apply(&self.flock, Request::flock);
         let task =
             into_task(request).schedule(self.schedule.apply_to(schedule, self.job.retry_after));
@@ -132,7 +132,7 @@ impl<const WAIT: u64> TaskOptions<WAIT> {
             None => self.job.build(),
         };
         let job = Job::<RunOnly>::from(self.results.apply_to(job))
-            .apply(&self.schedule.condition, Job::only_if)
+            .apply(&self.schedule.conditions, Job::only_if)
             .apply(&self.unless, Job::unless)
             .apply(&self.output, Job::output)
             .apply(&self.makes, Job::makes)

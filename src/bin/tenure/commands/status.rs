@@ -128,7 +128,7 @@ impl StatusOptions {
             }
         }
         // What has never been used could never fail, and may be a slip in the name or in the store.
-        let is_checked = self.check || self.prometheus;
+        let is_checked = self.check || self.prometheus || self.notify.is_some();
         let unused: Vec<_> = expected
             .iter()
             .filter(|lease| is_checked && lease.exists().is_ok_and(|exists| !exists))
@@ -164,8 +164,14 @@ impl StatusOptions {
         let empty = leases
             .is_empty()
             .then(|| format!("the store {} is missing or has no leases", store.location()));
-        let is_well = !self.check
-            || is_well(&statuses, unused.iter().copied().map(output::never_used).chain(empty));
+        let missing = unused.iter().copied().map(output::never_used).chain(empty);
+        let is_well = if self.check {
+            is_well(&statuses, missing)
+        } else {
+            // No alert could ever come from those.
+            missing.filter(|_| self.notify.is_some()).for_each(output::say);
+            true
+        };
         match self.max_age {
             Some(max_age) if !is_fresh(&statuses, max_age) => Ok(1),
             _ if !is_well => Ok(1),

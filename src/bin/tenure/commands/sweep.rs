@@ -137,7 +137,7 @@ impl Sweep {
             .apply(self.abort_exit.clone(), |dispatch, codes| dispatch.abort_exit(codes.0))
             .apply_if(self.keep_order, Dispatch::keep_order);
         let job =
-            self.results.apply_to(self.job.build()).apply(&self.schedule.condition, Job::only_if);
+            self.results.apply_to(self.job.build()).apply(&self.schedule.conditions, Job::only_if);
 
         let run = |job: &Job, sweep| match &self.replace {
             Some(token) => job.sweep_replacing(token, sweep, dispatch),

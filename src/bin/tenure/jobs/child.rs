@@ -39,7 +39,8 @@ impl Starter {
             kind if kind >= least => output::say(notice),
             _ => {}
         });
-        let (job, task) = options.build(&store, Request::task, Schedule::new())?;
+        let lease = store.lease(&name.to_string())?;
+        let (job, task) = options.build(&lease, Request::task, Schedule::new())?;
         let ran = job.run(task);
         let has_succeeded = matches!(ran, Ok(None | Some(Exit::Code(0))));
         let ending = ran.as_ref().ok().copied().flatten();
@@ -50,11 +51,7 @@ impl Starter {
             return Ok(if has_succeeded || error == Some(0) { 0 } else { ERROR });
         };
         // A job that is told to stop has not succeeded, whatever it exits with.
-        let runs = if self == Self::Up {
-            store.lease(&name.to_string())?.history()
-        } else {
-            Ok(Vec::new())
-        };
+        let runs = if self == Self::Up { lease.history() } else { Ok(Vec::new()) };
         let own = runs.iter().flatten().rfind(|run| run.pid == Some(std::process::id()));
         let said = own
             .map(crate::table::outcome)
@@ -65,7 +62,7 @@ impl Starter {
                 "'{name}' {said} after {}",
                 format_duration(started.elapsed())
             ));
-        } else if !has_succeeded && !(options.results.log || error.is_some()) {
+        } else if !has_succeeded && (error.is_some() || !options.results.log) {
             output::say(format_args!("the job of '{name}' {said}"));
         }
         Ok(if has_succeeded { 0 } else { FAILED })

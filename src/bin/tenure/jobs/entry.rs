@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use clap::{ArgAction, Args, FromArgMatches};
 use tenure::command_support::{owes_alert, strict_shell, usual_period};
 use tenure::job::{Job, RunOnly};
@@ -91,6 +91,11 @@ impl Reader {
     ) -> Result<()> {
         let mut known = self.definition.get_arguments().filter(|it| !it.is_hide_set());
         let Some(option) = known.find(|it| it.get_long() == Some(key)) else {
+            if value.is_table() {
+                bail!(
+                    r#"there is no such table; put a name with a dot in quotes, as in [jobs."a.b"]"#
+                );
+            }
             bail!(self.unknown(key))
         };
         let is_flag = matches!(option.get_action(), ArgAction::SetTrue);
@@ -120,7 +125,10 @@ impl Reader {
         let meant = match tidied.as_str() {
             "timeout" => Some("ttl"),
             "schedule" | "cron" => Some("every"),
-            _ => similar.as_deref().map(|option| option.trim_start_matches('-')),
+            _ => similar
+                .as_deref()
+                .map(|option| option.trim_start_matches('-'))
+                .filter(|it| it.get(..1) == tidied.get(..1)),
         };
         let all =
             format!("the keys are the long options of 'tenure run', and {}", OWN_KEYS.join(", "));
@@ -150,8 +158,11 @@ impl Reader {
             }
         }
         let text_of = |key| last(key).map(|it| text(it.value)).transpose();
-        let dir =
-            text_of("dir")?.into_iter().fold(self.folder.clone(), |folder, dir| folder.join(dir));
+        let dir = PathBuf::from(text_of("dir")?.unwrap_or_default());
+        let dir = match dir.strip_prefix("~") {
+            Ok(rest) => std::env::home_dir().context("there is no home folder")?.join(rest),
+            Err(_) => self.folder.join(dir),
+        };
         env.extend(text_of("zone")?.map(|zone| ("CRON_TZ".into(), zone.into())));
         let shell = last("shell").map(|it| words(it.value)).transpose()?;
         let command = match last("command").ok_or_else(|| anyhow!("it has no command"))?.value {
@@ -181,6 +192,7 @@ impl Reader {
         // It goes in the environment, since a URL may hold a password.
         options.retain(|option| !option.starts_with("--store="));
         let store = self.store(parsed.common.store.store.take(), &dir)?;
+        let lease = store.lease(name)?;
         parsed.makes = parsed.makes.map(|path| dir.join(path));
         let zone = |name: &str| {
             env.get(name).cloned().or_else(|| std::env::var_os(name)).filter(|it| !it.is_empty())
@@ -189,22 +201,11 @@ impl Reader {
             .or_else(|| env.get("TZ").cloned())
             .and_then(|zone| zone.into_string().ok());
         let (job, task) =
-            parsed.build(&store, Request::task, Schedule::new().apply(own_zone, Schedule::zone))?;
+            parsed.build(&lease, Request::task, Schedule::new().apply(own_zone, Schedule::zone))?;
         job.check(task.clone())?;
         env.insert("TENURE_STORE".into(), store.address().into());
         let after_offset = last("after").map_or(0, |it| it.offset);
-        Ok(Entry {
-            lease: store.lease(name)?,
-            after_offset,
-            period,
-            parsed,
-            job,
-            task,
-            options,
-            command,
-            dir,
-            env,
-        })
+        Ok(Entry { lease, after_offset, period, parsed, job, task, options, command, dir, env })
     }
 
     fn parse(&mut self, name: &str, options: &[String]) -> Result<TaskOptions<NO_WAIT>> {
@@ -253,6 +254,11 @@ impl Entry {
         } else {
             Ok(None)
         }
+    }
+
+    /// Whether it fails the health check, and no call is waiting for it already.
+    pub fn is_unwell(&self) -> bool {
+        self.lease.status().is_ok_and(|it| !it.problems.is_empty() && it.waiters.is_empty())
     }
 
     /// The call that runs it if it is due. `tenure` is this program.

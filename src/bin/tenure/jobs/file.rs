@@ -34,7 +34,7 @@ pub fn read_text(input: impl Read) -> Result<String> {
     if text.len() as u64 > MAX_BYTES {
         bail!("it is over the limit of {} MiB", MAX_BYTES >> 20);
     }
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 fn settings<'a>(table: &'a DeTable<'a>) -> impl Iterator<Item = Setting<'a>> {

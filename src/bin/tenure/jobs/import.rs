@@ -15,7 +15,7 @@ use crate::output;
 /// What has each job behave as it does under cron.
 const AS_CRON: &str = r#"[defaults]
 # As in cron, output is passed on, and a failure waits for the job's next time. A job's `within` keeps
-# a time that was missed from being made up.
+# a time that was missed from being made up. Add a `ttl` or a `notify` to hear of a job that hangs.
 log = false
 retry-after = "next"
 "#;
@@ -24,7 +24,7 @@ const FOR_MAIL: [&str; 4] = ["MAILTO", "MAILFROM", "CONTENT_TYPE", "CONTENT_TRAN
 /// Commands that only prepare for the one that follows.
 const PREAMBLES: &str = ". [ [[ cd command export sleep source test";
 /// Programs that say less of a job than what they run does.
-const WRAPPERS: &str = "bash chronic env exec flock ionice nice node nohup perl php python python3 ruby sh sudo time timeout";
+const WRAPPERS: &str = "bash chronic cronic env exec flock ionice nice node nohup perl php python python3 ruby sh sudo time timeout";
 
 /// A job's keys, or those that a crontab's variables have given so far.
 #[derive(Clone, Default)]
@@ -76,7 +76,7 @@ fn convert(crontab: &str) -> (String, Vec<String>) {
             Some('0'..='9' | '*' | '@' | '-' | '~') => {
                 import.add_job(line.trim_start_matches('-'), number)
             }
-            Some(_) => import.add_variable(line),
+            Some(_) => import.add_variable(line, number),
         };
         if let Err(fault) = carried {
             import.comment(&format!("# Not carried over: {line}"));
@@ -99,7 +99,7 @@ impl Import {
         }
     }
 
-    fn add_variable(&mut self, line: &str) -> Result<(), String> {
+    fn add_variable(&mut self, line: &str, number: usize) -> Result<(), String> {
         let (name, value) = line.split_once('=').ok_or("it is neither a job nor a variable")?;
         let (name, value) = (unquoted(name), unquoted(value));
         if FOR_MAIL.contains(&name) {
@@ -108,6 +108,9 @@ impl Import {
             ));
         } else if name.is_empty() || name.contains(char::is_whitespace) || line.contains('\0') {
             return Err("it is neither a job nor a variable".into());
+        }
+        if name == "CRON_TZ" {
+            self.warnings.push(format!("line {number} sets the zone, as in cronie; Debian's cron ignores it, so check which you want"));
         }
         self.set(name, value);
         Ok(())
@@ -145,6 +148,9 @@ impl Import {
             _ if rest.is_empty() || rest.contains('\0') => {
                 return Err("it has no command that can be run".into());
             }
+            _ if rest.contains("tenure jobs tick") => {
+                return Err("it is a tick, which stays in the crontab".into());
+            }
             Every::Boot => self.warnings.push(format!(
                 "line {number} will also run at the first tick, as if the machine had just started"
             )),
@@ -157,6 +163,9 @@ impl Import {
         }
         if rest.split_whitespace().next() == Some("root") {
             self.warnings.push(format!("line {number} starts with root; if that is a user, as in /etc/crontab, take it out of the command"));
+        }
+        if rest.contains(r"\\") {
+            self.warnings.push(format!("line {number} has two backslashes, which are kept, as in cronie; Debian's cron makes one of them"));
         }
         let name = self.unique(name_for(rest));
         let own = keys.besides(self.defaults.get_or_insert_with(|| self.keys.clone()));
@@ -229,11 +238,13 @@ fn name_for(command: &str) -> String {
     let is_among = |names: &str, word: &str| names.split(' ').any(|name| name == word);
     let is_telling = |word: &&str| {
         word.contains(|it: char| it.is_ascii_alphabetic())
-            && !word.starts_with(|it: char| it.is_ascii_digit() || "-<>$".contains(it))
+            && !word.starts_with(|it: char| it.is_ascii_digit() || "-<>".contains(it))
+            && !stem(word).starts_with('$')
             && !word.contains('=')
             && !word.ends_with(".lock")
             && !is_among(WRAPPERS, &stem(word))
     };
+    let command = command.replace(r"\%", "");
     let steps = command
         .split([';', '&', '|', '%'])
         .map(|step| step.trim_start_matches([' ', '\t', '(', '{', '!']).split_whitespace());

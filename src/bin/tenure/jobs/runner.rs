@@ -21,8 +21,8 @@ const MINUTE: Duration = Duration::from_secs(60);
 const INDEFINITELY: Duration = Duration::from_secs(86_400);
 /// The longest sleep. It bounds how late a suspend, a step of the clock or a change of the file is noticed.
 const LONGEST_SLEEP: Duration = Duration::from_secs(15);
-/// The shortest time between two starts of a job that is always due.
-const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
+/// The shortest time before a job that is still due is tried again. It lets the job's followers in.
+const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 
 /// Where a job stands. One that has none is to be looked at now.
 #[derive(Clone, Copy)]
@@ -43,8 +43,8 @@ pub struct Runner {
     children: Children,
     /// By the names of the jobs.
     stages: BTreeMap<String, Stage>,
-    /// The job of each child, by pid.
-    names: BTreeMap<u32, String>,
+    /// The job of each child, and when that child started, by pid.
+    calls: BTreeMap<u32, (String, Instant)>,
     last_review: Instant,
     /// Why the file was not read again the last time.
     fault: Option<String>,
@@ -57,9 +57,9 @@ impl Runner {
         let code = if file.report_mistakes() { ERROR } else { 0 };
         let tenure = std::env::current_exe().context("cannot find this program")?;
         let children = Children::new().context("cannot catch signals")?;
-        let (stages, names, fault) = Default::default();
+        let (stages, calls, fault) = Default::default();
         let last_review = Instant::now();
-        Ok(Self { file, starter, tenure, children, stages, names, last_review, fault, code })
+        Ok(Self { file, starter, tenure, children, stages, calls, last_review, fault, code })
     }
 
     pub fn run(mut self) -> Result<u32> {
@@ -70,7 +70,7 @@ impl Runner {
                 self.read_again();
             }
             let sleep = if told.is_none() { self.look() } else { LONGEST_SLEEP };
-            if self.names.is_empty() && !goes_on {
+            if self.calls.is_empty() && !goes_on {
                 return Ok(match self.starter {
                     Starter::Tick => told.map_or(self.code, Exit::pass_on),
                     Starter::Up => 0,
@@ -112,17 +112,13 @@ impl Runner {
     }
 
     fn note_end(&mut self, pid: u32, exit: Exit) {
-        let Some(name) = self.names.remove(&pid) else { return };
+        let Some((name, since)) = self.calls.remove(&pid) else { return };
         if let Exit::Signal(_) = exit {
             output::say(format_args!("the tenure of '{name}' {exit}"));
         }
         self.code =
             self.code.max(if [0, ERROR].contains(&exit.code()) { exit.code() } else { FAILED });
-        if let Some(stage) = self.stages.get_mut(&name)
-            && let Stage::Running(since) = *stage
-        {
-            *stage = Stage::Ended(since);
-        }
+        self.stages.insert(name, Stage::Ended(since));
     }
 
     /// Sees to each job whose time has come, and returns how long it is until the next one's.
@@ -146,7 +142,10 @@ impl Runner {
             }
             let is_time = match stage {
                 None => true,
-                Some(Stage::Running(_)) => false,
+                // Its child may be hung or frozen. Another call reports that, or takes over at the TTL.
+                Some(Stage::Running(since)) => {
+                    is_up && since.elapsed() >= pause(job) && job.is_unwell()
+                }
                 Some(Stage::Ended(_)) => is_up,
                 // A review passes over a job whose time is near, which might count as due a little early.
                 Some(Stage::Asleep(time)) => {
@@ -183,15 +182,14 @@ impl Runner {
         failed: &mut BTreeSet<String>,
     ) -> Stage {
         let asleep = |wait: Duration| Stage::Asleep(SystemTime::now() + wait.min(INDEFINITELY));
-        let pause = job.period.unwrap_or(MINUTE).clamp(SHORTEST_PAUSE, MINUTE);
-        let store = job.lease.store();
+        let (pause, store) = (pause(job), job.lease.store());
         let mut next = || -> Result<Stage> {
             let wait = job.time_until_due()?.unwrap_or(INDEFINITELY);
             let call = match stage {
                 Some(Stage::Ended(_)) if !wait.is_zero() => None,
                 // It could not run, or is always due.
                 Some(Stage::Ended(since)) if !has_news => {
-                    return Ok(asleep(pause.saturating_sub(since.elapsed())));
+                    return Ok(asleep(pause.saturating_sub(since.elapsed()).max(SHORTEST_PAUSE)));
                 }
                 _ if wait.is_zero() => {
                     match self.start(job, job.call(&self.tenure, self.starter)) {
@@ -217,7 +215,7 @@ impl Runner {
                 .is_some_and(|it| it.kind() == tenure::ErrorKind::Io && it.io_error().is_none());
             failed.extend(is_servers.then(|| store.location()));
             self.report(&error);
-            asleep(pause.max(Duration::from_secs(1)))
+            asleep(pause)
         })
     }
 
@@ -228,11 +226,16 @@ impl Runner {
 
     fn start(&mut self, job: &Entry, mut call: Command) -> Result<Stage> {
         let pid = self.children.start(&mut call).with_context(|| job.cannot_start())?;
-        self.names.insert(pid, job.name().into());
+        self.calls.insert(pid, (job.name().into(), Instant::now()));
         Ok(Stage::Running(Instant::now()))
     }
 }
 
 fn time_until(time: SystemTime) -> Duration {
     time.duration_since(SystemTime::now()).unwrap_or_default()
+}
+
+/// How long a job that could not run is left alone.
+fn pause(job: &Entry) -> Duration {
+    job.period.unwrap_or(MINUTE).clamp(SHORTEST_PAUSE, MINUTE)
 }

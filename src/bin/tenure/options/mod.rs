@@ -14,5 +14,5 @@ pub use job::{JobOptions, RetryAfter, job_usage};
 pub use request::{ClaimOptions, NO_WAIT, Sharing, TEN_MINUTES, Waiting};
 pub use results::ResultOptions;
 pub use schedule::ScheduleOptions;
-pub use store::{Common, StoreOptions, name_as_text};
+pub use store::{Common, StoreOptions};
 pub use values::{Apply, NAME_HELP, count, exit_code, hide};

@@ -30,9 +30,9 @@ pub struct ScheduleOptions {
     /// Run only after a new success of NAME, and hold NAME shared meanwhile (repeatable)
     #[arg(long, value_name = "NAME")]
     pub after: Vec<String>,
-    /// Run only if this shell command succeeds
+    /// Run only if this shell command succeeds (repeatable)
     #[arg(long = "if", value_name = "CMD")]
-    pub condition: Option<OsString>,
+    pub conditions: Vec<OsString>,
     /// Run now, due or not; a success counts for the schedule
     #[arg(long)]
     force: bool,

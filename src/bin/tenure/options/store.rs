@@ -78,6 +78,6 @@ impl Common {
     }
 }
 
-pub fn name_as_text(name: &OsStr) -> Result<&str> {
+fn name_as_text(name: &OsStr) -> Result<&str> {
     name.to_str().with_context(|| format!("the lease name {name:?} is not UTF-8; use one that is"))
 }
