@@ -121,11 +121,11 @@ fn files(folder: impl AsRef<Path>, extension: &str) -> Vec<PathBuf> {
 fn every_guarantee_names_tests_that_exist() {
     let source: String = ["src", "tests"].iter().flat_map(|it| files(it, "rs")).map(read).collect();
     let page = read("docs/guarantees.md");
-    let rows = page.lines().filter(|line| line.starts_with("| ") && !line.ends_with("| Tests |"));
-    for tests in rows.map(|row| row.rsplit('|').nth(1).unwrap()) {
-        for name in tests.split(',').map(|name| name.trim_matches([' ', '`'])) {
-            assert!(source.contains(&format!("fn {name}()")), "there is no test {name:?}");
-        }
+    let named = page.lines().filter_map(|line| line.strip_suffix("`)")?.rsplit_once("(`"));
+    let names: Vec<_> = named.map(|(_, name)| name).collect();
+    assert!(!names.is_empty());
+    for name in names {
+        assert!(source.contains(&format!("fn {name}()")), "there is no test {name:?}");
     }
 }
 
