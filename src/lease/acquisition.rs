@@ -93,7 +93,7 @@ impl Acquisition {
         let mut names = request.check()?;
         if !names.is_empty() || request.flock.is_some() || request.target.is_some() {
             names.push(request.lease.valid_name().clone());
-            names.sort();
+            names.sort_unstable();
         }
 
         let announced = !request.lease.store().is_observed() || !request.waits();

@@ -312,7 +312,7 @@ impl Request {
                 .map(|name| Name::new(name))
                 .collect::<Result<Vec<_>>>()?;
             others.retain(|name| name != self.lease.valid_name());
-            others.sort();
+            others.sort_unstable();
             others.dedup();
             return Ok(others);
         };

@@ -84,7 +84,7 @@ impl Store {
     /// ```
     pub fn leases(&self) -> Result<impl Iterator<Item = Lease> + use<>> {
         let mut names = self.backend.names()?;
-        names.sort();
+        names.sort_unstable();
         let store = self.clone();
         Ok(names.into_iter().map(move |name| store.lease_named(name)))
     }

@@ -85,7 +85,7 @@ impl ValueFile {
         let matches =
             |name: &OsString| name.as_encoded_bytes().starts_with(prefix.as_encoded_bytes());
         let mut names: Vec<_> = self.folder.names().filter(matches).collect();
-        names.sort();
+        names.sort_unstable();
         names
     }
 

@@ -104,7 +104,7 @@ pub(super) fn erase(folder: &Folder, mut names: Vec<String>) -> Result<()> {
     // Whoever comes next must not find it occupied with no record.
     folder.vacate();
     // The one that may be refused goes first.
-    names.sort_by_key(|name| (name == RecordFile::NAME, name != Folder::OCCUPANCY));
+    names.sort_unstable_by_key(|name| (name == RecordFile::NAME, name != Folder::OCCUPANCY));
     names.iter().try_for_each(|name| folder.remove(name))?;
     _ = std::fs::remove_dir(folder.path());
     Ok(())
