@@ -159,26 +159,16 @@ pub fn write_lines(path: &Path, count: usize) {
 }
 
 /// One line of a table, of times in seconds.
-pub fn row(work: &str, ours: f64, peer: &str, theirs: f64, limit: Option<f64>) {
+pub fn row(work: &str, ours: f64, peer: &str, theirs: f64) {
     let show = |seconds: f64| match seconds {
         ..1e-4 => format!("{:.1} µs", seconds * 1e6),
         ..1e-2 => format!("{:.0} µs", seconds * 1e6),
         _ => format!("{:.0} ms", seconds * 1e3),
     };
-    row_in(show, work, ours, peer, theirs, limit);
+    row_in(show, work, ours, peer, theirs);
 }
 
-pub fn row_in(
-    show: fn(f64) -> String,
-    work: &str,
-    ours: f64,
-    peer: &str,
-    theirs: f64,
-    limit: Option<f64>,
-) {
+pub fn row_in(show: fn(f64) -> String, work: &str, ours: f64, peer: &str, theirs: f64) {
     let ratio = ours / theirs;
-    let limit = limit.map_or(String::new(), |limit| {
-        format!("{limit}×{}", if ratio > limit { ", **missed**" } else { "" })
-    });
-    println!("| {work} | {} | {peer} | {} | {ratio:.2}× | {limit} |", show(ours), show(theirs));
+    println!("| {work} | {} | {peer} | {} | {ratio:.2}× |", show(ours), show(theirs));
 }

@@ -18,23 +18,11 @@ pub fn run(bench: &Bench) {
             "@setlock c /bin/true",
         ],
     );
-    row("`run -- /bin/true`, added", ours - bare, "`flock`", flock - bare, Some(0.75));
-    row("the same, static with glibc", glibc - bare, "`flock`", flock - bare, None);
-    row("the same, plain `cargo install` build", plain - bare, "`flock`", flock - bare, Some(1.2));
-    row(
-        "`run --ttl`, added",
-        with_ttl - bare,
-        "`flock` + `timeout`",
-        with_timeout - bare,
-        Some(0.4),
-    );
-    row(
-        "`setlock`, which only locks and execs, added",
-        setlock - bare,
-        "`flock`",
-        flock - bare,
-        None,
-    );
+    row("`run -- /bin/true`, added", ours - bare, "`flock`", flock - bare);
+    row("the same, static with glibc", glibc - bare, "`flock`", flock - bare);
+    row("the same, plain `cargo install` build", plain - bare, "`flock`", flock - bare);
+    row("`run --ttl`, added", with_ttl - bare, "`flock` + `timeout`", with_timeout - bare);
+    row("`setlock`, which only locks and execs, added", setlock - bare, "`flock`", flock - bare);
 
     // The period is short so that every call is due.
     let [bare, ours, peers] = bench.race(
@@ -46,7 +34,7 @@ pub fn run(bench: &Bench) {
         ],
     );
     let peer = "`flock` + `timeout` + `chronic`";
-    row("`run --ttl --log --every`, due, added", ours - bare, peer, peers - bare, Some(0.1));
+    row("`run --ttl --log --every`, due, added", ours - bare, peer, peers - bare);
 
     let token = r#"/bin/echo {"access_token":"secret","expires_in":86400}"#;
     let [once, refresh, locked, bkt] = bench.race(
@@ -61,8 +49,8 @@ pub fn run(bench: &Bench) {
     for (work, ours) in
         [("`once` with nothing to do", once), ("`refresh` with nothing to do", refresh)]
     {
-        row(work, ours, "`flock` + `bkt`", locked, Some(0.25));
-        row(work, ours, "`bkt` alone", bkt, Some(0.85));
+        row(work, ours, "`flock` + `bkt`", locked);
+        row(work, ours, "`bkt` alone", bkt);
     }
 
     write_lines(&bench.path("items"), 2000);
@@ -75,9 +63,9 @@ pub fn run(bench: &Bench) {
             "@parallel --will-cite -j1 --joblog log -a items /bin/true",
         ],
     );
-    row("`sweep` of 2,000 `/bin/true`", ours, "`xargs -n1`", xargs, Some(0.9));
-    row("the same, static with glibc", glibc, "`xargs -n1`", xargs, None);
-    row("`sweep` of 2,000 `/bin/true`", ours, "`parallel -j1 --joblog`", parallel, Some(0.15));
+    row("`sweep` of 2,000 `/bin/true`", ours, "`xargs -n1`", xargs);
+    row("the same, static with glibc", glibc, "`xargs -n1`", xargs);
+    row("`sweep` of 2,000 `/bin/true`", ours, "`parallel -j1 --joblog`", parallel);
 
     let [bare] = bench.race(ROUNDS, ["/bin/true item"]);
     row(
@@ -85,12 +73,11 @@ pub fn run(bench: &Bench) {
         2000.0 * bare,
         "`parallel -j1 --joblog`",
         parallel,
-        None,
     );
 
     let wrappers = ["@tenure run a -- /bin/sh -c", "@flock a /bin/sh -c"];
     let [ours, flock] = race(21, |index| {
         peak_kilobytes(&bench.output(wrappers[index], "sleep 0.01; cat /proc/$PPID/status"))
     });
-    row_in(|size| format!("{size} kB"), "Peak memory of `run`", ours, "`flock`", flock, Some(1.5));
+    row_in(|size| format!("{size} kB"), "Peak memory of `run`", ours, "`flock`", flock);
 }

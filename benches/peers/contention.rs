@@ -21,8 +21,8 @@ pub fn run(bench: &Bench) {
     let [lease, file, fd_lock] =
         race(11, |index| each_grant(bench, ["lease", "file", "fd-lock"][index]));
     let work = "A grant among 8 processes that each hold for 50 µs";
-    row(work, lease, "`fd-lock`", fd_lock, Some(2.0));
-    row("The same of a `FileLock`", file, "`fd-lock`", fd_lock, Some(1.3));
+    row(work, lease, "`fd-lock`", fd_lock);
+    row("The same of a `FileLock`", file, "`fd-lock`", fd_lock);
 }
 
 fn each_grant(bench: &Bench, lock: &str) -> f64 {

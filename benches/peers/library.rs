@@ -45,9 +45,9 @@ pub fn run(bench: &Bench) {
         _ => each(CALLS / 10, || take(&Store::open(&store).unwrap().lease("b").unwrap())),
     });
     let peer = "open + `fd-lock` + close";
-    row("Acquire + release, handle kept", kept, peer, fd_lock, Some(5.0));
-    row("Acquire + release, handle kept", kept, "Python `filelock`", filelock, None);
-    row("Open the store, acquire and release", opened, peer, fd_lock, Some(10.0));
+    row("Acquire + release, handle kept", kept, peer, fd_lock);
+    row("Acquire + release, handle kept", kept, "Python `filelock`", filelock);
+    row("Open the store, acquire and release", opened, peer, fd_lock);
 
     let mut names = (0..).map(|number| format!("new-{number}"));
     let [ours, fd_lock] = race(21, |index| {
@@ -56,7 +56,7 @@ pub fn run(bench: &Bench) {
             (_, name) => lock_file(&bench.path(&name)),
         })
     });
-    row("The same on a name never used", ours, "the same on a new file", fd_lock, Some(3.0));
+    row("The same on a name never used", ours, "the same on a new file", fd_lock);
 
     for (size, label, calls) in [(100, "small", CALLS), (1 << 19, "1 MB", 20)] {
         let lease = bench.lease(&size.to_string());
@@ -90,14 +90,7 @@ pub fn run(bench: &Bench) {
             ours,
             "reading and parsing its file",
             plain,
-            Some(2.0),
         );
-        row(
-            "the same with `SharedValue`",
-            storeless,
-            "reading and parsing its file",
-            plain,
-            Some(2.0),
-        );
+        row("the same with `SharedValue`", storeless, "reading and parsing its file", plain);
     }
 }

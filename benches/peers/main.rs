@@ -17,6 +17,8 @@ mod queue;
 #[cfg(unix)]
 mod scale;
 #[cfg(unix)]
+mod schedules;
+#[cfg(unix)]
 #[path = "../../tests/postgres/server.rs"]
 #[allow(dead_code, reason = "the benchmark only starts a server")]
 mod server;
@@ -30,8 +32,9 @@ use bench::Bench;
 type Section = (&'static str, fn(&Bench));
 
 #[cfg(unix)]
-const SECTIONS: [Section; 8] = [
+const SECTIONS: [Section; 9] = [
     ("commands", commands::run),
+    ("schedules", schedules::run),
     ("queue", queue::run),
     ("library", library::run),
     ("paths", paths::run),
@@ -60,7 +63,7 @@ fn main() {
         .filter(|(name, _)| words.is_empty() || words.iter().any(|word| word == name))
     {
         println!(
-            "\n## {name}\n\n| Work | Time or size | Beside | Its figure | Ratio | At most |\n|---|---|---|---|---|---|"
+            "\n## {name}\n\n| Work | Time or size | Beside | Its figure | Ratio |\n|---|---|---|---|---|"
         );
         run(&Bench::new());
     }

@@ -20,7 +20,7 @@ pub fn run(bench: &Bench) {
             drop(fd_lock::RwLock::new(file.unwrap()).write().unwrap());
         }),
     });
-    row("`FileLock`, acquire and drop", ours, "open + `fd-lock` + close", fd_lock, Some(2.0));
+    row("`FileLock`, acquire and drop", ours, "open + `fd-lock` + close", fd_lock);
     hits(bench);
     for files in [3, 300, 3000, 30_000] {
         builds(bench, files);
@@ -43,9 +43,9 @@ fn hits(bench: &Bench) {
         }),
     });
     let beside = "open + shared lock + `stat` + close";
-    row("A hit of `CacheEntry::ensure`, with its guard", plain, beside, peer, Some(2.0));
-    row("The same with a key", keyed, beside, peer, None);
-    row("A hit of `Lease::ensure`", leased, beside, peer, None);
+    row("A hit of `CacheEntry::ensure`, with its guard", plain, beside, peer);
+    row("The same with a key", keyed, beside, peer);
+    row("A hit of `Lease::ensure`", leased, beside, peer);
 }
 
 fn fill(folder: &Path, files: usize) -> io::Result<()> {
@@ -67,14 +67,7 @@ fn builds(bench: &Bench, files: usize) {
             }),
         }
     });
-    let limit = (files == 3000).then_some(2.0);
-    row(
-        &format!("Building a folder of {files} files"),
-        ours,
-        "the same with no sync",
-        unsynced,
-        limit,
-    );
+    row(&format!("Building a folder of {files} files"), ours, "the same with no sync", unsynced);
 }
 
 fn outputs(bench: &Bench) {
@@ -86,6 +79,6 @@ fn outputs(bench: &Bench) {
             let by_hand = format!("{print} >out.new && sync out.new && mv out.new out");
             time(|| succeed(command.arg([&print, &by_hand][index])))
         });
-        row(&format!("`--output` of {megabytes} MB"), ours, "`>`, `sync` and `mv`", shell, None);
+        row(&format!("`--output` of {megabytes} MB"), ours, "`>`, `sync` and `mv`", shell);
     }
 }

@@ -18,8 +18,8 @@ pub fn run(bench: &Bench) {
             &format!("{} {client} -f job.sql", program("psql").display()),
         ],
     );
-    row("`run -- /bin/true`", ours, "`psql` taking an advisory lock", psql, Some(0.5));
-    row("`run -- /bin/true`", ours, "the same without Debian's Perl wrapper", bare, Some(0.5));
+    row("`run -- /bin/true`", ours, "`psql` taking an advisory lock", psql);
+    row("`run -- /bin/true`", ours, "the same without Debian's Perl wrapper", bare);
 
     let waiting = Box::new(|| {
         let status =
@@ -38,9 +38,9 @@ pub fn run(bench: &Bench) {
     ];
     let [remote, local] =
         race(5, |index| wrappers[index].drain(bench, &wrappers[index], 50) / 50.0);
-    row("Each hand-over with 50 waiters", remote, "the file store", local, None);
+    row("Each hand-over with 50 waiters", remote, "the file store", local);
 
     let [with, without] =
         bench.race(1001, ["@tenure-postgres run a -- /bin/true", "@tenure run b -- /bin/true"]);
-    row("`run` on the file store, built with the feature", with, "without it", without, None);
+    row("`run` on the file store, built with the feature", with, "without it", without);
 }

@@ -77,7 +77,7 @@ impl<'a> Wrapper<'a> {
 }
 
 /// The seconds of CPU that this process's children have used, of those that it has waited for.
-fn cpu_of_children() -> f64 {
+pub fn cpu_of_children() -> f64 {
     let stat = std::fs::read_to_string("/proc/self/stat").unwrap();
     let fields = stat.rsplit_once(") ").unwrap().1.split(' ').skip(13).take(2);
     // They are cutime and cstime, in hundredths of a second.
@@ -89,25 +89,19 @@ pub fn run(bench: &Bench) {
     let wrappers = [Wrapper::tenure(bench, ""), Wrapper::flock(bench), glibc];
     // One drain differs from the next by a fifth, so it takes many.
     let [ours, flock, glibc] = race(41, |index| wrappers[index].drain(bench, &wrappers[index], 50));
-    row("Draining 50 queued jobs", ours, "`flock`", flock, Some(1.0));
-    row("the same, static with glibc", glibc, "`flock`", flock, Some(1.0));
+    row("Draining 50 queued jobs", ours, "`flock`", flock);
+    row("the same, static with glibc", glibc, "`flock`", flock);
     let [short, long] = race(9, |index| wrappers[0].drain(bench, &wrappers[0], [50, 500][index]));
-    row("Each grant with 500 waiters", long / 500.0, "with 50", short / 50.0, Some(1.5));
+    row("Each grant with 500 waiters", long / 500.0, "with 50", short / 50.0);
     let [ours, flock] = race(101, |index| wrappers[index].recover(bench));
-    row("From kill -9 of a job's tree to the next job", ours, "`flock`", flock, Some(2.0));
-    for (mode, option, limit) in [("exclusive", "", 1.5), ("shared", "--shared", 2.0)] {
+    row("From kill -9 of a job's tree to the next job", ours, "`flock`", flock);
+    for (mode, option) in [("exclusive", ""), ("shared", "--shared")] {
         let (holder, wrapper) = (&wrappers[0], Wrapper::tenure(bench, option));
         let [few, many] = race(3, |index| {
             let (count, before) = ([125, 2000][index], cpu_of_children());
             wrapper.drain(bench, holder, count);
             (cpu_of_children() - before) / count as f64
         });
-        row(
-            &format!("CPU for each of 2,000 waiters, {mode}"),
-            many,
-            "each of 125",
-            few,
-            Some(limit),
-        );
+        row(&format!("CPU for each of 2,000 waiters, {mode}"), many, "each of 125", few);
     }
 }

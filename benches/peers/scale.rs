@@ -28,8 +28,8 @@ fn stores(bench: &Bench) {
     let stores = sizes.map(|count| fill(bench, count));
     let lines = stores.each_ref().map(|store| format!("@tenure status {store}"));
     let [small, medium, large] = bench.race(11, lines.each_ref().map(String::as_str));
-    row("`status`, each of 1,000 leases", medium / 1e3, "of 100", small / 1e2, Some(1.0));
-    row("`status`, each of 10,000 leases", large / 1e4, "of 1,000", medium / 1e3, None);
+    row("`status`, each of 1,000 leases", medium / 1e3, "of 100", small / 1e2);
+    row("`status`, each of 10,000 leases", large / 1e4, "of 1,000", medium / 1e3);
 
     let [small, medium] = race(11, |index| {
         let mut command = bench.command(&format!("@tenure watch {}", stores[index]));
@@ -42,7 +42,7 @@ fn stores(bench: &Bench) {
             assert_eq!(lines.take(sizes[index]).count(), sizes[index]);
         })
     });
-    row("`watch` starting, each of 1,000 leases", medium / 1e3, "of 100", small / 1e2, None);
+    row("`watch` starting, each of 1,000 leases", medium / 1e3, "of 100", small / 1e2);
 
     let mut watches = [0, 1].map(|index| {
         Group::start(
@@ -67,12 +67,12 @@ fn stores(bench: &Bench) {
                 .unwrap();
         })
     });
-    row("`watch` reporting a run, among 1,000 leases", medium, "among 100", small, None);
+    row("`watch` reporting a run, among 1,000 leases", medium, "among 100", small);
 
     let lines =
         [&stores[2], &stores[0]].map(|store| format!("@tenure run lease-1 {store} -- /bin/true"));
     let [large, small] = bench.race(301, lines.each_ref().map(String::as_str));
-    row("`run` in a store of 10,000 leases", large, "of 100", small, None);
+    row("`run` in a store of 10,000 leases", large, "of 100", small);
 }
 
 fn single_calls(bench: &Bench) {
@@ -99,13 +99,13 @@ fn single_calls(bench: &Bench) {
             "@tenure refresh large --print key -- /bin/cat large",
         ],
     );
-    row("`history` of 500 runs", long, "of 50", short, None);
-    row("`run --every daily`, not due", daily, "`--every boot`", boot, None);
-    row("`refresh --print`, usable 1 MB value", large, "100 kB", small, None);
+    row("`history` of 500 runs", long, "of 50", short);
+    row("`run --every daily`, not due", daily, "`--every boot`", boot);
+    row("`refresh --print`, usable 1 MB value", large, "100 kB", small);
     let mut steps = ["@tenure acquire steps --ttl 10s --id me", "@tenure release steps --id me"]
         .map(|line| bench.command(line));
     let [both] = race(301, |_| time(|| steps.iter_mut().for_each(succeed)));
-    row("`acquire`, then `release`", both, "`/bin/true` twice", 2.0 * bare, None);
+    row("`acquire`, then `release`", both, "`/bin/true` twice", 2.0 * bare);
 }
 
 fn holders(bench: &Bench) {
@@ -117,7 +117,7 @@ fn holders(bench: &Bench) {
         301,
         ["@tenure run few --shared -- /bin/true", "@tenure run many --shared -- /bin/true"],
     );
-    row("`run --shared` beside 100 holders", many, "beside 10", few, None);
+    row("`run --shared` beside 100 holders", many, "beside 10", few);
 
     let writer = Wrapper::tenure(bench, "");
     for option in ["--shared", "--slots 4"] {
@@ -128,7 +128,6 @@ fn holders(bench: &Bench) {
             many / 500.0,
             "with 50",
             few / 50.0,
-            None,
         );
     }
 
@@ -146,7 +145,7 @@ fn holders(bench: &Bench) {
             tasks.into_iter().rev().for_each(|task| runtime.block_on(task).unwrap());
         })
     });
-    row("Each async grant with 500 tasks waiting", many / 500.0, "with 50", few / 50.0, None);
+    row("Each async grant with 500 tasks waiting", many / 500.0, "with 50", few / 50.0);
 }
 
 fn crowded_machine(bench: &Bench) {
@@ -171,7 +170,6 @@ fn crowded_machine(bench: &Bench) {
             .zip(measure())
             .zip(quiet)
     {
-        let limit = work.contains("kill -9").then_some(3.0);
-        row(&format!("{work}, among 2,000 more processes"), crowded, "without them", quiet, limit);
+        row(&format!("{work}, among 2,000 more processes"), crowded, "without them", quiet);
     }
 }

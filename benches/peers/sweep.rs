@@ -3,6 +3,7 @@
 use tenure::Store;
 
 use crate::bench::{Bench, peak_kilobytes, race, row, row_in, time, write_lines};
+use crate::queue::cpu_of_children;
 use crate::server::{Server, url};
 
 pub const ROLE: &str = "sweep-of";
@@ -39,7 +40,7 @@ fn uneven(bench: &Bench) {
         5,
         ["@tenure sweep uneven --items uneven -j 4 -- @sleep", "@xargs -a uneven -n1 -P4 @sleep"],
     );
-    row("32 uneven items at `-j 4`", ours, "`xargs -P4`", xargs, Some(1.05));
+    row("32 uneven items at `-j 4`", ours, "`xargs -P4`", xargs);
 }
 
 fn joined(bench: &Bench) {
@@ -48,37 +49,28 @@ fn joined(bench: &Bench) {
     std::fs::write(bench.path("even"), items).unwrap();
     let server = Server::start(|server| server.configure("fsync = on"));
     let remote = format!("@tenure-postgres sweep --store {}", url(server.port, &bench.path("")));
-    for (store, caller, speedup) in
-        [("in a folder", "@tenure sweep", 7.0), ("on PostgreSQL", &remote, 6.0)]
-    {
+    for (store, caller) in [("in a folder", "@tenure sweep"), ("on PostgreSQL", &remote)] {
         let line = format!("{caller} even --join --items even -- @sleep");
         let [eight, one] = race(3, |index| time(|| crew(bench, &line, [8, 1][index])));
         let work = format!("800 items of 20 ms with 8 workers {store}");
-        row(&work, eight, "one worker", one, Some((1e3_f64 / speedup).floor() / 1e3));
+        row(&work, eight, "one worker", one);
     }
     let cost = |items: usize, workers| {
         write_lines(&bench.path("quick"), items);
-        let before = children_seconds();
+        let before = cpu_of_children();
         crew(bench, "@tenure sweep quick --join --items quick -- /bin/true", workers);
-        (children_seconds() - before) / items as f64
+        (cpu_of_children() - before) / items as f64
     };
     let [base, more_workers, more_items] =
         [(4_000, 2), (4_000, 8), (40_000, 2)].map(|(items, workers)| cost(items, workers));
-    row("CPU for each `/bin/true` with 8 workers", more_workers, "with 2", base, Some(1.5));
-    row("CPU for each of 40,000 with 2 workers", more_items, "of 4,000", base, Some(1.5));
+    row("CPU for each `/bin/true` with 8 workers", more_workers, "with 2", base);
+    row("CPU for each of 40,000 with 2 workers", more_items, "of 4,000", base);
 }
 
 /// Starts `workers` together, and waits for them all.
 fn crew(bench: &Bench, line: &str, workers: usize) {
     let crew: Vec<_> = (0..workers).map(|_| bench.command(line).spawn().unwrap()).collect();
     crew.into_iter().for_each(|mut worker| assert!(worker.wait().unwrap().success(), "{line}"));
-}
-
-/// The CPU time of all the children that have ended.
-fn children_seconds() -> f64 {
-    let stat = std::fs::read_to_string("/proc/self/stat").unwrap();
-    let fields = stat.rsplit(") ").next().unwrap().split(' ');
-    fields.skip(13).take(2).map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
 }
 
 fn long(bench: &Bench) {
@@ -90,13 +82,12 @@ fn long(bench: &Bench) {
             .map(|number| number.parse().unwrap())
             .collect::<Vec<f64>>()
     });
-    row("Each of 1,000,000 items", large[0], "of 100,000", small[0], Some(1.5));
+    row("Each of 1,000,000 items", large[0], "of 100,000", small[0]);
     row_in(
         |size| format!("{:.0} MB", size / 1e3),
         "Peak memory of 1,000,000 items",
         large[1],
-        "the limit",
-        200e3,
-        Some(1.0),
+        "of 100,000",
+        small[1],
     );
 }

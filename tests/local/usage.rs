@@ -14,9 +14,8 @@ fn call(sandbox: &Sandbox, words: &str) -> Assert {
 /// Each subcommand that the help lists, with its own help.
 pub fn subcommands(sandbox: &Sandbox) -> Vec<(String, String)> {
     let help = sandbox.run("--help").exits(0).stdout;
-    let listed = help.split("Subcommands:\n").nth(1).unwrap().lines();
-    let names =
-        listed.map_while(|line| line.split_whitespace().next()).filter(|name| *name != "help");
+    let listed = help.split("Options:\n").next().unwrap().lines();
+    let names = listed.filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
     let help_of = |name| sandbox.run(&format!("{name} --help")).exits(0).stdout;
     let all: Vec<_> = names.map(|name| (name.to_owned(), help_of(name))).collect();
     assert!(all.len() >= 13, "{help}");
@@ -106,6 +105,17 @@ fn each_help_opens_with_the_description_in_the_list_of_subcommands() {
         let listed = list.lines().find_map(|line| line.strip_prefix(&format!("  {name} ")));
         assert_eq!(help.lines().next(), listed.map(str::trim));
     }
+}
+
+#[test]
+fn the_help_groups_subcommands_under_headings() {
+    let sandbox = Sandbox::new();
+    let help = sandbox.run("--help").exits(0).stdout;
+    for (heading, name) in [("Running jobs:", "\n  jobs "), ("Looking:", "\n  log ")] {
+        let group = help.split("\n\n").find(|group| group.starts_with(heading));
+        assert!(group.is_some_and(|group| group.contains(name)), "{heading}\n{help}");
+    }
+    sandbox.run("help").exits(0).prints(&help);
 }
 
 #[test]

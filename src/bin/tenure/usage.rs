@@ -40,6 +40,15 @@ Environment:
 A lease is a named lock with a fair queue. A crash frees it at once, and a hang frees it at the \
 --ttl. A duration D is written like 350ms, 10s, 1h30m or 2d, or as a number of seconds.";
 
+/// The groups of the help, each by the subcommand that opens it.
+const GROUPS: [(&str, &str); 5] = [
+    ("run", "Running jobs"),
+    ("acquire", "Holding a lease by hand"),
+    ("status", "Looking"),
+    ("forget", "Cleaning up"),
+    ("completions", "Installing"),
+];
+
 // The help, the completions and the man pages all come from this. With `defer`, a call builds the
 // options of only the subcommand that it names.
 #[derive(Parser)]
@@ -125,7 +134,7 @@ pub fn run(words: Vec<OsString>) -> u32 {
     let words = with_joined_wait(words);
     let mut subcommand = match Subcommand::try_parse_from(&words) {
         Ok(subcommand) => subcommand,
-        Err(error) => return explain(&error, &words),
+        Err(error) => return explain(error, &words),
     };
     if let Some(job) = subcommand.job() {
         match misuse::command_in(&words, job.command.len()) {
@@ -165,8 +174,26 @@ fn with_joined_wait(words: Vec<OsString>) -> Vec<OsString> {
     if Subcommand::try_parse_from(&joined).is_ok_and(is_ours) { joined } else { words }
 }
 
+/// The definition, with its subcommands listed in groups. That would only slow a call that needs no help.
+fn with_groups(definition: clap::Command) -> clap::Command {
+    let (heading, literal) =
+        (definition.get_styles().get_header(), definition.get_styles().get_literal());
+    let mut template = String::from("{about}\n\n{usage-heading} {usage}\n");
+    for subcommand in definition.get_subcommands() {
+        let (name, about) = (subcommand.get_name(), subcommand.get_about().unwrap_or_default());
+        if let Some((_, group)) = GROUPS.iter().find(|(first, _)| *first == name) {
+            template += &format!("\n{heading}{group}:{heading:#}\n");
+        }
+        template += &format!("  {literal}{name:12}{literal:#} {about}\n");
+    }
+    template += &format!("\n{heading}Options:{heading:#}\n{{options}}{{after-help}}");
+    definition.help_template(template)
+}
+
 /// Prints the help that was asked for, or what is wrong with `words`.
-fn explain(error: &clap::Error, words: &[OsString]) -> u32 {
+fn explain(error: clap::Error, words: &[OsString]) -> u32 {
+    let error =
+        &with_groups(Subcommand::command()).try_get_matches_from(words).err().unwrap_or(error);
     match error.kind() {
         ErrorKind::DisplayHelp | ErrorKind::DisplayVersion => match error.print() {
             Err(cause) if cause.kind() != std::io::ErrorKind::BrokenPipe => return ERROR,

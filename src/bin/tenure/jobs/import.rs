@@ -60,7 +60,7 @@ pub fn run(crontab: Option<&Path>) -> Result<u32> {
 }
 
 /// Also returns what could not be carried over.
-fn convert(crontab: &str) -> (String, Vec<String>) {
+pub fn convert(crontab: &str) -> (String, Vec<String>) {
     let mut import = Import::default();
     import.set("SHELL", "/bin/sh");
     import.keys.env.clear();

@@ -3,6 +3,8 @@
 mod child;
 mod entry;
 mod file;
+#[cfg(fuzzing)]
+pub mod fuzz;
 mod import;
 mod runner;
 
