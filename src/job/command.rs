@@ -100,6 +100,12 @@ pub(super) fn null_device() -> Result<File> {
     opened.map_err(|cause| Error::file("open", os::NULL_DEVICE.as_ref(), cause))
 }
 
+/// A file in memory from which a command reads `bytes`.
+pub(super) fn input_with(bytes: &[u8]) -> io::Result<File> {
+    let file = os::memory_file()?;
+    os::write_all_at(&file, bytes, 0).map(|()| file)
+}
+
 /// What every command under one claim is told. `has_items` leaves out the item of any sweep that
 /// this one runs under.
 pub(super) fn environment(guard: &Guard, has_items: bool) -> Environment {

@@ -7,7 +7,7 @@ use super::Spec;
 use super::command::{HOOK_VARIABLES, null_device};
 use super::log;
 use super::supervisor::{Finished, Halt, Supervisor};
-use crate::core::{Outcome, format_duration};
+use crate::core::{Outcome, Owed, format_duration};
 use crate::os::CommandLine;
 
 /// How long a hook may run.
@@ -56,11 +56,8 @@ impl Supervisor<'_> {
                 guard.renew_for(job.hook_ttl())?;
             }
             let own_previous = std::mem::replace(&mut self.previous, owed.previous);
-            let has_finished = self.tell(
-                job,
-                hook,
-                &Ended { fence: owed.fence, outcome: owed.outcome, exit_code: owed.exit_code },
-            );
+            let Owed { fence, outcome, exit_code, .. } = owed;
+            let has_finished = self.tell(job, hook, &Ended { fence, outcome, exit_code });
             self.previous = own_previous;
             self.may_go_on()?;
             if let Some(ttl) = ttl {
@@ -69,7 +66,7 @@ impl Supervisor<'_> {
             if !has_finished {
                 break;
             }
-            told = Some(owed.fence);
+            told = Some(fence);
         }
         Ok(())
     }
@@ -98,9 +95,8 @@ impl Supervisor<'_> {
             Err(Halt::Failed(error)) => format!("was not run: {error}"),
         };
         let kind = if ended.outcome.is_success() { "success" } else { "failure" };
-        guard
-            .lease()
-            .warn(format_args!("the {kind} hook of {} {fault}", guard.lease().valid_name()));
+        let lease = guard.lease();
+        lease.warn(format_args!("the {kind} hook of {} {fault}", lease.valid_name()));
         has_finished
     }
 }

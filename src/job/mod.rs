@@ -244,15 +244,11 @@ impl Spec {
         self.retries.count > 0 || self.has_hook() || self.makes.is_some() || self.output.is_some()
     }
 
-    fn name(&self) -> String {
-        let name = Path::new(&self.words[0]).file_name().unwrap_or(&self.words[0]);
-        name.to_string_lossy().chars().take(MAX_PROGRAM).collect()
-    }
-
     /// Makes `request` one for this job.
     fn enlist(&self, request: &mut Request) {
+        let name = Path::new(&self.words[0]).file_name().unwrap_or(&self.words[0]);
         request.supervise(Supervision {
-            program: self.name(),
+            program: name.to_string_lossy().chars().take(MAX_PROGRAM).collect(),
             grace: self.grace,
             signal: self.signal.map(Signal::number),
             has_failure_hook: self.on_failure.is_some(),

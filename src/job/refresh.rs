@@ -4,12 +4,12 @@ use std::fmt;
 use std::fs::File;
 use std::time::{Duration, Instant};
 
+use super::command::input_with;
 use super::supervisor::{Halt, OWN_FAILURE, Style, Supervisor};
 use super::{Exit, Job, Spec};
 use crate::core::{Ending, Outcome};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::{Caller, Guard};
-use crate::os;
 use crate::path::{Draft, Stored};
 use crate::refresh::{Credential, Fallback, Fault, Judge, Refresh, Seen, Start, Turn};
 
@@ -69,30 +69,25 @@ impl Job {
     /// Those of [`Job::run`], [`BadValue`](ErrorKind::BadValue), and
     /// [`Invalid`](ErrorKind::Invalid) if the job has a log, a hook, retries, a condition, a notifier, a signal or [`Job::ok_exit`].
     pub fn refresh(&self, refresh: Refresh, credential: &Credential) -> Result<Refreshed> {
-        self.spec.refresh(refresh, credential)
-    }
-}
-
-impl Spec {
-    fn refresh(&self, refresh: Refresh, credential: &Credential) -> Result<Refreshed> {
-        let has_scripts = !self.conditions.is_empty() || self.notify.is_some();
-        if self.has_log
-            || self.has_sequel()
-            || !self.ok_exit.is_empty()
+        let job = &self.spec;
+        let has_scripts = !job.conditions.is_empty() || job.notify.is_some();
+        if job.has_log
+            || job.has_sequel()
+            || !job.ok_exit.is_empty()
             || has_scripts
-            || self.signal.is_some()
+            || job.signal.is_some()
         {
             // Its output is a secret, and a token that is sent twice may be revoked.
             let fault = "a refresh takes no log, hooks, retries, condition, notifier, signal or other exit codes of success";
             return Err(Error::invalid(fault));
         }
-        let refresh = refresh.edited(|precheck, _| self.enlist(&mut precheck.request));
+        let refresh = refresh.edited(|precheck, _| job.enlist(&mut precheck.request));
         let (home, judge) = (&(*refresh).0, Judge::Command(credential.clone().into()));
         let mut test = |seen: &Seen| credential.test(seen);
         let (rotated, was_told) =
             match Caller::block_on(home.start(Caller::Thread, &judge, &mut test)) {
                 Ok(Start::Usable(value)) => return Ok(Refreshed::Value(value)),
-                Ok(Start::Turn(turn)) => self.take_turn(*turn, credential)?,
+                Ok(Start::Turn(turn)) => job.take_turn(*turn, credential)?,
                 Err(error) => (Err(error), false),
             };
         let fallback = match &rotated {
@@ -115,7 +110,9 @@ impl Spec {
             }
         })
     }
+}
 
+impl Spec {
     /// Also returns whether the job was told to end.
     fn take_turn(
         &self,
@@ -174,9 +171,7 @@ impl Spec {
         draft: &Draft,
         exit_file: &File,
     ) -> Result<Exit, Halt> {
-        let input = os::memory_file().and_then(|file| {
-            os::write_all_at(&file, old.map_or(&[], Stored::text), 0).map(|()| file)
-        });
+        let input = input_with(old.map_or(&[], Stored::text));
         let input = input.map_err(|cause| Error::os("hand the old value to the command", cause))?;
         let mut command = self.command();
         (command.streams[0], command.streams[1]) = (Some(&input), Some(draft.file()));

@@ -87,10 +87,8 @@ impl Spec {
             let site = self.output.iter().chain(&self.makes).flat_map(|path| Site::of(path));
             site.for_each(|site| _ = CacheEntry::clean(site.folder()));
         }
-        guard
-            .lease()
-            .store()
-            .tell(NoticeKind::Started, format_args!("{} started", guard.lease().valid_name()));
+        let lease = guard.lease();
+        lease.store().tell(NoticeKind::Started, format_args!("{} started", lease.valid_name()));
         let locks = if let Some(Ok(build)) = &build { build.lend() } else { Ok(Vec::new()) };
         let mut log = self.begin_log(&guard, failure);
         let mut supervisor = locks
@@ -113,15 +111,13 @@ impl Spec {
             && !matches!(output, Output::Nothing)
             && supervisor.end_signal.is_some()
         {
-            guard
-                .lease()
-                .warn(format_args!("the job was told to end, so what it made is not kept"));
+            lease.warn(format_args!("the job was told to end, so what it made is not kept"));
         }
         if let (Output::Built(build), Some(path)) = (&output, &self.makes)
             && build.has_stray_result()
             && !task.precheck.schedule.is_scheduled()
         {
-            guard.lease().warn(format_args!(
+            lease.warn(format_args!(
                 "{} appeared while the job ran, and later calls will take it as made; if the job \
                  wrote it, remove it and have the job write to $TENURE_OUTPUT",
                 path.display()

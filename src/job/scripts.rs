@@ -6,6 +6,7 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 
 use super::Spec;
+use super::command::input_with;
 use super::hooks::HOOK_TIME;
 use crate::core::{Outcome, Run, format_duration};
 use crate::error::{Error, Result, RunError};
@@ -42,8 +43,7 @@ pub(super) fn check_not_blank(what: &str, line: Option<&OsStr>) -> Result<()> {
 pub fn notify(lease: &Lease, command: impl AsRef<OsStr>) -> Result<()> {
     check_not_blank("command to notify with", Some(command.as_ref()))?;
     let deliver = |Alert { event, message }: &Alert| {
-        let input = os::memory_file()
-            .and_then(|file| os::write_all_at(&file, message.as_bytes(), 0).map(|()| file));
+        let input = input_with(message.as_bytes());
         let input = input.map_err(|cause| format!("could not be run: {cause}"))?;
         match run(command.as_ref(), lease, |it| {
             it.env("TENURE_EVENT", event).stdin(input).stdout(io::stderr())

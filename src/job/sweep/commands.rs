@@ -25,13 +25,8 @@ struct Unit {
     failures: u32,
     /// Empty if its output is not held back.
     captures: Vec<Capture>,
-}
-
-/// What the cycle is told of a unit.
-enum End {
-    Finished(Result<(), String>),
-    Blamed,
-    Excused,
+    /// What the cycle is told of its items, if its fate is [`Fate::Ended`].
+    result: Result<(), String>,
 }
 
 pub(super) struct Commands<'a, 's> {
@@ -50,7 +45,7 @@ pub(super) struct Commands<'a, 's> {
     units: HashMap<usize, Unit>,
     retries: BTreeSet<(Instant, usize)>,
     /// Those that are with the printer.
-    printing: HashMap<usize, (Vec<usize>, End)>,
+    printing: HashMap<usize, (Unit, Fate)>,
     /// Those of them that wait for an earlier one, and take up no job.
     parked: BTreeSet<usize>,
 }
@@ -125,7 +120,7 @@ impl<'a, 's> Commands<'a, 's> {
             self.units.insert(number, unit);
             return Ok(());
         };
-        self.end(cycle, number, unit, End::Excused);
+        self.end(cycle, number, unit, Fate::Interrupted);
         Err(halt)
     }
 
@@ -159,11 +154,11 @@ impl<'a, 's> Commands<'a, 's> {
         // An item is not to blame for a sweep that is stopping, or for output that has nowhere to go.
         let has_readers = || if has_failed { self.check_readers(true) } else { Ok(()) };
         if let Err(halt) = self.supervisor.may_go_on().and_then(|()| has_readers()) {
-            self.end(cycle, number, unit, End::Excused);
+            self.end(cycle, number, unit, Fate::Interrupted);
             return Err(halt);
         }
         if !has_failed {
-            self.end(cycle, number, unit, End::Finished(Ok(())));
+            self.end(cycle, number, unit, Fate::Ended);
             return Ok(());
         }
         let lease = self.supervisor.guard.lease();
@@ -183,23 +178,19 @@ impl<'a, 's> Commands<'a, 's> {
         } else if aborts || (self.dispatch.is_batch && !timed_out) {
             lease.warn(format_args!("the sweep of {} failed at '{first}', whose command {exit}; the next call resumes there", lease.valid_name()));
             cycle.abort(Some(exit.code()));
-            self.end(cycle, number, unit, End::Blamed);
+            self.end(cycle, number, unit, Fate::Aborted);
         } else {
-            self.end(cycle, number, unit, End::Finished(Err(reason)));
+            unit.result = Err(reason);
+            self.end(cycle, number, unit, Fate::Ended);
         }
         Ok(())
     }
 
     /// Tells the cycle of a unit's end, once its output is written.
-    fn end(&mut self, cycle: &mut Cycle<'_, ()>, number: usize, unit: Unit, end: End) {
-        let Some(printer) = &self.printer else { return end.tell(cycle, &unit.items) };
-        let fate = match end {
-            End::Finished(_) => Fate::Ended,
-            End::Blamed => Fate::Aborted,
-            End::Excused => Fate::Interrupted,
-        };
-        printer.print(number, fate, unit.captures);
-        self.printing.insert(number, (unit.items, end));
+    fn end(&mut self, cycle: &mut Cycle<'_, ()>, number: usize, mut unit: Unit, fate: Fate) {
+        let Some(printer) = &self.printer else { return unit.tell(cycle, fate) };
+        printer.print(number, fate, std::mem::take(&mut unit.captures));
+        self.printing.insert(number, (unit, fate));
     }
 
     fn hear(
@@ -207,20 +198,20 @@ impl<'a, 's> Commands<'a, 's> {
         cycle: &mut Cycle<'_, ()>,
         (number, printed): (usize, Printed),
     ) -> Result<(), Halt> {
-        let Some((items, end)) = self.printing.remove(&number) else { return Ok(()) };
+        let Some((unit, fate)) = self.printing.remove(&number) else { return Ok(()) };
         self.parked.remove(&number);
         match printed {
             Printed::Parked => {
-                if matches!(end, End::Finished(_)) {
-                    cycle.acquit(&items);
+                if fate == Fate::Ended {
+                    cycle.acquit(&unit.items);
                 }
                 self.parked.insert(number);
-                self.printing.insert(number, (items, end));
+                self.printing.insert(number, (unit, fate));
             }
-            Printed::Written => end.tell(cycle, &items),
-            Printed::Dropped => cycle.excuse(&items),
+            Printed::Written => unit.tell(cycle, fate),
+            Printed::Dropped => cycle.excuse(&unit.items),
             Printed::Failed(cause) => {
-                cycle.excuse(&items);
+                cycle.excuse(&unit.items);
                 return Err(match cause.kind() {
                     io::ErrorKind::BrokenPipe => self.reader_has_gone(),
                     _ => Error::os("write an item's output", cause).into(),
@@ -238,19 +229,21 @@ impl<'a, 's> Commands<'a, 's> {
         {
             match printer.answers.recv_timeout(self.job.grace.saturating_sub(started.elapsed())) {
                 Ok(answer) => _ = self.hear(cycle, answer),
-                Err(_) => self.printing.drain().for_each(|(_, (items, _))| cycle.excuse(&items)),
+                Err(_) => {
+                    self.printing.drain().for_each(|(_, (unit, _))| cycle.excuse(&unit.items))
+                }
             }
         }
         self.parked.clear();
     }
 }
 
-impl End {
-    fn tell(self, cycle: &mut Cycle<'_, ()>, items: &[usize]) {
-        match self {
-            Self::Finished(result) => items.iter().for_each(|it| cycle.finish(*it, result.clone())),
-            Self::Blamed => cycle.blame(items),
-            Self::Excused => cycle.excuse(items),
+impl Unit {
+    fn tell(&self, cycle: &mut Cycle<'_, ()>, fate: Fate) {
+        match fate {
+            Fate::Ended => self.items.iter().for_each(|it| cycle.finish(*it, self.result.clone())),
+            Fate::Aborted => cycle.blame(&self.items),
+            Fate::Interrupted => cycle.excuse(&self.items),
         }
     }
 }
@@ -264,7 +257,8 @@ impl Worker<()> for Commands<'_, '_> {
 
     fn start(&mut self, cycle: &mut Cycle<'_, ()>, items: Vec<usize>) -> Result<(), Halt> {
         self.started += 1;
-        self.launch(cycle, self.started - 1, Unit { items, failures: 0, captures: Vec::new() })
+        let unit = Unit { items, failures: 0, captures: Vec::new(), result: Ok(()) };
+        self.launch(cycle, self.started - 1, unit)
     }
 
     fn running(&self) -> usize {
@@ -303,7 +297,7 @@ impl Worker<()> for Commands<'_, '_> {
     fn wind_down(&mut self, cycle: &mut Cycle<'_, ()>) {
         while let Some((_, number)) = self.retries.pop_first() {
             if let Some(unit) = self.units.remove(&number) {
-                self.end(cycle, number, unit, End::Excused);
+                self.end(cycle, number, unit, Fate::Interrupted);
             }
         }
     }

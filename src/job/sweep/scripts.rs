@@ -36,7 +36,7 @@ fn programs(words: &[&[u8]]) -> Vec<usize> {
                 || (words[index - 1].starts_with(b"-") && words[index - 1] != b"--"));
         if let Some(own) = RUNNERS.iter().position(|names| names.split(' ').any(is_it)) {
             operands_left = Some(own);
-        } else if is_operand && !SHELLS.into_iter().any(is_it) {
+        } else if is_operand && !is_among(word, &SHELLS) {
             operands_left = left.checked_sub(1);
         }
     }
@@ -48,12 +48,11 @@ pub(super) fn scripts<'a>(words: &[&'a [u8]]) -> Vec<&'a [u8]> {
     let mut scripts = Vec::new();
     for index in programs(words) {
         let word = words[index];
-        let is_among = |names: &[&str]| names.iter().any(|name| name.as_bytes() == program(word));
-        if is_among(&SHELLS) {
+        if is_among(word, &SHELLS) {
             scripts.extend(script_operand(&words[index + 1..]));
-        } else if is_among(&WITH_SCRIPT_OPTION) {
+        } else if is_among(word, &WITH_SCRIPT_OPTION) {
             scripts.extend(script_values(&words[index + 1..]));
-        } else if is_among(&LOCKERS) {
+        } else if is_among(word, &LOCKERS) {
             let own = words[index + 1..].split(|word| *word == b"--").next().unwrap_or_default();
             // Such a script is always the last word, with no operand but the name before it.
             if let [before @ .., b"-c" | b"--command", script] = own {
@@ -67,20 +66,21 @@ pub(super) fn scripts<'a>(words: &[&'a [u8]]) -> Vec<&'a [u8]> {
     scripts
 }
 
+fn is_among(word: &[u8], names: &[&str]) -> bool {
+    names.iter().any(|name| name.as_bytes() == program(word))
+}
+
 fn is_number(word: &[u8]) -> bool {
     word.iter().all(|byte| byte.is_ascii_digit() || *byte == b'.')
 }
 
 /// The script of a shell that would take the word after `words` for its `$0`.
 pub(super) fn script_before_name<'a>(words: &[&'a [u8]]) -> Option<&'a [u8]> {
-    let (last, is_shell) =
-        (*words.last()?, |word| SHELLS.iter().any(|it| it.as_bytes() == program(word)));
+    let last = *words.last()?;
     let is_last =
         |index: usize| script_operand(&words[index + 1..]).is_some_and(|it| std::ptr::eq(it, last));
-    programs(words)
-        .into_iter()
-        .any(|index| is_shell(words[index]) && is_last(index))
-        .then_some(last)
+    let mut shells = programs(words).into_iter().filter(|index| is_among(words[*index], &SHELLS));
+    shells.any(is_last).then_some(last)
 }
 
 /// Whether `cmd` or PowerShell would read a word that came after `words` as code. They join all that
