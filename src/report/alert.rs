@@ -1,9 +1,9 @@
 //! Telling someone, once, that a lease is unwell or has recovered.
 
-use super::reading::status_of;
+use super::reading::look;
 use super::status::Status;
 use super::words;
-use crate::core::{Account, Owner, printable};
+use crate::core::{Owner, printable};
 use crate::error::{Result, RunError};
 use crate::lease::Lease;
 use crate::os;
@@ -30,13 +30,6 @@ impl Alert {
             message: format!("{}\n{}\n{log}", printable(&first), printable(&place)),
         }
     }
-}
-
-fn look(lease: &Lease) -> Result<(Status, Account)> {
-    lease.read(|reader| {
-        let snapshot = reader.living()?;
-        Ok((status_of(lease.store(), reader, &snapshot)?, snapshot.record.account))
-    })
 }
 
 /// Whether [`Lease::notify`] would have anything to deliver.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use crate::error::{Error, Result};
 use crate::lease::Lease;
 use crate::os::{LogBuffer, Piece};
-use crate::store::{Archive, LogName, Logs};
+use crate::store::{Archive, LogName};
 
 /// How long [`Log::follow`] sleeps between looks.
 const FOLLOW_PAUSE: Duration = Duration::from_millis(200);
@@ -40,10 +40,8 @@ impl Log {
         if names.iter().any(|name| !name.went_well && !running.contains(&name.fence)) {
             // It may have gone well since.
             let now = lease.read(|reader| reader.logs(false))?.names()?;
-            names = now
-                .into_iter()
-                .filter(|it| names.iter().any(|old| old.fence == it.fence))
-                .collect();
+            let was_listed = |it: &LogName| names.iter().any(|old| old.fence == it.fence);
+            names = now.into_iter().filter(was_listed).collect();
         }
         let log = |name: LogName| Log {
             is_running: running.contains(&name.fence),
@@ -97,7 +95,10 @@ impl Log {
     pub fn read(&mut self) -> Result<Vec<u8>> {
         let fence = self.fence();
         if self.source.is_none() {
-            self.source = Source::open(self.lease.read(|reader| reader.logs(false))?, fence)?;
+            let logs = self.lease.read(|reader| reader.logs(false))?;
+            // The file is never behind the archive, so it is preferred.
+            let file = logs.open(fence)?.map(|(file, _)| Source::File(file));
+            self.source = file.or(logs.archive.map(Source::Archive));
         }
         let pieces = match &self.source {
             Some(Source::File(file)) => LogBuffer::read(file, self.position)
@@ -120,14 +121,6 @@ impl Log {
             let holders = self.lease.read(|reader| reader.living())?.record.holders;
             self.is_running = holders.iter().any(|holder| holder.fence == self.fence());
         }
-    }
-}
-
-impl Source {
-    /// The file is never behind the archive, so it is preferred.
-    fn open(logs: Logs, fence: u64) -> Result<Option<Self>> {
-        let file = logs.open(fence)?.map(|(file, _)| Self::File(file));
-        Ok(file.or(logs.archive.map(Self::Archive)))
     }
 }
 

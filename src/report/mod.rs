@@ -17,7 +17,7 @@ pub use watch::{Event, EventKind, Watch};
 
 use std::time::{Duration, Instant};
 
-use self::reading::{status_of, with_latest};
+use self::reading::{look, with_latest};
 use crate::core::{Holder, Run};
 use crate::error::{Result, RunError};
 use crate::lease::{Lease, Store};
@@ -36,10 +36,7 @@ impl Lease {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn status(&self) -> Result<Status> {
-        self.read(|reader| {
-            let snapshot = reader.living()?;
-            status_of(self.store(), reader, &snapshot)
-        })
+        look(self).map(|(status, _)| status)
     }
 
     /// Whether the store has anything under this name. It has not before the first use, or after

@@ -4,13 +4,13 @@ use std::fmt::{self, Display};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
+use crate::core::json::seconds;
 use crate::core::{Due, Outcome, Outlook, Secs, Terms};
 
 /// The schedule that a lease's work was last called on.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct ScheduleInfo {
     /// Its period, as an [`Every`](crate::Every) is written.
@@ -20,8 +20,10 @@ pub struct ScheduleInfo {
     /// Whether it has a [key](crate::Task::key).
     pub has_key: bool,
     /// Its [splay](crate::Task::splay), or zero.
+    #[serde(serialize_with = "seconds")]
     pub splay: Duration,
     /// How soon after one of its times the work must [start](crate::Schedule::within).
+    #[serde(serialize_with = "maybe_seconds")]
     pub within: Option<Duration>,
     /// The leases that it [follows](crate::Schedule::after).
     pub after: Vec<String>,
@@ -42,17 +44,8 @@ impl ScheduleInfo {
     }
 }
 
-impl Serialize for ScheduleInfo {
-    fn serialize<S: Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
-        let mut fields = output.serialize_map(None)?;
-        fields.serialize_entry("every", &self.every)?;
-        fields.serialize_entry("zone", &self.zone)?;
-        fields.serialize_entry("has_key", &self.has_key)?;
-        fields.serialize_entry("splay", &Secs::from(self.splay))?;
-        fields.serialize_entry("within", &self.within.map(Secs::from))?;
-        fields.serialize_entry("after", &self.after)?;
-        fields.end()
-    }
+fn maybe_seconds<S: Serializer>(maybe: &Option<Duration>, output: S) -> Result<S::Ok, S::Error> {
+    maybe.map(Secs::from).serialize(output)
 }
 
 /// Why a call on the kept schedule would not run now, even if the lease were free and enabled.

@@ -9,7 +9,7 @@ use crate::core::{
     Account, Holder, HolderInfo, Mode, Name, Outlook, Queued, Rank, Run, RunEntry, Upstream,
 };
 use crate::error::Result;
-use crate::lease::{Reader, Store, orphans_of};
+use crate::lease::{Lease, Reader, Store, orphans_of};
 use crate::os;
 use crate::store::Snapshot;
 
@@ -39,6 +39,14 @@ fn upstream(store: &Store, name: &Name, account: &Account) -> Result<Upstream> {
         let is_closed = record.disabled().is_some()
             || record.holders.iter().any(|it| it.mode == Mode::Exclusive);
         Ok(Upstream { name: name.clone(), exists, is_closed, last_run, unfollowed_since })
+    })
+}
+
+/// A lease's status, and the account that it was worked out from.
+pub(super) fn look(lease: &Lease) -> Result<(Status, Account)> {
+    lease.read(|reader| {
+        let snapshot = reader.living()?;
+        Ok((status_of(lease.store(), reader, &snapshot)?, snapshot.record.account))
     })
 }
 

@@ -88,6 +88,23 @@ impl Watch {
         Ok(watch)
     }
 
+    /// The next event, or `None` if there is none within `limit`.
+    pub fn next_timeout(&mut self, limit: Duration) -> Result<Option<Event>> {
+        let deadline = Instant::now().checked_add(limit);
+        while self.ready.is_empty() {
+            let ended = || Error::invalid("this watch has ended with an error; start another");
+            let mut changes = self.changes.take().ok_or_else(ended)?;
+            self.wait(&mut *changes, deadline)?
+                .into_iter()
+                .for_each(|name| self.report_changes(name, false));
+            self.changes = Some(changes);
+            if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                break;
+            }
+        }
+        self.ready.pop_front().transpose()
+    }
+
     /// Sleeps until some leases may have changed, and returns which.
     fn wait(
         &mut self,
@@ -149,15 +166,8 @@ impl Watch {
         if wakeups.due.is_some() || !wakeups.deaths.is_empty() {
             self.alarms.insert(record.name.clone(), wakeups);
         }
-        self.seen.insert(
-            record.name.clone(),
-            Seen {
-                status,
-                holders: record.holders.clone(),
-                fence: record.fence,
-                runs: record.runs,
-            },
-        );
+        let Record { name, holders, fence, runs, .. } = snapshot.record;
+        self.seen.insert(name, Seen { status, holders, fence, runs });
         Ok(())
     }
 }
@@ -189,19 +199,17 @@ impl Seen {
     /// The runs that have ended since, oldest first.
     fn missed_runs(&self, reader: &mut Reader<'_>, snapshot: &Snapshot) -> Result<Vec<Run>> {
         let record = &snapshot.record;
-        // A holder that stays for its hook is in the history before it leaves.
-        let left =
-            self.holders.iter().filter(|old| record.holders.iter().all(|it| it.fence != old.fence));
-        let history =
-            match (record.runs.wrapping_sub(self.runs) as usize).saturating_add(left.count()) {
-                0 => Vec::new(),
-                count => reader.last_runs(
-                    count.saturating_add(self.holders.len() + record.holders.len()),
-                    record.fence,
-                )?,
-            };
-        let mut runs = with_latest(history, snapshot);
         let holds = |holders: &[Holder], fence| holders.iter().any(|holder| holder.fence == fence);
+        // A holder that stays for its hook is in the history before it leaves.
+        let left = self.holders.iter().filter(|old| !holds(&record.holders, old.fence)).count();
+        let history = match (record.runs.wrapping_sub(self.runs) as usize).saturating_add(left) {
+            0 => Vec::new(),
+            count => reader.last_runs(
+                count.saturating_add(self.holders.len() + record.holders.len()),
+                record.fence,
+            )?,
+        };
+        let mut runs = with_latest(history, snapshot);
         runs.retain(|run| {
             (run.fence > self.fence || holds(&self.holders, run.fence))
                 && run.fence <= record.fence
@@ -254,12 +262,7 @@ impl Seen {
             );
         }
         let granted = old < after.holders.len();
-        let holders = |holders: &[Holder]| {
-            holders
-                .iter()
-                .map(|holder| (holder.fence, holder.renewed, holder.ttl))
-                .collect::<Vec<_>>()
-        };
+        let timing = |holder: &Holder| (holder.fence, holder.renewed, holder.ttl);
         let rest = |status: &Status| {
             (
                 status.state,
@@ -281,7 +284,7 @@ impl Seen {
             Some(EventKind::Progress)
         } else {
             (record.runs != self.runs
-                || holders(&record.holders) != holders(&self.holders)
+                || record.holders.iter().map(timing).ne(self.holders.iter().map(timing))
                 || rest(after) != rest(before))
             .then_some(EventKind::Changed)
         };
@@ -292,25 +295,6 @@ impl Seen {
             emit(EventKind::Value, after);
         }
         events
-    }
-}
-
-impl Watch {
-    /// The next event, or `None` if there is none within `limit`.
-    pub fn next_timeout(&mut self, limit: Duration) -> Result<Option<Event>> {
-        let deadline = Instant::now().checked_add(limit);
-        while self.ready.is_empty() {
-            let ended = || Error::invalid("this watch has ended with an error; start another");
-            let mut changes = self.changes.take().ok_or_else(ended)?;
-            self.wait(&mut *changes, deadline)?
-                .into_iter()
-                .for_each(|name| self.report_changes(name, false));
-            self.changes = Some(changes);
-            if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
-                break;
-            }
-        }
-        self.ready.pop_front().transpose()
     }
 }
 
