@@ -21,21 +21,17 @@ pub struct WhenBusy {
 
 /// Says why a subcommand failed, and returns its exit code.
 pub fn report(error: &anyhow::Error, when_busy: &WhenBusy, runs_a_job: bool) -> u32 {
-    let kind = error.downcast_ref().map(tenure::Error::kind);
+    let own = error.downcast_ref::<tenure::Error>();
+    let kind = own.map(tenure::Error::kind);
     let is_refusal =
         matches!(kind, Some(ErrorKind::Busy | ErrorKind::TimedOut | ErrorKind::BackingOff));
-    let is_unstoppable =
-        error.downcast_ref().and_then(tenure::Error::hint) == Some(Hint::Unstoppable);
+    let is_unstoppable = own.and_then(tenure::Error::hint) == Some(Hint::Unstoppable);
     if !(is_refusal && when_busy.quiet) || is_unstoppable {
         // The library's message already has its cause.
         let last = error.chain().position(|it| it.is::<tenure::Error>()).unwrap_or(usize::MAX);
         let causes: Vec<_> =
             error.chain().take(last.saturating_add(1)).map(|it| it.to_string()).collect();
-        output::say(format_args!(
-            "{}{}",
-            causes.join(": "),
-            error.downcast_ref().map_or("", remedy)
-        ));
+        output::say(format_args!("{}{}", causes.join(": "), own.map_or("", remedy)));
     }
     let Some(kind) = kind else { return ERROR };
     let busy = when_busy.code.unwrap_or(BUSY);

@@ -93,32 +93,18 @@ pub fn render(
     });
     family("state", "1 for the state that the lease is in.", states.collect());
     for (name, help, value) in GAUGES {
-        family(
-            name,
-            help,
-            statuses
-                .iter()
-                .filter_map(|status| Some((label(&status.name), value(status)?)))
-                .collect(),
-        );
+        let samples = statuses.iter().filter_map(|it| Some((label(&it.name), value(it)?)));
+        family(name, help, samples.collect());
     }
-    let healthy = statuses.iter().map(|it| {
-        (
-            label(&it.name),
-            f64::from(unused.iter().all(|lease| lease.name() != it.name) && it.problems.is_empty()),
-        )
-    });
-    family(
-        "healthy",
-        "Whether the lease passes 'tenure status --check'.",
-        healthy.chain(unreadable.iter().map(|name| (label(name), 0.0))).collect(),
-    );
-    let damaged =
-        statuses.iter().map(|status| (label(&status.name), f64::from(status.damage.is_some())));
-    family(
-        "unreadable",
-        "Whether the lease's record is damaged or cannot be read.",
-        damaged.chain(unreadable.iter().map(|name| (label(name), 1.0))).collect(),
-    );
+    // A lease that has no status gets these two as well.
+    let of_all = |is_so: &dyn Fn(&Status) -> bool, if_unreadable: f64| {
+        let read = statuses.iter().map(|it| (label(&it.name), f64::from(is_so(it))));
+        read.chain(unreadable.iter().map(|name| (label(name), if_unreadable))).collect()
+    };
+    let is_used = |status: &Status| unused.iter().all(|lease| lease.name() != status.name);
+    let healthy = of_all(&|it| is_used(it) && it.problems.is_empty(), 0.0);
+    family("healthy", "Whether the lease passes 'tenure status --check'.", healthy);
+    let damaged = of_all(&|it| it.damage.is_some(), 1.0);
+    family("unreadable", "Whether the lease's record is damaged or cannot be read.", damaged);
     text
 }

@@ -56,11 +56,9 @@ fn mode(mode: Mode) -> String {
 }
 
 fn last_run(status: &Status) -> Cell {
-    let describe = |run| format!("{} {}", table::outcome(run), ended(run, status.read_at));
-    status
-        .last_run
-        .as_ref()
-        .map_or_else(|| Cell::plain("-"), |run| Cell::new(describe(run), Tone::of(run.outcome)))
+    let Some(run) = &status.last_run else { return Cell::plain("-") };
+    let text = format!("{} {}", table::outcome(run), ended(run, status.read_at));
+    Cell::new(text, Tone::of(run.outcome))
 }
 
 fn sweep(status: &Status) -> Option<String> {
@@ -74,7 +72,7 @@ fn sweep(status: &Status) -> Option<String> {
 }
 
 /// What only some leases have to show, for lines under their rows.
-fn notes(status: &Status) -> impl Iterator<Item = String> {
+fn notes(status: &Status) -> Vec<String> {
     let now = status.read_at;
     let counted = |count: u64, what: &str| (count > 0).then(|| format!("{count} {what}"));
     let held = status.holders.first().map(|first| {
@@ -87,25 +85,20 @@ fn notes(status: &Status) -> impl Iterator<Item = String> {
         counted(status.waiters.len() as u64, "waiting"),
         counted(status.busy_skips, "turned away"),
     ];
-    [
-        Some(crowd.into_iter().flatten().collect::<Vec<_>>().join(", "))
-            .filter(|it| !it.is_empty()),
+    let is_noted = |problem: &&Problem| match problem {
         // A later run by hand, or a pause, is the row's last run.
-        status
-            .problems
-            .iter()
-            .find(|it| matches!(it, Problem::Failed { .. }) && status.last_job != status.last_run)
-            .map(|it| format!("it {}", command_support::problem(*it, status))),
-        status
-            .problems
-            .contains(&Problem::Dangling)
-            .then(|| format!("it {}", command_support::problem(Problem::Dangling, status))),
-        sweep(status).map(|progress| format!("sweep {progress}")),
-        status.value_expires.map(|time| format!("its value {}", expiry(time, now))),
-    ]
-    .into_iter()
-    .flatten()
-    .chain(status.holds.iter().map(move |hold| hold.describe(now).to_string()))
+        Problem::Failed { .. } => status.last_job != status.last_run,
+        other => **other == Problem::Dangling,
+    };
+    let crowd = crowd.into_iter().flatten().collect::<Vec<_>>().join(", ");
+    let mut notes = if crowd.is_empty() { Vec::new() } else { vec![crowd] };
+    for problem in status.problems.iter().filter(is_noted) {
+        notes.push(format!("it {}", command_support::problem(*problem, status)));
+    }
+    notes.extend(sweep(status).map(|progress| format!("sweep {progress}")));
+    notes.extend(status.value_expires.map(|time| format!("its value {}", expiry(time, now))));
+    notes.extend(status.holds.iter().map(|hold| hold.describe(now).to_string()));
+    notes
 }
 
 fn expiry(time: Timestamp, now: Timestamp) -> String {
@@ -131,7 +124,7 @@ pub fn overview(statuses: &[Status], unreadable: &[String], store: &str) -> Stri
                 false => Cell::maybe(outlook::next_due(status)),
             },
         ]);
-        rows.extend(notes(status).map(|note| vec![Cell::plain(note)]));
+        rows.extend(notes(status).into_iter().map(|note| vec![Cell::plain(note)]));
     }
     rows.extend(
         unreadable.iter().map(|name| vec![Cell::plain(name), Cell::new("unreadable", Tone::Bad)]),
@@ -168,21 +161,12 @@ pub fn in_full(status: &Status, store: &str) -> String {
         rows.extend(it.orphans.iter().flatten().map(|orphan| ("orphan", Cell::plain(orphan))));
     }
     for it in &status.waiters {
-        rows.push((
-            "waiter",
-            Cell::plain(format_args!(
-                "pid {} for {}, {}, priority {}",
-                it.pid,
-                age(it.since, now),
-                mode(it.mode),
-                it.priority
-            )),
-        ));
+        let (waited, mode) = (age(it.since, now), mode(it.mode));
+        let text = format!("pid {} for {waited}, {mode}, priority {}", it.pid, it.priority);
+        rows.push(("waiter", Cell::plain(text)));
     }
-    rows.push((
-        "busy skips",
-        Cell::plain(format_args!("{} since the last grant", status.busy_skips)),
-    ));
+    let skips = format!("{} since the last grant", status.busy_skips);
+    rows.push(("busy skips", Cell::plain(skips)));
     rows.push(("last run", last_run(status)));
     rows.push(("last success", Cell::plain(status.last_success.map_or("never".into(), moment))));
     rows.extend(status.last_fresh.map(|time| ("found fresh", Cell::plain(moment(time)))));
@@ -190,10 +174,6 @@ pub fn in_full(status: &Status, store: &str) -> String {
     rows.extend(status.value_expires.map(|time| ("value expires", Cell::plain(moment(time)))));
     rows.extend(sweep(status).map(|progress| ("sweep", Cell::plain(progress))));
     rows.push(("store", Cell::plain(store)));
-    table::render(
-        &rows
-            .into_iter()
-            .map(|(name, cell)| vec![Cell::new(name, Tone::Heading), cell])
-            .collect::<Vec<_>>(),
-    )
+    let rows = rows.into_iter().map(|(name, cell)| vec![Cell::new(name, Tone::Heading), cell]);
+    table::render(&rows.collect::<Vec<_>>())
 }

@@ -180,24 +180,22 @@ impl Reader {
         let mut parsed = self.parse(name, &options)?;
         let period = parsed.schedule.every.and_then(usual_period);
         if last("retry-after").is_none() {
-            let is_short = period.is_some_and(|period| period < RETRY_AFTER);
-            parsed.job.retry_after =
-                Some(if is_short { RetryAfter::Next } else { RetryAfter::Pause(RETRY_AFTER) });
-            options.push(if is_short {
-                "--retry-after=next".into()
+            let (retry_after, value) = if period.is_some_and(|period| period < RETRY_AFTER) {
+                (RetryAfter::Next, "next".into())
             } else {
-                format!("--retry-after={}", RETRY_AFTER.as_secs())
-            });
+                (RetryAfter::Pause(RETRY_AFTER), RETRY_AFTER.as_secs().to_string())
+            };
+            parsed.job.retry_after = Some(retry_after);
+            options.push(format!("--retry-after={value}"));
         }
         // It goes in the environment, since a URL may hold a password.
         options.retain(|option| !option.starts_with("--store="));
         let store = self.store(parsed.common.store.store.take(), &dir)?;
         let lease = store.lease(name)?;
         parsed.makes = parsed.makes.map(|path| dir.join(path));
-        let zone = |name: &str| {
-            env.get(name).cloned().or_else(|| std::env::var_os(name)).filter(|it| !it.is_empty())
-        };
-        let own_zone = zone("CRON_TZ")
+        let cron_zone = env.get("CRON_TZ").cloned().or_else(|| std::env::var_os("CRON_TZ"));
+        let own_zone = cron_zone
+            .filter(|zone| !zone.is_empty())
             .or_else(|| env.get("TZ").cloned())
             .and_then(|zone| zone.into_string().ok());
         let (job, task) =
