@@ -42,6 +42,6 @@ pub(super) fn name_orphans(
         let age = format_duration(span(job.since, now.wall));
         let truth =
             format!("{who}, left by {program}{label} (started {age} ago, and its tenure has died)");
-        *text = text.replacen(&job.describe(now).to_string(), &truth, 1);
+        *text = text.replacen(&job.describe(now), &truth, 1);
     }
 }

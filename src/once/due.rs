@@ -310,7 +310,7 @@ impl Schedule {
         let overrun = |Snapshot { record, now, .. }: &Snapshot| {
             let runs = record.holders.iter().filter(|it| it.purpose == Purpose::Scheduled);
             let mut runs = runs.filter(|it| every.is_overrun(it.since, now.wall, &calendar));
-            runs.next().map(|holder| holder.describe(now).to_string())
+            runs.next().map(|holder| holder.describe(now))
         };
         let if_alive = |_| overrun(&lease.read(|reader| reader.living()).ok()?);
         if let Some(who) = overrun(snapshot).and_then(if_alive) {

@@ -6,8 +6,7 @@
 use super::decision::Decision;
 use super::holder::{Holder, Token, verdict_on};
 use super::record::Record;
-use super::stopping::KILL_TIME;
-use super::stopping::Loss;
+use super::stopping::{KILL_TIME, Loss};
 use super::wait_plan::Obstacle;
 use super::waiter::Waiter;
 use crate::core::time::{Now, Secs, UNKNOWN_BOOT};

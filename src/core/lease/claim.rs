@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use super::change::{Participation, Wake};
-use super::queue::Standing;
 use super::record::MAX_PARTICIPANTS;
 use crate::core::mode::Room;
 use crate::core::work::account::Followed;
@@ -102,16 +101,17 @@ impl Change<'_> {
             Rank::Steal => self.order_stop(Loss::Stolen, |holder| !holder.is_in_hook()),
             Rank::Priority(_) => {}
         }
-        let (place, is_first) = match self.standing() {
-            Standing::Admitted(place) => {
-                self.record.waiters.remove(place);
-                return self.grant(request);
-            }
-            Standing::Blocked { place, is_first } => (place, is_first),
-        };
-        let now = self.now;
+        let (me, now) = (self.me, self.now);
+        let (reached, is_admitted) = self.walk(|waiter| waiter.id == me);
+        let place = self.place_of(me).unwrap_or_default();
+        if is_admitted {
+            self.record.waiters.remove(place);
+            return self.grant(request);
+        }
+        let is_first = place == reached;
         self.order_stop(Loss::Expired, |holder| holder.job().is_some() && holder.is_expired(&now));
-        if request.waits || (is_first && !is_barred && self.stops_would_admit(request.mode)) {
+        if request.waits || (is_first && !is_barred && self.stops_would_admit(place, request.mode))
+        {
             if is_new {
                 // The waiter behind must watch this one, or nobody would notice its death.
                 self.alert(place + 1);
@@ -241,17 +241,15 @@ impl Change<'_> {
         Some(place)
     }
 
-    fn stops_would_admit(&self, mode: Mode) -> bool {
-        let holders = &self.record.holders;
-        let steals =
-            self.place_of(self.me).is_some_and(|it| self.record.waiters[it].rank == Rank::Steal);
+    fn stops_would_admit(&self, place: usize, mode: Mode) -> bool {
+        let (holders, waiters) = (&self.record.holders, &self.record.waiters);
+        let steals = waiters[place].rank == Rank::Steal;
         let staying = holders
             .iter()
             .filter(|holder| !(steals && holder.is_in_hook()))
             .filter(|holder| holder.stop().is_none() && !holder.is_expired(&self.now));
-        let called = self.record.waiters.iter().take_while(|waiter| waiter.id != self.me);
-        let called =
-            called.filter(|waiter| !waiter.is_passed_over(&self.now)).map(|waiter| waiter.mode);
+        let ahead = waiters[..place].iter().filter(|waiter| !waiter.is_passed_over(&self.now));
+        let called = ahead.map(|waiter| waiter.mode);
         !self.record.is_incomplete
             && Room::holding(staying.map(|holder| holder.mode).chain(called)).admits(mode)
     }

@@ -1,7 +1,6 @@
 //! A granted claim.
 
 use std::borrow::Cow;
-use std::fmt::{self, Display};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -287,34 +286,24 @@ impl Holder {
     }
 
     /// Who this is and for how long it has held the lease, for messages.
-    pub fn describe(&self, now: &Now) -> impl Display {
-        Description(self, span(self.since, now.wall))
+    pub fn describe(&self, now: &Now) -> String {
+        let program = self.program.as_deref().unwrap_or("a process");
+        let mut who = match (self.token(), self.pid()) {
+            (Some(_), Some(pid)) => format!("{program} (pid {pid}"),
+            (_, Some(pid)) => format!("id {} (pid {pid}", self.kind.id()),
+            (_, None) => format!("id {} (detached", self.kind.id()),
+        };
+        if let (Some(host), Some(_)) = (&self.host, self.heartbeat) {
+            who += &format!(" on {host}");
+        }
+        if let Some(label) = &self.label {
+            who += &format!(", \"{label}\"");
+        }
+        format!("{who}) for {}", format_duration(span(self.since, now.wall)))
     }
 }
 
 /// What the decision table tells anyone but its owner about a stamp.
 pub(super) fn verdict_on(stamp: Option<Stamp>, ttl: Option<Duration>, now: &Now) -> Decision {
     decide("contender", Some("holder"), now.reading(stamp), now.steady.micros, ttl)
-}
-
-struct Description<'a>(&'a Holder, Duration);
-
-impl Display for Description<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self(holder, age) = self;
-        match (holder.token(), holder.pid()) {
-            (Some(_), Some(pid)) => {
-                write!(f, "{} (pid {pid}", holder.program.as_deref().unwrap_or("a process"))?
-            }
-            (_, Some(pid)) => write!(f, "id {} (pid {pid}", holder.kind.id())?,
-            (_, None) => write!(f, "id {} (detached", holder.kind.id())?,
-        }
-        if let (Some(host), Some(_)) = (&holder.host, holder.heartbeat) {
-            write!(f, " on {host}")?;
-        }
-        if let Some(label) = &holder.label {
-            write!(f, ", \"{label}\"")?;
-        }
-        write!(f, ") for {}", format_duration(*age))
-    }
 }

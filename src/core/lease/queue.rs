@@ -21,13 +21,6 @@ const CALLED: usize = 4;
 
 const WATCHERS: usize = 2;
 
-/// A waiter's place in the queue, and whether there is room for it and for all before it.
-#[derive(Clone, Copy)]
-pub(super) enum Standing {
-    Admitted(usize),
-    Blocked { place: usize, is_first: bool },
-}
-
 impl Waiter {
     /// Whether those behind it may go first.
     pub(super) fn is_passed_over(&self, now: &Now) -> bool {
@@ -45,7 +38,7 @@ impl Change<'_> {
 
     /// Goes through the queue for as long as there is room for everyone, dropping the dead. Returns
     /// the place of the first waiter that has no room or that `is_goal`, and whether it has room.
-    fn walk(&mut self, mut is_goal: impl FnMut(&Waiter) -> bool) -> (usize, bool) {
+    pub(super) fn walk(&mut self, mut is_goal: impl FnMut(&Waiter) -> bool) -> (usize, bool) {
         let now = self.now;
         let staying = self.record.holders.iter().filter(|holder| !holder.is_displaceable(&now));
         let mut room = Room::holding(staying.map(|holder| holder.mode));
@@ -72,15 +65,6 @@ impl Change<'_> {
             place += 1;
         }
         (place, false)
-    }
-
-    /// Where the caller, who is in the queue, stands.
-    pub(super) fn standing(&mut self) -> Standing {
-        let me = self.me;
-        match (self.walk(|waiter| waiter.id == me), self.place_of(me).unwrap_or_default()) {
-            ((_, true), place) => Standing::Admitted(place),
-            ((blocked, false), place) => Standing::Blocked { place, is_first: place == blocked },
-        }
     }
 
     /// Calls those whose turn has come and alerts the watchers. Every change to the holders or the

@@ -5,10 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use super::holder::Token;
 use super::notifier::Notifier;
-use crate::core::is_default;
 use crate::core::{
     Account, Disabled, Ephemeral, FORMAT_VERSION, Holder, Name, Progress, Queued, Unreadable,
-    migration,
+    is_default, migration,
 };
 
 pub(crate) const MAX_RECORD_BYTES: usize = 16 << 20;

@@ -55,7 +55,7 @@ impl Change<'_> {
             self.effects.finished.push(run.clone());
             return;
         }
-        let run = RunEntry::of(holder.clone(), outcome, exit_code, now);
+        let run = RunEntry::of(holder, outcome, exit_code, now);
         self.effects.finished.push(run.clone());
         let is_complete =
             self.record.sweep.is_some_and(|sweep| sweep.state == SweepState::Completed);
@@ -146,22 +146,20 @@ impl Change<'_> {
 }
 
 impl RunEntry {
-    fn of(holder: Holder, outcome: Outcome, exit_code: Option<u32>, finished: Timestamp) -> Self {
-        let (id, pid) = (holder.kind.id().into_owned(), holder.pid());
-        let Holder { since: started, waited, fence, mode, host, program, label, .. } = holder;
+    fn of(holder: &Holder, outcome: Outcome, exit_code: Option<u32>, finished: Timestamp) -> Self {
         Self {
             outcome,
             exit_code,
-            started,
+            started: holder.since,
             finished,
-            waited,
-            fence,
-            id,
-            pid,
-            mode,
-            host,
-            program,
-            label,
+            waited: holder.waited,
+            fence: holder.fence,
+            id: holder.kind.id().into_owned(),
+            pid: holder.pid(),
+            mode: holder.mode,
+            host: holder.host.clone(),
+            program: holder.program.clone(),
+            label: holder.label.clone(),
         }
     }
 }

@@ -84,11 +84,8 @@ impl Change<'_> {
             return Obstacle(holds.join("; it is also "));
         }
         let holders = &self.record.holders;
-        let named: Vec<_> = holders
-            .iter()
-            .take(NAMED)
-            .map(|holder| holder.describe(&self.now).to_string())
-            .collect();
+        let named: Vec<_> =
+            holders.iter().take(NAMED).map(|holder| holder.describe(&self.now)).collect();
         let mut text = match self.record.waiters[..ahead].first() {
             _ if !named.is_empty() => format!("held by {}", named.join(", ")),
             _ if self.record.is_incomplete => {

@@ -6,9 +6,8 @@ use std::sync::OnceLock;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
 
-use crate::core::is_default;
 use crate::core::time::Stamp;
-use crate::core::{ClaimRef, Mode, Token};
+use crate::core::{ClaimRef, Mode, Token, is_default};
 
 /// Every change copies all of these, so they hold little.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

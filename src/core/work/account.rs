@@ -13,11 +13,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::core::is_default;
 use crate::core::name::Name;
 use crate::core::{
     AttemptedWork, Digest, FORMAT_VERSION, Outcome, RunEntry, Secs, Terms, UNKNOWN_BOOT,
-    Unreadable, migration,
+    Unreadable, is_default, migration,
 };
 
 /// The most spells of being disabled that an account has. The oldest are dropped.

@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Board {
     /// Whether each item has ever been started or has ended.
     is_touched: Vec<bool>,
@@ -24,13 +24,7 @@ impl Board {
     pub const STRIKES: u8 = 3;
 
     pub fn new(items: usize) -> Self {
-        Self {
-            is_touched: vec![false; items],
-            next: 0,
-            in_flight: BTreeMap::new(),
-            returned: BTreeSet::new(),
-            strikes: BTreeMap::new(),
-        }
+        Self { is_touched: vec![false; items], ..Self::default() }
     }
 
     /// The items that may be taken, in the order of the list.

@@ -6,10 +6,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::core::is_default;
 use crate::core::json::{mode, seconds, time};
 use crate::core::time::span;
-use crate::core::{Digest, Mode, Secs, migration};
+use crate::core::{Digest, Mode, Secs, is_default, migration};
 
 /// How a run ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -215,34 +214,20 @@ pub struct Run {
 
 impl From<RunEntry> for Run {
     fn from(entry: RunEntry) -> Self {
-        let RunEntry {
-            outcome,
-            exit_code,
-            started,
-            finished,
-            waited,
-            fence,
-            id,
-            pid,
-            mode,
-            host,
-            program,
-            label,
-        } = entry;
         Self {
-            outcome,
-            exit_code,
-            started,
-            finished,
-            wait: waited.get(),
-            duration: span(started, finished),
-            fence,
-            id,
-            pid,
-            mode,
-            program,
-            label,
-            host,
+            outcome: entry.outcome,
+            exit_code: entry.exit_code,
+            started: entry.started,
+            finished: entry.finished,
+            wait: entry.waited.get(),
+            duration: span(entry.started, entry.finished),
+            fence: entry.fence,
+            id: entry.id,
+            pid: entry.pid,
+            mode: entry.mode,
+            program: entry.program,
+            label: entry.label,
+            host: entry.host,
         }
     }
 }

@@ -4,9 +4,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::retries::Backoff;
-use crate::core::is_default;
 use crate::core::name::Name;
-use crate::core::{Account, Secs};
+use crate::core::{Account, Secs, is_default};
 
 /// A caller's schedule and backoff. Each call goes by its own, and a report by those of the last call.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
