@@ -25,25 +25,18 @@ impl Stall {
         Self { since, is_named: false }
     }
 
-    /// Whether there is something to say, or an error to give, if the record is still locked.
-    fn is_due(&self, request: &Request, timing: &Timing) -> bool {
-        match request.waits() {
-            true => timing.wait.is_over() || (!self.is_named && self.since.elapsed() >= ANNOUNCE),
-            false => self.since.elapsed() >= LockWait::Normal.stall(),
-        }
-    }
-
     /// Fails unless the request may go on waiting. `stalled` names the process.
     pub fn endure(&mut self, stalled: Error, request: &Request, timing: &mut Timing) -> Result<()> {
         if !request.waits() {
-            return if self.is_due(request, timing) { Err(stalled) } else { Ok(()) };
+            let is_over = self.since.elapsed() >= LockWait::Normal.stall();
+            return if is_over { Err(stalled) } else { Ok(()) };
         }
         let (lease, blockers) =
             (&request.lease, Blockers::described(format!("held up: {stalled}")));
         if timing.wait.is_over() {
             return Err(timing.wait.refusal(lease.valid_name(), blockers));
         }
-        if self.is_due(request, timing) {
+        if !self.is_named && self.since.elapsed() >= ANNOUNCE {
             (self.is_named, timing.announced) = (true, false);
             timing.announce(lease, lease.valid_name(), &blockers);
         }

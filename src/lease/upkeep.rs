@@ -6,7 +6,8 @@ use super::handle::Lease;
 use super::reader::Reader;
 use super::request::MAX_TEXT_BYTES;
 use crate::core::{Change, Disabled, Ending, MAX_HOLDS};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
+use crate::path::Blockers;
 use crate::store::{Plan, Write};
 
 impl Lease {
@@ -14,7 +15,7 @@ impl Lease {
     ///
     /// # Errors
     ///
-    /// [`Busy`](ErrorKind::Busy) if a job survives.
+    /// [`Busy`](crate::ErrorKind::Busy) if a job survives.
     pub fn force_release(&self) -> Result<()> {
         let record = self.read(|reader| reader.living())?.record;
         if record.is_vacant() {
@@ -29,15 +30,11 @@ impl Lease {
     ///
     /// # Errors
     ///
-    /// [`Busy`](ErrorKind::Busy) while the lease is held, waited for or disabled.
+    /// [`Busy`](crate::ErrorKind::Busy) while the lease is held, waited for or disabled.
     pub fn forget(&self) -> Result<()> {
         let forget = |change: &mut Change<'_>| {
-            change.forget().map_err(|who| {
-                Error::new(
-                    ErrorKind::Busy,
-                    format_args!("busy: {} is {}", self.valid_name(), who.0),
-                )
-                .with_holders(change.holders())
+            change.forget().map_err(|obstacle| {
+                Blockers { obstacle, holders: change.holders() }.refusal(self.valid_name(), None)
             })
         };
         self.with_participant(|it| {

@@ -136,12 +136,8 @@ impl Precheck {
         if self.schedule.force {
             return Ok(());
         }
-        self.refusal(guard).map_or(Ok(()), Err)
-    }
-
-    fn refusal(&self, guard: &Guard) -> Option<Error> {
         let (claim, name) = (guard.at_grant(), self.lease().valid_name());
-        let last = claim.previous.as_ref()?;
+        let Some(last) = &claim.previous else { return Ok(()) };
         let code =
             || last.exit_code.map_or(String::new(), |code| format!(" with exit code {code}"));
         let saw_it_fail = claim.waited_for(last.fence) && last.outcome == Outcome::Failed;
@@ -152,14 +148,11 @@ impl Precheck {
                 "the run of {name} that this call waited for failed{}; a new call will try again",
                 code()
             );
-            return Some(Error::new(
-                ErrorKind::LeaderFailed { exit_code: last.exit_code },
-                message,
-            ));
+            return Err(Error::new(ErrorKind::LeaderFailed { exit_code: last.exit_code }, message));
         }
         let now = guard.holder().since;
         let until = match self.schedule.backoff_ends(self.lease(), Some(last), now) {
-            Due::Now => return None,
+            Due::Now => return Ok(()),
             Due::At(time) => format!("for another {}", format_duration(span(now, time))),
             Due::After | Due::Never => "until the next boot".into(),
         };
@@ -168,6 +161,6 @@ impl Precheck {
             last.outcome,
             code()
         );
-        Some(Error::new(ErrorKind::BackingOff, message))
+        Err(Error::new(ErrorKind::BackingOff, message))
     }
 }
