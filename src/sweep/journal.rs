@@ -26,7 +26,7 @@ use crate::core::{Digest, FORMAT_VERSION, Name, Unreadable};
 use crate::error::{Error, Result};
 use crate::store::Tail;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Header {
     pub version: u64,
     pub began: Timestamp,
@@ -49,30 +49,12 @@ pub(super) struct Header {
 }
 
 impl Header {
-    pub fn new(began: Timestamp, boot: Uuid, work: Option<Digest>) -> Self {
-        let (version, boot) = (FORMAT_VERSION, Some(boot));
-        Self {
-            version,
-            began,
-            completed: false,
-            boot,
-            work,
-            key: None,
-            list: None,
-            retrying: false,
-        }
+    pub fn new(began: Timestamp) -> Self {
+        Self { version: FORMAT_VERSION, began, ..Self::default() }
     }
 
     pub fn completed(self) -> Self {
-        Self {
-            completed: true,
-            boot: None,
-            work: None,
-            key: None,
-            list: None,
-            retrying: false,
-            ..self
-        }
+        Self { version: self.version, began: self.began, completed: true, ..Self::default() }
     }
 
     pub fn to_line(self) -> Vec<u8> {
@@ -240,21 +222,19 @@ pub(super) fn failures(journal: &[u8]) -> Vec<(Vec<u8>, String)> {
 
 /// `journal` under another header and with no abort, ready to be added to.
 pub(super) fn with_header(header: Header, journal: &[u8]) -> Vec<u8> {
-    let mut rewritten = header.to_line();
-    body(journal)
-        .filter(|line| !matches!(Verdict::in_line(line), Some(Verdict::Aborted(_))))
-        .for_each(|line| rewritten.extend_from_slice(line));
-    if !rewritten.ends_with(b"\n") {
-        rewritten.push(b'\n');
-    }
-    rewritten
+    rewrite(header, journal, |line| !matches!(Verdict::in_line(line), Some(Verdict::Aborted(_))))
 }
 
 /// A journal with only those items of `journal` that succeeded.
 pub(super) fn only_successes(header: Header, journal: &[u8]) -> Vec<u8> {
+    rewrite(header, journal, |line| matches!(parse(line), Some(Line::Done(_, IgnoredAny))))
+}
+
+fn rewrite(header: Header, journal: &[u8], is_kept: fn(&[u8]) -> bool) -> Vec<u8> {
     let mut rewritten = header.to_line();
-    body(journal)
-        .filter(|line| matches!(parse(line), Some(Line::Done(_, IgnoredAny))))
-        .for_each(|line| rewritten.extend_from_slice(line));
+    body(journal).filter(|line| is_kept(line)).for_each(|line| rewritten.extend_from_slice(line));
+    if !rewritten.ends_with(b"\n") {
+        rewritten.push(b'\n');
+    }
     rewritten
 }

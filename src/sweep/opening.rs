@@ -83,7 +83,7 @@ impl<'a> Call<'a> {
         self.lease.explain(format_args!("beginning a cycle"));
         let work = self.settings.work.as_ref().map(Digest::new);
         let key = self.settings.schedule.key.as_ref().map(Digest::new);
-        let header = Header { key, ..Header::new(self.now, os::boot(), work) };
+        let header = Header { boot: Some(os::boot()), work, key, ..Header::new(self.now) };
         (header, Tally::new(self.keys), Some(header.to_line()))
     }
 
