@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::value::stand_in_for;
-use super::wait::{Blocked, OnWait, Patience, Step, Wait};
+use super::wait::{OnWait, Patience, Step, Wait};
 use crate::core::HolderInfo;
 use crate::error::{Error, ErrorKind, Result};
 use crate::os::{self, Entry, LockFile, LockKind, LockMode};
@@ -130,11 +130,7 @@ impl FileLock {
                 );
                 return Err(Error::new(ErrorKind::Deadlock, fault));
             }
-            Tried::Busy(file) => Step::Blocked(Blocked {
-                path: Arc::clone(&self.path),
-                lock: Some(file),
-                named: None,
-            }),
+            Tried::Busy(file) => Step::blocked(&self.path, Some(file), None),
         })
     }
 

@@ -7,7 +7,7 @@ use super::lock::Tried;
 use super::record::{OpenRecord, PathRecord, Site, State};
 use super::staging::{self, EXCLUSIVE, move_aside};
 use super::turn::{Looked, Target, being_changed};
-use super::wait::{Blocked, Patience, Step, Wait};
+use super::wait::{Patience, Step, Wait};
 use crate::error::{Error, ErrorKind, Result};
 use crate::os::{self, LockFile};
 
@@ -47,9 +47,7 @@ impl Target {
                 Step::Done(Looked::Turn(turn)) => Step::Done(Some(turn.record)),
                 _ => being_changed(site),
             },
-            Ok(Tried::Busy(file)) => {
-                Step::Blocked(Blocked { path: site.path.clone(), lock: Some(file), named: None })
-            }
+            Ok(Tried::Busy(file)) => Step::blocked(&site.path, Some(file), None),
             Err(_) if !site.record.exists() => Step::Done(None),
             Err(error) => return Err(error),
         })

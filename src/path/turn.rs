@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::lock::{Tried, is_held_here, try_lock};
 use super::record::{Builder, Found, Made, OpenRecord, PathRecord, SHARED, Site};
 use super::staging::EXCLUSIVE;
-use super::wait::{Blocked, Blockers, Step};
+use super::wait::{Blockers, Step};
 use crate::core::WorkId;
 use crate::error::{Error, ErrorKind, Hint, Result};
 use crate::os::{self, Entry, FileId, FileKind, LockFile, LockMode};
@@ -168,11 +168,7 @@ impl Target {
             // Its guard may then stand for good, so that is no lock to wait for.
             Tried::Busy(file) => {
                 let named = Some(Blockers::described("in use by another process".into()));
-                Ok(Step::Blocked(Blocked {
-                    path: site.path,
-                    lock: is_in_use.then_some(file),
-                    named,
-                }))
+                Ok(Step::blocked(&site.path, is_in_use.then_some(file), named))
             }
         }
     }
@@ -203,7 +199,7 @@ impl Target {
             return Err(deadlock(&site, "this thread is building it"));
         }
         let named = Some(builder.as_ref().map_or_else(changing, Builder::blockers));
-        Ok(Step::Blocked(Blocked { path: site.path, lock: Some(file), named }))
+        Ok(Step::blocked(&site.path, Some(file), named))
     }
 
     /// Whether to build beside a builder that is alive, which does it no harm unless it works in place.
@@ -238,11 +234,7 @@ impl Target {
             |builder: &Builder| builder.in_place && !self.force && !is_gone(builder);
         let record = PathRecord::read(&file)?;
         Ok(match record.builder.as_ref().filter(|builder| may_be_at_work(builder)) {
-            Some(other) => Step::Blocked(Blocked {
-                path: site.path,
-                lock: None,
-                named: Some(other.blockers()),
-            }),
+            Some(other) => Step::blocked(&site.path, None, Some(other.blockers())),
             None if is_locked && !site.secure(&file, &record)? => being_changed(&site),
             None => Step::Done(Looked::Turn(Turn { site, record: OpenRecord { file, is_locked } })),
         })
@@ -255,7 +247,7 @@ pub(super) fn changing() -> Blockers {
 
 /// Has the caller look again shortly.
 pub(super) fn being_changed<T>(site: &Site) -> Step<T> {
-    Step::Blocked(Blocked { path: site.path.clone(), lock: None, named: Some(changing()) })
+    Step::blocked(&site.path, None, Some(changing()))
 }
 
 fn deadlock(site: &Site, why: &str) -> Error {
@@ -265,8 +257,6 @@ fn deadlock(site: &Site, why: &str) -> Error {
 
 /// Makes the folders above a path, so that they outlast a power cut as the path will.
 fn create_folders(folder: &Path) -> std::io::Result<()> {
-    os::create_folders(folder)?
-        .iter()
-        .filter_map(|made| made.parent())
-        .try_for_each(os::sync_folder)
+    let made = os::create_folders(folder)?;
+    made.iter().filter_map(|made| made.parent()).try_for_each(os::sync_folder)
 }

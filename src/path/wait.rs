@@ -84,6 +84,10 @@ pub(crate) enum Step<T> {
 }
 
 impl<T> Step<T> {
+    pub fn blocked(path: &Arc<Path>, lock: Option<LockFile>, named: Option<Blockers>) -> Self {
+        Self::Blocked(Blocked { path: Arc::clone(path), lock, named })
+    }
+
     pub fn map<U>(self, change: impl FnOnce(T) -> U) -> Step<U> {
         match self {
             Self::Done(done) => Step::Done(change(done)),

@@ -38,20 +38,14 @@ impl Draft {
 
     /// Whether `contents` are the whole of what a closure returned.
     pub fn is_meant(&self, contents: &Stored) -> bool {
-        self.name.to_string_lossy().contains(&format!(
-            "-{}b{}",
-            contents.bytes.len(),
-            self.lineage()
-        ))
+        let ending = format!("-{}b{}", contents.bytes.len(), self.lineage());
+        self.name.to_string_lossy().contains(&ending)
     }
 
     /// Whether `old` is the value that this draft was to replace.
     pub fn follows(&self, old: Option<&Stored>) -> bool {
-        let (lineage, mut versions) = (
-            self.lineage(),
-            old.map(Stored::old_version).into_iter().chain([Stored::version(old)]),
-        );
-        versions.any(|version| lineage.ends_with(&format!("-after-{version}")))
+        let is_after = |version: String| self.lineage().ends_with(&format!("-after-{version}"));
+        old.map(Stored::old_version).is_some_and(is_after) || is_after(Stored::version(old))
     }
 
     /// The end of its name, which has its series and the version of the value that it follows.

@@ -1,6 +1,6 @@
 //! Reading a value from its file.
 
-use std::fs::{File, Metadata};
+use std::fs::File;
 use std::io;
 
 use jiff::Timestamp;
@@ -55,7 +55,12 @@ pub(crate) fn read_value(opened: io::Result<Option<File>>) -> io::Result<Option<
 /// A blank file holds no value.
 pub(super) fn read_open(file: &File) -> io::Result<Option<Stored>> {
     let metadata = file.metadata()?;
-    check(&metadata)?;
+    if !metadata.is_file() {
+        return Err(os::file_error("it is not a regular file"));
+    } else if metadata.len() > MAX_VALUE_BYTES {
+        let fault = "it is over the limit of 16 MiB for a value";
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, fault));
+    }
     // One byte more shows whether a write in place has made the file longer since it was measured.
     let mut bytes = vec![0; metadata.len() as usize + 1];
     let length = os::read_start(file, &mut bytes)?;
@@ -65,17 +70,4 @@ pub(super) fn read_open(file: &File) -> io::Result<Option<Stored>> {
     bytes.truncate(length);
     let stored = Stored { bytes, obtained: os::modified(&metadata), is_dated_by_file: true };
     Ok(Some(stored).filter(|stored| !stored.text().trim_ascii().is_empty()))
-}
-
-fn check(metadata: &Metadata) -> io::Result<()> {
-    if !metadata.is_file() {
-        Err(os::file_error("it is not a regular file"))
-    } else if metadata.len() > MAX_VALUE_BYTES {
-        Err(io::Error::new(
-            io::ErrorKind::FileTooLarge,
-            "it is over the limit of 16 MiB for a value",
-        ))
-    } else {
-        Ok(())
-    }
 }
