@@ -9,8 +9,7 @@ use super::error::RefreshError;
 use super::fields::place_of;
 use super::freshness::Freshness;
 use super::home::{Held, Home};
-use super::judge::Fault;
-use super::judge::{Judge, Seen};
+use super::judge::{Fault, Judge, Seen};
 use super::merge::with_unknown_fields;
 use super::start::{Fallback, Start, Test};
 use super::turn::{Turn, install};
@@ -123,23 +122,19 @@ impl Home {
     pub(super) async fn set(self: &Arc<Self>, caller: Caller, bytes: Vec<u8>) -> Result<()> {
         check_size(&bytes)?;
         let (held, home) = (self.hold(caller).await?, Arc::clone(self));
-        caller
-            .step(move || {
-                let value_file = home.value_file(&held)?;
-                let (draft, obtained) = value_file.login(&bytes)?;
-                let (new, note) = (
-                    Stored { bytes, obtained, is_dated_by_file: true },
-                    Note::Value(obtained, None),
-                );
-                let save = || {
-                    draft.seal()?;
-                    home.restart_age(&held, &new, None);
-                    install(&home, &held, (&draft, &new), note, None)
-                };
-                value_file.remove_copies_after(save).inspect_err(|_| draft.discard())?;
-                held.end(Outcome::Succeeded.into(), None)
-            })
-            .await
+        let log_in = move || {
+            let value_file = home.value_file(&held)?;
+            let (draft, obtained) = value_file.login(&bytes)?;
+            let new = Stored { bytes, obtained, is_dated_by_file: true };
+            let save = || {
+                draft.seal()?;
+                home.restart_age(&held, &new, None);
+                install(&home, &held, (&draft, &new), Note::Value(obtained, None), None)
+            };
+            value_file.remove_copies_after(save).inspect_err(|_| draft.discard())?;
+            held.end(Outcome::Succeeded.into(), None)
+        };
+        caller.step(log_in).await
     }
 
     /// Removes the value and every copy. The copies go first, so that none is adopted after a crash.
@@ -148,21 +143,16 @@ impl Home {
             return Ok(());
         }
         let (held, home) = (self.hold(caller).await?, Arc::clone(self));
-        caller
-            .step(move || {
-                let (value_file, ending) =
-                    (home.value_file(&held)?, Ending::from(Outcome::Released));
-                value_file.remove_copies_after(|| held.check())?;
-                match (home.file(), held.guard()) {
-                    (None, Some(guard)) => {
-                        guard.end_with(ending, &[Write::RemoveValue], Some(Note::ValueRemoved))
-                    }
-                    _ => value_file
-                        .remove_value()
-                        .and_then(|()| held.end(ending, Some(Note::ValueRemoved))),
-                }
-            })
-            .await
+        let log_out = move || {
+            let value_file = home.value_file(&held)?;
+            let (ending, note) = (Ending::from(Outcome::Released), Some(Note::ValueRemoved));
+            value_file.remove_copies_after(|| held.check())?;
+            match (home.file(), held.guard()) {
+                (None, Some(guard)) => guard.end_with(ending, &[Write::RemoveValue], note),
+                _ => value_file.remove_value().and_then(|()| held.end(ending, note)),
+            }
+        };
+        caller.step(log_out).await
     }
 }
 

@@ -55,9 +55,8 @@ impl Home {
     pub(super) fn check(&self) -> Result<()> {
         let Self::Leased(Precheck { request, .. }, file) = self else { return Ok(()) };
         if file.is_some() {
-            request
-                .lease
-                .store()
+            let store = request.lease.store();
+            store
                 .admit_local("a value in a file of your choosing", "keep the value in the store")?;
         }
         request.check_exclusive("a refresh")?;

@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use super::freshness::Freshness;
 use super::home::{Held, Home};
-use super::judge::Fault;
-use super::judge::{Judge, Seen};
+use super::judge::{Fault, Judge, Seen};
 use super::turn::Turn;
 use crate::core::Ending;
 use crate::error::{Error, ErrorKind, Hint, Result};
@@ -76,10 +75,8 @@ impl Home {
             let fault = match seen.as_ref().map(&mut *test) {
                 Some(Ok((Freshness::Fresh, value))) => {
                     self.explain(format_args!("the value is usable at a second look"));
-                    return caller
-                        .step(move || held.end(Ending::Unused, None).or(Ok(())))
-                        .await
-                        .map(|()| Start::Usable(value));
+                    caller.step(move || held.end(Ending::Unused, None).or(Ok(()))).await?;
+                    return Ok(Start::Usable(value));
                 }
                 verdict => verdict.and_then(Result::err),
             };

@@ -112,6 +112,7 @@ pub(super) fn erase(folder: &Folder, mut names: Vec<String>) -> Result<()> {
 
 /// A transaction's writes on their way to disk. Whatever may be slow happens with the record
 /// unlocked: contents are synced before it is locked, and renames afterwards.
+#[derive(Default)]
 pub(super) struct Batch<'a> {
     writes: &'a [Write<'a>],
     /// The ledger that the transaction turned out to need.
@@ -129,15 +130,7 @@ pub(super) struct Batch<'a> {
 
 impl<'a> Batch<'a> {
     pub fn new(writes: &'a [Write<'a>]) -> Self {
-        Self {
-            writes,
-            ledger: None,
-            staged: Vec::new(),
-            appended: None,
-            applied: false,
-            has_renamed: false,
-            is_first: false,
-        }
+        Self { writes, ..Self::default() }
     }
 
     /// Returns false the first time, when the transaction must be tried again after [`Batch::stage`].
@@ -168,13 +161,12 @@ impl<'a> Batch<'a> {
 
     /// Returns false if nothing was staged for `target`.
     fn rename(&mut self, folder: &Folder, target: &str) -> Result<bool> {
-        let Some((_, staged @ Some(_))) = self.staged.iter_mut().find(|it| it.0 == target) else {
+        let Some((_, staged)) = self.staged.iter_mut().find(|it| it.0 == target) else {
             return Ok(false);
         };
+        let Some(name) = staged else { return Ok(false) };
         self.is_first |= is_missing(folder, target);
-        if let Some(name) = &staged {
-            folder.rename(name, target)?;
-        }
+        folder.rename(name, target)?;
         (*staged, self.has_renamed) = (None, true);
         Ok(true)
     }
@@ -210,10 +202,9 @@ impl<'a> Batch<'a> {
 
     /// Syncs what was applied, and removes what was staged in vain.
     pub fn finish(&mut self, folder: &Folder) -> Result<()> {
-        self.staged
-            .drain(..)
-            .filter_map(|(_, name)| name)
-            .for_each(|name| _ = folder.remove(&name));
+        for name in self.staged.drain(..).filter_map(|(_, name)| name) {
+            _ = folder.remove(&name);
+        }
         let writes = if self.applied { self.writes } else { &[] };
         if let Some(journal) = self.appended.take() {
             journal.sync_data().map_err(|cause| folder.error("sync", JOURNAL, cause))?;

@@ -82,10 +82,8 @@ impl Changes for FolderChanges {
             Some(events) => {
                 for (key, entry) in events {
                     if key == self.root && entry.is_empty() {
-                        return Err(failure(
-                            &self.store,
-                            io::Error::other("the store was removed"),
-                        ));
+                        let removed = io::Error::other("the store was removed");
+                        return Err(failure(&self.store, removed));
                     } else if key == self.root {
                         entries.push(entry);
                     } else if entry.is_empty() {

@@ -44,14 +44,13 @@ pub(super) fn raise(lease: &Folder, fence: u64) -> Result<()> {
 pub(super) fn raise_in_passing(lease: &Folder, fence: u64) -> bool {
     let opened = lease.parent().and_then(|store| store.writable(FLOOR, Open::ReadWrite));
     let Ok((file, _)) = opened else { return false };
-    let mut tries = (0..TRIES).map(|_| os::try_lock_file(&file).unwrap_or(false));
-    let is_locked = tries.any(|is_locked| {
-        if !is_locked {
-            sleep(PAUSE);
+    for _ in 0..TRIES {
+        if os::try_lock_file(&file).unwrap_or(false) {
+            return write_and_unlock(&file, fence).is_ok();
         }
-        is_locked
-    });
-    is_locked && write_and_unlock(&file, fence).is_ok()
+        sleep(PAUSE);
+    }
+    false
 }
 
 fn write_and_unlock(file: &File, fence: u64) -> io::Result<()> {

@@ -157,10 +157,9 @@ impl Session for FileSession {
         let lasting = self.record.as_ref().filter(|_| must_last);
         let synced = batch.finish(folder).and(lasting.map_or(Ok(()), |it| it.file.sync(folder)));
         if let Ok(Committed { effects, .. }) = &committed {
-            effects
-                .wakes
-                .iter()
-                .for_each(|(token, wake)| _ = Presence::wake(folder, *token, *wake));
+            for (token, wake) in &effects.wakes {
+                Presence::wake(folder, *token, *wake);
+            }
             effects.dead.iter().for_each(|token| Presence::remove(folder, *token));
         }
         if self.me.participation == Participation::Outside {

@@ -45,11 +45,10 @@ pub(super) struct Committed {
 
 impl Member {
     pub fn new(name: Name, token: Token) -> Self {
-        let participation = Participation::Outside;
         Self {
             name,
             token,
-            participation,
+            participation: Participation::Outside,
             presence: None,
             has_job: false,
             is_for_job: false,

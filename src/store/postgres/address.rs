@@ -10,14 +10,11 @@ use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
 use uuid::Uuid;
 
-use super::parameters;
-use super::parameters::{FOR_THE_DRIVER, Parameters, refuse};
+use super::parameters::{self, FOR_THE_DRIVER, Parameters, refuse};
 use super::timeout::Timeout;
-use super::url;
-use super::{passfile, tls};
+use super::{passfile, tls, url};
 use crate::error::Result;
-use crate::os;
-use crate::os::default_store;
+use crate::os::{self, default_store};
 
 const DEFAULT_PORT: &str = "5432";
 
@@ -183,6 +180,8 @@ impl Server {
         if let Some(address) = address {
             config.hostaddr(address.parse().map_err(|_| refuse("has a bad value for hostaddr"))?);
         }
+        // The name that the driver logs in under if it is given none.
+        let own_user = || whoami::username().unwrap_or_default();
         let user = get("user").map_or_else(own_user, str::to_owned);
         let database = get("dbname").unwrap_or(&user);
         config.user(&user).dbname(database);
@@ -215,11 +214,6 @@ impl Server {
         };
         Ok(Self { config, tls, passfile_fault: password.err(), shown })
     }
-}
-
-/// The name that the driver logs in under if it is given none.
-fn own_user() -> String {
-    whoami::username().unwrap_or_default()
 }
 
 #[cfg(test)]

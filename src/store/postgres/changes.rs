@@ -78,10 +78,7 @@ impl Changes for Subscription {
         let now = self.client.ask(statements::leases(self.listener.only.as_ref()).writing())?;
         let before = std::mem::replace(&mut self.versions, now);
         let names: BTreeSet<_> = before.keys().chain(self.versions.keys()).collect();
-        Ok(names
-            .into_iter()
-            .filter(|name| before.get(name) != self.versions.get(name))
-            .cloned()
-            .collect())
+        let has_changed = |name: &&Name| before.get(*name) != self.versions.get(*name);
+        Ok(names.into_iter().filter(has_changed).cloned().collect())
     }
 }

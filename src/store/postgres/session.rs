@@ -32,8 +32,7 @@ pub(super) struct PostgresSession {
 
 impl PostgresSession {
     pub fn new(client: Arc<Client>, name: Name, token: Token) -> Self {
-        let who = (token, name);
-        Self { client, who, inbox: None, has_waited: false }
+        Self { client, who: (token, name), inbox: None, has_waited: false }
     }
 
     fn as_participant<T>(&self, act: impl FnOnce(&mut Participant) -> T) -> Option<T> {
@@ -110,15 +109,10 @@ impl PostgresSession {
 
     /// Starts or goes on with the heartbeats of a waiter, which was `promised` to send one by then.
     fn wait_at(&self, place: usize, promised: Option<Instant>, committed: Committed) {
-        let (by, welcome) =
-            (promised.unwrap_or(committed.began + FIRST_PAUSE), self.client.welcome());
+        let by = promised.unwrap_or(committed.began + FIRST_PAUSE);
+        let welcome = self.client.welcome().unwrap_or_default();
         let version = committed.row.and_then(|row| row.version.clone());
-        self.set_role(Attendance::Waiting(Waiting::new(
-            place,
-            welcome.unwrap_or_default(),
-            by,
-            version,
-        )));
+        self.set_role(Attendance::Waiting(Waiting::new(place, welcome, by, version)));
     }
 
     /// Has a waiter's heartbeats go on while it looks, and returns when the next is due.
@@ -194,9 +188,8 @@ impl Session for PostgresSession {
     }
 
     fn journal(&mut self, position: u64) -> Result<(Vec<u8>, u64)> {
-        let read = self
-            .client
-            .look(self.client.deadline(), statements::row_and_journal(&self.who.1, position))?;
+        let statement = statements::row_and_journal(&self.who.1, position);
+        let read = self.client.look(self.client.deadline(), statement)?;
         Ok(read.map(|(_, journal)| journal).unwrap_or_default())
     }
 

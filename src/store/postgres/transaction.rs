@@ -76,13 +76,11 @@ impl Transaction<'_> {
             }
             let (committed, update) = decided?;
             let Some(update) = update else { return Ok(committed) };
-            let (version, latest) = match self.send(&update)? {
-                (Outcome::Done(version), latest) => (version, latest),
-                (_, latest) => {
-                    conflicts += u32::from(!is_guess);
-                    known = self.back_off(conflicts, latest);
-                    continue;
-                }
+            let (outcome, latest) = self.send(&update)?;
+            let Outcome::Done(version) = outcome else {
+                conflicts += u32::from(!is_guess);
+                known = self.back_off(conflicts, latest);
+                continue;
             };
             let row = update.record.zip(version).map(|(text, version)| {
                 // `latest` is from just before the write, which a grant's first heartbeat is part of.
