@@ -46,10 +46,8 @@ impl EndMark {
                 bytes[*at] == FIRST && bytes[*at..].iter().zip(&self.0).all(|(it, own)| it == own)
             };
             let is_searched = arrived > 0 && bytes.contains(&FIRST);
-            let cut = is_searched
-                .then(|| (0..bytes.len()).find(may_be_mark))
-                .flatten()
-                .unwrap_or(bytes.len());
+            let mark = if is_searched { (0..bytes.len()).find(may_be_mark) } else { None };
+            let cut = mark.unwrap_or(bytes.len());
             take(&bytes[..cut]);
             held = bytes.len() - cut;
             if arrived == 0 || held >= self.0.len() {

@@ -59,13 +59,12 @@ impl FromStr for Signal {
         let is_it = |(name, number): &(&str, i32)| {
             *name == given.trim_start_matches("SIG") || given.parse() == Ok(*number)
         };
-        STOP_SIGNALS.into_iter().find(is_it).map(|(_, number)| Self(number as u8)).ok_or_else(
-            || {
-                let names = STOP_SIGNALS.map(|(name, _)| name).join(", ");
-                Error::invalid(format_args!(
-                    "{text:?} is not a signal that stops a job; use one of {names}"
-                ))
-            },
-        )
+        if let Some((_, number)) = STOP_SIGNALS.into_iter().find(is_it) {
+            return Ok(Self(number as u8));
+        }
+        let names = STOP_SIGNALS.map(|(name, _)| name).join(", ");
+        Err(Error::invalid(format_args!(
+            "{text:?} is not a signal that stops a job; use one of {names}"
+        )))
     }
 }

@@ -51,10 +51,8 @@ impl Children {
         let mut events = Vec::new();
         for caught in self.signals.take() {
             match caught.signal {
-                Signal::TERM | Signal::INT | Signal::QUIT => {
-                    events.push(ChildEvent::Told(Exit::by(caught.signal)))
-                }
-                Signal::HUP if caught.from_terminal => {
+                Signal::HUP if !caught.from_terminal => {}
+                Signal::TERM | Signal::INT | Signal::QUIT | Signal::HUP => {
                     events.push(ChildEvent::Told(Exit::by(caught.signal)))
                 }
                 Signal::TSTP => raise(libc::SIGTSTP),
@@ -65,10 +63,8 @@ impl Children {
             let pid = pid.as_raw_pid().cast_unsigned();
             let killed = Exit::Signal(status.terminating_signal().unwrap_or_default() as u8);
             self.pids.retain(|other| *other != pid);
-            events.push(ChildEvent::Ended(
-                pid,
-                status.exit_status().map_or(killed, |code| Exit::Code(code.cast_unsigned())),
-            ));
+            let exit = status.exit_status().map_or(killed, |code| Exit::Code(code.cast_unsigned()));
+            events.push(ChildEvent::Ended(pid, exit));
         }
         Ok(events)
     }

@@ -13,7 +13,7 @@ use rustix::io::Errno;
 
 use super::access::{Access, OPEN};
 use super::platform;
-use super::root::Root;
+use super::root::open_root;
 use crate::error::{Error, Result};
 use crate::os::files::{FileInfo, Open, file_error};
 
@@ -49,7 +49,7 @@ impl Folder {
     /// Opens a store's own folder, and refuses one that is not safe to use. Returns `None` if there
     /// is no such folder and `make` is false.
     pub fn open_store(path: &Path, make: bool) -> Result<Option<Self>> {
-        Ok(Root::open(path, make)?.map(|Root { fd, access }| Self::new(fd, path.into(), access)))
+        Ok(open_root(path, make)?.map(|(fd, access)| Self::new(fd, path.into(), access)))
     }
 
     /// Returns `None` if there is no such folder in this one and `make` is false.

@@ -62,10 +62,8 @@ impl Helper {
                 .ok_or_else(|| io::Error::other("it died at once"))?
                 .cast_unsigned();
         }
-        Ok((
-            Self { replies, child: Some(pid).filter(|pid| is_child(*pid)).and_then(process) },
-            numbers,
-        ))
+        let child = if is_child(pid) { process(pid) } else { None };
+        Ok((Self { replies, child }, numbers))
     }
 
     /// Its process, if that could be taken for part of a job.

@@ -66,48 +66,40 @@ fn is_ours(group: Gid) -> bool {
     getegid() == group || getgroups().is_ok_and(|groups| groups.contains(&group))
 }
 
-pub(super) struct Root {
-    pub fd: OwnedFd,
-    pub access: Access,
-}
-
-impl Root {
-    /// Returns `None` if there is no such folder and `create` is false.
-    pub fn open(path: &Path, create: bool) -> Result<Option<Self>> {
-        let open = || rustix::fs::open(path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty());
-        let opened = match open() {
-            Err(Errno::NOENT) if !create => return Ok(None),
-            Err(Errno::NOENT) => {
-                refuse_squatters(path)?;
-                create_store(path).map_err(|cause| Error::file("create the store", path, cause))?;
-                open()
-            }
-            opened => opened,
-        };
-        let failed = |errno| Error::file("open the store", path, errno);
-        let fd = opened.map_err(failed)?;
-        let stat = rustix::fs::fstat(&fd).map_err(failed)?;
-        refuse_squatters(path)?;
-        let mode = Mode::from_raw_mode(stat.st_mode);
-        if mode.contains(Mode::WOTH) {
-            return Err(Error::unsafe_store(format_args!(
-                "any user can write to the store {}; use a new folder inside it, or share it by group (chmod 2770)",
-                path.display()
-            )));
+/// Returns `None` if there is no such folder and `create` is false.
+pub(super) fn open_root(path: &Path, create: bool) -> Result<Option<(OwnedFd, Access)>> {
+    let open = || rustix::fs::open(path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty());
+    let opened = match open() {
+        Err(Errno::NOENT) if !create => return Ok(None),
+        Err(Errno::NOENT) => {
+            refuse_squatters(path)?;
+            create_store(path).map_err(|cause| Error::file("create the store", path, cause))?;
+            open()
         }
-        let kind =
-            platform::shared_filesystem(&fd).map_err(|it| Error::file("examine", path, it))?;
-        admit_filesystem(path, kind.as_deref())?;
-        let (user, group) = (Uid::from_raw(stat.st_uid), Gid::from_raw(stat.st_gid));
-        let access = if mode.contains(Mode::WGRP) {
-            Access::Group(group)
-        } else if !user.is_root() && geteuid().is_root() {
-            Access::OnBehalf(user, group)
-        } else {
-            Access::Private
-        };
-        Ok(Some(Self { fd, access }))
+        opened => opened,
+    };
+    let failed = |errno| Error::file("open the store", path, errno);
+    let fd = opened.map_err(failed)?;
+    let stat = rustix::fs::fstat(&fd).map_err(failed)?;
+    refuse_squatters(path)?;
+    let mode = Mode::from_raw_mode(stat.st_mode);
+    if mode.contains(Mode::WOTH) {
+        return Err(Error::unsafe_store(format_args!(
+            "any user can write to the store {}; use a new folder inside it, or share it by group (chmod 2770)",
+            path.display()
+        )));
     }
+    let kind = platform::shared_filesystem(&fd).map_err(|it| Error::file("examine", path, it))?;
+    admit_filesystem(path, kind.as_deref())?;
+    let (user, group) = (Uid::from_raw(stat.st_uid), Gid::from_raw(stat.st_gid));
+    let access = if mode.contains(Mode::WGRP) {
+        Access::Group(group)
+    } else if !user.is_root() && geteuid().is_root() {
+        Access::OnBehalf(user, group)
+    } else {
+        Access::Private
+    };
+    Ok(Some((fd, access)))
 }
 
 /// Refuses a path through something that another user made in a folder where anyone can, unless

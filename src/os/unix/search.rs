@@ -75,16 +75,13 @@ impl Search<'_> {
             let is_near = round == 0 && self.supervisor == Some(pid());
             let candidates = if is_near { platform::own_descendants() } else { platform::pids() };
             result.is_partial |= candidates.is_err();
-            let fresh: Vec<_> = candidates
-                .unwrap_or_default()
-                .into_iter()
-                .filter(|pid| seen.insert(*pid))
-                .collect();
-            table.extend(
-                fresh
-                    .iter()
-                    .filter_map(|pid| Some((*pid, result.answer(platform::examine(*pid))?))),
-            );
+            let mut fresh = candidates.unwrap_or_default();
+            fresh.retain(|pid| seen.insert(*pid));
+            for pid in &fresh {
+                if let Some(entry) = result.answer(platform::examine(*pid)) {
+                    table.insert(*pid, entry);
+                }
+            }
             for pid in &fresh {
                 let Some(known) = table.get(pid) else { continue };
                 // Its parent died during the scan, so it has another by now.
@@ -93,11 +90,9 @@ impl Search<'_> {
                 } else {
                     result.answer(platform::examine(*pid))
                 };
-                found.extend(
-                    current
-                        .filter(|entry| self.matches(entry, &mut result))
-                        .map(|entry| entry.process),
-                );
+                if let Some(entry) = current.filter(|entry| self.matches(entry, &mut result)) {
+                    found.push(entry.process);
+                }
             }
             if fresh.is_empty() || !found.is_empty() {
                 break;
@@ -110,13 +105,8 @@ impl Search<'_> {
         let mut members = BTreeSet::from_iter(found.iter().copied());
         let mut next = 0;
         while let Some(parent) = found.get(next) {
-            found.extend(
-                children
-                    .remove(&parent.pid)
-                    .into_iter()
-                    .flatten()
-                    .filter(|child| members.insert(*child)),
-            );
+            let own = children.remove(&parent.pid).unwrap_or_default();
+            found.extend(own.into_iter().filter(|child| members.insert(*child)));
             next += 1;
         }
         let me = pid();

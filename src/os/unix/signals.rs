@@ -222,11 +222,9 @@ impl Signals {
         for (signal, handler) in &self.handed_down {
             swap(*signal, Some(&action(*handler)));
         }
-        for signal in withheld {
-            swap(signal.as_raw(), Some(&action(libc::SIG_IGN)));
-        }
         let mut mask = self.mask;
         for signal in withheld {
+            swap(signal.as_raw(), Some(&action(libc::SIG_IGN)));
             // SAFETY: the set and the signal are valid.
             unsafe { libc::sigaddset(&mut mask, signal.as_raw()) };
         }

@@ -7,12 +7,8 @@ use rustix::fs::{Mode, OFlags};
 
 /// Async-signal-safe.
 fn open() -> Option<OwnedFd> {
-    rustix::fs::open(
-        c"/dev/tty",
-        OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC,
-        Mode::empty(),
-    )
-    .ok()
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    rustix::fs::open(c"/dev/tty", flags, Mode::empty()).ok()
 }
 
 /// Whether this process is in the foreground group of a terminal. Async-signal-safe.

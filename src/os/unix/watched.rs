@@ -35,15 +35,10 @@ impl WatchedJob {
     /// file for the watchdog, if it needs one, and what the job must inherit.
     pub fn new(mark: &str, spared: &[Process]) -> io::Result<(Self, Option<File>, Lent)> {
         let place = place().ok_or_else(|| io::Error::other("/proc does not show this process"))?;
-        let (supervisor, lent) = (
-            Process { pid: pid(), start: place.start },
-            Lent::marker(platform::memory_file()?.into())?,
-        );
-        Ok((
-            Self { mark: mark.into(), spared: spared.into(), marker: lent.marks, supervisor },
-            None,
-            lent,
-        ))
+        let supervisor = Process { pid: pid(), start: place.start };
+        let lent = Lent::marker(platform::memory_file()?.into())?;
+        let job = Self { mark: mark.into(), spared: spared.into(), marker: lent.marks, supervisor };
+        Ok((job, None, lent))
     }
 
     /// Stops the job, and returns whether it is certain that nothing of it is left.

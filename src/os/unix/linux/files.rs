@@ -200,10 +200,8 @@ impl FolderWatch {
             if event.events().contains(inotify::ReadFlags::QUEUE_OVERFLOW) {
                 changes = None;
             } else if let Some(changes) = &mut changes {
-                changes.push((
-                    event.wd(),
-                    event.file_name().unwrap_or_default().to_string_lossy().into_owned(),
-                ));
+                let name = event.file_name().unwrap_or_default().to_string_lossy();
+                changes.push((event.wd(), name.into_owned()));
             }
         }
         changes

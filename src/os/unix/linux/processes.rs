@@ -40,16 +40,13 @@ pub(crate) const STEADY_CLOCK: libc::clockid_t = libc::CLOCK_MONOTONIC;
 pub(crate) const UPTIME_CLOCK: libc::clockid_t = libc::CLOCK_BOOTTIME;
 
 pub(crate) fn boot() -> Option<Uuid> {
-    Uuid::try_parse_ascii(read_small("/proc/sys/kernel/random/boot_id", &mut [0; 64])?.trim_ascii())
-        .ok()
+    let mut buffer = [0; 64];
+    let id = read_small("/proc/sys/kernel/random/boot_id", &mut buffer).ok()?;
+    Uuid::try_parse_ascii(id.trim_ascii()).ok()
 }
 
 /// Reads a `/proc` file that the kernel hands over in one piece.
-fn read_small<'a>(path: &str, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
-    try_read_small(path, buffer).ok()
-}
-
-fn try_read_small<'a>(path: &str, buffer: &'a mut [u8]) -> io::Result<&'a [u8]> {
+fn read_small<'a>(path: &str, buffer: &'a mut [u8]) -> io::Result<&'a [u8]> {
     let file = rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
     let length = rustix::io::read(file, &mut *buffer)?;
     Ok(&buffer[..length])
@@ -69,7 +66,7 @@ struct Stat<'a>(&'a str);
 
 impl<'a> Stat<'a> {
     fn read(pid: u32, buffer: &'a mut [u8; 1024]) -> Option<Self> {
-        Self::parse(read_small(&stat_path(pid), buffer)?)
+        Self::parse(read_small(&stat_path(pid), buffer).ok()?)
     }
 
     fn parse(line: &'a [u8]) -> Option<Self> {
@@ -107,7 +104,8 @@ fn clock_offsets() -> [i64; 2] {
     static OFFSETS: OnceLock<Option<[i64; 2]>> = OnceLock::new();
     let read = || {
         let mut buffer = [0; 128];
-        let text = str::from_utf8(read_small("/proc/self/timens_offsets", &mut buffer)?).ok()?;
+        let bytes = read_small("/proc/self/timens_offsets", &mut buffer).ok()?;
+        let text = str::from_utf8(bytes).ok()?;
         let mut lines = text.lines().map(|line| {
             let mut numbers = line.split_whitespace().skip(1).map(str::parse::<i64>);
             Some(numbers.next()?.ok()? * 1_000_000 + numbers.next()?.ok()? / 1000)
@@ -149,7 +147,7 @@ pub(crate) fn own_descendants() -> io::Result<Vec<u32>> {
 /// `None` for a zombie, and an error for a process that is gone or cannot be seen.
 pub(crate) fn examine(pid: u32) -> io::Result<Option<ProcessEntry>> {
     let mut buffer = [0; 1024];
-    let line = try_read_small(&stat_path(pid), &mut buffer)?;
+    let line = read_small(&stat_path(pid), &mut buffer)?;
     let parse = || {
         let stat = Stat::parse(line)?;
         // A process whose first thread has exited shows as a zombie while the others work on.
@@ -175,13 +173,8 @@ pub(crate) fn program_of(pid: u32) -> Option<String> {
 pub(crate) fn owner(pid: u32) -> Option<u32> {
     let status = fs::read(format!("/proc/{pid}/status")).ok()?;
     let status = String::from_utf8_lossy(&status);
-    status
-        .lines()
-        .find_map(|line| line.strip_prefix("Uid:"))?
-        .split_whitespace()
-        .next()?
-        .parse()
-        .ok()
+    let users = status.lines().find_map(|line| line.strip_prefix("Uid:"))?;
+    users.split_whitespace().next()?.parse().ok()
 }
 
 /// The environment that a process was started with, as NUL-terminated pairs.
