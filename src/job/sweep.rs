@@ -21,6 +21,7 @@ use super::supervisor::{Halt, Style, Supervisor};
 use super::{Exit, Job, Spec};
 use crate::core::{Ending, Progress, SweepState};
 use crate::error::{Error, ErrorKind, Hint, Result};
+use crate::lease::Guard;
 use crate::os::{self, MAX_ITEM_ARGUMENTS, can_be_argument};
 use crate::sweep::{Cycle, Retry, Sweep};
 
@@ -117,40 +118,54 @@ impl Spec {
             ));
             sweep.settings.jobs = room;
         }
-        let joins = sweep.settings.joins;
-        let lease = sweep.precheck.lease().clone();
-        self.report(&lease, |failure| sweep.open(|guard, mut cycle, _| {
-            let mut log = self.begin_log(guard, failure);
-            let supervisor =
-                Supervisor::with_log(self, guard, Style::Items, log.as_ref(), Vec::new());
-            let input = log.as_ref().and_then(RunLog::input);
-            let mut commands = supervisor
-                .and_then(|it| Commands::new(self, (template, dispatch), it, input, &mut cycle))
-                .inspect_err(|_| guard.withdraw())?;
-            if let (done @ 1.., None) = (cycle.resumed_after(), input)
-                && os::has_been_emptied(self.stdout.as_ref(), std::io::stdout())
-            {
-                guard.lease().warn(format_args!(
+        let (lease, joins) = (sweep.precheck.lease().clone(), sweep.settings.joins);
+        self.report(&lease, |failure| {
+            sweep.open(|guard, cycle, _| {
+                self.run_cycle(guard, cycle, (template, dispatch), joins, failure)
+            })
+        })
+    }
+
+    /// Runs the commands of a cycle that is due, and records how it has ended.
+    fn run_cycle(
+        &self,
+        guard: &Guard,
+        mut cycle: Cycle<'_, ()>,
+        commands: (Template<'_>, Dispatch),
+        joins: bool,
+        failure: &mut Vec<u8>,
+    ) -> Result<Swept> {
+        let mut log = self.begin_log(guard, failure);
+        let supervisor = Supervisor::with_log(self, guard, Style::Items, log.as_ref(), Vec::new());
+        let input = log.as_ref().and_then(RunLog::input);
+        let mut commands = supervisor
+            .and_then(|it| Commands::new(self, commands, it, input, &mut cycle))
+            .inspect_err(|_| guard.withdraw())?;
+        if let (done @ 1.., None) = (cycle.resumed_after(), input)
+            && os::has_been_emptied(self.stdout.as_ref(), std::io::stdout())
+        {
+            guard.lease().warn(format_args!(
                     "the sweep resumes onto an empty file, so the output of its first {done} items is not in it; use >> to keep that"
                 ));
-            }
-            let reported = commands.supervisor.report_crashes(self);
-            let driven = reported.and_then(|()| cycle.drive(&mut commands));
-            let mut supervisor = commands.finish();
-            let ran = driven.map(|()| Exit::Code(exit_code(&cycle)));
-            let (is_whole, cannot_run) = (ran.is_ok(), matches!(&ran, Err(Halt::Failed(it)) if matches!(it.kind(), ErrorKind::CannotRun { .. })));
-            let mut run = Finish::new(self, log.as_mut(), ran, false);
-            if is_whole {
-                // The end of a cycle is told once, however many workers it has.
-                (run.outcome, run.has_hooks) = (cycle.outcome(), run.has_hooks && cycle.is_closer());
-            }
-            let is_whole = is_whole && supervisor.lost.is_none();
-            // A program that one host lacks does not fail the cycle for the others.
-            let state = if cannot_run && !joins { SweepState::Failed } else { SweepState::Interrupted };
-            let exit = supervisor.finish(run, |outcome, code| {
-                if is_whole { cycle.close(code) } else { cycle.stop(state, Ending::ran(outcome, code)) }
-            })?;
-            Ok(Swept { progress: cycle.progress(), exit }) }))
+        }
+        let reported = commands.supervisor.report_crashes(self);
+        let driven = reported.and_then(|()| cycle.drive(&mut commands));
+        let mut supervisor = commands.finish();
+        let ran = driven.map(|()| Exit::Code(exit_code(&cycle)));
+        let is_whole = ran.is_ok();
+        let cannot_run = matches!(&ran, Err(Halt::Failed(it)) if matches!(it.kind(), ErrorKind::CannotRun { .. }));
+        let mut run = Finish::new(self, log.as_mut(), ran, false);
+        if is_whole {
+            // The end of a cycle is told once, however many workers it has.
+            (run.outcome, run.has_hooks) = (cycle.outcome(), run.has_hooks && cycle.is_closer());
+        }
+        let is_whole = is_whole && supervisor.lost.is_none();
+        // A program that one host lacks does not fail the cycle for the others.
+        let state = if cannot_run && !joins { SweepState::Failed } else { SweepState::Interrupted };
+        let exit = supervisor.finish(run, |outcome, code| {
+            if is_whole { cycle.close(code) } else { cycle.stop(state, Ending::ran(outcome, code)) }
+        })?;
+        Ok(Swept { progress: cycle.progress(), exit })
     }
 }
 

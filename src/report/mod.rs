@@ -135,7 +135,7 @@ impl Lease {
                 .iter()
                 .filter(|it| it.is_at_work(&now) && !it.provisional && !is_own(it));
             let who = match holders.next() {
-                Some(holder) => holder.describe(&now).to_string(),
+                Some(holder) => holder.describe(&now),
                 None if record.is_incomplete => "a process whose record was lost".into(),
                 None => return Ok(()),
             };
