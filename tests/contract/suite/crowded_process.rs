@@ -57,7 +57,7 @@ async fn refresh_together(
     crowd: usize,
     new: Option<u32>,
 ) -> Vec<Result<u32, RefreshError<u32, ()>>> {
-    let crowd = if is_slow(lease) { crowd / 7 } else { crowd };
+    let crowd = if is_slow(lease) { 100 } else { crowd };
     let (waits, mut tasks) = (Waits::default(), JoinSet::new());
     for _ in 0..crowd {
         let (refresh, waits) = (waits.request(lease).refresh(), waits.clone());

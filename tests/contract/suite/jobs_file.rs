@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::SHELL;
-use crate::support::{Blow, Done, Process, Sandbox, Spawn, is_alive, wait_until};
+use crate::support::{Blow, Done, Process, Sandbox, Spawn, is_alive, strike, wait_until};
 
 /// Writes `jobs.toml`, in one step since `up` may be reading it.
 fn set_jobs(sandbox: &Sandbox, jobs: &str) {
@@ -209,4 +209,26 @@ fn up_lets_a_follower_in_though_its_upstream_is_always_due() {
     let sandbox = with_jobs(&jobs);
     let _up = up(&sandbox);
     wait_until("three rounds", || sandbox.read("ran").matches('b').count() >= 3);
+}
+
+#[test]
+fn another_up_takes_a_job_over_from_a_host_that_is_lost() {
+    let sandbox = Sandbox::new();
+    let gate = sandbox.gate("gate");
+    let script = format!("echo $HOST >>hosts; [ -e lost ] || {{ {}; }}", gate.script());
+    set_jobs(&sandbox, &job("l", "every = '2s'\nretry-after = '0s'", &script));
+    let start = |host| sandbox.tenure("jobs up jobs.toml").env("HOST", host).start();
+    let ups = ["0", "1", "2"].map(start);
+    let (job, lost) = (gate.reached(), sandbox.wait_for_line("hosts"));
+    sandbox.write("lost", "");
+    let supervisor = sandbox.lease("l").status().unwrap().holders[0].pid.unwrap();
+    ups[lost.parse::<usize>().unwrap()].strike(Blow::Kill);
+    strike(supervisor, Blow::Kill);
+    // In a store that hosts share, its watchdog sees to the job.
+    if !sandbox.is_remote() {
+        strike(job, Blow::Kill);
+    }
+    wait_until("a success", || !sandbox.status("l")["last_success"].is_null());
+    assert_eq!(sandbox.lease("l").history().unwrap()[0].outcome, tenure::Outcome::Crashed);
+    assert_ne!(sandbox.read("hosts").lines().nth(1).unwrap(), lost);
 }
