@@ -5,12 +5,11 @@ use crate::bench::{Bench, peak_kilobytes, race, row, row_in, write_lines};
 const ROUNDS: usize = 1500;
 
 pub fn run(bench: &Bench) {
-    let [bare, ours, glibc, plain, with_ttl, flock, with_timeout, setlock] = bench.race(
+    let [bare, ours, plain, with_ttl, flock, with_timeout, setlock] = bench.race(
         ROUNDS,
         [
             "/bin/true",
             "@tenure run a -- /bin/true",
-            "@tenure-glibc run g -- /bin/true",
             "@tenure-plain run b -- /bin/true",
             "@tenure run c --ttl 1h -- /bin/true",
             "@flock a /bin/true",
@@ -19,7 +18,6 @@ pub fn run(bench: &Bench) {
         ],
     );
     row("`run -- /bin/true`, added", ours - bare, "`flock`", flock - bare);
-    row("the same, static with glibc", glibc - bare, "`flock`", flock - bare);
     row("the same, plain `cargo install` build", plain - bare, "`flock`", flock - bare);
     row("`run --ttl`, added", with_ttl - bare, "`flock` + `timeout`", with_timeout - bare);
     row("`setlock`, which only locks and execs, added", setlock - bare, "`flock`", flock - bare);
@@ -54,17 +52,15 @@ pub fn run(bench: &Bench) {
     }
 
     write_lines(&bench.path("items"), 2000);
-    let [ours, glibc, xargs, parallel] = bench.race(
+    let [ours, xargs, parallel] = bench.race(
         7,
         [
             "@tenure sweep f --items items -- /bin/true",
-            "@tenure-glibc sweep h --items items -- /bin/true",
             "@xargs -a items -n1 /bin/true",
             "@parallel --will-cite -j1 --joblog log -a items /bin/true",
         ],
     );
     row("`sweep` of 2,000 `/bin/true`", ours, "`xargs -n1`", xargs);
-    row("the same, static with glibc", glibc, "`xargs -n1`", xargs);
     row("`sweep` of 2,000 `/bin/true`", ours, "`parallel -j1 --joblog`", parallel);
 
     let [bare] = bench.race(ROUNDS, ["/bin/true item"]);

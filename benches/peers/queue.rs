@@ -18,12 +18,8 @@ pub struct Wrapper<'a> {
 
 impl<'a> Wrapper<'a> {
     pub fn tenure(bench: &'a Bench, options: &str) -> Self {
-        Self::of_build(bench, "tenure", options)
-    }
-
-    fn of_build(bench: &'a Bench, program: &str, options: &str) -> Self {
         let waiting = Box::new(|| bench.lease("queue").status().unwrap().waiters.len());
-        Self { prefix: format!("@{program} run queue --wait -q {options} --"), waiting }
+        Self { prefix: format!("@tenure run queue --wait -q {options} --"), waiting }
     }
 
     pub fn flock(bench: &'a Bench) -> Self {
@@ -85,12 +81,10 @@ pub fn cpu_of_children() -> f64 {
 }
 
 pub fn run(bench: &Bench) {
-    let glibc = Wrapper::of_build(bench, "tenure-glibc", "");
-    let wrappers = [Wrapper::tenure(bench, ""), Wrapper::flock(bench), glibc];
+    let wrappers = [Wrapper::tenure(bench, ""), Wrapper::flock(bench)];
     // One drain differs from the next by a fifth, so it takes many.
-    let [ours, flock, glibc] = race(41, |index| wrappers[index].drain(bench, &wrappers[index], 50));
+    let [ours, flock] = race(41, |index| wrappers[index].drain(bench, &wrappers[index], 50));
     row("Draining 50 queued jobs", ours, "`flock`", flock);
-    row("the same, static with glibc", glibc, "`flock`", flock);
     let [short, long] = race(9, |index| wrappers[0].drain(bench, &wrappers[0], [50, 500][index]));
     row("Each grant with 500 waiters", long / 500.0, "with 50", short / 50.0);
     let [ours, flock] = race(101, |index| wrappers[index].recover(bench));

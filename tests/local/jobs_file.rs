@@ -129,3 +129,13 @@ fn as_pid_1_it_reaps_orphans() {
     gate.open();
     wait_until("the orphan to be reaped", || sandbox.path("reaped").exists());
 }
+
+#[test]
+fn a_job_may_name_its_own_store_by_key_or_by_variable() {
+    let sandbox = Sandbox::new();
+    for (key, store) in [("store = 'one'", "one"), ("env.TENURE_STORE = 'two'", "two")] {
+        tick(&sandbox, &format!("{GOOD}{key}")).exits(0);
+        sandbox.run(&format!("status good --store {store} --max-age 1h")).exits(0);
+    }
+    assert!(!sandbox.path("store").exists());
+}

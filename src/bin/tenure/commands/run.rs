@@ -23,7 +23,7 @@ The job gets TENURE_STORE, TENURE_NAME, TENURE_CLAIM, TENURE_FENCE and TENURE_PR
 const ONCE_EXAMPLE: &str = "Example (20 callers, 1 run):
   tenure once cache --makes cache.db -- sh -c './dump.sh >\"$TENURE_OUTPUT\"'
 
-With none of --makes, --every, --key and --unless, the work is due once a boot. Exit 0 means that it is complete, \
+With none of --makes, --every, --key, --after and --unless, the work is due once a boot. Exit 0 means that it is complete, \
 whoever did it.";
 
 #[derive(clap::Args)]

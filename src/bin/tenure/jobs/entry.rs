@@ -190,7 +190,9 @@ impl Reader {
         }
         // It goes in the environment, since a URL may hold a password.
         options.retain(|option| !option.starts_with("--store="));
-        let store = self.store(parsed.common.store.store.take(), &dir)?;
+        let named =
+            parsed.common.store.store.take().or_else(|| env.get("TENURE_STORE").map(Into::into));
+        let store = self.store(named, &dir)?;
         let lease = store.lease(name)?;
         parsed.makes = parsed.makes.map(|path| dir.join(path));
         let cron_zone = env.get("CRON_TZ").cloned().or_else(|| std::env::var_os("CRON_TZ"));
