@@ -171,3 +171,6 @@ fn terms(recorded: &Value, synced: &Value) -> Value {
     }
     terms
 }
+
+#[cfg(test)]
+mod tests;

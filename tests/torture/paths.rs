@@ -3,6 +3,17 @@
 //!
 //! A build is a folder of three files, or a file of three lines. Each has the build's *stamp*: its key,
 //! and an id that no other build has.
+//!
+//! | Violation | How it shows |
+//! |---|---|
+//! | Half made | An onlooker reads one part of a build twice, and between those finds another missing or different. The folder that is built in place is exempt. |
+//! | Wrong key | A call succeeds, though one build under another key was there from before it until after it. |
+//! | Change under a guard | What a guard's holder reads is not whole, has another key, or differs at a second look. |
+//! | Wedge | A contender does not end within 60 s, or a folder cannot be built when the run is over. |
+//! | Leftover | Anything but the paths and their records outlasts `clean` at the end. |
+//!
+//! On Windows an open file would keep a path from being replaced, so the first two are left out.
+//! `TORTURE_GRANTS` is here the number of calls to start.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;

@@ -17,6 +17,14 @@
 //! | `done` | The caller was told that the work is done. |
 //! | `done TIME` | It was told that the work is not due, so a scheduled run must have finished since TIME. |
 //! | `error TEXT`, `wedged TEXT` | A call failed unexpectedly; the lease could not be had. |
+//!
+//! | Violation | How it shows |
+//! |---|---|
+//! | Overlap | A holder writes a line after one that it may not share with has begun. One that may be replaced counts up to its last `kept`. |
+//! | Lost update | A counter repeats a number, or a refresh returns a value that is older than, or a rival of, one returned before. |
+//! | Falling fence | A fence repeats, or is no larger than one that was seen before the request. |
+//! | False success | A caller is told `done`, but no run finished since the work was spoilt, or within its period. This is checked on the lease whose files are not damaged. |
+//! | Wedge | A lease has no grant for 60 s, or cannot be had when the run is over. |
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt::{self, Display};

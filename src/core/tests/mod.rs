@@ -1,10 +1,12 @@
 //! Tests of the rules that span the core's files, on a bench that stands in for the store.
 
 mod account;
+mod around_runs;
 mod claim;
 mod deadlock;
 mod forms;
 mod holding;
+mod keeping;
 mod model;
 mod outlook;
 mod queue;

@@ -170,3 +170,28 @@ fn a_success_may_wait_for_its_follower_for_26_hours() {
     bench.pass(secs(1));
     assert!(ask(&bench, &upstreams, |it| it.overdue_since()).is_some());
 }
+
+#[test]
+fn what_is_due_goes_by_the_period_the_key_and_unfinished_work() {
+    let hourly = Terms { every: Some("1h".into()), ..Terms::default() };
+    let keyed = Terms { has_key: true, ..hourly.clone() };
+    let redoing = Terms { redoes_unfinished: true, ..hourly.clone() };
+    let unreadable = Terms { every: Some("?".into()), ..Terms::default() };
+    let later = Some(Due::At(Bench::new().now.wall + secs(3570)));
+    for (terms, is_marked, cycle, due) in [
+        (&hourly, false, SweepState::Completed, later),
+        (&hourly, true, SweepState::Completed, later),
+        (&hourly, false, SweepState::Paused, Some(Due::Now)),
+        (&redoing, false, SweepState::Completed, later),
+        (&redoing, true, SweepState::Completed, Some(Due::Now)),
+        (&keyed, false, SweepState::Completed, Some(Due::Now)),
+        (&unreadable, false, SweepState::Completed, None),
+    ] {
+        let (purpose, given) = (Purpose::Scheduled, Some(terms.clone()));
+        let mut bench = Bench::after([ClaimRequest { purpose, terms: given, ..guard(1) }]);
+        bench.release(1);
+        bench.record.account.unfinished = is_marked.then_some(1);
+        bench.record.sweep = Some(Progress { state: cycle, total: 1, done: 0, failed: 0 });
+        assert_eq!(ask(&bench, &[], |it| it.due()), due, "{terms:?} {is_marked} {cycle:?}");
+    }
+}

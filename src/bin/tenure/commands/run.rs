@@ -11,7 +11,7 @@ use tenure::{Lease, Request, Schedule, Task};
 use crate::jobs::Starter;
 use crate::options::{
     Apply, Common, JobOptions, NAME_HELP, NO_WAIT, ResultOptions, ScheduleOptions, Sharing,
-    TEN_MINUTES, Waiting, hide, job_usage,
+    TEN_MINUTES, Waiting, job_usage,
 };
 
 const RUN_EXAMPLE: &str = "Example (for cron: no overlap, once a day, never hangs):
@@ -47,7 +47,7 @@ impl Run {
 
 #[derive(clap::Args)]
 #[command(override_usage = job_usage("once"), after_help = ONCE_EXAMPLE)]
-#[command(mut_args = hide(&["shared", "slots"]))]
+#[command(mut_arg("shared", |it| it.hide(true)), mut_arg("slots", |it| it.hide(true)))]
 pub struct Once {
     #[command(flatten)]
     pub task: TaskOptions<TEN_MINUTES>,
