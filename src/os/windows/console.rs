@@ -14,8 +14,9 @@ use windows_sys::Win32::System::Console::{
     GetConsoleMode, SetConsoleCtrlHandler, SetConsoleMode,
 };
 use windows_sys::Win32::System::LibraryLoader::{GetModuleHandleW, GetProcAddress};
+use windows_sys::Win32::System::SystemInformation::IMAGE_FILE_MACHINE_ARM64;
 use windows_sys::Win32::System::Threading::{
-    CreateRemoteThread, GetProcessInformation, IsWow64Process, LPTHREAD_START_ROUTINE,
+    CreateRemoteThread, GetProcessInformation, IsWow64Process2, LPTHREAD_START_ROUTINE,
     PROCESS_CREATE_THREAD, PROCESS_MACHINE_INFORMATION, PROCESS_QUERY_INFORMATION,
     PROCESS_VM_OPERATION, PROCESS_VM_READ, PROCESS_VM_WRITE, ProcessMachineTypeInfo,
 };
@@ -64,22 +65,24 @@ impl Keystroke {
     }
 }
 
-/// Whether it is a 32-bit process on a 64-bit system, and which processor it was built for. Only Windows 11
-/// tells the second, and only that runs x64 programs on Arm.
-fn architecture(process: &impl AsHandle) -> Option<(bool, u16)> {
-    let (mut is_narrow, mut machine) = (0, PROCESS_MACHINE_INFORMATION::default());
-    let size = size_of_val(&machine) as u32;
+/// Two numbers that differ between processes built for different processors. The first tells a 32-bit one.
+fn architecture(process: &impl AsHandle) -> Option<(u16, u16)> {
+    let (mut narrow, mut native, mut built_for) = (0, 0, PROCESS_MACHINE_INFORMATION::default());
+    let (process, size) = (raw(process), size_of_val(&built_for) as u32);
     // SAFETY: the handle is open, and the answer is of the class and size given.
     unsafe {
-        GetProcessInformation(
-            raw(process),
-            ProcessMachineTypeInfo,
-            (&raw mut machine).cast(),
-            size,
-        );
-        check(IsWow64Process(raw(process), &mut is_narrow)).ok()?;
+        check(IsWow64Process2(process, &mut narrow, &mut native)).ok()?;
+        // Only Arm runs 64-bit programs of two kinds, and Wine 8 aborts at this call.
+        if native == IMAGE_FILE_MACHINE_ARM64 {
+            GetProcessInformation(
+                process,
+                ProcessMachineTypeInfo,
+                (&raw mut built_for).cast(),
+                size,
+            );
+        }
     }
-    Some((is_narrow != 0, machine.ProcessMachine))
+    Some((narrow, built_for.ProcessMachine))
 }
 
 pub(super) type Handler = unsafe extern "system" fn(u32) -> BOOL;
