@@ -48,11 +48,11 @@ async fn step(client: &Arc<Client>) -> Option<Instant> {
                 oldest = oldest.into_iter().chain([claim.last]).min();
             }
             Attendance::Waiting(waiting) if !waiting.owes_look => {
-                beats.push(Beat {
-                    who: who.clone(),
-                    is_holder: false,
-                    timeout: waiting.pause + LATENESS,
-                });
+                // Its answer may make a waiter look, so it goes with another's only when nearly due.
+                if waiting.next <= now + waiting.pause / 2 {
+                    let timeout = waiting.pause + LATENESS;
+                    beats.push(Beat { who: who.clone(), is_holder: false, timeout });
+                }
                 dues.push(waiting.next);
             }
             _ => {}

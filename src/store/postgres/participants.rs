@@ -45,9 +45,13 @@ fn parse(payload: &str) -> Option<((Token, Name), Wake)> {
 
 impl Participants {
     pub fn deliver(&self, payload: &str) {
-        if let Some((who, wake)) = parse(payload)
-            && let Some(participant) = self.all.get(&who)
-        {
+        if let Some((who, wake)) = parse(payload) {
+            self.wake(&who, wake);
+        }
+    }
+
+    pub fn wake(&self, who: &(Token, Name), wake: Wake) {
+        if let Some(participant) = self.all.get(who) {
             participant.inbox.wake(wake);
         }
     }

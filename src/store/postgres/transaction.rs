@@ -10,6 +10,7 @@ use super::fault::Fault;
 use super::participants::notification;
 use super::pulse::{FIRST_PAUSE, LATENESS};
 use super::row::{Row, micros, server_time};
+use super::schema::key_of;
 use super::statements::{self, Beat, CHANGES};
 use super::update::{Outcome, Update};
 use crate::core::{Change, Effects, Heartbeat, Holder, Name, Participation, Record, Token};
@@ -82,6 +83,9 @@ impl Transaction<'_> {
                 known = self.back_off(conflicts, latest);
                 continue;
             };
+            for (token, wake) in &committed.effects.wakes {
+                self.client.participants().wake(&(*token, self.name.clone()), *wake);
+            }
             let row = update.record.zip(version).map(|(text, version)| {
                 // `latest` is from just before the write, which a grant's first heartbeat is part of.
                 let mut row = Row { text, version: Some(version), ..latest };
@@ -193,7 +197,7 @@ impl Transaction<'_> {
                 is_repair: damage.is_some(),
                 beat,
                 gone: gone(row, &record, &effects, self.me),
-                notifications: notifications(self.name, &effects),
+                notifications: self.notifications(&effects),
                 ..Update::default()
             };
             writes.iter().for_each(|write| add(&mut update, write, &record));
@@ -216,11 +220,13 @@ impl Transaction<'_> {
         let sender = format!("{:x} {:?}", self.client.key, std::thread::current().id());
         (sender, SERIAL.fetch_add(1, Relaxed))
     }
-}
 
-fn notifications(name: &Name, effects: &Effects) -> Vec<(String, String)> {
-    let wakes = effects.wakes.iter().map(|(token, wake)| notification(*token, name, *wake));
-    wakes.chain([(CHANGES.to_owned(), name.as_str().to_owned())]).collect()
+    /// The client's own participants need none, since it wakes them itself.
+    fn notifications(&self, effects: &Effects) -> Vec<(String, String)> {
+        let others = effects.wakes.iter().filter(|(token, _)| key_of(*token) != self.client.key);
+        let wakes = others.map(|(token, wake)| notification(*token, self.name, *wake));
+        wakes.chain([(CHANGES.to_owned(), self.name.as_str().to_owned())]).collect()
+    }
 }
 
 /// Those whose heartbeats are of no more use. While holders may be missing from the record, their
