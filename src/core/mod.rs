@@ -39,7 +39,7 @@ pub(crate) use name::Name;
 pub use text::printable;
 pub(crate) use text::without_bom;
 pub(crate) use time::{Now, Secs, UNKNOWN_BOOT, just_after, span};
-pub(crate) use work::account::{Account, Machine, Owed};
+pub(crate) use work::account::{Account, Machine, Owed, Trouble};
 pub(crate) use work::board::Board;
 pub use work::cron::Cron;
 pub(crate) use work::digest::{AttemptedWork, Digest, WorkId};

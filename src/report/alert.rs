@@ -1,9 +1,10 @@
 //! Telling someone, once, that a lease is unwell or has recovered.
 
+use super::outlook::Problem;
 use super::reading::look;
 use super::status::Status;
 use super::words;
-use crate::core::{Owner, printable};
+use crate::core::{Owner, Trouble, printable};
 use crate::error::{Result, RunError};
 use crate::lease::Lease;
 use crate::os;
@@ -32,9 +33,17 @@ impl Alert {
     }
 }
 
+/// What the first problem is about. Those of the work come first.
+fn trouble(status: &Status) -> Option<Trouble> {
+    status.problems.first().map(|problem| match problem {
+        Problem::Disabled { .. } | Problem::Dangling => Trouble::Setup,
+        _ => Trouble::Work,
+    })
+}
+
 /// Whether [`Lease::notify`] would have anything to deliver.
 pub fn owes_alert(lease: &Lease) -> Result<bool> {
-    look(lease).map(|(status, account)| account.news(status.problems.is_empty()).is_some())
+    look(lease).map(|(status, account)| account.news(trouble(&status)).is_some())
 }
 
 pub(super) fn notify<E>(
@@ -44,7 +53,7 @@ pub(super) fn notify<E>(
     // The lease may have changed again during a delivery, when others left the telling to this caller.
     loop {
         let (status, account) = look(lease)?;
-        let Some(news) = account.news(status.problems.is_empty()) else { return Ok(()) };
+        let Some(news) = account.news(trouble(&status)) else { return Ok(()) };
         let process = os::place().map(|place| Owner { pid: os::pid(), place });
         let is_gone =
             |other: Owner| os::process_at(other.pid, Some(other.place)).is_some_and(os::is_gone);

@@ -15,6 +15,7 @@ use crate::core::time::Now;
 ///
 /// The holder of a [`FileLock`](crate::FileLock) and the builder of a
 /// [`CacheEntry`](crate::CacheEntry) are described so too, with an empty `id` and a `fence` of 0.
+/// Nothing tells when a file was locked, so `since` is then when its holder was seen.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct HolderInfo {

@@ -77,15 +77,19 @@ fn a_worker_that_leaves_wakes_the_rest_and_only_the_last_interrupts_the_cycle() 
 #[test]
 fn there_is_news_when_a_lease_falls_ill_and_when_a_success_has_mended_it() {
     let mut bench = Bench::new();
-    assert_eq!(bench.record.account.news(true), None);
-    let alert = bench.record.account.news(false).unwrap();
-    assert!(alert.is_some());
-    bench.by(1, |change| change.end_telling(token(1), Some(alert)));
-    assert_eq!([true, false].map(|is_well| bench.record.account.news(is_well)), [None, None]);
+    let checks = [None, Some(Trouble::Setup), Some(Trouble::Work)];
+    let has_news = |bench: &Bench| checks.map(|it| bench.record.account.news(it).is_some());
+    assert_eq!(has_news(&bench), [false, true, true]);
+    for (trouble, then) in [(Trouble::Setup, [false, false, true]), (Trouble::Work, [false; 3])] {
+        let alert = bench.record.account.news(Some(trouble)).unwrap();
+        assert!(alert.is_some());
+        bench.by(1, |change| change.end_telling(token(1), Some(alert)));
+        assert_eq!(has_news(&bench), then);
+    }
     assert!(bench.record.must_be_kept());
     bench.grants(guard(1));
     bench.release(1);
-    assert_eq!([true, false].map(|is_well| bench.record.account.news(is_well)), [Some(None), None]);
+    assert_eq!(checks.map(|it| bench.record.account.news(it)), [Some(None), None, None]);
 }
 
 #[test]

@@ -105,9 +105,19 @@ pub(crate) struct Success {
 
 pub(crate) type Followed = BTreeMap<Name, u64>;
 
-/// The work's last success and last passed test when someone was told of a problem. A later one mends it.
+/// What a failed health check is about. An alert also stands for later trouble of its own kind, or of one listed before it.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Trouble {
+    /// Something keeps the work from being tried, and a person puts that right without running it.
+    Setup,
+    Work,
+}
+
+/// What someone was told of, with the work's last success and last passed test at the time. A later one mends it.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Alert {
+    trouble: Trouble,
     success: Option<u64>,
     fresh: Option<Timestamp>,
 }
@@ -198,12 +208,14 @@ impl Account {
     }
 
     /// What `alert` is to become once someone has been told, if there is anything to tell.
-    pub fn news(&self, is_well: bool) -> Option<Option<Alert>> {
-        let present =
-            Alert { success: self.success.as_ref().map(|it| it.fence), fresh: self.fresh };
-        match self.alert {
-            None if !is_well => Some(Some(present)),
-            Some(told) if is_well && told != present => Some(None),
+    pub fn news(&self, trouble: Option<Trouble>) -> Option<Option<Alert>> {
+        let success = self.success.as_ref().map(|it| it.fence);
+        let present = |trouble| Alert { trouble, success, fresh: self.fresh };
+        match (self.alert, trouble) {
+            (told, Some(trouble)) if told.is_none_or(|told| told.trouble < trouble) => {
+                Some(Some(present(trouble)))
+            }
+            (Some(told), None) if told != present(told.trouble) => Some(None),
             _ => None,
         }
     }

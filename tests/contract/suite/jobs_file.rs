@@ -114,6 +114,18 @@ fn start_runs_a_job_now_in_its_folder_and_shows_its_output() {
 }
 
 #[test]
+fn a_tilde_starts_a_path_in_the_home_folder_and_is_otherwise_text() {
+    let keys = "every = '1d'\ndir = '~/sub'\noutput = '~/out'\nlabel = '~/label'";
+    let sandbox = with_jobs(&job("l", keys, "cat here"));
+    std::fs::create_dir_all(sandbox.path("home/sub")).unwrap();
+    sandbox.write("home/sub/here", "sub\n");
+    let home = if cfg!(windows) { "USERPROFILE" } else { "HOME" };
+    sandbox.tenure("jobs tick jobs.toml").env(home, sandbox.path("home")).finish().exits(0);
+    assert_eq!(sandbox.read("home/out"), "sub\n");
+    assert_eq!(sandbox.status("l")["last_run"]["label"], "~/label");
+}
+
+#[test]
 fn status_is_of_exactly_the_jobs_in_the_file() {
     let sandbox = with_jobs(&(job("new", "every = '1000d'", "true") + &job("by-hand", "", "true")));
     sandbox.run("run removed -- false").exits(1);

@@ -65,6 +65,17 @@ fn a_blocked_job_is_overdue_and_only_a_success_mends_that() {
 }
 
 #[test]
+fn an_alert_about_a_jobs_setup_does_not_stand_for_a_failure_after_it() {
+    let sandbox = Sandbox::new();
+    let run = |script| call(&sandbox, "run l --after dump --log", TELL, script).finish();
+    run("true").exits(0);
+    sandbox.run("run dump -- true").exits(0);
+    (0..2).for_each(|_| _ = run("exit 3").exits(3));
+    run("true").exits(0);
+    assert_eq!(sandbox.read("events"), "l dangling\nl failed\nl recovered\n");
+}
+
+#[test]
 fn of_many_callers_one_delivers_for_every_lease() {
     let sandbox = Sandbox::new();
     for (name, program) in [("a", "false"), ("b", "true"), ("c", "false")] {

@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use clap::{ArgAction, Args, FromArgMatches};
+use clap::{ArgAction, Args, FromArgMatches, ValueHint};
 use tenure::command_support::{owes_alert, strict_shell, usual_period};
 use tenure::job::{Job, RunOnly};
 use tenure::{Lease, Request, Schedule, Store, Task};
@@ -76,6 +76,14 @@ fn words(value: &DeValue<'_>) -> Result<Vec<OsString>> {
     list.iter().map(|word| text(word.get_ref()).map(Into::into)).collect()
 }
 
+/// A path, in which a `~` at the start stands for the home folder.
+fn path(value: &DeValue<'_>) -> Result<String> {
+    let path = text(value)?;
+    let Ok(rest) = Path::new(&path).strip_prefix("~") else { return Ok(path) };
+    let home = std::env::home_dir().context("there is no home folder")?;
+    home.join(rest).to_str().map(Into::into).context("the home folder's name is not Unicode")
+}
+
 impl Reader {
     pub fn new(folder: PathBuf, store: Store) -> Self {
         let definition =
@@ -99,6 +107,7 @@ impl Reader {
             bail!(self.unknown(key))
         };
         let is_flag = matches!(option.get_action(), ArgAction::SetTrue);
+        let read = if option.get_value_hint() == ValueHint::AnyPath { path } else { text };
         match value {
             DeValue::Boolean(false) => {}
             DeValue::Boolean(true) if is_flag || option.is_require_equals_set() => {
@@ -108,10 +117,10 @@ impl Reader {
             DeValue::Boolean(true) => bail!("it takes a value, or false to drop the default"),
             DeValue::Array(list) if matches!(option.get_action(), ArgAction::Append) => {
                 for item in list {
-                    options.push(format!("--{key}={}", text(item.get_ref())?));
+                    options.push(format!("--{key}={}", read(item.get_ref())?));
                 }
             }
-            value => options.push(format!("--{key}={}", text(value)?)),
+            value => options.push(format!("--{key}={}", read(value)?)),
         }
         Ok(())
     }
@@ -157,13 +166,10 @@ impl Reader {
                 self.add_options(*setting, &mut options)?;
             }
         }
-        let text_of = |key| last(key).map(|it| text(it.value)).transpose();
-        let dir = PathBuf::from(text_of("dir")?.unwrap_or_default());
-        let dir = match dir.strip_prefix("~") {
-            Ok(rest) => std::env::home_dir().context("there is no home folder")?.join(rest),
-            Err(_) => self.folder.join(dir),
-        };
-        env.extend(text_of("zone")?.map(|zone| ("CRON_TZ".into(), zone.into())));
+        let dir = last("dir").map(|it| path(it.value)).transpose()?;
+        let dir = self.folder.join(dir.unwrap_or_default());
+        let zone = last("zone").map(|it| text(it.value)).transpose()?;
+        env.extend(zone.map(|zone| ("CRON_TZ".into(), zone.into())));
         let shell = last("shell").map(|it| words(it.value)).transpose()?;
         let command = match last("command").ok_or_else(|| anyhow!("it has no command"))?.value {
             DeValue::String(line) if line.trim().is_empty() => bail!("it is empty"),

@@ -50,6 +50,7 @@ enum Action {
         #[command(flatten)]
         source: Source,
         /// The job
+        #[arg(help_heading = None)]
         name: String,
     },
     /// Show the status of the file's jobs
