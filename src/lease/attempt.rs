@@ -99,8 +99,11 @@ impl Attempt {
                     }
                     answer => answer,
                 };
-                if is_first && (timing.was_held_back || matches!(answer, Answer::Wait(_))) {
-                    self.queued_after = Some(last_job_before(change, self.request.waited));
+                if is_first && timing.was_held_back {
+                    // This errs towards a longer wait, where its place in the queue errs towards a shorter.
+                    self.queued_after = Some(last_job_before(change, timing.started.elapsed()));
+                } else if is_first && matches!(answer, Answer::Wait(_)) {
+                    self.queued_after = Some(last_job_before(change, Duration::ZERO));
                 }
                 let is_told = match answer {
                     Answer::Busy(_) => true,

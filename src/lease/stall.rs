@@ -31,6 +31,7 @@ impl Stall {
             let is_over = self.since.elapsed() >= LockWait::Normal.stall();
             return if is_over { Err(stalled) } else { Ok(()) };
         }
+        timing.was_held_back = true;
         let (lease, blockers) =
             (&request.lease, Blockers::described(format!("held up: {stalled}")));
         if timing.wait.is_over() {

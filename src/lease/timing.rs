@@ -18,7 +18,7 @@ pub(super) struct Timing {
     /// The wait has been announced, or need not be.
     pub announced: bool,
     pub place: Option<Place>,
-    /// It has waited in a line, where the store knew nothing of it.
+    /// It has waited in a line or behind a locked record, where the store knew nothing of it.
     pub was_held_back: bool,
 }
 

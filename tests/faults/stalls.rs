@@ -3,11 +3,11 @@
 
 use std::fs::File;
 use std::process::Command;
-use std::sync::mpsc;
+use std::sync::{Arc, Barrier, mpsc};
 use std::thread;
 
 use rustix::process::Signal;
-use tenure::{Cancel, ErrorKind, Lease, NoticeKind};
+use tenure::{Cancel, ErrorKind, Lease, NoticeKind, RefreshError};
 
 use crate::support::{
     DEADLINE, Process, Sandbox, Spawn, refusal, role, served, wait_for, wait_until,
@@ -58,6 +58,26 @@ fn a_release_says_who_holds_it_up_and_then_records_its_result() {
     drop(stall);
     holder.finish().exits(0);
     sandbox.run("run l --every 1h -- echo again").exits(0).prints("");
+}
+
+#[test]
+fn one_that_was_held_up_before_it_could_queue_shares_the_failure_that_it_waited_for() {
+    let sandbox = Sandbox::new();
+    let gate = sandbox.gate("gate");
+    let leader = sandbox.job("refresh l", &format!("{}; exit 3", gate.script())).start();
+    gate.reached();
+    let (stall, meeting) = (Stall::start(&sandbox), Arc::new(Barrier::new(2)));
+    let own = Arc::clone(&meeting);
+    let request =
+        sandbox.lease("l").request().on_wait(move |_| (0..2).for_each(|_| _ = own.wait()));
+    let waiter = thread::spawn(|| request.refresh().get(|_| true, |_| Ok::<u32, tenure::Error>(1)));
+    meeting.wait();
+    drop(stall);
+    gate.open();
+    leader.finish().exits(3);
+    meeting.wait();
+    let refused = waiter.join().unwrap().map_err(RefreshError::flatten);
+    assert_eq!(refusal(refused), ErrorKind::LeaderFailed { exit_code: Some(3) });
 }
 
 #[test]
