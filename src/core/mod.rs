@@ -22,9 +22,7 @@ pub(crate) use lease::deadlock::{ClaimRef, find_cycle};
 pub use lease::decision::{Action, Decision, decide};
 pub use lease::disabled::Disabled;
 pub(crate) use lease::disabled::MAX_HOLDS;
-pub(crate) use lease::holder::{
-    Heartbeat, Holder, HolderKind, Job, Owner, Place, Process, Purpose, Token,
-};
+pub(crate) use lease::holder::{Heartbeat, Holder, HolderKind, Job, Owner, Place, Process, Token};
 pub use lease::holder_info::{HolderInfo, Orphan};
 pub(crate) use lease::holding::{Claimant, Note};
 pub(crate) use lease::outlook::{Outlook, Upstream};
@@ -35,6 +33,7 @@ pub(crate) use lease::stopping::StopStep;
 pub(crate) use lease::wait_plan::{Obstacle, WaitPlan};
 pub(crate) use lease::waiter::{Queued, Rank, Waiter};
 pub use mode::Mode;
+pub(crate) use mode::{Purpose, Room, Seat};
 pub(crate) use name::Name;
 pub use text::printable;
 pub(crate) use text::without_bom;

@@ -27,7 +27,6 @@ impl ClaimRequest {
             program: None,
             label: None,
             terms: None,
-            only_evicts: false,
         }
     }
 }

@@ -22,6 +22,14 @@ const UPLOAD_PAUSE: Duration = Duration::from_secs(1);
 /// The bytes a second that a job which never stops printing sends to an archive.
 const UPLOAD_RATE: u64 = 128 << 10;
 
+/// What a run that has failed printed.
+#[derive(Default)]
+pub(super) struct Failure {
+    pub output: Vec<u8>,
+    /// Whether the log has all of it.
+    pub is_logged: bool,
+}
+
 /// The log of the run that is under way.
 pub(super) struct RunLog<'a> {
     guard: &'a Guard,
@@ -32,8 +40,8 @@ pub(super) struct RunLog<'a> {
     /// With the pipe that it copies from.
     copier: Option<(Copier, File)>,
     upload: Option<Upload>,
-    /// The output to print, once it is known that the run has failed.
-    failure: &'a mut Vec<u8>,
+    /// Filled in if the run fails.
+    failure: &'a mut Failure,
     /// Whether an archive, if there is one, has all of it.
     is_saved: bool,
 }
@@ -43,7 +51,7 @@ impl Spec {
     pub(super) fn begin_log<'a>(
         &self,
         guard: &'a Guard,
-        failure: &'a mut Vec<u8>,
+        failure: &'a mut Failure,
     ) -> Option<RunLog<'a>> {
         let warn = |error: &Error| {
             guard.lease().warn(format_args!("the job runs without a log: {error}"));
@@ -53,7 +61,7 @@ impl Spec {
 }
 
 impl<'a> RunLog<'a> {
-    fn begin(guard: &'a Guard, failure: &'a mut Vec<u8>) -> Result<Self> {
+    fn begin(guard: &'a Guard, failure: &'a mut Failure) -> Result<Self> {
         let fence = guard.fence();
         let created = guard.read(|reader| reader.logs(true)).and_then(|logs| {
             prune(guard, &logs, None);
@@ -111,7 +119,7 @@ impl<'a> RunLog<'a> {
             } else {
                 Log::new(lease, LogName { fence, went_well })
                     .read()
-                    .map(|text| *self.failure = text)
+                    .map(|text| self.failure.output = text)
             });
             self.is_saved = saved.is_ok();
             if !spared.is_empty() {
@@ -120,6 +128,7 @@ impl<'a> RunLog<'a> {
                     "the store had no room for it, or could not be written to",
                 ));
             }
+            self.failure.is_logged = copied.is_ok() && saved.is_ok();
             match copied.and(saved) {
                 Ok(()) => prune(self.guard, logs, Some(fence)),
                 Err(error) => lease.warn(format_args!("the log is incomplete: {error}")),
@@ -130,19 +139,20 @@ impl<'a> RunLog<'a> {
         if went_well {
             return;
         }
-        self.failure.extend(join_pieces(&spared, &mut 0));
+        let output = &mut self.failure.output;
+        output.extend(join_pieces(&spared, &mut 0));
         // An error is the caller's to print.
-        if let Some(rest) = self.failure.strip_suffix(last_line.as_bytes()) {
-            self.failure.truncate(rest.len());
+        if let Some(rest) = output.strip_suffix(last_line.as_bytes()) {
+            output.truncate(rest.len());
         }
-        self.failure.extend(self.failure.last().filter(|last| **last != b'\n').map(|_| b'\n'));
+        output.extend(output.last().filter(|last| **last != b'\n').map(|_| b'\n'));
         if let Ok(exit) = end {
             let told = if outcome == Outcome::Killed && !exit.is_killed() {
                 "was told to stop, and "
             } else {
                 ""
             };
-            self.failure.extend(
+            output.extend(
                 format!("tenure: the job of {} {told}{exit}\n", lease.valid_name()).bytes(),
             );
         }

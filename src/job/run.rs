@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::command::null_device;
 use super::copier;
 use super::ending::{Finish, or_warn};
-use super::log::RunLog;
+use super::log::{Failure, RunLog};
 use super::output::Output;
 use super::supervisor::{Halt, Style, Supervisor};
 use super::{Exit, Job, Spec};
@@ -66,7 +66,7 @@ impl Spec {
         self.prepare(&mut task.precheck).map(|()| task)
     }
 
-    fn run(&self, mut task: Task, failure: &mut Vec<u8>) -> Result<Option<Exit>> {
+    fn run(&self, mut task: Task, failure: &mut Failure) -> Result<Option<Exit>> {
         if let (Some(file), flock @ None) = (&self.output, &mut task.precheck.request.flock) {
             // The file may be a cache's entry, and in use.
             *flock = Site::of(file).ok().and_then(|site| site.exclusive_lock());

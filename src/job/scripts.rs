@@ -8,6 +8,7 @@ use std::sync::Arc;
 use super::Spec;
 use super::command::input_with;
 use super::hooks::HOOK_TIME;
+use super::log::Failure;
 use crate::core::{Outcome, Run, format_duration};
 use crate::error::{Error, Result, RunError};
 use crate::lease::Lease;
@@ -106,12 +107,12 @@ impl Spec {
         Ok(())
     }
 
-    /// Makes a `call`, and then tells someone how it has left the lease. If a run fails, the call puts its log
-    /// in the buffer that it is given. That is printed, unless a notifier has taken its place.
+    /// Makes a `call`, and then tells someone how it has left the lease. If a run fails, the call fills in the
+    /// [`Failure`] that it is given. That is printed, unless an alert and the log take its place.
     pub(super) fn report<T>(
         &self,
         lease: &Lease,
-        call: impl FnOnce(&mut Vec<u8>) -> Result<T>,
+        call: impl FnOnce(&mut Failure) -> Result<T>,
     ) -> Result<T> {
         // A job that takes its `tenure` down each time would never get to the look afterwards.
         if let Some(command) = &self.notify
@@ -119,22 +120,23 @@ impl Spec {
         {
             _ = notify(lease, command);
         }
-        let mut failure = Vec::new();
+        let mut failure = Failure::default();
         let result = call(&mut failure);
         match self.notify.as_ref().map(|command| notify(lease, command)) {
             // A failure that does not count, as of a run by hand, is nobody else's to report.
             Some(Ok(()))
-                if !failure.is_empty()
+                if failure.is_logged
+                    && !failure.output.is_empty()
                     && lease.status().is_ok_and(|it| !it.problems.is_empty()) =>
             {
-                failure.clear()
+                failure.output.clear()
             }
             Some(Err(error)) => lease.warn(format_args!("{error}")),
             _ => {}
         }
         _ = match self.stderr.as_ref() {
-            Some(mut stream) => stream.write_all(&failure),
-            None => io::stderr().write_all(&failure),
+            Some(mut stream) => stream.write_all(&failure.output),
+            None => io::stderr().write_all(&failure.output),
         };
         result
     }

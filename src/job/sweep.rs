@@ -16,7 +16,7 @@ pub use self::dispatch::Dispatch;
 use self::template::Template;
 use super::command::null_device;
 use super::ending::Finish;
-use super::log::RunLog;
+use super::log::{Failure, RunLog};
 use super::supervisor::{Halt, Style, Supervisor};
 use super::{Exit, Job, Spec};
 use crate::core::{Ending, Progress, SweepState};
@@ -133,7 +133,7 @@ impl Spec {
         mut cycle: Cycle<'_, ()>,
         commands: (Template<'_>, Dispatch),
         joins: bool,
-        failure: &mut Vec<u8>,
+        failure: &mut Failure,
     ) -> Result<Swept> {
         let mut log = self.begin_log(guard, failure);
         let supervisor = Supervisor::with_log(self, guard, Style::Items, log.as_ref(), Vec::new());

@@ -16,7 +16,7 @@ use super::participant::Participant;
 use super::request::Request;
 use super::stall::{ReleaseLimits, Stall};
 use super::timing::Timing;
-use crate::core::{Ending, Mode, Name, Note, Outcome, PROVISIONAL_TTL, Purpose, Rank, Token};
+use crate::core::{Ending, Mode, Name, Note, Outcome, PROVISIONAL_TTL, Purpose, Rank, Seat, Token};
 use crate::error::{Error, ErrorKind, Result, RunError};
 use crate::os::{self, Inbox, LockFile, Source};
 use crate::path::{Blockers, FileLock, Start, Step, Wait, unparking};
@@ -365,7 +365,7 @@ impl Acquisition {
         }
         if name != request.lease.valid_name() && !request.also.iter().any(|it| it == name.as_str())
         {
-            (wanted.mode, wanted.rank) = (Mode::Shared, Rank::default());
+            (Seat(wanted.mode, wanted.purpose), wanted.rank) = (Seat::FOLLOWER, Rank::default());
         }
         wanted.also = self.names.iter().filter(|other| *other != name).cloned().collect();
         wanted.under.extend(self.claims.iter().map(OwnClaim::to_ref));

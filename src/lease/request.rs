@@ -62,7 +62,6 @@ pub struct Request {
     pub(super) owner: Option<u32>,
     pub(super) holder: Kind,
     pub(crate) terms: Option<Terms>,
-    pub(super) only_evicts: bool,
 }
 
 /// What will hold the lease.
@@ -105,7 +104,6 @@ impl Request {
             owner: None,
             holder: Kind::Guard,
             terms: None,
-            only_evicts: false,
         }
     }
 
@@ -361,7 +359,6 @@ impl Request {
             program,
             label: self.label.clone(),
             terms: self.terms.clone(),
-            only_evicts: self.only_evicts,
         }
     }
 }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::handle::Lease;
 use super::reader::Reader;
-use super::request::MAX_TEXT_BYTES;
-use crate::core::{Change, Disabled, Ending, MAX_HOLDS};
+use super::request::{MAX_TEXT_BYTES, Request};
+use crate::core::{Change, Disabled, Ending, MAX_HOLDS, Purpose};
 use crate::error::{Error, Result};
 use crate::path::Blockers;
 use crate::store::{Plan, Write};
@@ -21,9 +21,7 @@ impl Lease {
         if record.is_vacant() {
             return Ok(());
         }
-        let mut request = self.request().steal();
-        request.only_evicts = true;
-        request.acquire()?.end(Ending::Unused)
+        self.request().steal().evict()
     }
 
     /// Deletes all that the store has under this name: history, successes, value and sweep.
@@ -114,11 +112,20 @@ impl Lease {
         Ok(!self.lift_holds(None)?.is_empty())
     }
 
-    /// Lifts the hold that has this `reason`, or with `None` all of them, and returns those.
+    /// Lifts the hold that has this `reason`, or with `None` all of them, and returns those. A blank one
+    /// names the hold that has no reason.
     pub fn lift_holds(&self, reason: Option<&str>) -> Result<Vec<Disabled>> {
         if self.read(|reader| reader.record())?.record.holds.is_empty() {
             return Ok(Vec::new());
         }
         self.update(|change| change.enable(reason.map(str::trim)))
+    }
+}
+
+impl Request {
+    /// Takes the lease, even if it is disabled, and gives it up again. So it stops whom any contender would.
+    pub(crate) fn evict(mut self) -> Result<()> {
+        self.purpose = Purpose::Evicts;
+        self.acquire()?.end(Ending::Unused)
     }
 }

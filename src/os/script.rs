@@ -5,18 +5,19 @@ use std::io;
 use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 
-use super::backend::{kill_tree, shell};
+use super::backend::{HeldEnd, kill_tree, shell};
 
 /// Runs `line` once `prepare` has set it up. Returns `None` if it was killed, with all that it had started,
-/// for taking longer than `limit`.
+/// for taking longer than `limit`. It is also killed before the command ends at a signal.
 pub(crate) fn run_script(
     line: &OsStr,
     limit: Duration,
     prepare: impl FnOnce(&mut Command) -> &mut Command,
 ) -> io::Result<Option<ExitStatus>> {
+    let end = HeldEnd::hold();
     let (mut child, started) = (prepare(&mut shell(line)).spawn()?, Instant::now());
     let kill = kill_tree(&child);
-    while started.elapsed() < limit {
+    while started.elapsed() < limit && !end.is_asked_for() {
         if let Some(status) = child.try_wait()? {
             return Ok(Some(status));
         }

@@ -120,7 +120,7 @@ impl Lease {
     }
 
     /// Waits until the lease's holders have gone, as after a [`Lease::disable`]. It does not wait for a job that
-    /// this process is part of.
+    /// this process is part of. Like any waiter, it stops those that are past their TTL.
     ///
     /// # Errors
     ///
@@ -143,6 +143,10 @@ impl Lease {
                 return Err(Blockers::described(format!("held by {who}"))
                     .refusal(self.valid_name(), Some(limit)));
             };
+            let is_hung = |holder: &Holder| holder.is_expired(&now) && !is_own(holder);
+            if !record.is_incomplete && record.holders.iter().all(is_hung) {
+                return self.request().priority(i32::MAX).timeout(left).evict();
+            }
             watch.next_timeout(left)?;
         }
     }

@@ -6,7 +6,7 @@ use super::outlook::{Delay, Problem, ScheduleInfo};
 use super::status::{State, Status, WaiterInfo};
 use crate::calendar::Local;
 use crate::core::{
-    Account, Holder, HolderInfo, Mode, Name, Outlook, Queued, Rank, Run, RunEntry, Upstream,
+    Account, Holder, HolderInfo, Name, Outlook, Queued, Rank, Room, Run, RunEntry, Seat, Upstream,
 };
 use crate::error::Result;
 use crate::lease::{Lease, Reader, Store, orphans_of};
@@ -37,7 +37,7 @@ fn upstream(store: &Store, name: &Name, account: &Account) -> Result<Upstream> {
             |run: &&RunEntry| run.outcome.is_success() && run.fence > account.followed(name);
         let unfollowed_since = runs.iter().find(is_unfollowed).map(|run| run.finished);
         let is_closed = record.disabled().is_some()
-            || record.holders.iter().any(|it| it.mode == Mode::Exclusive);
+            || !Room::holding(record.holders.iter().map(Holder::seat)).admits(Seat::FOLLOWER);
         Ok(Upstream { name: name.clone(), exists, is_closed, last_run, unfollowed_since })
     })
 }

@@ -111,6 +111,15 @@ fn with_no_blocks_or_no_inodes_a_job_has_its_turn_and_its_failure_is_heard() {
 }
 
 #[test]
+fn an_alert_does_not_take_the_place_of_output_that_the_log_had_no_room_for() {
+    on_a_small_disk(|sandbox| {
+        sandbox.run("run l -- true").exits(0);
+        fill(sandbox);
+        sandbox.job("run l --log --notify cat", "echo boom; exit 3").finish().exits(3).says("boom");
+    });
+}
+
+#[test]
 fn a_refresh_spends_no_token_unless_it_has_room_for_the_next() {
     on_a_small_disk(|sandbox| {
         let refresh = |script| sandbox.job("refresh l --lifetime 1us", script).finish();

@@ -3,7 +3,7 @@
 use crate::support::{Done, Sandbox, Spawn};
 
 /// Leaves the result in `jobs.toml`, and checks that it has no mistake.
-fn import(sandbox: &Sandbox, crontab: &str) -> Done {
+fn import(sandbox: &Sandbox, crontab: impl AsRef<[u8]>) -> Done {
     sandbox.write("crontab", crontab);
     std::fs::create_dir_all(sandbox.path("home")).unwrap();
     let mut import = sandbox.shell("tenure jobs import <crontab");
@@ -58,12 +58,19 @@ fn what_cannot_be_carried_over_is_a_comment_and_a_warning() {
         "what is this",
         "* * * * * tenure jobs tick f",
     ];
-    let done = import(&Sandbox::new(), &(lines.join("\n") + "\n@hourly b"));
+    let done = import(&Sandbox::new(), lines.join("\n") + "\n@hourly b");
     for (line, number) in lines.iter().zip(1..) {
         assert!(done.stdout.contains(&format!("# Not carried over: {line}\n")), "{}", done.stdout);
         assert!(done.stderr.contains(&format!("line {number} is not")), "{}", done.stderr);
     }
     assert!(done.stdout.contains("[jobs.b]"));
+}
+
+#[test]
+fn bytes_that_are_not_utf8_cost_only_the_job_or_variable_that_has_them() {
+    let done = import(&Sandbox::new(), b"# caf\xe9\nA=caf\xe9\n@daily a caf\xe9\n@hourly b");
+    assert_eq!(done.stderr.matches("it is not UTF-8").count(), 2, "{}", done.stderr);
+    assert_eq!(done.stdout.matches("[jobs.").count(), 1, "{}", done.stdout);
 }
 
 #[test]

@@ -61,6 +61,27 @@ fn a_file_may_have_crlf_and_a_byte_order_mark() {
 }
 
 #[test]
+fn a_file_may_be_utf16_and_another_encoding_stops_only_a_job_that_it_garbles() {
+    let sandbox = Sandbox::new();
+    let utf16 =
+        format!("\u{feff}{GOOD}").encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
+    sandbox.write("jobs.toml", utf16);
+    sandbox.run("jobs tick jobs.toml").exits(0);
+    let latin = b"# caf\xe9\n[jobs.bad]\nevery = '0s'\ncommand = 'touch caf\xe9'\n";
+    sandbox.write("jobs.toml", [latin, GOOD.as_bytes()].concat());
+    sandbox.run("jobs tick jobs.toml").exits(125).says("line 4: command of 'bad': it is not UTF-8");
+    assert_eq!(sandbox.read("good"), "\n\n");
+}
+
+#[test]
+fn a_job_cannot_follow_one_in_another_store() {
+    let jobs = format!("{GOOD}[jobs.then]\nafter = 'good'\nstore = 'other'\ncommand = 'true'\n");
+    tick(&Sandbox::new(), &jobs)
+        .exits(125)
+        .says("line 5: after of 'then': 'good' has another store");
+}
+
+#[test]
 fn a_list_is_run_as_it_stands_and_a_pipeline_fails_if_any_part_does() {
     let sandbox = Sandbox::new();
     let list = "[jobs.l]\nevery = '0s'\nlog = false\ncommand = ['echo', '$HOME', '*', '--', 1]";

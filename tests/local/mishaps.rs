@@ -259,3 +259,33 @@ fn a_fence_from_a_wrong_clock_is_still_passed_after_forget() {
     sandbox.run("forget l").exits(0);
     sandbox.job("run l", "echo $TENURE_FENCE").finish().prints("4000000000000001\n");
 }
+
+#[test]
+fn disable_with_wait_stops_a_job_at_its_ttl_when_its_tenure_cannot() {
+    let sandbox = Sandbox::new();
+    let gate = sandbox.gate("gate");
+    let holder = sandbox.hold("run l --ttl 1h", &gate);
+    holder.signal(Signal::KILL);
+    let id = sandbox.status("l")["holders"][0]["id"].as_str().unwrap().to_owned();
+    sandbox.run(&format!("renew l --id {id} --ttl 100ms")).exits(0);
+    sandbox.run("disable l --wait").exits(0);
+    let status = sandbox.status("l");
+    assert_eq!(
+        (&status["state"], &status["last_run"]["outcome"]),
+        (&json!("free"), &json!("expired"))
+    );
+    sandbox.run("run l -- true").exits(75).says("disabled");
+}
+
+#[test]
+fn a_condition_or_a_notifier_ends_with_a_tenure_that_is_told_to() {
+    for option in ["--if", "--notify"] {
+        let sandbox = Sandbox::new();
+        let script = "sleep 600 & echo $! >new; mv new pid; wait";
+        let call = sandbox.tenure("run l").args([option, script, "--", "false"]).start();
+        wait_until("the script", || sandbox.path("pid").exists());
+        call.signal(Signal::TERM);
+        wait_until("its end", || !is_alive(sandbox.read("pid").trim().parse().unwrap()));
+        assert_eq!(call.finish().code(), 143);
+    }
+}

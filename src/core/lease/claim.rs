@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::change::{Participation, Wake};
 use super::record::MAX_PARTICIPANTS;
-use crate::core::mode::Room;
+use crate::core::mode::{Room, Seat};
 use crate::core::work::account::Followed;
 use crate::core::{
     Change, ClaimRef, Decision, Ephemeral, Holder, HolderKind, Loss, Mode, Name, Obstacle, Outcome,
@@ -38,8 +38,12 @@ pub(crate) struct ClaimRequest {
     pub label: Option<String>,
     /// How the lease's work is being called for, if this request is for that.
     pub terms: Option<Terms>,
-    /// It steals only to give the lease up again, which a disable allows.
-    pub only_evicts: bool,
+}
+
+impl ClaimRequest {
+    fn seat(&self) -> Seat {
+        Seat(self.mode, self.purpose)
+    }
 }
 
 #[derive(Debug)]
@@ -86,7 +90,7 @@ impl Change<'_> {
         if request.rank == Rank::Steal && self.record.holders.iter().any(is_own_job) {
             return Answer::OwnJob;
         }
-        let is_barred = self.record.disabled().is_some() && !request.only_evicts;
+        let is_barred = self.record.disabled().is_some() && request.purpose != Purpose::Evicts;
         if request.rank == Rank::Steal && is_barred {
             self.leave(true);
             return Answer::Busy(self.obstacle(0));
@@ -110,8 +114,7 @@ impl Change<'_> {
         }
         let is_first = place == reached;
         self.order_stop(Loss::Expired, |holder| holder.job().is_some() && holder.is_expired(&now));
-        if request.waits || (is_first && !is_barred && self.stops_would_admit(place, request.mode))
-        {
+        if request.waits || (is_first && !is_barred && self.stops_would_admit(place)) {
             if is_new {
                 // The waiter behind must watch this one, or nobody would notice its death.
                 self.alert(place + 1);
@@ -154,7 +157,7 @@ impl Change<'_> {
             let others = holders.iter().filter(|holder| holder.fence != holders[own].fence);
             others.filter(|holder| !holder.is_displaceable(&self.now))
         };
-        if Room::holding(others().map(|holder| holder.mode)).admits(request.mode)
+        if Room::holding(others().map(Holder::seat)).admits(request.seat())
             && !self.record.is_incomplete
         {
             self.remove_holder(own, Outcome::Released.into());
@@ -227,6 +230,7 @@ impl Change<'_> {
             pid: request.pid,
             since: arrived.unwrap_or(now),
             mode: request.mode,
+            purpose: request.purpose,
             rank,
             alias: if let HolderKind::Detached { id, .. } = &request.kind {
                 Some(id.clone())
@@ -241,7 +245,7 @@ impl Change<'_> {
         Some(place)
     }
 
-    fn stops_would_admit(&self, place: usize, mode: Mode) -> bool {
+    fn stops_would_admit(&self, place: usize) -> bool {
         let (holders, waiters) = (&self.record.holders, &self.record.waiters);
         let steals = waiters[place].rank == Rank::Steal;
         let staying = holders
@@ -249,15 +253,14 @@ impl Change<'_> {
             .filter(|holder| !(steals && holder.is_in_hook()))
             .filter(|holder| holder.stop().is_none() && !holder.is_expired(&self.now));
         let ahead = waiters[..place].iter().filter(|waiter| !waiter.is_passed_over(&self.now));
-        let called = ahead.map(|waiter| waiter.mode);
+        let called = ahead.map(|waiter| waiter.seat());
         !self.record.is_incomplete
-            && Room::holding(staying.map(|holder| holder.mode).chain(called)).admits(mode)
+            && Room::holding(staying.map(Holder::seat).chain(called)).admits(waiters[place].seat())
     }
 
     fn grant(&mut self, request: &ClaimRequest) -> Answer {
         // An expired claim stays renewable until someone needs its room.
-        while !Room::holding(self.record.holders.iter().map(|holder| holder.mode))
-            .admits(request.mode)
+        while !Room::holding(self.record.holders.iter().map(Holder::seat)).admits(request.seat())
             && let Some(index) =
                 self.record.holders.iter().position(|holder| holder.is_displaceable(&self.now))
         {
@@ -286,7 +289,7 @@ impl Change<'_> {
             label: request.label.clone(),
         };
         self.record.holders.push(holder.clone());
-        if !request.only_evicts {
+        if request.purpose != Purpose::Evicts {
             self.record.ephemeral = request.ephemeral;
         }
         if !request.provisional {

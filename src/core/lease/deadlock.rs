@@ -70,8 +70,8 @@ fn serve(records: &mut BTreeMap<Name, Record>) -> bool {
     let mut any = false;
     for (name, Record { holders, waiters, .. }) in records {
         holders.retain(|holder| links.iter().any(|link| link.is(name, holder)));
-        let room = Room::holding(holders.iter().map(|holder| holder.mode));
-        let served = waiters.iter().take_while(|waiter| room.admits(waiter.mode)).count();
+        let room = Room::holding(holders.iter().map(Holder::seat));
+        let served = waiters.iter().take_while(|waiter| room.admits(waiter.seat())).count();
         any |= waiters.drain(..served).count() > 0;
     }
     any

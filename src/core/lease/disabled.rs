@@ -80,7 +80,9 @@ impl Change<'_> {
     /// Lifts the hold with this `reason`, or with none all of them, and returns those.
     pub fn enable(&mut self, reason: Option<&str>) -> Vec<Disabled> {
         self.reap();
-        let lifted = self.lift(|hold| reason.is_none() || hold.reason.as_deref() == reason);
+        let lifted = self.lift(|hold| {
+            reason.is_none_or(|reason| hold.reason.as_deref().unwrap_or_default() == reason)
+        });
         self.effects.sync = true;
         self.call_next();
         lifted

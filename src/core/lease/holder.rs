@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::core::format::is_default;
-use crate::core::mode::Mode;
+use crate::core::mode::{Mode, Purpose, Seat};
 use crate::core::time::{Stamp, UNKNOWN_BOOT, lenient};
 use crate::core::work::account::Followed;
 use crate::core::{Decision, Loss, Name, Now, Secs, decide, format_duration, span};
@@ -25,21 +25,14 @@ pub(crate) struct Heartbeat {
 }
 
 impl Heartbeat {
+    /// The time between those of a holder that has this `timeout`.
+    pub fn interval(timeout: Duration) -> Duration {
+        (timeout / 20).min(Duration::from_secs(3))
+    }
+
     pub fn has_expired(self, now: &Now) -> bool {
         verdict_on(Some(self.received), Some(self.timeout), now) == Decision::Expired
     }
-}
-
-/// What a claim is for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Purpose {
-    #[default]
-    Plain,
-    /// Work that has a schedule.
-    Scheduled,
-    /// It is held beside another lease, whose work is being done.
-    Also,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -198,13 +191,8 @@ impl HolderKind {
 }
 
 impl Holder {
-    /// Whether its result is that of the lease's own work.
-    pub(super) fn does_the_work(&self) -> bool {
-        match self.purpose {
-            Purpose::Plain => self.mode != Mode::Shared,
-            Purpose::Scheduled => true,
-            Purpose::Also => false,
-        }
+    pub fn seat(&self) -> Seat {
+        Seat(self.mode, self.purpose)
     }
 
     /// Whether it is a job whose run has been recorded, and that stays for its log or its hook.

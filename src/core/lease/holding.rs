@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use uuid::Uuid;
 
 use super::change::{Change, Participation, Wake};
-use super::holder::{Holder, HolderKind, Process, Purpose, Token};
+use super::holder::{Holder, HolderKind, Process, Token};
 use super::stopping::Loss;
 use super::wait_plan::Obstacle;
 use crate::core::mode::{Mode, Room};
@@ -64,10 +64,10 @@ impl Change<'_> {
         if let Some(index) = holders.iter().position(matches) {
             return Ok(index);
         }
-        let room = Room::holding(holders.iter().map(|holder| holder.mode));
+        let room = Room::holding(holders.iter().map(Holder::seat));
         match claimant {
             _ if !self.record.is_incomplete => Err(Loss::Gone),
-            Claimant::Own(own) if room.admits(own.mode) && self.peers.may_restore() => {
+            Claimant::Own(own) if room.admits(own.seat()) && self.peers.may_restore() => {
                 self.record.fence = self.record.fence.max(own.fence);
                 // Someone else may have renewed it since the copy was made.
                 holders.push(Holder { renewed: Some(self.now.steady), ..own.clone() });
@@ -228,9 +228,7 @@ impl Change<'_> {
         let loss = holder.stop().map(|stop| stop.reason);
         let ending = match (ending, loss) {
             (Ending::Ran { exit_code, .. }, Some(loss)) => Ending::ran(loss.into(), exit_code),
-            (Ending::Ran { .. }, None) if holder.purpose == Purpose::Also => {
-                Outcome::Released.into()
-            }
+            (Ending::Ran { .. }, None) if !holder.purpose.is_own() => Outcome::Released.into(),
             (_, Some(_)) => Ending::Unused,
             (ending, None) => ending,
         };

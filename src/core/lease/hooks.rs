@@ -4,7 +4,7 @@
 use uuid::Uuid;
 
 use crate::core::work::account::{Owed, push_within};
-use crate::core::{Change, Claimant, Ending, Holder, Loss, Note, Outcome, Purpose, RunEntry, Secs};
+use crate::core::{Change, Claimant, Ending, Holder, Loss, Note, Outcome, RunEntry, Secs};
 
 /// The most runs that wait for a hook. The oldest are dropped.
 const MAX_OWED: usize = 16;
@@ -15,12 +15,12 @@ impl Change<'_> {
         let Some(job) = holder.job() else { return };
         let is_owed = match run.outcome {
             outcome if outcome.is_success() || outcome == Outcome::Paused => false,
-            _ if holder.purpose == Purpose::Also => false,
+            _ if !holder.purpose.is_own() => false,
             _ if stays => job.has_failure_hook,
             // Only a job's own supervisor gives an exit code.
             Outcome::Crashed | Outcome::Expired | Outcome::Stolen => {
                 (run.outcome == Outcome::Crashed || run.exit_code.is_none())
-                    && (holder.does_the_work() || job.has_failure_hook)
+                    && (holder.seat().does_the_work() || job.has_failure_hook)
             }
             _ => false,
         };

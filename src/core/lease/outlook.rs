@@ -161,8 +161,10 @@ impl Outlook<'_> {
             (_, None) => since,
             (Every::Cron(_), Some(start)) => every.next_after(start, calendar)?,
             // A scheduler may call at any time of a calendar's period.
-            (_, Some(start)) => start.checked_add(period).ok()?.max(since),
+            (_, Some(start)) => start.checked_add(period).ok()?,
         };
+        // Nothing was expected of it before its schedule was known.
+        let expected = expected.max(since);
         let idle_since = success
             .map(|it| it.finished)
             .filter(is_credible)

@@ -8,9 +8,9 @@
 use std::time::Duration;
 
 use super::change::{Change, Participation, Wake};
-use super::holder::Token;
+use super::holder::{Holder, Token};
 use super::waiter::{Rank, Waiter};
-use crate::core::mode::Room;
+use crate::core::mode::{Purpose, Room};
 use crate::core::time::Now;
 
 /// How long a waiter has to take its turn.
@@ -41,7 +41,7 @@ impl Change<'_> {
     pub(super) fn walk(&mut self, mut is_goal: impl FnMut(&Waiter) -> bool) -> (usize, bool) {
         let now = self.now;
         let staying = self.record.holders.iter().filter(|holder| !holder.is_displaceable(&now));
-        let mut room = Room::holding(staying.map(|holder| holder.mode));
+        let mut room = Room::holding(staying.map(Holder::seat));
         let mut place = 0;
         while place < self.record.waiters.len() {
             if self.drop_if_dead(place) {
@@ -54,13 +54,16 @@ impl Change<'_> {
                 waiter.turn = Some(now.steady);
             }
             if !waiter.is_passed_over(&now) {
-                // While the lease is disabled, the only steal that queues is a forced release.
-                let is_barred = !self.record.holds.is_empty() && waiter.rank != Rank::Steal;
-                let has_room = !self.record.is_incomplete && !is_barred && room.admits(waiter.mode);
+                // A steal that is in the queue of a disabled lease has given its order already.
+                let is_barred = !self.record.holds.is_empty()
+                    && waiter.rank != Rank::Steal
+                    && waiter.purpose != Purpose::Evicts;
+                let has_room =
+                    !self.record.is_incomplete && !is_barred && room.admits(waiter.seat());
                 if !has_room || is_goal(waiter) {
                     return (place, has_room);
                 }
-                room = room.with(waiter.mode);
+                room = room.with(waiter.seat());
             }
             place += 1;
         }

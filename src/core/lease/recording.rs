@@ -44,7 +44,7 @@ impl Change<'_> {
         let (now, is_scheduled) = (self.now.wall, holder.purpose == Purpose::Scheduled);
         self.record.last_used = Some(now);
         let Ending::Ran { outcome, exit_code, work } = ending else {
-            if ending == Ending::NothingToDo && holder.does_the_work() {
+            if ending == Ending::NothingToDo && holder.seat().does_the_work() {
                 self.note_done(is_scheduled);
             }
             return;
@@ -65,7 +65,7 @@ impl Change<'_> {
             return;
         }
         self.owe_hook(holder, &run, stays);
-        if holder.does_the_work() {
+        if holder.seat().does_the_work() {
             let success = outcome.is_success().then(|| self.succeed(holder, work, boot));
             let account = self.account();
             let was_sound = !account.is_failing && account.scheduled_success().is_some();

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::change::{Change, Wake};
-use super::holder::{Holder, Process, StopOrder};
+use super::holder::{Heartbeat, Holder, Process, StopOrder};
 use crate::core::time::Now;
 use crate::core::work::run::Outcome;
 
@@ -47,10 +47,12 @@ impl Holder {
     pub fn stop_step(&self, now: &Now) -> Option<(StopStep, Option<Duration>)> {
         let (job, stop) = (self.job()?, self.stop()?);
         let kill_at = job.grace.get().max(HEAD_START);
+        // A job on another host may hear of the order only at its next heartbeat.
+        let delay = self.lease_timeout.map_or(Duration::ZERO, |it| Heartbeat::interval(it.get()));
         let steps = [
             (StopStep::Defer, HEAD_START),
             (if stop.has_had_term { StopStep::Await } else { StopStep::Terminate }, kill_at),
-            (StopStep::Kill, kill_at + KILL_TIME),
+            (StopStep::Kill, kill_at + KILL_TIME + delay),
         ];
         let due = steps
             .into_iter()

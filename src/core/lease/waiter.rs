@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
 
 use crate::core::time::Stamp;
-use crate::core::{ClaimRef, Mode, Token, is_default};
+use crate::core::{ClaimRef, Mode, Purpose, Seat, Token, is_default};
 
 /// Every change copies all of these, so they hold little.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -18,6 +18,8 @@ pub(crate) struct Waiter {
     pub since: i64,
     #[serde(default, skip_serializing_if = "is_default")]
     pub mode: Mode,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub purpose: Purpose,
     #[serde(default, skip_serializing_if = "is_default")]
     pub rank: Rank,
     /// The id that it will hold under, if it asks for a detached claim.
@@ -32,6 +34,12 @@ pub(crate) struct Waiter {
     /// It has been asked to look again soon, and has not yet.
     #[serde(default, skip_serializing_if = "is_default")]
     pub alerted: bool,
+}
+
+impl Waiter {
+    pub(super) fn seat(&self) -> Seat {
+        Seat(self.mode, self.purpose)
+    }
 }
 
 /// A higher rank is served first.

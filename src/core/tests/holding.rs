@@ -178,6 +178,17 @@ fn a_stop_goes_from_term_to_kill_to_giving_up() {
 }
 
 #[test]
+fn a_job_on_another_host_has_a_heartbeats_time_more_to_hear_of_its_stop() {
+    for (timeout, more) in [(20, 1), (600, 3)] {
+        let mut bench = Bench::after([job(1)]);
+        bench.queues(guard(2).stealing());
+        bench.pass(secs(11));
+        let job = Holder { lease_timeout: Some(secs(timeout).into()), ..bench.holder(1) };
+        assert_eq!(job.stop_step(&bench.now), Some((StopStep::Kill, Some(secs(1 + more)))));
+    }
+}
+
+#[test]
 fn one_contender_takes_on_the_warning_and_writes_the_survivors_down() {
     let mut bench = Bench::after([job(1)]);
     let (fence, survivors) = (bench.record.fence, [7, 8].map(|pid| Process { pid, start: 1 }));

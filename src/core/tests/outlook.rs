@@ -116,6 +116,20 @@ fn scheduled_work_may_be_disabled_with_no_end_for_a_week() {
 }
 
 #[test]
+#[cfg(feature = "cron")]
+fn a_new_cron_job_is_idle_only_from_its_first_call() {
+    for within in [None, Some(secs(240).into())] {
+        let mut bench = Bench::new();
+        let terms = Terms { every: Some("* * * * *".into()), within, ..Terms::default() };
+        bench.by(1, |change| change.keep_terms(&terms));
+        for (later, is_overdue) in [(60, false), (1, true)] {
+            bench.pass(secs(later));
+            assert_eq!(ask(&bench, &[], |it| it.overdue_since().is_some()), is_overdue);
+        }
+    }
+}
+
+#[test]
 fn time_under_two_holds_is_excused_once() {
     let mut bench = Bench::new();
     let began = bench.now.wall;

@@ -67,6 +67,7 @@ pub(crate) use record_file::RecordFile;
 pub(crate) use remove::remove_tree;
 pub(crate) use rights::{Rights, give_to_owner_of_folder};
 pub(crate) use root::{create_private_folders, default_store};
+pub(super) use signals::HeldEnd;
 pub(crate) use signals::{prepare_process, requests_to_end};
 pub(crate) use spawn::{Environment, Lent};
 pub(super) use user_file::examine_open;

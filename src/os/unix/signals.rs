@@ -120,6 +120,10 @@ impl Signals {
     /// Returns `None` if this process is catching them already. A job must be able to hear its `stop_signal`,
     /// though a shell has what it starts in the background ignore INT and QUIT.
     pub fn catch(stop_signal: Option<u8>) -> io::Result<Option<Self>> {
+        Self::catch_only(&CAUGHT, stop_signal)
+    }
+
+    fn catch_only(wanted: &[Signal], stop_signal: Option<u8>) -> io::Result<Option<Self>> {
         let (reader, writer) = pipe()?;
         if SINK
             .compare_exchange(-1, writer.as_raw_fd(), Ordering::SeqCst, Ordering::SeqCst)
@@ -128,10 +132,10 @@ impl Signals {
             return Ok(None);
         }
         let catching = action(record as *const () as libc::sighandler_t);
-        let (mut replaced, mut handed_down) = (Vec::with_capacity(CAUGHT.len()), Vec::new());
+        let (mut replaced, mut handed_down) = (Vec::with_capacity(wanted.len()), Vec::new());
         let is_command = IS_COMMAND.load(Ordering::Relaxed);
         for number in 1..platform::SIGNAL_LIMIT {
-            let is_wanted = CAUGHT.iter().any(|signal| signal.as_raw() == number);
+            let is_wanted = wanted.iter().any(|signal| signal.as_raw() == number);
             let is_stop = stop_signal == u8::try_from(number).ok();
             if is_command && !is_wanted && !is_stop {
                 continue;
@@ -150,7 +154,7 @@ impl Signals {
             }
         }
         // The job inherits the old mask, and decides for itself when to take what is passed on.
-        let mask = change_mask(libc::SIG_UNBLOCK, &set_of(&CAUGHT));
+        let mask = change_mask(libc::SIG_UNBLOCK, &set_of(wanted));
         Ok(Some(Self { reader, _writer: writer, replaced, handed_down, mask }))
     }
 
@@ -240,6 +244,26 @@ impl Drop for Signals {
             std::thread::yield_now();
         }
         REQUESTS_TO_END.store(0, Ordering::SeqCst);
+    }
+}
+
+/// Holds off the signals that would end the `tenure` command, until it is dropped. Another program's are left alone.
+pub(in crate::os) struct HeldEnd(Option<Signals>);
+
+impl HeldEnd {
+    pub fn hold() -> Self {
+        let is_command = IS_COMMAND.load(Ordering::Relaxed);
+        Self(if is_command { Signals::catch_only(&ENDING, None).ok().flatten() } else { None })
+    }
+
+    pub fn is_asked_for(&self) -> bool {
+        self.0.is_some() && requests_to_end() > 0
+    }
+}
+
+impl Drop for HeldEnd {
+    fn drop(&mut self) {
+        self.0.iter_mut().for_each(Signals::hand_back);
     }
 }
 

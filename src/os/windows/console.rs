@@ -187,6 +187,19 @@ impl Drop for Interrupts {
     }
 }
 
+/// On Unix this holds off the signals that would end the command. A console's events reach its children by themselves.
+pub(in crate::os) struct HeldEnd;
+
+impl HeldEnd {
+    pub fn hold() -> Self {
+        Self
+    }
+
+    pub fn is_asked_for(&self) -> bool {
+        false
+    }
+}
+
 /// How many console events have asked this process to end, while it is catching them.
 pub(crate) fn requests_to_end() -> usize {
     lock(&CAUGHT).as_ref().map_or(0, |caught| caught.count)

@@ -32,6 +32,7 @@ mod wait;
 mod watched;
 
 pub use children::{Children, become_program, is_unsafe_for_root, strict_shell};
+pub(super) use console::HeldEnd;
 pub use console::can_draw_on;
 pub(crate) use console::requests_to_end;
 pub(crate) use exit_file::EXIT_FILE_WRITER;

@@ -166,7 +166,9 @@ fn driver_config(parameters: &Parameters) -> Result<Config> {
     }
     match parameters.get("target_session_attrs").map(String::as_str) {
         None | Some("any" | "read-write" | "primary") => Ok(config),
-        Some(_) => Err(refuse("has a target_session_attrs that rules out the primary; remove it")),
+        Some(_) => {
+            Err(refuse("has a target_session_attrs that does not ask for the primary; remove it"))
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::parameters::refuse;
-use crate::core::parse_duration;
+use crate::core::{Heartbeat, parse_duration};
 use crate::error::Result;
 use crate::store::Lapse;
 
@@ -28,7 +28,7 @@ impl Timeout {
 
     /// The time between heartbeats.
     pub fn interval(self) -> Duration {
-        (self.0 / 20).min(Duration::from_secs(3))
+        Heartbeat::interval(self.0)
     }
 
     /// How long the server has to answer before a new connection is tried.

@@ -164,6 +164,18 @@ fn disable_with_wait_returns_when_the_running_jobs_have_ended() {
 }
 
 #[test]
+fn a_hold_with_no_reason_is_named_when_it_is_lifted_and_a_blank_reason_is_none() {
+    let sandbox = Sandbox::new();
+    sandbox.run("disable l").exits(0);
+    sandbox.run("enable l").exits(0).says("no longer disabled until further notice");
+    sandbox.run("disable l --reason repairs").exits(0);
+    for words in ["disable l --reason=", "enable l --reason="] {
+        sandbox.run(words).exits(0);
+    }
+    assert_eq!(sandbox.status("l")["holds"].as_array().unwrap().len(), 1);
+}
+
+#[test]
 fn a_limit_after_wait_and_a_space_is_no_name() {
     let sandbox = Sandbox::new();
     let gate = sandbox.gate("gate");

@@ -54,6 +54,26 @@ fn what_it_follows_is_held_shared_and_is_looked_at_again_after_a_wait() {
 }
 
 #[test]
+fn a_follower_shares_with_readers_and_not_with_a_job_that_shares() {
+    for options in ["--slots 3", "--shared --every 0s"] {
+        let (sandbox, dump) = (Sandbox::new(), format!("run dump {options}"));
+        sandbox.job(&dump, "true").finish().exits(0);
+        let gate = sandbox.gate("gate");
+        let job = sandbox.hold(&dump, &gate);
+        upload(&sandbox, "").exits(75);
+        let follower = sandbox.job("run upload --after dump --wait", &gate.script()).start();
+        sandbox.wait_for_waiters("dump", 1);
+        gate.open();
+        job.finish().exits(0);
+        gate.reached();
+        sandbox.job(&dump, "true").finish().exits(75);
+        sandbox.run("run dump --shared -- true").exits(0);
+        gate.open();
+        follower.finish().exits(0);
+    }
+}
+
+#[test]
 fn with_several_names_or_a_period_all_must_hold() {
     let sandbox = Sandbox::new();
     for (upstream, options, output) in [

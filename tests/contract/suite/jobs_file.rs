@@ -133,6 +133,10 @@ fn status_is_of_exactly_the_jobs_in_the_file() {
     let names: Vec<_> = all.as_array().unwrap().iter().map(|it| &it["name"]).collect();
     assert_eq!(names, ["by-hand", "new"]);
     sandbox.run("jobs status jobs.toml --check -q").exits(1).says("'new'");
+    sandbox.run("run new -- true").exits(0);
+    sandbox.run("jobs status jobs.toml --check -q").exits(1).says("with its schedule");
+    sandbox.run("jobs status jobs.toml by-hand --check -q").exits(0);
+    sandbox.run("jobs status jobs.toml removed").exits(125).says("has no job 'removed'");
     tick(&sandbox).exits(0);
     sandbox.run("jobs status jobs.toml --check -q").exits(0).prints("");
 }

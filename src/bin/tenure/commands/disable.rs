@@ -95,7 +95,7 @@ impl Enable {
                 output::say(format_args!("'{name}' was not disabled"))
             }
             ([], _) => output::say(format_args!("'{name}' has no hold with that reason")),
-            ([Disabled { reason: None, .. }], _) | (_, Some(_)) => {}
+            (_, Some(_)) => {}
             (_, None) => lifted.iter().for_each(|hold| say("is no longer", hold)),
         }
         status.holds.iter().for_each(|hold| say("is still", hold));

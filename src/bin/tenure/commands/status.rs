@@ -66,7 +66,10 @@ impl Status {
         };
         let subject = Subject {
             is_one: self.name.is_some(),
-            expected: if self.name.is_some() { &leases } else { &[] },
+            never_called: &|lease, _| {
+                (self.name.is_some() && lease.exists().is_ok_and(|exists| !exists))
+                    .then(|| output::never_used(lease))
+            },
             leases: &leases,
             store: &store,
         };
@@ -101,8 +104,8 @@ impl Status {
 pub struct Subject<'a> {
     pub store: &'a Store,
     pub leases: &'a [Lease],
-    /// Those of them that should have been used by now.
-    pub expected: &'a [Lease],
+    /// Says so of one that should have been called by now.
+    pub never_called: &'a dyn Fn(&Lease, &tenure::Status) -> Option<String>,
     /// It is one lease, to be shown in full.
     pub is_one: bool,
 }
@@ -110,7 +113,7 @@ pub struct Subject<'a> {
 impl StatusOptions {
     pub fn show(
         &self,
-        Subject { store, leases, expected, is_one }: Subject<'_>,
+        Subject { store, leases, never_called, is_one }: Subject<'_>,
         is_quiet: bool,
     ) -> Result<u32> {
         let (mut statuses, mut readable, mut unreadable) = (Vec::new(), Vec::new(), Vec::new());
@@ -129,10 +132,10 @@ impl StatusOptions {
         }
         // What has never been used could never fail, and may be a slip in the name or in the store.
         let is_checked = self.check || self.prometheus || self.notify.is_some();
-        let unused: Vec<_> = expected
-            .iter()
-            .filter(|lease| is_checked && lease.exists().is_ok_and(|exists| !exists))
-            .collect();
+        let checked = readable.iter().zip(&statuses).filter(|_| is_checked);
+        let (unused, remarks): (Vec<_>, Vec<_>) = checked
+            .filter_map(|(lease, status)| Some((*lease, never_called(lease, status)?)))
+            .unzip();
         output::show(match statuses.first().filter(|_| is_one) {
             _ if self.prometheus => {
                 prometheus::render(&statuses, &unreadable, &store.location(), &unused)
@@ -164,7 +167,7 @@ impl StatusOptions {
         let empty = leases
             .is_empty()
             .then(|| format!("the store {} is missing or has no leases", store.location()));
-        let missing = unused.iter().copied().map(output::never_used).chain(empty);
+        let missing = remarks.into_iter().chain(empty);
         let is_well = if self.check {
             is_well(&statuses, missing)
         } else {

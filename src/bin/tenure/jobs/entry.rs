@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Error, Result, anyhow, bail};
 use clap::{ArgAction, Args, FromArgMatches, ValueHint};
 use tenure::command_support::{owes_alert, strict_shell, usual_period};
 use tenure::job::{Job, RunOnly};
@@ -14,6 +14,7 @@ use tenure::{Lease, Request, Schedule, Store, Task};
 use toml::de::DeValue;
 
 use super::child::Starter;
+use super::file::check_unicode;
 use crate::commands::run::TaskOptions;
 use crate::misuse;
 use crate::options::{Apply, NO_WAIT, RetryAfter};
@@ -59,7 +60,9 @@ fn text(value: &DeValue<'_>) -> Result<String> {
         DeValue::String(text) if text.contains('\0') => {
             bail!("it has a NUL, which no program can be given")
         }
-        DeValue::String(text) => text.to_string(),
+        DeValue::String(text) => {
+            check_unicode(text).map(|()| text.to_string()).map_err(Error::msg)?
+        }
         DeValue::Integer(number) => {
             i128::from_str_radix(number.as_str(), number.radix())?.to_string()
         }
@@ -298,7 +301,7 @@ impl Entry {
     }
 
     pub fn cannot_start(&self) -> String {
-        format!("cannot start '{}' in {}", self.name(), self.dir.display())
+        format!("cannot start '{}' in its dir, {}", self.name(), self.dir.display())
     }
 
     fn run<'a>(&self, tenure: &Path, options: impl Iterator<Item = &'a str>) -> Command {

@@ -6,6 +6,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
+use encoding_rs_io::DecodeReaderBytes;
 use tenure::command_support::is_unsafe_for_root;
 use tenure::{Lease, Store};
 use toml::de::{DeTable, DeValue};
@@ -28,13 +29,26 @@ pub struct JobsFile {
 }
 
 /// All of `input`, without a byte order mark, and without the CRs that a command of several lines would keep.
+/// What is not Unicode becomes U+FFFD, which harms no comment. See [`check_unicode`].
 pub fn read_text(input: impl Read) -> Result<String> {
-    let mut text = String::new();
-    input.take(MAX_BYTES + 1).read_to_string(&mut text)?;
-    if text.len() as u64 > MAX_BYTES {
+    let mut bytes = Vec::new();
+    DecodeReaderBytes::new(input).take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_BYTES {
         bail!("it is over the limit of {} MiB", MAX_BYTES >> 20);
     }
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+    Ok(String::from_utf8_lossy(&bytes)
+        .trim_start_matches('\u{feff}')
+        .replace("\r\n", "\n")
+        .replace('\r', "\n"))
+}
+
+/// Refuses a part of a file that [`read_text`] could not read.
+pub fn check_unicode(text: &str) -> Result<(), &'static str> {
+    if text.contains(char::REPLACEMENT_CHARACTER) {
+        Err("it is not UTF-8; save the file as that")
+    } else {
+        Ok(())
+    }
 }
 
 fn settings<'a>(table: &'a DeTable<'a>) -> impl Iterator<Item = Setting<'a>> {
@@ -163,8 +177,13 @@ impl JobsFile {
         }
         let (mut order, mut next): (Vec<_>, _) =
             ((0..entries.len()).filter(|it| unplaced[*it] == 0).collect(), 0);
+        let (store_of, mut strangers) = (|it: &Entry| it.lease.store().location(), BTreeMap::new());
         while let Some(&placed) = order.get(next) {
             for follower in followers.remove(entries[placed].name()).unwrap_or_default() {
+                if store_of(&entries[follower]) != store_of(&entries[placed]) {
+                    strangers.insert(entries[follower].name(), entries[placed].name());
+                    continue;
+                }
                 unplaced[follower] -= 1;
                 order.extend((unplaced[follower] == 0).then_some(follower));
             }
@@ -180,7 +199,10 @@ impl JobsFile {
         for entry in stuck.values() {
             let fault = match entry.after().iter().find(|name| !names.contains(name.as_str())) {
                 Some(name) => format!("there is no job '{name}'"),
-                None => circle_from(entry, &stuck)
+                None => strangers
+                    .get(entry.name())
+                    .map(|name| format!("'{name}' has another store"))
+                    .or_else(|| circle_from(entry, &stuck))
                     .unwrap_or("it follows a job that has a mistake".into()),
             };
             self.note(entry.after_offset, format!("after of '{}': {fault}", entry.name()));

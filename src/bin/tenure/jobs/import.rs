@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use tenure::{Every, printable};
 use toml::Value;
 
-use super::file::read_text;
+use super::file::{check_unicode, read_text};
 use crate::output;
 
 /// What has each job behave as it does under cron.
@@ -100,6 +100,7 @@ impl Import {
     }
 
     fn add_variable(&mut self, line: &str, number: usize) -> Result<(), String> {
+        check_unicode(line)?;
         let (name, value) = line.split_once('=').ok_or("it is neither a job nor a variable")?;
         let (name, value) = (unquoted(name), unquoted(value));
         if FOR_MAIL.contains(&name) {
@@ -135,6 +136,7 @@ impl Import {
     }
 
     fn add_job(&mut self, line: &str, number: usize) -> Result<(), String> {
+        check_unicode(line)?;
         let (mut fields, mut rest) = (Vec::new(), line);
         while fields.len() < if line.starts_with('@') { 1 } else { 5 } {
             let (field, after) = rest

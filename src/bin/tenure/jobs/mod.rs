@@ -8,12 +8,15 @@ pub mod fuzz;
 mod import;
 mod runner;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use tenure::command_support::become_program;
+use tenure::{Lease, Status};
 
 pub use self::child::Starter;
+use self::entry::Entry;
 use self::file::JobsFile;
 use self::runner::Runner;
 use crate::commands::status::{StatusOptions, Subject};
@@ -59,6 +62,9 @@ enum Action {
         options: StatusOptions,
         #[command(flatten)]
         source: Source,
+        /// One job, in full [default: a table of all]
+        #[arg(help_heading = None)]
+        name: Option<String>,
     },
     /// Print a crontab as a file of jobs
     Import {
@@ -90,37 +96,58 @@ impl Jobs {
             Action::Tick(source) => Runner::new(source.load()?, Starter::Tick)?.run(),
             Action::Up(source) => Runner::new(source.load()?, Starter::Up)?.run(),
             Action::Start { source, name } => start(&source.load()?, name),
-            Action::Status { source, options } => {
-                status(&source.load()?, options, source.store.quiet)
+            Action::Status { source, options, name } => {
+                status(&source.load()?, name.as_deref(), options, source.store.quiet)
             }
             Action::Import { crontab } => import::run(crontab.as_deref()),
         }
     }
 }
 
+fn no_job(file: &JobsFile, name: &str) -> Result<u32> {
+    file.report_mistakes();
+    if file.stopped.iter().any(|lease| lease.name() == name) {
+        return Ok(ERROR);
+    }
+    bail!("{} has no job '{name}'; 'tenure jobs status' lists them", file.path.display())
+}
+
 fn start(file: &JobsFile, name: &str) -> Result<u32> {
     let Some(job) = file.jobs.iter().find(|job| job.name() == name) else {
-        file.report_mistakes();
-        match file.stopped.iter().any(|lease| lease.name() == name) {
-            true => return Ok(ERROR),
-            false => bail!(
-                "{} has no job '{name}'; 'tenure jobs status' lists them",
-                file.path.display()
-            ),
-        }
+        return no_job(file, name);
     };
     let mut command = job.by_hand(&std::env::current_exe()?);
     become_program(&mut command).with_context(|| job.cannot_start())
 }
 
-fn status(file: &JobsFile, options: &StatusOptions, is_quiet: bool) -> Result<u32> {
+fn status(
+    file: &JobsFile,
+    name: Option<&str>,
+    options: &StatusOptions,
+    is_quiet: bool,
+) -> Result<u32> {
+    let all = file.jobs.iter().map(|job| &job.lease).chain(&file.stopped);
     let mut leases: Vec<_> =
-        file.jobs.iter().map(|job| &job.lease).chain(&file.stopped).cloned().collect();
+        all.filter(|it| name.is_none_or(|name| it.name() == name)).cloned().collect();
+    if let Some(name) = name
+        && leases.is_empty()
+    {
+        return no_job(file, name);
+    }
     leases.sort_by(|one, other| one.name().cmp(other.name()));
-    let expected: Vec<_> =
-        file.jobs.iter().filter(|job| job.is_scheduled()).map(|job| job.lease.clone()).collect();
+    let scheduled: BTreeSet<_> =
+        file.jobs.iter().filter(|job| job.is_scheduled()).map(Entry::name).collect();
+    let never_called = &|lease: &Lease, status: &Status| {
+        (scheduled.contains(lease.name()) && status.schedule.is_none()).then(|| {
+            format!(
+                "'{}' has never been called with its schedule in {}",
+                lease.name(),
+                lease.store().location()
+            )
+        })
+    };
     let subject =
-        Subject { store: &file.store, leases: &leases, expected: &expected, is_one: false };
+        Subject { store: &file.store, leases: &leases, never_called, is_one: name.is_some() };
     let code = options.show(subject, is_quiet)?;
     Ok(if file.report_mistakes() { ERROR } else { code })
 }

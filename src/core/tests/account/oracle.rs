@@ -179,7 +179,7 @@ impl Oracle {
         let Some(since) = believed(since).or(done) else { return true };
         let due = match (period, done) {
             (Period::AtMultiplesOf(_), _) => {
-                period.next_multiple(done.unwrap_or(0).max(since - 300))
+                since.max(period.next_multiple(done.unwrap_or(0).max(since - 300)))
             }
             (_, Some(done)) => since.max(done + length),
             (_, None) => since,
