@@ -28,7 +28,7 @@ use crate::arena::{Log, Settings};
 use crate::dice::Dice;
 use crate::faults::strike;
 use crate::library::TTL;
-use crate::support::{DEADLINE, INTERRUPTED, KILLED, Sandbox, Spawn, role};
+use crate::support::{DEADLINE, INTERRUPTED, KILLED, Sandbox, Spawn, role, wait_until};
 
 const RENAMED: [&str; 2] = ["one", "two"];
 const IN_PLACE: &str = "in-place";
@@ -175,7 +175,7 @@ fn expose(log: &Log, command: &mut Command, dice: &mut Dice) -> bool {
             fault = strike(&process, process.tree.job(false), dice).inspect(|it| log.say(it));
         }
     }
-    // This gives up on one that is wedged.
+    wait_until(&format!("the end of {command:?}, after {fault:?}"), || !process.is_running());
     let done = process.finish();
     match done.code() {
         0 | FAILED | KILLED | INTERRUPTED => {}
@@ -237,7 +237,7 @@ fn assert_in_good_order(sandbox: &Sandbox) {
         lasting.extend([name.into(), format!(".{name}.tenure")]);
     }
     let mut reported = BTreeSet::new();
-    crate::support::wait_until("the leftovers to go", || {
+    wait_until("the leftovers to go", || {
         CacheEntry::clean(sandbox.path("cache")).unwrap();
         let names = sandbox.path("cache").read_dir().unwrap().map(|it| it.unwrap().file_name());
         let names: BTreeSet<_> = names.map(|name| name.into_string().unwrap()).collect();

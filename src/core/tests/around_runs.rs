@@ -110,3 +110,72 @@ fn a_follower_awaits_a_success_that_it_has_not_followed() {
     dump.end(1, Outcome::Failed.into()).unwrap();
     assert!(awaits(&upload, &dump, true));
 }
+
+#[test]
+fn a_job_that_stays_for_its_hook_owes_it_only_a_failure() {
+    for (outcome, has_failure_hook, is_owed) in [
+        (Outcome::Failed, true, true),
+        (Outcome::Failed, false, false),
+        (Outcome::Succeeded, true, false),
+        (Outcome::Paused, true, false),
+    ] {
+        let mut request = job(1);
+        if let HolderKind::Job(job) = &mut request.kind {
+            job.has_failure_hook = has_failure_hook;
+        }
+        let mut bench = Bench::after([request]);
+        let (own, ending) = (bench.holder(1), (outcome.into(), None));
+        bench.by(1, |it| it.report(Claimant::Own(&own), ending, BOOT, secs(60).into())).unwrap();
+        assert_eq!(bench.record.account.owed.len(), usize::from(is_owed), "{outcome}");
+    }
+}
+
+#[test]
+fn a_stop_is_owed_to_a_hook_only_if_the_work_had_no_supervisor_to_see_it() {
+    for (mode, exit_code, is_owed) in [
+        (Mode::Exclusive, None, true),
+        (Mode::Exclusive, Some(1), false),
+        (Mode::Shared, None, false),
+    ] {
+        let mut bench = Bench::after([job(1).mode(mode), guard(2).stealing()]);
+        _ = bench.end(1, Ending::ran(Outcome::Killed, exit_code));
+        assert_eq!(bench.outcomes(), [Outcome::Stolen]);
+        assert_eq!(bench.record.account.owed.len(), usize::from(is_owed), "{mode:?} {exit_code:?}");
+    }
+}
+
+#[test]
+fn a_cycle_completes_with_any_worker_and_pauses_only_with_the_last() {
+    use SweepState::{Completed, Paused, Running};
+    for (said, states) in [(Completed, [Completed; 3]), (Paused, [Running, Running, Paused])] {
+        let mut bench = crew();
+        let seen = [1, 2, 3].map(|who| {
+            let (own, note) = (bench.holder(who), Some(Note::SweepLeft(said)));
+            let ending = Outcome::Released.into();
+            bench.by(who, |it| it.release(Claimant::Own(&own), ending, note, BOOT)).unwrap();
+            bench.record.sweep.unwrap().state
+        });
+        assert_eq!(seen, states);
+    }
+}
+
+#[test]
+fn a_workers_failure_counts_only_until_the_cycle_is_complete() {
+    for (state, is_failing) in [(SweepState::Running, true), (SweepState::Completed, false)] {
+        let mut bench = crew();
+        bench.record.sweep.as_mut().unwrap().state = state;
+        bench.end(1, Outcome::Failed.into()).unwrap();
+        assert_eq!(bench.record.account.is_failing, is_failing);
+        bench.release(2);
+        assert!(bench.record.account.success.is_some());
+    }
+}
+
+#[test]
+fn a_worker_has_another_stopped_at_its_ttl_and_never_itself() {
+    let mut bench = Bench::after([1, 2].map(|who| job(who).mode(Mode::Worker).ttl(10)));
+    bench.pass(secs(11));
+    let own = bench.holder(1);
+    bench.by(1, |change| change.check_on_workers(Claimant::Own(&own))).unwrap();
+    assert_eq!([1, 2].map(|who| bench.holder(who).stop().is_some()), [false, true]);
+}

@@ -215,3 +215,64 @@ fn fences_follow_the_clock_and_rise_whatever_it_does() {
         [start, start + 1, start + 2, start + 3, start + 100, start + 101, (1 << 52) - 1];
     assert_eq!(fences, expected);
 }
+
+#[test]
+fn an_id_changes_its_mode_if_the_others_leave_room_and_two_never_wait_for_each_other() {
+    let sharing = |who, id| detached(who, id).mode(Mode::Shared);
+    let mut bench = Bench::after([sharing(1, "a"), reader(2).ttl(1), guard(3)]);
+    bench.pass(secs(2));
+    bench.grants(detached(1, "a"));
+    assert_eq!((bench.record.holders.len(), bench.waiters()), (1, vec![3]));
+
+    let mut bench = Bench::after([sharing(1, "a"), sharing(2, "b")]);
+    bench.queues(detached(1, "a"));
+    bench.queues(ClaimRequest { queued: Some(0), ..detached(1, "a") });
+    bench.refuses(detached(2, "b"));
+    assert_eq!(bench.waiters(), [1]);
+    bench.grants(detached(2, "b").stealing());
+}
+
+#[test]
+fn one_that_has_waited_elsewhere_takes_the_place_that_its_arrival_gave_it() {
+    let mut bench = Bench::after([guard(1), guard(2)]);
+    bench.pass(secs(10));
+    bench.queues(guard(3));
+    bench.queues(ClaimRequest { waited: secs(5), ..guard(4) });
+    assert_eq!(bench.waiters(), [2, 4, 3]);
+}
+
+#[test]
+fn a_follower_shares_only_with_those_who_do_not_do_the_work() {
+    let with = |purpose, request| ClaimRequest { purpose, ..request };
+    let follower = with(Purpose::Follows, reader(1)).trying();
+    for (other, shares) in [
+        (reader(2), true),
+        (with(Purpose::Follows, reader(2)), true),
+        (with(Purpose::Also, guard(2).mode(slots(2))), true),
+        (with(Purpose::Scheduled, reader(2)), false),
+        (guard(2).mode(slots(2)), false),
+    ] {
+        for pair in [[follower.clone(), other.clone()], [other.clone(), follower.clone()]] {
+            assert_eq!(Bench::after(pair).holders().len() == 2, shares, "{other:?}");
+        }
+    }
+}
+
+#[test]
+fn only_a_request_to_evict_is_granted_while_the_lease_is_disabled() {
+    let mut bench = Bench::after([guard(1).ttl(1)]);
+    bench.by(9, |change| change.disable(None, None));
+    bench.pass(secs(2));
+    bench.refuses(guard(2).stealing());
+    bench.queues(guard(3));
+    bench.grants(ClaimRequest { purpose: Purpose::Evicts, ..guard(4).priority(1) });
+    assert_eq!(bench.outcomes(), [Outcome::Expired]);
+}
+
+#[test]
+fn the_store_is_told_whether_a_holder_is_a_guard_that_is_alone() {
+    for (request, is_sole_guard) in [(guard(1), true), (reader(1), false), (job(1), false)] {
+        let participation = Bench::after([request]).effects.participation;
+        assert_eq!(participation, Some(Participation::Holder { is_sole_guard }));
+    }
+}

@@ -245,3 +245,51 @@ fn a_disable_keeps_its_length_when_the_clock_steps_back() {
     bench.pass(secs(61));
     bench.grants(guard(3));
 }
+
+#[test]
+fn a_downgrade_lets_readers_in_and_leaves_a_slot_a_slot() {
+    for (mode, after) in [(Mode::Exclusive, Mode::Shared), (slots(1), slots(1))] {
+        let mut bench = Bench::after([guard(1).mode(mode), reader(2)]);
+        let own = bench.holder(1);
+        let holder = bench.by(1, |change| change.downgrade(Claimant::Own(&own))).unwrap();
+        assert_eq!(holder.mode, after);
+        assert_eq!(bench.wakes().contains(&(2, Wake::Now)), after == Mode::Shared);
+    }
+}
+
+#[test]
+fn only_a_claim_that_may_still_act_saves_anything() {
+    let mut bench = Bench::after([job(1)]);
+    let (own, note) = (bench.holder(1), Some(Note::Value(bench.now.wall, None)));
+    assert_eq!(bench.by(1, |change| change.save(Claimant::Own(&own), note)), Ok(()));
+    assert!(bench.effects.may_write && bench.record.value_obtained.is_some());
+    bench.queues(guard(2).stealing());
+    assert_eq!(bench.by(1, |change| change.save(Claimant::Own(&own), note)), Err(Loss::Stolen));
+    assert!(!bench.effects.may_write);
+    bench.pass(secs(4));
+    assert_eq!(bench.holder(1).grace_left(&bench.now), secs(6));
+}
+
+#[test]
+fn past_its_ttl_a_process_may_be_at_work_and_a_detached_claim_is_not() {
+    for (request, is_at_work) in [(guard(1), true), (detached(1, "id"), false)] {
+        let mut bench = Bench::after([request.ttl(1)]);
+        assert!(bench.record.holders[0].is_at_work(&bench.now));
+        bench.pass(secs(2));
+        assert_eq!(bench.record.holders[0].is_at_work(&bench.now), is_at_work);
+    }
+}
+
+#[test]
+fn a_lease_that_was_only_held_too_has_no_result() {
+    let mut bench = Bench::after([ClaimRequest { purpose: Purpose::Also, ..guard(1) }]);
+    bench.end(1, Outcome::Failed.into()).unwrap();
+    assert_eq!(bench.outcomes(), [Outcome::Released]);
+}
+
+#[test]
+fn a_wake_survives_being_sent_as_a_byte() {
+    for wake in [Wake::Soon, Wake::Now, Wake::Evicted] {
+        assert_eq!(Wake::from_byte(wake.to_byte()), wake);
+    }
+}

@@ -115,3 +115,79 @@ fn a_digest_matches_only_its_own_key_which_may_not_be_blank() {
     assert!(Digest::new(&one).matches(&one) && !Digest::new(&one).matches(&other));
     assert!(one.check().is_ok() && blank.check().is_err());
 }
+
+#[test]
+fn the_ledger_is_synced_for_a_scheduled_success_and_for_the_first_failure_after_one() {
+    let mut bench = Bench::new();
+    let mut syncs = |purpose, outcome: Outcome| {
+        bench.grants(ClaimRequest { purpose, ..guard(1) });
+        bench.end(1, outcome.into()).unwrap();
+        bench.effects.syncs_account
+    };
+    assert!(
+        !syncs(Purpose::Plain, Outcome::Succeeded) && !syncs(Purpose::Scheduled, Outcome::Failed)
+    );
+    assert!(
+        syncs(Purpose::Scheduled, Outcome::Succeeded) && !syncs(Purpose::Plain, Outcome::Succeeded)
+    );
+    assert!(
+        syncs(Purpose::Scheduled, Outcome::Failed) && !syncs(Purpose::Scheduled, Outcome::Failed)
+    );
+}
+
+#[test]
+fn unfinished_work_is_mended_by_its_own_run_or_a_scheduled_one_but_not_by_a_reader() {
+    for (request, purpose, is_own, is_mended) in [
+        (guard(1), Purpose::Plain, true, true),
+        (guard(1), Purpose::Plain, false, false),
+        (guard(1), Purpose::Scheduled, false, true),
+        (reader(1), Purpose::Scheduled, false, false),
+    ] {
+        let mut bench = Bench::after([ClaimRequest { purpose, ..request }]);
+        bench.record.account.unfinished = Some(if is_own { bench.record.fence } else { 1 });
+        bench.release(1);
+        assert_eq!(bench.record.account.unfinished.is_none(), is_mended, "{purpose:?} {is_own}");
+    }
+}
+
+#[test]
+fn a_schedule_stays_in_force_through_a_change_of_anything_but_its_period_or_its_zone() {
+    let kept = Terms {
+        every: Some("daily".into()),
+        zone: Some("CET".into()),
+        utc_offset: Some(3600),
+        ..Terms::default()
+    };
+    let (zone, utc_offset) = (Some("Europe/Paris".into()), Some(7200));
+    for (terms, is_new, stays) in [
+        (kept.clone(), false, true),
+        (Terms::default(), false, true),
+        (Terms { utc_offset, ..kept.clone() }, true, true),
+        (Terms { zone: zone.clone(), ..kept.clone() }, true, true),
+        (Terms { zone, utc_offset, ..kept.clone() }, true, false),
+        (Terms { every: Some("weekly".into()), ..kept.clone() }, true, false),
+    ] {
+        let mut bench = Bench::new();
+        let first = bench.now.wall;
+        bench.by(1, |change| change.keep_lasting_terms(&kept));
+        assert!(bench.effects.syncs_account);
+        bench.pass(secs(1));
+        bench.by(1, |change| change.note_unmet(&terms));
+        let Terms { given, since, .. } = bench.record.account.terms.unwrap();
+        assert_eq!((given == bench.now.wall, since == first), (is_new, stays), "{terms:?}");
+        assert_eq!(bench.record.account.unmet_since, Some(bench.now.wall));
+    }
+}
+
+#[test]
+fn a_record_of_format_1_is_not_changed_while_its_release_is_at_work() {
+    let old = br#"{"version":1,"name":"l","fence":0,"holders":[],"waiters":[]}"#;
+    assert!(Record::parse(old, b"").unwrap().is_older);
+    for (request, is_older, may_change) in
+        [(job(1), true, false), (job(1), false, true), (detached(1, "id"), true, true)]
+    {
+        let mut bench = Bench::after([request]);
+        bench.record.is_older = is_older;
+        assert_eq!(bench.by(2, |change| change.check_format()).is_ok(), may_change);
+    }
+}

@@ -209,3 +209,29 @@ fn what_is_due_goes_by_the_period_the_key_and_unfinished_work() {
         assert_eq!(ask(&bench, &[], |it| it.due()), due, "{terms:?} {is_marked} {cycle:?}");
     }
 }
+
+#[test]
+fn work_that_is_due_has_been_so_since_its_period_ended_and_a_key_alone_never_falls_due() {
+    let after = |terms, later| {
+        let (purpose, terms) = (Purpose::Scheduled, Some(terms));
+        let mut bench = Bench::after([ClaimRequest { purpose, terms, ..guard(1) }]);
+        bench.release(1);
+        bench.record.account.success.as_mut().unwrap().key = Some(Digest::new(&WorkId(vec![1])));
+        bench.pass(secs(later));
+        ask(&bench, &[], |it| it.next_due())
+    };
+    let hourly = Terms { every: Some("1h".into()), ..Terms::default() };
+    assert_eq!(after(hourly, 9000), Some(Bench::new().now.wall + secs(3570)));
+    assert_eq!(after(Terms { has_key: true, ..Terms::default() }, 0), None);
+}
+
+#[test]
+fn a_run_has_outlasted_its_period_once_the_next_would_be_due() {
+    let (start, every) = (Bench::new().now.wall, Every::Interval(secs(3600)));
+    let is_overrun =
+        |every: Every, after| every.is_overrun(start, start + secs(after), &TimeZone::UTC);
+    assert_eq!([3569, 3570].map(|after| is_overrun(every, after)), [false, true]);
+    assert!(!is_overrun(Every::Interval(Duration::ZERO), 1));
+    assert_eq!(every.without_slack(Due::At(start)), Due::At(start + secs(30)));
+    assert_eq!([every, Every::Boot, Every::Day].map(Every::is_local), [false, false, true]);
+}
