@@ -153,7 +153,25 @@ impl Member {
         // The call has no time limit, and under Wine it seems to hang if the process is just ending.
         let (member, (report, outcome)) = (Self(self.0.try_clone().unwrap()), mpsc::channel());
         std::thread::spawn(move || report.send(member.start_handlers(key)));
+        self.kill_if_wine_hangs();
         outcome.recv_timeout(Duration::from_secs(5)).unwrap_or(true)
+    }
+
+    /// A handler that ends its process first ends the other threads. Wine 8.0 then waits for ever if one of those
+    /// had a mutex of Wine's own. This kills the process shortly before a test would give up on it.
+    fn kill_if_wine_hangs(&self) {
+        // SAFETY: both names end in NUL.
+        let wine = unsafe { GetProcAddress(GetModuleHandleW(w!("ntdll")), s!("wine_get_version")) };
+        let (member, limit) =
+            (Self(self.0.try_clone().unwrap()), (super::DEADLINE * 2 / 3).as_millis() as u32);
+        if wine.is_some() {
+            std::thread::spawn(move || {
+                // SAFETY: the handle is open.
+                if unsafe { WaitForSingleObject(member.0.as_raw_handle(), limit) } == WAIT_TIMEOUT {
+                    member.strike(Blow::Kill);
+                }
+            });
+        }
     }
 
     fn start_handlers(&self, key: u32) -> bool {
