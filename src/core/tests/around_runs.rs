@@ -179,3 +179,14 @@ fn a_worker_has_another_stopped_at_its_ttl_and_never_itself() {
     bench.by(1, |change| change.check_on_workers(Claimant::Own(&own))).unwrap();
     assert_eq!([1, 2].map(|who| bench.holder(who).stop().is_some()), [false, true]);
 }
+
+#[test]
+fn an_item_that_has_run_is_not_held_to_blame_when_its_worker_dies() {
+    let mut board = Board::new(2);
+    [0, 1].into_iter().for_each(|item| board.start(item, 7));
+    board.acquit(0);
+    assert!(!board.has_free());
+    board.reclaim(&[]);
+    assert!(board.has_free());
+    assert_eq!([0, 1].map(|item| board.strikes(item)), [0, 1]);
+}

@@ -276,3 +276,20 @@ fn the_store_is_told_whether_a_holder_is_a_guard_that_is_alone() {
         assert_eq!(participation, Some(Participation::Holder { is_sole_guard }));
     }
 }
+
+#[test]
+fn workers_share_only_with_each_other() {
+    let worker = |who| guard(who).mode(Mode::Worker);
+    assert_eq!(Bench::after([worker(1), worker(2), reader(3)]).holders(), [1, 2]);
+    assert_eq!(Bench::after([reader(1), worker(2)]).holders(), [1]);
+}
+
+#[test]
+fn a_steal_leaves_a_hook_alone_and_stays_for_its_end() {
+    let mut bench = Bench::after([job(1)]);
+    let (own, ending) = (bench.holder(1), (Outcome::Succeeded.into(), None));
+    bench.by(1, |it| it.report(Claimant::Own(&own), ending, BOOT, secs(60).into())).unwrap();
+    bench.refuses(guard(2).trying());
+    bench.queues(guard(3).stealing());
+    assert_eq!(bench.holder(1).stop(), None);
+}

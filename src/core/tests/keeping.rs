@@ -191,3 +191,14 @@ fn a_record_of_format_1_is_not_changed_while_its_release_is_at_work() {
         assert_eq!(bench.by(2, |change| change.check_format()).is_ok(), may_change);
     }
 }
+
+#[test]
+fn a_record_is_read_up_to_its_limit_of_holders_and_waiters() {
+    let mut record = Bench::after([guard(1), guard(2)]).record;
+    for (waiters, is_read) in [(MAX_PARTICIPANTS - 1, true), (MAX_PARTICIPANTS, false)] {
+        record.waiters.resize(waiters, record.waiters[0].clone());
+        let mut bytes = Vec::new();
+        record.write(&mut bytes).unwrap();
+        assert_eq!(Record::parse(&bytes, b"").is_ok(), is_read);
+    }
+}

@@ -235,3 +235,10 @@ fn a_run_has_outlasted_its_period_once_the_next_would_be_due() {
     assert_eq!(every.without_slack(Due::At(start)), Due::At(start + secs(30)));
     assert_eq!([every, Every::Boot, Every::Day].map(Every::is_local), [false, false, true]);
 }
+
+#[test]
+fn a_window_is_open_from_its_time_for_its_length() {
+    let hour = Bench::new().now.wall;
+    let window = |after| Every::Hour.window(secs(60), hour + secs(after), &TimeZone::UTC);
+    assert_eq!([0, 59, 60].map(window), [Due::Now, Due::Now, Due::At(hour + secs(3600))]);
+}
