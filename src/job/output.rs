@@ -49,7 +49,8 @@ impl Output<'_> {
                 let (new, file) = stage(path)?;
                 *staging = Some(new);
                 // The job writes to a pipe, since it might not notice that a write to the file has failed.
-                let (copier, pipe) = Copier::start(LogBuffer::whole(file)).map_err(failed)?;
+                let (copier, pipe) = Copier::start(LogBuffer::whole(file))
+                    .map_err(|cause| supervisor.halt_after(failed(cause)))?;
                 let mut command: Command<'_> = command;
                 command.streams[1] = Some(&pipe);
                 supervisor.spawn(0, &command)?;

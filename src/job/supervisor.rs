@@ -169,6 +169,12 @@ impl<'a> Supervisor<'a> {
         }
     }
 
+    /// Why the job cannot go on after `error`. Whoever stops a job stops its helpers too, so that is the cause if it has happened.
+    pub fn halt_after(&mut self, error: Error) -> Halt {
+        self.listen();
+        self.may_go_on().err().unwrap_or(error.into())
+    }
+
     pub fn spawn(&mut self, id: usize, command: &Command<'_>) -> Result<(), Halt> {
         command.check()?;
         // The mark tells what one item leaves behind from what the others do.

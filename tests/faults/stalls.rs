@@ -245,6 +245,24 @@ fn a_frozen_writer_of_an_output_holds_nobody_up_and_undoes_no_successor() {
     frozen_at_every_change("--output", Some(1), "");
 }
 
+#[test]
+fn a_job_that_is_stopped_as_its_helper_starts_has_expired_and_has_not_failed() {
+    if !can_trace() {
+        return;
+    }
+    let sandbox = Sandbox::new();
+    let job = sandbox.tenure("run l --ttl 1h --grace 0 --output out -- echo new");
+    // Its first wait is for the process that detaches the helper.
+    let frozen =
+        sandbox.under("strace -D -o trace -e inject=wait4:signal=STOP:when=1", &job).start();
+    wait_until("the freeze", || sandbox.read("trace").contains("stopped by SIGSTOP"));
+    let id = sandbox.lease("l").status().unwrap().holders.remove(0).id;
+    sandbox.run(&format!("renew l --id {id} --ttl 1ms")).exits(0);
+    sandbox.run("run l --wait -- true").exits(0);
+    frozen.signal(Signal::CONT);
+    frozen.finish().exits(124);
+}
+
 /// Runs the command that `prepare` gives in a new sandbox, frozen before the first call that `is_it`.
 /// `prepare` also gives whatever must live meanwhile.
 fn frozen_before<T>(

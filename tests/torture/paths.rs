@@ -183,7 +183,7 @@ fn expose(log: &Log, command: &mut Command, dice: &mut Dice) -> bool {
         // The child that was taken for the job was the one that starts the copying.
         125 if fault == Some("killed a job") && done.stderr.contains("write the output") => {}
         75 | 124 => log.say("leases lost"),
-        code => log.say(format_args!("VIOLATION exit {code}: {}", done.stderr)),
+        code => log.say(format_args!("VIOLATION exit {code} after {fault:?}: {}", done.stderr)),
     }
     done.code() == 0
 }
