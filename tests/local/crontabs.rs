@@ -18,7 +18,7 @@ fn a_job_gets_the_variables_above_it_its_home_and_its_input() {
     let sandbox = Sandbox::new();
     let crontab = "A = 'one '\n# Greets.\n* * * * * echo \"$A$B\" 100\\% >out\nB=two\n\
                    @daily\tcat; echo $B # remark%it's%b\\%c\n";
-    let done = import(&sandbox, &crontab.replace('\n', "\r\n"));
+    let done = import(&sandbox, crontab.replace('\n', "\r\n"));
     assert!(done.stdout.contains("# Greets.\n[jobs.echo]\n"), "{}", done.stdout);
     assert_eq!(done.stderr, "");
     sandbox.run("jobs start jobs.toml echo").exits(0);
@@ -36,7 +36,7 @@ fn names_come_from_the_commands_and_differ() {
         "[ \"$(date +\\%d)\" = 01 ] && $HOME/bin/bill.sh",
         "[ 1 ]",
     ];
-    let done = import(&Sandbox::new(), &commands.map(|it| format!("0 3 * * * {it}\n")).concat());
+    let done = import(&Sandbox::new(), commands.map(|it| format!("0 3 * * * {it}\n")).concat());
     let names: Vec<_> = done.stdout.lines().filter_map(|it| it.strip_prefix("[jobs.")).collect();
     assert_eq!(names, ["report]", "backup]", "backup-2]", "rotate]", "bill]", "job]"]);
 }
