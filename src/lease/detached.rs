@@ -130,7 +130,7 @@ impl Detached {
     ///
     /// # Errors
     ///
-    /// [`Lost`](ErrorKind::Lost) if the id does not hold the lease. A claim past its TTL does
+    /// [`Lost`](crate::ErrorKind::Lost) if the id does not hold the lease. A claim past its TTL does
     /// until someone takes it.
     pub fn renew(&self) -> Result<()> {
         self.renew_all(None)
@@ -146,7 +146,7 @@ impl Detached {
     ///
     /// # Errors
     ///
-    /// [`Lost`](ErrorKind::Lost), with nothing changed, if the id does not hold the lease.
+    /// [`Lost`](crate::ErrorKind::Lost), with nothing changed, if the id does not hold the lease.
     pub fn release(&self) -> Result<()> {
         self.end(Outcome::Released.into())
     }

@@ -20,8 +20,8 @@ pub(crate) struct PathTurn {
 }
 
 impl Task {
-    /// [`Lease::ensure`] with this task's options. The folders above `path` are made if need be, and
-    /// what a builder that crashed has left is removed.
+    /// [`Lease::ensure`](crate::Lease::ensure) with this task's options. The folders above `path`
+    /// are made if need be, and what a builder that crashed has left is removed.
     ///
     /// With [`Task::every`] or [`Task::key`], a new one is also built when the path is too old or has
     /// another key, and replaces it. Without those, [`Task::retry_after`] or another lease, the lease is

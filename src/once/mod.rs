@@ -96,7 +96,7 @@ impl Request {
     }
 
     /// Work that one of many callers does for them all. With no schedule and no test, it is due once
-    /// a boot. If it fails, those who waited for it get [`LeaderFailed`](ErrorKind::LeaderFailed)
+    /// a boot. If it fails, those who waited for it get [`LeaderFailed`](crate::ErrorKind::LeaderFailed)
     /// rather than repeat it one by one. If its holder dies, the next takes over.
     pub fn once(self) -> Task {
         Task::new(Precheck::new(self, true))

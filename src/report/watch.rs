@@ -51,7 +51,8 @@ pub enum EventKind {
     Changed,
 }
 
-/// A blocking iterator of [`Event`]s, made by [`Lease::watch`] or [`Store::watch`].
+/// A blocking iterator of [`Event`]s, made by [`Lease::watch`](crate::Lease::watch) or
+/// [`Store::watch`].
 ///
 /// It sleeps until something changes, and holders never wait for it. A slow watcher still hears of
 /// every run that the history keeps, while changes to the queue may be merged. An error about one

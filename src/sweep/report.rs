@@ -41,7 +41,7 @@ impl<I, R> Report<I, R> {
     }
 }
 
-/// An item that failed, from [`Lease::failed_items`].
+/// An item that failed, from [`Lease::failed_items`](crate::Lease::failed_items).
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct FailedItem {
