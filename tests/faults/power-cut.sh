@@ -26,6 +26,15 @@ check_renewal() { exits 75 tenure run l --wait=2s -- true; }
 do_release() { do_claim && sync && tenure release l --id a; }
 check_release() { tenure run l -- true; }
 
+do_hold() { tenure disable l; }
+check_hold() { exits 75 tenure run l -- true; }
+
+do_hold_during_run() { tenure run l -- tenure disable l; }
+check_hold_during_run() { check_hold; }
+
+do_lifted_hold() { do_hold && sync && tenure enable l; }
+check_lifted_hold() { check_release; }
+
 do_success() { tenure run l --every 1d -- true; }
 check_success() { tenure run l --every 1d -- false; }
 
