@@ -7,7 +7,8 @@
 //! **The fence.** A builder *seals* its work by renaming it, then checks that it may still install,
 //! then renames the sealed name to the target. Whoever takes over *unseals* the work of the others.
 //! One that stalled after its check then finds nothing to rename, and has to check again. Unsealing
-//! destroys nothing, and a job cannot undo it, since it never learns the sealed name.
+//! destroys nothing, and a job cannot undo it, since it never learns the sealed name. What a builder
+//! takes away from the target goes into its *bin*, a folder that is fenced in the same way.
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
@@ -27,12 +28,17 @@ pub(super) const PREFIX: &str = ".tenure-";
 const TAG_DIGITS: usize = 12;
 const MARKERS: &str = ".builders";
 
-/// What follows a tag in the names of: work that is sealed, work that was unsealed, what it replaced,
-/// and a record on its way into place.
+/// What follows a tag in the names of: work that is sealed, work that was unsealed, a bin that is
+/// sealed, one that was unsealed, an old tree that is in no bin, and a record on its way into place.
 const SEALED: &str = ".new";
 const UNSEALED: &str = ".held";
+const BIN: &str = ".bin";
+const UNSEALED_BIN: &str = ".held-bin";
 const OLD: &str = ".old";
 const RECORD: &str = ".record";
+
+/// In the order of removal. The sealed names go first, so that half of a tree is never renamed into place.
+const SUFFIXES: [&str; 6] = [SEALED, BIN, UNSEALED, UNSEALED_BIN, OLD, RECORD];
 
 /// The longest name of a target that is repeated after the tag, for the sake of programs that go by
 /// an extension.
@@ -64,8 +70,9 @@ impl Names {
     fn parse(folder: &Path, name: &OsStr) -> Option<Self> {
         let (tag, rest) = name.as_encoded_bytes().split_at_checked(PREFIX.len() + TAG_DIGITS)?;
         let tag = str::from_utf8(tag).ok()?;
-        let is_known = rest.starts_with(b"-")
-            || ["", SEALED, UNSEALED, OLD, RECORD].iter().any(|it| it.as_bytes() == rest);
+        let is_known = rest.is_empty()
+            || rest.starts_with(b"-")
+            || SUFFIXES.iter().any(|it| it.as_bytes() == rest);
         let is_tag = tag.strip_prefix(PREFIX)?.bytes().all(|digit| digit.is_ascii_hexdigit());
         (is_tag && is_known).then(|| Self { built: folder.join(name), tag: tag.into() })
     }
@@ -74,28 +81,26 @@ impl Names {
         self.built.with_file_name(format!("{}{suffix}", self.tag))
     }
 
-    fn all(&self) -> [PathBuf; 5] {
-        let [sealed, unsealed, old, record] =
-            [SEALED, UNSEALED, OLD, RECORD].map(|it| self.with(it));
-        // The sealed name goes first, so that half of a tree is never renamed into place.
-        [sealed, unsealed, self.built.clone(), old, record]
+    fn all(&self) -> impl Iterator<Item = PathBuf> {
+        SUFFIXES.iter().map(|it| self.with(it)).chain([self.built.clone()])
     }
 
     fn unseal(&self) {
         _ = os::rename(&self.with(SEALED), &self.with(UNSEALED));
+        _ = os::rename(&self.with(BIN), &self.with(UNSEALED_BIN));
         _ = os::remove_open(&self.with(RECORD));
     }
 
     /// Returns whether all is gone.
     fn remove(&self) -> bool {
-        self.all().iter().filter(|path| os::remove_tree(path).is_err()).count() == 0
+        self.all().filter(|path| os::remove_tree(path).is_err()).count() == 0
     }
 
     /// Removes all that the builder left, if it has died. The marker goes last, or nobody would look
     /// for the rest again.
     fn remove_if_dead(&self, marker: &Path, is_local: bool) {
         let Ok(mut file) = LockFile::open(&marker.into(), EXCLUSIVE, false) else { return };
-        let is_abandoned = || is_idle(marker) && self.all().iter().all(|path| is_idle(path));
+        let is_abandoned = || is_idle(marker) && self.all().all(|path| is_idle(&path));
         let is_dead = match file.lock(false) {
             Ok(false) => false,
             Ok(true) if is_local => true,
@@ -237,10 +242,12 @@ impl Staging {
         Ok(self.others()?.iter().any(|other| other.tag == tag && !is_free(other)))
     }
 
-    /// The fence for a build in place, which seals an empty folder and moves into that what it clears away.
+    /// Seals an empty bin, which the builder's check must follow.
     pub(super) fn bin(&self) -> Bin {
-        let [sealed, unsealed, old] = [SEALED, UNSEALED, OLD].map(|it| self.names.with(it));
-        Bin { is_open: fs::create_dir(&sealed).is_ok() || sealed.is_dir(), sealed, unsealed, old }
+        let [sealed, unsealed, old] = [BIN, UNSEALED_BIN, OLD].map(|it| self.names.with(it));
+        // Unsealing needs this name to be free.
+        _ = os::remove_tree(&unsealed);
+        Bin { is_open: fs::create_dir(&sealed).is_ok() || sealed.is_dir(), sealed, old }
     }
 
     /// Removes what dead builders left, and what an earlier try of this one did.
@@ -302,7 +309,7 @@ impl Staging {
     }
 
     fn replace_with(&self, new: &Path) -> io::Result<()> {
-        let (target, old) = (&self.target, self.names.with(OLD));
+        let target = &self.target;
         // A rename replaces only a file with a file, or an empty folder with a folder.
         let is_folder = new.metadata()?.is_dir();
         if !target.symlink_metadata().is_ok_and(|present| present.is_dir() || is_folder) {
@@ -311,13 +318,10 @@ impl Staging {
         if os::exchange(new, target).is_ok() {
             return Ok(());
         }
+        let bin = self.bin();
         // The work may have been unsealed meanwhile, and the target must then be left alone.
         new.metadata()?;
-        match os::rename(target, &old) {
-            // overlayfs cannot rename a folder of a lower layer.
-            Err(cause) if cause.kind() == io::ErrorKind::CrossesDevices => os::remove_tree(target)?,
-            moved => _ = os::if_found(moved)?,
-        }
+        let old = bin.put(target)?;
         os::rename_new(new, target).inspect_err(|_| _ = os::rename(&old, target))
     }
 }
@@ -330,36 +334,38 @@ impl Drop for Staging {
     }
 }
 
-/// Dropping it removes what it was given, as far as this user can.
+/// Once it has been unsealed, nothing can be moved into it or back out of it.
 pub(super) struct Bin {
     sealed: PathBuf,
-    unsealed: PathBuf,
     old: PathBuf,
     /// False if there was no room for it.
     is_open: bool,
 }
 
 impl Bin {
-    /// Takes `paths` away. Returns false if it was unsealed, and some may be left.
+    /// Moves `path` away unless the bin was unsealed, and returns where to.
+    fn put(&self, path: &Path) -> io::Result<PathBuf> {
+        let inside = self.sealed.join(path.file_name().unwrap_or_default());
+        if self.is_open && os::if_found(os::rename(path, &inside)).is_ok() {
+            return Ok(inside);
+        }
+        // Another user's folder can be renamed only where it is, and one of an image not at all.
+        match os::rename(path, &self.old) {
+            Err(cause) if cause.kind() == io::ErrorKind::CrossesDevices => os::remove_tree(path)?,
+            moved => _ = os::if_found(moved)?,
+        }
+        Ok(self.old.clone())
+    }
+
+    /// Removes `paths`, as far as this user can. Returns false if it was unsealed, and some may be left.
     pub fn take(self, paths: &[PathBuf]) -> io::Result<bool> {
         for path in paths {
-            let moved = os::rename(path, &self.sealed.join(path.file_name().unwrap_or_default()));
-            if self.is_open && os::if_found(moved).is_ok() {
-                continue;
-            }
-            // Another user's folder can be renamed only where it is, and one of an image not at all.
-            match os::rename(path, &self.old) {
-                Ok(()) => _ = os::remove_tree(&self.old),
+            match self.put(path) {
+                Ok(moved) => _ = os::remove_tree(&moved),
                 Err(_) => os::remove_tree(path)?,
             }
         }
         Ok(!self.is_open || self.sealed.try_exists()?)
-    }
-}
-
-impl Drop for Bin {
-    fn drop(&mut self) {
-        _ = [&self.sealed, &self.unsealed].map(|path| os::remove_tree(path));
     }
 }
 

@@ -2,6 +2,7 @@
 //! and builders that are frozen in the middle of putting a path in place.
 
 use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 use std::sync::{Arc, Barrier, mpsc};
 use std::thread;
@@ -189,7 +190,7 @@ fn frozen_at_every_change(options: &str, old: Option<u32>, more: &str) {
         (sandbox, builder)
     };
     let (sandbox, builder) = prepare();
-    let calls = calls_on_cache(&sandbox, &builder);
+    let calls = calls_on_cache(&sandbox, "", &builder);
     let is_change = |call: &Call| {
         ["rename", "sync", "unlink"].iter().any(|verb| call.name.contains(verb))
             && !call.text.contains("ENOENT")
@@ -198,7 +199,7 @@ fn frozen_at_every_change(options: &str, old: Option<u32>, more: &str) {
     for next in (1..calls.len()).filter(|&next| calls[next - 1..=next].iter().any(is_change)) {
         let _context = Context(calls[next - 1].text.clone());
         let (sandbox, builder) = prepare();
-        let frozen = freeze_after(&sandbox, &calls[..next], &builder);
+        let frozen = freeze_after(&sandbox, "", &calls[..next], &builder);
         tried += 1;
         let Some(builder) = frozen.filter(|_| !is_changing_record(&sandbox)) else { continue };
         landed += 1;
@@ -264,18 +265,19 @@ fn a_job_that_is_stopped_as_its_helper_starts_has_expired_and_has_not_failed() {
 }
 
 /// Runs the command that `prepare` gives in a new sandbox, frozen before the first call that `is_it`.
-/// `prepare` also gives whatever must live meanwhile.
+/// `prepare` also gives whatever must live meanwhile. `options` are for strace.
 fn frozen_before<T>(
+    options: &str,
     prepare: impl Fn(&Sandbox) -> (Command, T),
     is_it: impl Fn(&Call) -> bool,
 ) -> (Sandbox, Process, T) {
     wait_for("a freeze at the right call", || {
         let (rehearsal, sandbox) = (Sandbox::new(), Sandbox::new());
         let (command, _kept) = prepare(&rehearsal);
-        let calls = calls_on_cache(&rehearsal, &command);
+        let calls = calls_on_cache(&rehearsal, options, &command);
         let before = &calls[..calls.iter().position(&is_it).unwrap()];
         let (command, kept) = prepare(&sandbox);
-        freeze_after(&sandbox, before, &command).map(|process| (sandbox, process, kept))
+        freeze_after(&sandbox, options, before, &command).map(|process| (sandbox, process, kept))
     })
 }
 
@@ -302,7 +304,7 @@ fn a_builder_that_meant_to_pass_one_that_has_died_since_respects_a_new_guard() {
         |call| call.name.starts_with("rename") && call.text.contains(".record"),
     ];
     for moment in moments {
-        let (sandbox, passer, rival) = frozen_before(prepare, moment);
+        let (sandbox, passer, rival) = frozen_before("", prepare, moment);
         rival.signal_group(Signal::KILL);
         let guard = sandbox.ensure(1);
         passer.signal(Signal::CONT);
@@ -312,6 +314,47 @@ fn a_builder_that_meant_to_pass_one_that_has_died_since_respects_a_new_guard() {
         passer.finish().exits(0);
         assert_eq!(sandbox.key(), Some(3));
     }
+}
+
+#[test]
+fn a_late_builder_that_cannot_swap_folders_neither_takes_a_tree_away_nor_puts_one_back() {
+    if !can_trace() {
+        return;
+    }
+    let prepare = |sandbox: &Sandbox| {
+        drop(sandbox.ensure(1));
+        (sandbox.make("--ttl 1h", 2), ())
+    };
+    let frozen_before_rename = |is_it: fn(&str) -> bool| {
+        let is_it = |call: &Call| {
+            call.name != "renameat2" && call.name.starts_with("rename") && is_it(&call.text)
+        };
+        let (sandbox, late, ()) = frozen_before("-e inject=renameat2:error=EINVAL", prepare, is_it);
+        sandbox.expire("l");
+        (sandbox, late)
+    };
+
+    // It is about to take the old tree away, and finds its successor's there.
+    let (sandbox, late) = frozen_before_rename(|text| text.contains("~/cache/it\", "));
+    sandbox.make("", 3).finish().exits(0);
+    let changed =
+        || sandbox.path("cache/it").metadata().map(|it| (it.ctime(), it.ctime_nsec())).unwrap();
+    let before = changed();
+    late.signal(Signal::CONT);
+    late.finish();
+    assert_eq!(changed(), before);
+    sandbox.assert_only(3);
+
+    // It has taken the old tree away, and its successor has found nothing there.
+    let (sandbox, late) = frozen_before_rename(|text| text.contains("~/cache/it\")"));
+    let gate = sandbox.gate("gate");
+    let successor = sandbox.make_and("", 3, &gate.script()).start();
+    gate.reached();
+    late.signal(Signal::CONT);
+    late.finish();
+    gate.open();
+    successor.finish().exits(0);
+    sandbox.assert_only(3);
 }
 
 #[test]
@@ -344,7 +387,7 @@ fn a_builder_in_place_whose_work_a_successor_has_cleared_is_told_that_it_lost_it
         return;
     }
     let prepare = |sandbox: &Sandbox| (sandbox.make("--in-place --ttl 1h", 1), ());
-    let (sandbox, late, ()) = frozen_before(prepare, |call| call.text.contains("~/cache/it/"));
+    let (sandbox, late, ()) = frozen_before("", prepare, |call| call.text.contains("~/cache/it/"));
     sandbox.expire("l");
     let _successor = sandbox.hold("once l --makes cache/it --in-place", &sandbox.gate("gate"));
     late.signal(Signal::CONT);

@@ -56,16 +56,21 @@ fn calls_so_far(sandbox: &Sandbox) -> Vec<Call> {
     calls.collect()
 }
 
-/// The calls that `command` makes on the folder `cache`.
-pub fn calls_on_cache(sandbox: &Sandbox, command: &Command) -> Vec<Call> {
-    trace(sandbox, "", command).1.into_iter().filter(|call| call.touches("cache")).collect()
+/// The calls that `command` makes on the folder `cache`. `options` are for strace.
+pub fn calls_on_cache(sandbox: &Sandbox, options: &str, command: &Command) -> Vec<Call> {
+    trace(sandbox, options, command).1.into_iter().filter(|call| call.touches("cache")).collect()
 }
 
 /// Starts `command`, and waits until it is frozen just after the last of `calls`, which are the first of
 /// its [`calls_on_cache`]. `None` if the freeze met another, since a call's number can shift with timing.
-pub fn freeze_after(sandbox: &Sandbox, calls: &[Call], command: &Command) -> Option<Process> {
+pub fn freeze_after(
+    sandbox: &Sandbox,
+    options: &str,
+    calls: &[Call],
+    command: &Command,
+) -> Option<Process> {
     let injection = calls.last()?.injection("signal=STOP");
-    let strace = format!("strace -D -o trace -y -s 200 {injection} -e trace=all");
+    let strace = format!("strace -D -o trace -y -s 200 {options} {injection} -e trace=all");
     let mut process = sandbox.under(&strace, command).env_remove("LD_LIBRARY_PATH").start();
     let is_frozen = || sandbox.read("trace").contains("stopped by SIGSTOP");
     wait_until("the freeze", || is_frozen() || !process.is_running());
