@@ -42,8 +42,8 @@ pub(crate) use backend::{LIBPQ_HOST, is_private, libpq_file};
 pub(crate) use backend::{
     LOCKS_BAR_READERS, ValueFolder, can_create_in, can_rename_over, create_private,
     create_private_folders, exchange, is_at, is_shared, memory_file, open_to_write, open_value,
-    read_start, remedy, remove_open, rename, rename_new, rename_over_open, reserve, sync_file,
-    sync_folder, sync_path, write_all_at,
+    read_folder, read_start, remedy, remove_open, rename, rename_new, rename_over_open, reserve,
+    sync_file, sync_folder, sync_path, write_all_at,
 };
 // Sleeping, and being woken.
 #[cfg(feature = "tokio")]

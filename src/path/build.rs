@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::lock::{Tried, while_holding};
-use super::record::{Builder, Found, Identity, Made, OpenRecord, PathRecord, Site, State};
+use super::record::{Builder, Found, Identity, Made, OpenRecord, PathRecord, SHARED, Site, State};
 use super::staging::{EXCLUSIVE, Staging, bad_result, check_made};
 use super::tree::Tree;
 use super::turn::{InUse, Looked, Target, Turn, being_changed, changing};
@@ -97,12 +97,13 @@ impl Build {
     fn take_record(&mut self, Turn { record: mut old, .. }: Turn) -> Result<Step<()>> {
         let failed = |cause| Error::file("write", &self.site.record, cause);
         let (read, entry) = (PathRecord::read(&old.file)?, old.file.entry().map_err(failed)?);
-        let claimed = PathRecord { builder: Some(self.me.clone()), ..read.clone() };
+        let known = self.or_staged(&read).map_err(failed)?;
+        let claimed = PathRecord { builder: Some(self.me.clone()), ..known.clone() };
         // A builder that may be alive writes through its own descriptor, so it is left with a file that
         // is no longer the record. One that another user made, or that has a hard link, is replaced too.
         let is_free = old.is_locked && (read.builder.is_none() || os::is_local(self.site.folder()));
         if is_free && entry.links == 1 && claimed.write(old.file.file()).is_ok() {
-            (self.open, self.record) = (Some(old), read);
+            (self.open, self.record) = (Some(old), known);
             self.staging.unseal_others().map_err(failed)?;
         } else {
             // Until the other builder is fenced the path may change, so no key is carried over yet.
@@ -121,6 +122,18 @@ impl Build {
         }
         self.read_record(&entry)?;
         self.write(self.record.state).map(Step::Done)
+    }
+
+    /// Where replacing a record takes two steps, a blank one can be made between them. The true one is
+    /// then still on its way into place.
+    fn or_staged(&self, read: &PathRecord) -> io::Result<PathRecord> {
+        if !read.is_blank() || self.site.entry.is_none() {
+            return Ok(read.clone());
+        }
+        let paths = self.staging.record_paths_of_others()?.into_iter();
+        let files = paths.filter_map(|path| LockFile::open(&path.into(), SHARED, false).ok());
+        let mut records = files.filter_map(|file| PathRecord::read(&file).ok());
+        Ok(records.find(|it| !it.is_blank()).unwrap_or_else(|| read.clone()))
     }
 
     /// Puts a new, locked record in the place of `old`, unless that no longer says what was `read`.

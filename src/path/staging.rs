@@ -114,7 +114,7 @@ impl Names {
 }
 
 pub(super) fn list(folder: &Path) -> io::Result<Vec<OsString>> {
-    folder.read_dir()?.map(|entry| Ok(entry?.file_name())).collect()
+    os::read_folder(folder)?.map(|entry| Ok(entry?.file_name())).collect()
 }
 
 /// The folder of one target's markers. It is there only while the target has a builder, dead or alive.
@@ -220,6 +220,11 @@ impl Staging {
     /// Where a new record is made. Unsealing removes it.
     pub(super) fn record_path(&self) -> PathBuf {
         self.names.with(RECORD)
+    }
+
+    /// Where the other builders make theirs.
+    pub(super) fn record_paths_of_others(&self) -> io::Result<Vec<PathBuf>> {
+        Ok(self.others()?.iter().map(|other| other.with(RECORD)).collect())
     }
 
     fn others(&self) -> io::Result<Vec<Names>> {

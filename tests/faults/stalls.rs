@@ -317,6 +317,22 @@ fn a_builder_that_meant_to_pass_one_that_has_died_since_respects_a_new_guard() {
 }
 
 #[test]
+fn a_path_stays_ours_between_the_two_steps_in_which_some_systems_replace_its_record() {
+    if !can_trace() {
+        return;
+    }
+    let prepare = |sandbox: &Sandbox| {
+        drop(sandbox.ensure(1));
+        (sandbox.make("", 3), rival(sandbox))
+    };
+    let is_it = |call: &Call| call.name.starts_with("rename") && call.text.contains(".record");
+    let (sandbox, _passer, _rival) = frozen_before("", prepare, is_it);
+    std::fs::remove_file(sandbox.path("cache/.it.tenure")).unwrap();
+    drop(sandbox.ensure(4));
+    assert_eq!(sandbox.key(), Some(4));
+}
+
+#[test]
 fn a_late_builder_that_cannot_swap_folders_neither_takes_a_tree_away_nor_puts_one_back() {
     if !can_trace() {
         return;

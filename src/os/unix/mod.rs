@@ -75,7 +75,7 @@ pub(super) use user_file::examine_open;
 pub(crate) use user_file::is_private;
 pub(crate) use user_file::{
     can_create_in, can_rename_over, create_private, examine, exchange, flush, is_at, is_local,
-    is_shared, open_to_write, read_start, remove_open, rename, rename as rename_new,
+    is_shared, open_to_write, read_folder, read_start, remove_open, rename, rename as rename_new,
     rename_over_open, sync_file, sync_folder, sync_path, write_all_at,
 };
 pub(crate) use value_folder::{ValueFolder, open_value};

@@ -56,6 +56,11 @@ pub(crate) fn remove_open(file: &Path) -> io::Result<()> {
 /// [`rename`] over a file that is open, which on some systems takes two steps.
 pub(crate) use rename as rename_over_open;
 
+/// Lists a folder. Some systems refuse for a moment while it is being changed.
+pub(crate) fn read_folder(folder: &Path) -> io::Result<std::fs::ReadDir> {
+    folder.read_dir()
+}
+
 /// Makes the names in a folder outlast a power cut.
 pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
     sync_path(folder)

@@ -180,8 +180,13 @@ pub(super) fn create_folder(path: &Path) -> io::Result<()> {
     }
 }
 
+/// A folder cannot be listed while another process has it open to remove it.
+pub(crate) fn read_folder(folder: &Path) -> io::Result<std::fs::ReadDir> {
+    patiently(|| folder.read_dir())
+}
+
 pub(super) fn names_in(folder: &Path) -> io::Result<Vec<OsString>> {
-    match patiently(|| folder.read_dir()) {
+    match read_folder(folder) {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
         entries => entries?.map(|entry| Ok(entry?.file_name())).collect(),
     }

@@ -44,7 +44,7 @@ pub(crate) use facts::{
 pub(crate) use facts::{LIBPQ_HOST, libpq_file};
 pub use facts::{MAX_EXIT_CODE, Stream, is_in_lock_folder};
 pub(super) use facts::{STOP_SIGNALS, boot, host, steady_micros, uptime, zone_rules};
-pub(crate) use file::{remove_open, rename, rename_new, rename_over_open};
+pub(crate) use file::{read_folder, remove_open, rename, rename_new, rename_over_open};
 pub(crate) use folder::Folder;
 pub(crate) use folder_watch::FolderWatch;
 pub(crate) use helper::{Helper, Reply, pipe_to_helper};
