@@ -162,7 +162,14 @@ impl Build {
             return Ok(None);
         }
         file.set_path(&self.site.record);
-        let renamed = os::if_found(os::rename_over_open(&staged.record, &self.site.record));
+        // Only a single step can be fenced. Where it takes two, a live builder is first given time to end.
+        let (new, current) = (&*staged.record, &*self.site.record);
+        let in_any_steps = || os::if_found(os::rename_over_open(new, current));
+        let renamed = if is_locked {
+            in_any_steps()
+        } else {
+            os::if_found(os::rename(new, current)).or_else(|_| in_any_steps())
+        };
         Ok(renamed.map_err(failed)?.map(|()| OpenRecord { file, is_locked: true }))
     }
 
