@@ -180,9 +180,13 @@ pub(super) fn create_folder(path: &Path) -> io::Result<()> {
     }
 }
 
-/// A folder cannot be listed while another process has it open to remove it.
+/// A folder cannot be listed while another process has it open to remove it. If it goes during the
+/// call, Wine calls its name invalid, and a second look finds it missing.
 pub(crate) fn read_folder(folder: &Path) -> io::Result<std::fs::ReadDir> {
-    patiently(|| folder.read_dir())
+    patiently(|| match folder.read_dir() {
+        Err(cause) if cause.kind() == io::ErrorKind::InvalidFilename => folder.read_dir(),
+        listed => listed,
+    })
 }
 
 pub(super) fn names_in(folder: &Path) -> io::Result<Vec<OsString>> {
